@@ -1,0 +1,3 @@
+from callsheet.cli.main import app
+
+app(prog_name="callsheet")

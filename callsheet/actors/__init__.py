@@ -1,0 +1,1 @@
+"""The runner, planner, executor, governor and auditor, and the mailbox between them."""

@@ -1,0 +1,235 @@
+"""The one way for actors to talk: requests and replies in batches, with cancellation.
+
+A Ray call costs about a millisecond of CPU, however many messages it carries. So there is one
+kind of call, `exchange`. It delivers all new requests and cancels, and returns all replies
+that are ready as soon as there is one. A slow request holds up no other.
+"""
+
+import asyncio
+import itertools
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import from_json, to_json
+
+from callsheet.contracts.errors import CallsheetError, Unavailable
+from callsheet.contracts.events import Event
+from callsheet.contracts.messages import Request
+from callsheet.contracts.runs import Run
+from callsheet.contracts.values import Frozen
+
+Exchange = Callable[[bytes], Awaitable[bytes]]
+_POLL_SECONDS = 2.0
+_SILENCE_SECONDS = 10.0
+_log = logging.getLogger(__name__)
+
+
+class ActorLost(Unavailable):
+    """The actor died or restarted. Whether it did what was asked is unknown."""
+
+
+class ActorFailed(CallsheetError):
+    """The actor raised an exception that it has no answer for."""
+
+
+class Handler(Protocol):
+    async def handle(self, request: Any) -> BaseModel: ...
+
+
+class _Batch(Frozen):
+    sender: str
+    fresh: bool  # Whether the sender has no earlier request outstanding.
+    requests: list[tuple[int, Request]]
+    cancels: list[int]
+
+
+class _Failure(Frozen):
+    transient: bool
+    message: str
+
+
+_batches = TypeAdapter(_Batch)
+_replies: TypeAdapter[Event | Run] = TypeAdapter(Event | Run)
+
+
+@dataclass
+class _Correspondent:
+    heard: float
+    highest: int = 0
+    work: dict[int, asyncio.Task[None]] = field(default_factory=dict)
+    early_cancels: set[int] = field(default_factory=set)
+    replies: list[tuple[int, bool, BaseModel]] = field(default_factory=list)
+    poll: asyncio.Future[None] | None = None
+
+    def release_poll(self) -> None:
+        if self.poll and not self.poll.done():
+            self.poll.set_result(None)
+
+
+class Mailbox:
+    """An actor's end."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._senders: dict[str, _Correspondent] = {}
+        self._sweeper: asyncio.Task[None] | None = None
+
+    @property
+    def load(self) -> int:
+        return sum(len(each.work) for each in self._senders.values())
+
+    async def exchange(self, data: bytes) -> bytes:
+        batch = _batches.validate_json(data)
+        if batch.sender not in self._senders and not batch.fresh:
+            return b"null"
+        sender = self._senders.setdefault(batch.sender, _Correspondent(0))
+        sender.heard = time.monotonic()
+        self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
+        for number, request in batch.requests:
+            sender.highest = max(sender.highest, number)
+            if number in sender.early_cancels:
+                sender.early_cancels.remove(number)
+            else:
+                sender.work[number] = asyncio.create_task(self._answer(sender, number, request))
+        for number in batch.cancels:
+            if work := sender.work.pop(number, None):
+                work.cancel()
+            elif number > sender.highest:  # Ray may start two calls out of order.
+                sender.early_cancels.add(number)
+        sender.release_poll()
+        if not sender.replies and sender.work:
+            sender.poll = asyncio.get_running_loop().create_future()
+            await asyncio.wait([sender.poll], timeout=_POLL_SECONDS)
+        replies, sender.replies = sender.replies, []
+        return to_json(replies)
+
+    async def _answer(self, sender: _Correspondent, number: int, request: Request) -> None:
+        try:
+            reply = (number, True, await self._handler.handle(request))
+        except Exception as error:
+            if not (transient := isinstance(error, Unavailable)):
+                _log.exception("A %s request failed", request.type)
+            message = str(error) if isinstance(error, CallsheetError) else type(error).__name__
+            reply = (number, False, _Failure(transient=transient, message=message))
+        sender.work.pop(number, None)
+        sender.replies.append(reply)
+        sender.release_poll()
+
+    async def _sweep(self) -> None:
+        """A sender that has died cancels nothing, so its silence does."""
+        while self._senders:
+            await asyncio.sleep(_POLL_SECONDS)
+            for name, sender in list(self._senders.items()):
+                if time.monotonic() - sender.heard > _SILENCE_SECONDS:
+                    for work in self._senders.pop(name).work.values():
+                        work.cancel()
+        self._sweeper = None
+
+
+class Link:
+    """The asking end. When it is busy, it makes one call every `pace` seconds at most."""
+
+    def __init__(self, exchange: Exchange, pace: float = 0) -> None:
+        self._exchange, self._pace = exchange, pace
+        self._numbers = itertools.count(1)
+        self._name = secrets.token_hex(8)
+        self._unsent: dict[int, Request] = {}
+        self._cancels: list[int] = []
+        self._pending: dict[int, asyncio.Future[Any]] = {}
+        self._calls: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.Handle | None = None
+        self._last_call = -pace
+        self.failed_at = 0.0
+
+    @property
+    def load(self) -> int:
+        return len(self._pending)
+
+    async def ask(self, request: Request) -> Any:
+        number = next(self._numbers)
+        reply = self._pending[number] = asyncio.get_running_loop().create_future()
+        self._unsent[number] = request
+        self._schedule()
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            if self._pending.pop(number, None) and not self._unsent.pop(number, None):
+                self._cancels.append(number)
+                self._schedule()
+            raise
+
+    def _schedule(self) -> None:
+        if self._timer is None:
+            loop = asyncio.get_running_loop()
+            pause = self._last_call + self._pace - loop.time() if len(self._pending) > 1 else 0
+            self._timer = (
+                loop.call_later(pause, self._flush) if pause > 0 else loop.call_soon(self._flush)
+            )
+
+    def _flush(self) -> None:
+        self._timer, self._last_call = None, asyncio.get_running_loop().time()
+        batch = {
+            "sender": self._name,
+            "fresh": len(self._pending) == len(self._unsent),
+            "requests": list(self._unsent.items()),
+            "cancels": self._cancels,
+        }
+        self._unsent, self._cancels = {}, []
+        call = asyncio.create_task(self._call(self._name, to_json(batch)))
+        self._calls.add(call)
+        call.add_done_callback(self._called)
+
+    def _called(self, call: asyncio.Task[None]) -> None:
+        self._calls.remove(call)
+        if self._pending and not self._calls and not call.cancelled():
+            self._schedule()
+
+    async def _call(self, name: str, data: bytes) -> None:
+        try:
+            replies = from_json(await self._exchange(data))
+        except ActorLost:
+            replies = None
+        if replies is None and name == self._name:
+            self._name, self.failed_at = secrets.token_hex(8), time.monotonic()
+            lost = {"transient": True, "message": "An actor was lost."}
+            replies = [(n, False, lost) for n in self._pending if n not in self._unsent]
+        for number, succeeded, body in replies or ():
+            if not (reply := self._pending.pop(number, None)) or reply.done():
+                continue
+            if succeeded:
+                reply.set_result(_replies.validate_python(body))
+            else:
+                reply.set_exception(
+                    (ActorLost if body["transient"] else ActorFailed)(body["message"])
+                )
+
+
+class Pool:
+    """Actors of one kind. Every request is safe to send twice, so a lost one is sent again."""
+
+    def __init__(self, links: list[Link], patience: float = 120) -> None:
+        self.links, self._patience = links, patience
+
+    async def ask(self, request: Request) -> Any:
+        first_loss = None
+        while True:
+            try:
+                return await self._choose().ask(request)
+            except ActorLost:
+                first_loss = first_loss or time.monotonic()
+                if (since := time.monotonic() - first_loss) > self._patience:
+                    raise
+                await asyncio.sleep(min(1, 0.05 + since))
+
+    def _choose(self) -> Link:
+        if len(self.links) == 1:
+            return self.links[0]
+        if not self.links:
+            raise ActorLost("The pool has no actor.")
+        shunned = time.monotonic() - 2
+        return min(self.links, key=lambda link: (link.failed_at > shunned, link.load))

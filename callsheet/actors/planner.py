@@ -1,0 +1,106 @@
+"""The planner plays a role for one step: it asks the model and reads the reply as a proposal."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+
+from callsheet.contracts import events as e
+from callsheet.contracts.messages import Plan, WaitForModel
+from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
+from callsheet.models import replies, wire
+from callsheet.models.client import ModelClient, ModelError
+from callsheet.roles.definition import Definition
+from callsheet.roles.settings import ModelSpec
+from callsheet.store.store import Store
+
+LOAD_SECONDS = 30 * 60
+
+
+class Planner:
+    def __init__(
+        self,
+        store: Store,
+        models: Mapping[str, ModelSpec],
+        clients: Mapping[str, ModelClient],
+        backoff: float = 0.5,
+    ) -> None:
+        self._store, self._models, self._clients, self._backoff = store, models, clients, backoff
+
+    async def handle(self, request: Plan | WaitForModel) -> e.Event:
+        try:
+            if request.model not in self._clients:
+                raise ModelError("model_error", "The project no longer has it.")
+            if isinstance(request, WaitForModel):
+                return await self._await_model(request)
+            if not await self._clients[request.model].ready():
+                return e.ModelLoading(task=request.task, model=request.model)
+            return await self._plan(request)
+        except ModelError as error:
+            attempt = request.attempt if isinstance(request, Plan) else 0
+            backoff = min(30, self._backoff * 2**attempt) * random.uniform(0.5, 1)
+            return e.ModelFailed(
+                task=request.task,
+                model=request.model,
+                problem=error.problem,
+                retry_in=None if error.retry_after is None else error.retry_after + backoff,
+                detail=error.detail,
+            )
+
+    async def _await_model(self, request: WaitForModel) -> e.ModelLoaded:
+        try:
+            async with asyncio.timeout(LOAD_SECONDS):
+                while not await self._clients[request.model].ready():  # noqa: ASYNC110
+                    await asyncio.sleep(0.2)
+        except TimeoutError:
+            raise ModelError("model_error", "It has not loaded in 30 minutes.") from None
+        return e.ModelLoaded(task=request.task, model=request.model)
+
+    async def _plan(self, plan: Plan) -> e.Event:
+        definition = await self._store.catalog.definition(plan.definition)
+        model = self._models[plan.model]
+        body = wire.request(definition, plan, model)
+        try:
+            async with asyncio.timeout(model.timeout):
+                completion = await self._clients[plan.model].complete(body, plan.caller.run_id)
+        except TimeoutError:
+            raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
+        return _proposal(definition, plan, model, body, completion)
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+
+
+def _proposal(
+    definition: Definition, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
+) -> e.Event:
+    try:
+        choice = completion["choices"][0]
+        message, cut_off = dict(choice["message"]), choice.get("finish_reason") == "length"
+        usage = dict(completion.get("usage") or {})
+    except (LookupError, TypeError, ValueError):
+        raise ModelError("model_error", "Its server's answer is no chat completion.", 0) from None
+    common: JsonObject = {
+        "task": plan.task,
+        "model": plan.model,
+        "prompt_tokens": _tokens(usage.get("prompt_tokens"), body),
+        "completion_tokens": _tokens(usage.get("completion_tokens"), message),
+    }
+    has_tools = bool(definition.tools_of(plan.task, plan.caller.user))
+    try:
+        read = replies.read(message, cut_off, definition.tasks[plan.task], has_tools, model.hosted)
+        if isinstance(read, replies.Answer):
+            return e.AnswerProposed(answer=read.value, **common)
+        storable([call.args for call in read])
+        return e.CallsProposed(calls=read, **common)
+    except ValueError as error:
+        problem = replies.Unreadable("invalid_call", f"The call cannot be used: {error}.").problem
+    except replies.Unreadable as unreadable:
+        problem = unreadable.problem
+    text = shorten(replies.text_of(message).strip(), 2000)
+    return e.ReplyUnreadable(text=text, problem=problem, **common)
+
+
+def _tokens(counted: Json, text: Json) -> int:
+    """A server that counts no tokens must not switch the budget off, so they are estimated."""
+    return counted if isinstance(counted, int) and counted >= 0 else len(dumps(text)) // 4

@@ -1,0 +1,1 @@
+"""Defining and running crews from Python."""

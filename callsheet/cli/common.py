@@ -1,0 +1,52 @@
+"""What the commands share: options, exit codes, and how an error is told."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from callsheet.cli.terminal import emit, note
+
+BAD_USAGE = 2
+EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "waiting": 3, "degraded": 4}
+
+ProjectArgument = Annotated[Path, typer.Argument(help="The project's folder.")]
+ProjectOption = Annotated[Path, typer.Option("--project", "-p", help="The project's folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def progress(message: str) -> None:
+    note((f"{message}…", "dim"))
+
+
+@contextlib.contextmanager
+def reported(as_json: bool = False) -> Iterator[None]:
+    """Tell Callsheet's own errors without a traceback, and treat being told to end as Ctrl-C."""
+    from callsheet.contracts.errors import CallsheetError, ProjectError
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except CallsheetError as error:
+        faults = error.faults if isinstance(error, ProjectError) else []
+        if as_json:
+            problem = {"code": error.code, "message": str(error)}
+            emit({"error": problem, "errors": [fault.model_dump() for fault in faults]})
+        note(("error: ", "bold red") if not faults else "", str(error))
+        raise typer.Exit(BAD_USAGE) from None
+    except KeyboardInterrupt:
+        if as_json:
+            emit({"error": {"code": "interrupted", "message": "Interrupted."}, "errors": []})
+        note("Interrupted.")
+        raise typer.Exit(1) from None
+
+
+def ignore_interrupts() -> None:
+    """Cleaning up takes a moment, and stopping halfway would leave processes behind."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)

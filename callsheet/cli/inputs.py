@@ -1,0 +1,29 @@
+"""Inputs that arrive as text."""
+
+from callsheet.contracts.errors import InvalidInput
+from callsheet.contracts.schemas import mismatches
+from callsheet.contracts.values import Json, JsonObject, loads, shorten
+
+
+def typed(text: str, schema: JsonObject) -> Json:
+    """The text itself wherever that fits, so that "007" stays "007". Otherwise, its JSON."""
+    if schema.get("type") == "string" or not mismatches(schema, text):
+        return text
+    try:
+        return loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
+
+
+def from_pairs(pairs: list[str], schemas: dict[str, JsonObject]) -> JsonObject:
+    given: JsonObject = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InvalidInput(f"{shorten(pair, 60)!r} is not an input. Write -i name=value.")
+        if name in given:
+            raise InvalidInput(f"The input '{name}' is given twice.")
+        if pair.encode(errors="replace").decode() != pair:
+            raise InvalidInput(f"The input {name!r} is not UTF-8 text.")
+        given[name] = typed(text, schemas.get(name, {}))
+    return given

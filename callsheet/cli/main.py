@@ -1,0 +1,14 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import typer
+
+from callsheet.cli import history, projects, run
+
+app = typer.Typer(
+    help="Run crews of LLM roles. The model proposes, the runtime decides.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (projects.new, projects.check, run.run, history.runs, history.trace):
+    app.command()(command)

@@ -1,0 +1,124 @@
+"""A run in words: its events, live or afterwards, and its result."""
+
+from callsheet.cli.terminal import Part, one_line, say
+from callsheet.contracts import events as e
+from callsheet.contracts.runs import Run
+from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
+
+STATUS_STYLES = {
+    "completed": "green",
+    "degraded": "yellow",
+    "waiting": "yellow",
+    "failed": "red",
+    "cancelled": "red",
+}
+Line = tuple[str, str, str]  # A label, its style, and the rest.
+
+
+def invocation(tool: str, args: JsonObject) -> str:
+    return f"{tool}({', '.join(f'{name}={dumps(value)}' for name, value in args.items())})"
+
+
+def narrate(event: e.Event, everything: bool) -> list[list[Part]]:
+    """`everything` adds the bookkeeping that live progress leaves out, and cuts nothing short."""
+    lines = _step(event) or (_bookkeeping(event) if everything else [])
+    if detail := getattr(event, "detail", ""):
+        lines.append(("", "dim", detail))
+    limit = 10**7 if everything else 300
+    return [
+        [(f"{label:<10}", style), (shorten(one_line(text), limit), "" if label else style)]
+        for label, style, text in lines
+    ]
+
+
+def _step(event: e.Event) -> list[Line]:
+    match event:
+        case e.TaskStarted():
+            return [("task", "bold", f"{event.task}, by {event.role}")]
+        case e.ModelLoading():
+            return [("loading", "dim", f"the model '{event.model}'")]
+        case e.FactsRecalled() if event.problem or event.facts:
+            facts = dumps({fact.key: fact.value for fact in event.facts})
+            return [("recalled", "cyan", event.problem.message if event.problem else facts)]
+        case e.CallsProposed():
+            return [("proposed", "cyan", invocation(call.tool, call.args)) for call in event.calls]
+        case e.AnswerProposed():
+            return [("proposed", "cyan", f"the answer {as_text(event.answer)}")]
+        case e.ToolReturned():
+            return [("returned", "green", dumps(event.result))]
+        case e.CallRepeated():
+            return [("repeat", "yellow", f"not run: it gets the result of call {event.first}")]
+        case e.CallRefused() | e.ReplyUnreadable():
+            return [("refused", "yellow", f"{event.problem.code}: {event.problem.message}")]
+        case e.ToolFailed():
+            label = "declined" if event.refusal else "failed"
+            return [(label, "yellow", f"{event.problem.code}: {event.problem.message}")]
+        case e.AnswerRejected():
+            return [("rejected", "yellow", f"{p.code}: {p.message}") for p in event.problems]
+        case e.AnswerAccepted():
+            proven = [f"{name} from {found.tool}" for name, found in event.evidence.items()]
+            dropped = [f"dropped {name}" for name in event.dropped]
+            facts = "; ".join([*filter(None, [event.outcome]), *proven, *dropped])
+            return [("accepted", "green", facts or "the answer")]
+        case e.ModelWarned():
+            return [("warned", "yellow", event.problem.message)]
+        case e.ModelFailed():
+            return [("model", "yellow", f"'{event.model}' failed. {event.problem.message}")]
+        case e.ModelSwitched():
+            return [("fallback", "yellow", f"the model '{event.model}' takes over")]
+        case e.KeyBusy():
+            return [("waiting", "yellow", "for another run's write with the same once_per key")]
+        case e.WriteInDoubt():
+            return [("in doubt", "red", event.problem.message)]
+        case e.StopRequested():
+            return [("stopping", "red", event.reason.message)]
+    return []
+
+
+def _bookkeeping(event: e.Event) -> list[Line]:
+    match event:
+        case e.RunAccepted():
+            who = f" for {event.user}" if event.user else ""
+            text = f"{event.crew}{who}, with {dumps(event.input)}"
+            return [("submitted", "bold", text)]
+        case e.CallAllowed():
+            return [("allowed", "dim", "; ".join([f"call {event.call}", *event.rules]))]
+        case e.RunEnded():
+            return [("ended", STATUS_STYLES[event.status], event.status)]
+        case e.RunWaiting():
+            return [("waiting", "yellow", event.waiting.message)]
+    facts = (
+        f"{key} {as_text(value)}" for key, value in event if key != "type" and value is not None
+    )
+    return [("", "dim", f"{event.type.replace('_', ' ')}: {', '.join(facts)}")]
+
+
+def show_result(run: Run) -> None:
+    usage = run.usage
+    tokens = usage.prompt_tokens + usage.completion_tokens
+    cost = f"model calls: {usage.model_calls}, tool calls: {usage.tool_calls}, tokens: {tokens:,}"
+    say((run.status, f"bold {STATUS_STYLES.get(run.status, '')}"), (f"  {run.id}  {cost}", "dim"))
+    if run.reason:
+        say(f"{run.reason.code}: {run.reason.message}")
+    if run.waiting:
+        say(f"{run.waiting.kind}: {run.waiting.message}")
+        if run.waiting.tool:
+            say(f"  {invocation(run.waiting.tool, run.waiting.args or {})}")
+    for task in run.tasks:
+        if task.evidence:
+            outcome = task.outcome and task.outcome.replace("_", " ")
+            say((task.name, "bold"), f": {outcome}" if outcome else "")
+        for name, found in task.evidence.items():
+            source = ".".join(filter(None, [found.tool, found.path]))
+            say(f"  {name} = {dumps(found.value)}", (f"  verified by {source}", "green"))
+    say(("effects", "bold"), "" if run.effects else ": none known" if run.waiting else ": none")
+    for effect in run.effects:
+        say(f"  {invocation(effect.tool, effect.args)}")
+    if run.output is not None:
+        say("\n", _readable(run.output))
+
+
+def _readable(output: Json) -> str:
+    if isinstance(output, dict):
+        return "\n".join(f"{name}: {as_text(value)}" for name, value in output.items())
+    return as_text(output)

@@ -1,0 +1,1 @@
+"""The shared vocabulary: tasks, tools, rules, messages, events and errors."""

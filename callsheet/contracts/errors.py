@@ -1,0 +1,99 @@
+"""The error vocabulary. Exceptions are split by who has to act on them."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable
+
+from callsheet.contracts.values import Frozen
+
+
+class Problem(Frozen):
+    """Why something was refused or failed, in words that a model or a caller may see."""
+
+    code: str
+    message: str
+
+
+class Fault(Frozen):
+    """Something wrong in a project, where it is, and how to mend it."""
+
+    file: str
+    line: int
+    message: str
+    mend: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message} {self.mend}"
+
+
+class CallsheetError(Exception):
+    """Base of the errors that Callsheet raises to its user."""
+
+    code = "error"
+
+
+class ProjectError(CallsheetError):
+    """The project has faults. All of them are in `faults`."""
+
+    code = "invalid_project"
+
+    def __init__(self, faults: list[Fault]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+class InvalidInput(CallsheetError):
+    """A request does not fit the crew. Nothing was started."""
+
+    code = "invalid_input"
+
+
+class NotFound(CallsheetError):
+    """There is no such run."""
+
+    code = "not_found"
+
+
+class Unavailable(CallsheetError):
+    """Redis, Ray or a model's files cannot be used as they are set up."""
+
+    code = "unavailable"
+
+
+class ToolError(Exception):
+    """Raise this in a tool to say that it failed and changed nothing."""
+
+    def __init__(self, code: str, message: str = "") -> None:
+        super().__init__(code, message)
+        self.code = str(code)
+        self.message = str(message or code)
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    by_case = {each.casefold(): each for each in known}
+    matches = difflib.get_close_matches(name.casefold()[:100], by_case, n=1, cutoff=0.7)
+    return by_case[matches[0]] if matches else None
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The mend for an unknown name."""
+    known = list(known)
+    if match := closest(name, known):
+        return f"Did you mean '{match}'?"
+    return f"{'Choose from: ' + ', '.join(known) + '.' if known else ''} {otherwise}".strip()
+
+
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]{1,500}(?=@)")
+
+
+def mask_secrets(text: str, *secrets: str) -> str:
+    """Hide `secrets`, credentials in URLs, and variables whose names mark them as secret."""
+    named = [v for name, v in os.environ.items() if len(v) >= 8 and _SECRET_NAME.search(name)]
+    for secret in sorted(filter(None, [*secrets, *named]), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return _URL_PASSWORD.sub("***", text)

@@ -1,0 +1,243 @@
+"""What a journal holds. This is a stored format: add to it, and never rename or remove.
+
+A `detail` is for the operator alone. Neither a model nor the caller of a run is shown it.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.runs import Ending, Evidence, Fact, Waiting
+from callsheet.contracts.values import Frozen, Json, JsonObject
+
+FORMAT = 1
+
+
+class RunAccepted(Frozen):
+    type: Literal["run_accepted"] = "run_accepted"
+    format: int = FORMAT
+    run_id: str
+    crew: str
+    definition: str
+    tenant: str
+    user: str | None
+    input: JsonObject
+
+
+class RunClaimed(Frozen):
+    type: Literal["run_claimed"] = "run_claimed"
+    epoch: int
+
+
+class FactsRecalled(Frozen):
+    type: Literal["facts_recalled"] = "facts_recalled"
+    facts: list[Fact] = []
+    problem: Problem | None = None
+
+
+class StopRequested(Frozen):
+    """The run takes no new step. It ends once its writes are settled."""
+
+    type: Literal["stop_requested"] = "stop_requested"
+    status: Literal["failed", "cancelled"] = "failed"
+    reason: Problem
+
+
+class RunWaiting(Frozen):
+    type: Literal["run_waiting"] = "run_waiting"
+    waiting: Waiting
+
+
+class RunEnded(Frozen):
+    type: Literal["run_ended"] = "run_ended"
+    status: Ending
+    reason: Problem | None = None
+    output: Json = None
+
+
+class TaskEvent(Frozen):
+    task: str
+
+
+class TaskStarted(TaskEvent):
+    type: Literal["task_started"] = "task_started"
+    role: str
+
+
+class ModelReplied(TaskEvent):
+    model: str
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class ProposedCall(Frozen):
+    tool: str
+    args: JsonObject
+
+
+class CallsProposed(ModelReplied):
+    """The calls are numbered from 1 through the run, in the journal's order."""
+
+    type: Literal["calls_proposed"] = "calls_proposed"
+    calls: list[ProposedCall]
+
+
+class AnswerProposed(ModelReplied):
+    type: Literal["answer_proposed"] = "answer_proposed"
+    answer: Json
+
+
+class ReplyUnreadable(ModelReplied):
+    type: Literal["reply_unreadable"] = "reply_unreadable"
+    text: str
+    problem: Problem
+
+
+class ModelFailed(TaskEvent):
+    """`retry_in` is the jittered pause before another try, or None if none could help."""
+
+    type: Literal["model_failed"] = "model_failed"
+    model: str
+    problem: Problem
+    retry_in: float | None = None
+    detail: str = ""
+
+
+class ModelSwitched(TaskEvent):
+    type: Literal["model_switched"] = "model_switched"
+    model: str
+
+
+class ModelLoading(TaskEvent):
+    type: Literal["model_loading"] = "model_loading"
+    model: str
+
+
+class ModelLoaded(TaskEvent):
+    type: Literal["model_loaded"] = "model_loaded"
+    model: str
+
+
+class ModelWarned(TaskEvent):
+    type: Literal["model_warned"] = "model_warned"
+    problem: Problem
+
+
+class AnswerRejected(TaskEvent):
+    type: Literal["answer_rejected"] = "answer_rejected"
+    problems: list[Problem]
+
+
+class AnswerAccepted(TaskEvent):
+    type: Literal["answer_accepted"] = "answer_accepted"
+    outcome: str | None = None
+    output: Json
+    evidence: dict[str, Evidence] = {}
+    dropped: list[str] = []
+
+
+class CallEvent(Frozen):
+    call: int
+
+
+class CallRefused(CallEvent):
+    type: Literal["call_refused"] = "call_refused"
+    problem: Problem
+
+
+class CallRepeated(CallEvent):
+    type: Literal["call_repeated"] = "call_repeated"
+    first: int
+
+
+class CallAllowed(CallEvent):
+    """`args` has the tool's defaults filled in, and `rules` lists the ones that held."""
+
+    type: Literal["call_allowed"] = "call_allowed"
+    args: JsonObject
+    rules: list[str] = []
+    once_key: str | None = None
+
+
+class KeyBusy(CallEvent):
+    type: Literal["key_busy"] = "key_busy"
+    detail: str
+
+
+class KeyReserved(CallEvent):
+    type: Literal["key_reserved"] = "key_reserved"
+
+
+class KeySettled(CallEvent):
+    type: Literal["key_settled"] = "key_settled"
+    done: bool
+
+
+class WriteIntended(CallEvent):
+    type: Literal["write_intended"] = "write_intended"
+
+
+class ToolReturned(CallEvent):
+    type: Literal["tool_returned"] = "tool_returned"
+    result: Json
+
+
+class ToolFailed(CallEvent):
+    """`refusal` is true when the tool itself said so, with a `ToolError`."""
+
+    type: Literal["tool_failed"] = "tool_failed"
+    problem: Problem
+    refusal: bool = False
+    detail: str = ""
+
+
+class ToolChanged(CallEvent):
+    type: Literal["tool_changed"] = "tool_changed"
+
+
+class WriteInDoubt(CallEvent):
+    type: Literal["write_in_doubt"] = "write_in_doubt"
+    problem: Problem
+    detail: str = ""
+
+
+Event = Annotated[
+    RunAccepted
+    | RunClaimed
+    | FactsRecalled
+    | StopRequested
+    | RunWaiting
+    | RunEnded
+    | TaskStarted
+    | CallsProposed
+    | AnswerProposed
+    | ReplyUnreadable
+    | ModelFailed
+    | ModelSwitched
+    | ModelLoading
+    | ModelLoaded
+    | ModelWarned
+    | AnswerRejected
+    | AnswerAccepted
+    | CallRefused
+    | CallRepeated
+    | CallAllowed
+    | KeyBusy
+    | KeyReserved
+    | KeySettled
+    | WriteIntended
+    | ToolReturned
+    | ToolFailed
+    | ToolChanged
+    | WriteInDoubt,
+    Field(discriminator="type"),
+]
+
+
+class Entry(Frozen):
+    """An event in its place in a journal. `at` is in seconds since 1970."""
+
+    seq: int
+    at: float
+    event: Event

@@ -1,0 +1,144 @@
+"""What the runner asks of the other actors. Each request is answered with one event."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.events import ProposedCall
+from callsheet.contracts.runs import Fact
+from callsheet.contracts.values import Frozen, Json, JsonObject
+
+
+class Caller(Frozen):
+    """Whose run it is. Taken from the journal's first event, never from a model."""
+
+    run_id: str
+    tenant: str
+    user: str | None
+
+
+class Called(Frozen):
+    turn: Literal["called"] = "called"
+    calls: dict[int, ProposedCall]
+
+
+class Responded(Frozen):
+    turn: Literal["responded"] = "responded"
+    call: int
+    tool: str
+    response: Json
+
+
+class Answered(Frozen):
+    turn: Literal["answered"] = "answered"
+    answer: Json
+
+
+class Garbled(Frozen):
+    turn: Literal["garbled"] = "garbled"
+    text: str
+
+
+class Corrected(Frozen):
+    turn: Literal["corrected"] = "corrected"
+    problems: list[Problem]
+
+
+Turn = Annotated[Called | Responded | Answered | Garbled | Corrected, Field(discriminator="turn")]
+
+
+class Offer(Frozen):
+    """What a model can usefully say next: argument schemas by tool, and answer schemas."""
+
+    tools: dict[str, JsonObject]
+    answers: list[JsonObject]
+
+
+class CallRecord(Frozen):
+    """A call that returned, or that was refused in a way that can serve as evidence."""
+
+    id: int
+    task: str
+    tool: str
+    args: JsonObject
+    result: Json = None
+    refusal: Problem | None = None
+
+
+class Records(Frozen):
+    """All that a task's rules and evidence may see."""
+
+    input: JsonObject
+    user: str | None
+    now: float
+    context: JsonObject
+    calls: list[CallRecord]
+
+
+class Plan(Frozen):
+    type: Literal["plan"] = "plan"
+    caller: Caller
+    definition: str
+    task: str
+    model: str
+    attempt: int
+    tokens_left: int
+    input: JsonObject
+    context: JsonObject
+    facts: list[Fact]
+    turns: list[Turn]
+    offer: Offer | None
+
+
+class WaitForModel(Frozen):
+    type: Literal["wait_for_model"] = "wait_for_model"
+    task: str
+    model: str
+
+
+class Execute(Frozen):
+    type: Literal["execute"] = "execute"
+    caller: Caller
+    epoch: int
+    call: int
+    tool: str
+    signature: str
+    write: bool
+    args: JsonObject
+    idempotency_key: str
+
+
+class Audit(Frozen):
+    type: Literal["audit"] = "audit"
+    definition: str
+    task: str
+    answer: Json
+    records: Records
+
+
+class Recall(Frozen):
+    type: Literal["recall"] = "recall"
+    caller: Caller
+    about: str
+
+
+class Remember(Frozen):
+    type: Literal["remember"] = "remember"
+    caller: Caller
+    call: int
+    key: str
+    value: str
+    records: Records
+
+
+class Drive(Frozen):
+    """Asks a runner to take one run and answer when the run has ended or is waiting."""
+
+    type: Literal["drive"] = "drive"
+    run_id: str
+
+
+Request = Annotated[
+    Plan | WaitForModel | Execute | Audit | Recall | Remember | Drive, Field(discriminator="type")
+]

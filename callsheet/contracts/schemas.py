@@ -1,0 +1,163 @@
+"""JSON Schema: the shorthand that projects use, validation, and looking inside a schema."""
+
+from functools import lru_cache
+from typing import Annotated
+
+import jsonschema_rs
+from pydantic import BeforeValidator
+
+from callsheet.contracts.errors import suggest
+from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
+
+TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
+_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SINGLES = (
+    *("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"),
+    *("unevaluatedItems", "unevaluatedProperties"),
+)
+_KEYWORDS = (
+    *_MAPS,
+    *_LISTS,
+    *_SINGLES,
+    *("type", "enum", "const", "required", "dependentRequired", "format", "pattern"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
+    *("minContains", "maxContains", "minProperties", "maxProperties"),
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("$schema", "$comment", "$ref"),
+)
+_MAX_MISMATCHES = 8
+
+
+def _map_children(schema: JsonObject, change: Json) -> JsonObject:
+    mapped = dict(schema)
+    for key, value in schema.items():
+        if key in _MAPS and isinstance(value, dict):
+            mapped[key] = {name: change(child) for name, child in value.items()}
+        elif key in _LISTS and isinstance(value, list):
+            mapped[key] = [change(child) for child in value]
+        elif key in _SINGLES:
+            mapped[key] = change(value)
+    return mapped
+
+
+def _expand(schema: Json) -> Json:
+    if isinstance(schema, str):
+        schema = {"type": schema}
+    if not isinstance(schema, dict):
+        return schema
+    if isinstance(kind := schema.get("type"), str) and kind not in TYPES:
+        raise ValueError(f"'{kind}' is not a type. {suggest(kind, TYPES)}")
+    # JSON Schema ignores keywords that it does not know, so a misspelt limit would check nothing.
+    for key in schema:
+        if key not in _KEYWORDS and not key.startswith("x-"):
+            mend = suggest(key, _KEYWORDS).partition("Choose")[0]
+            mend = mend or "Put an object's fields under 'properties'."
+            raise ValueError(f"'{key}' is not a JSON Schema keyword. {mend}")
+    return _map_children(schema, _expand)
+
+
+def _declared(schema: Json) -> JsonObject:
+    if not isinstance(schema, str | dict):
+        raise ValueError("This is not a type. Write a type name, such as string, or a JSON Schema.")
+    expanded = self_contained(_expand(storable(schema)))
+    try:
+        _validator(dumps(expanded))
+    except ValueError as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"The schema is not valid: {reason}. Correct that keyword.") from None
+    if "default" in expanded and (found := mismatches(expanded, expanded["default"])):
+        raise ValueError(f"The default does not fit: {found[0]}. Change one of the two.")
+    return expanded
+
+
+Schema = Annotated[JsonObject, BeforeValidator(_declared)]
+"""A field's type as a project writes it: a type name or a JSON Schema."""
+
+
+def self_contained(schema: JsonObject) -> JsonObject:
+    """Inline every `$ref` and drop titles, since model servers cope badly with both."""
+    definitions = schema.get("$defs", {})
+    budget = iter(range(10_000))
+
+    def inline(node: Json, within: tuple[str, ...]) -> Json:
+        if not isinstance(node, dict):
+            return node
+        if next(budget, None) is None:
+            raise ValueError("The schema has more than 10,000 parts. Make it smaller.")
+        rest = {key: value for key, value in node.items() if key not in ("$ref", "$defs", "title")}
+        if "$ref" not in node:
+            return _map_children(rest, lambda child: inline(child, within))
+        name = str(node["$ref"]).removeprefix("#/$defs/")
+        if name not in definitions:
+            raise ValueError(f"'{node['$ref']}' is not under '$defs'. Define it there.")
+        if name in within:
+            raise ValueError(f"'{name}' contains itself. Use a type that is not recursive.")
+        return inline(definitions[name] | rest, (*within, name))
+
+    inlined: JsonObject = inline(schema, ())
+    return inlined
+
+
+def object_of(fields: dict[str, JsonObject], required: list[str] | None = None) -> JsonObject:
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields) if required is None else required,
+        "additionalProperties": False,
+    }
+
+
+@lru_cache(maxsize=4096)
+def _validator(schema: str) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
+
+
+def mismatches(schema: JsonObject, value: Json) -> list[str]:
+    """How `value` departs from `schema`, each with its place."""
+    found = []
+    for error in _validator(dumps(schema)).iter_errors(value):
+        place = ".".join(map(str, error.instance_path))
+        # The offending value comes first and may be long; the reason comes last.
+        text = error.message
+        text = text if len(text) <= 240 else f"{shorten(text, 80)}{text[-160:]}"
+        found.append(f"{place}: {text}" if place else text)
+        if len(found) == _MAX_MISMATCHES:
+            break
+    return found
+
+
+def with_defaults(schema: Json, value: Json) -> Json:
+    """`value` with the defaults that `schema` declares, at any depth."""
+    if not isinstance(schema, dict):
+        return value
+    for option in schema.get("anyOf", ()):
+        if isinstance(value, dict | list) and not mismatches(option, value):
+            return with_defaults(option, value)
+    if isinstance(value, list):
+        return [with_defaults(schema.get("items"), item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {k: v for k, v in schema.get("properties", {}).items() if isinstance(v, dict)}
+    absent = {k: v["default"] for k, v in fields.items() if "default" in v and k not in value}
+    return {key: with_defaults(fields.get(key), item) for key, item in value.items()} | absent
+
+
+def dead_end(schema: Json, path: list[str]) -> tuple[str, list[str]] | None:
+    """The first step of `path` that `schema` rules out, with the names that it has there."""
+    for step in path:
+        if not isinstance(schema, dict):
+            return None
+        options = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+        schema = options[0] if len(options) == 1 else schema
+        kind, fields = schema.get("type"), schema.get("properties")
+        if kind == "array" and step.isdecimal():
+            schema = schema.get("items")
+        elif fields is not None and step in fields:
+            schema = fields[step]
+        elif fields is not None and not schema.get("additionalProperties"):
+            return step, list(fields)
+        else:
+            return (step, []) if kind in TYPES and kind != "object" else None
+    return None

@@ -1,0 +1,78 @@
+"""From a Python function to JSON Schemas, and from JSON arguments back to Python."""
+
+import inspect
+import typing
+from typing import Annotated, Any
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+
+from callsheet.contracts.schemas import self_contained
+from callsheet.contracts.tools import ToolContext, ToolFunction, tool_name, tool_options
+from callsheet.contracts.values import Json, JsonObject, dumps
+
+
+class Signature:
+    """Raises ValueError, with cause and mend, for a function that no model could call."""
+
+    def __init__(self, function: ToolFunction) -> None:
+        self.function = function
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ValueError("A generator cannot be a tool. Return the result instead.")
+        try:
+            self._hints = typing.get_type_hints(function, include_extras=True)
+        except NameError as error:
+            raise ValueError(f"In an annotation, {error}. Import it at module level.") from None
+        self._doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        self._context: str | None = None
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            hint = self._hints.get(name)
+            if hint is ToolContext or ToolContext in typing.get_args(hint):
+                self._context = name
+            else:
+                # An alias lets arguments have names that pydantic keeps for itself.
+                fields[f"field_{len(fields)}"] = self._field(parameter, hint)
+        try:
+            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            self._parameters = self_contained(self._model.model_json_schema())
+        except PydanticUserError:
+            raise ValueError(
+                "An argument's type has no JSON form. Use plain types or a pydantic model."
+            ) from None
+
+    def _field(self, parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
+        name = parameter.name
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ValueError(f"'{name}' cannot be passed by name. List each argument plainly.")
+        if hint is None:
+            example = "ToolContext" if name == "ctx" else "str"
+            raise ValueError(f"'{name}' has no type. Annotate it, as in `{name}: {example}`.")
+        told = [each.description for each in self._doc.params if each.arg_name == name]
+        field = Field(alias=name, description=told[0]) if told else Field(alias=name)
+        default = ... if parameter.default is parameter.empty else parameter.default
+        return Annotated[hint, field], default
+
+    def describe(self) -> JsonObject:
+        """The fields of this function's `ToolSpec`, not yet validated."""
+        return {
+            "name": tool_name(self.function),
+            "description": (self._doc.description or "").strip(),
+            **(tool_options(self.function) or {}),
+            "parameters": {"required": []} | self._parameters,
+            "returns": self._returns(),
+        }
+
+    def _returns(self) -> JsonObject:
+        try:
+            adapter = TypeAdapter[Json](self._hints.get("return", Any))
+            return self_contained(adapter.json_schema(mode="serialization"))
+        except (PydanticUserError, ValueError):
+            return {}  # The schema only serves to check paths at load, so it may be unknown.
+
+    def bind(self, args: JsonObject, context: ToolContext) -> dict[str, Any]:
+        """Keyword arguments for the function. Raises pydantic's ValidationError."""
+        parsed = self._model.model_validate_json(dumps(args))
+        fields = self._model.model_fields
+        bound = {str(field.alias): getattr(parsed, key) for key, field in fields.items()}
+        return bound | {self._context: context} if self._context else bound

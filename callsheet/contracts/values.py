@@ -1,0 +1,87 @@
+"""JSON values: their limits, and when two of them are the same."""
+
+import hashlib
+import json
+import math
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json, to_json
+
+Json: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, Any]
+
+MAX_VALUE_BYTES = 1_000_000
+MAX_DEPTH = 32
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def dumps(value: Json) -> str:
+    return to_json(value).decode()
+
+
+def loads(text: str | bytes) -> Json:
+    """Parse JSON from outside. Raises ValueError unless the journal could hold it."""
+    return storable(from_json(text, allow_inf_nan=False))
+
+
+def storable(value: Json) -> Json:
+    """Return `value`, or raise ValueError with the reason why no journal may hold it."""
+    _check_shape(value, 0)
+    if len(to_json(value)) > MAX_VALUE_BYTES:
+        raise ValueError(f"it is larger than {MAX_VALUE_BYTES:,} bytes")
+    return value
+
+
+def _check_shape(value: Json, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_shape(item, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a JSON number")
+
+
+def canonical(value: Json) -> str:
+    """One spelling for equal values: 80 is 80.0, key order is nothing, and true is not 1."""
+    return json.dumps(_whole(value), sort_keys=True, separators=(",", ":"))
+
+
+def _whole(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _whole(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def same(left: Json, right: Json) -> bool:
+    return canonical(left) == canonical(right)
+
+
+def digest(*values: Json) -> str:
+    return hashlib.sha256(canonical(values).encode()).hexdigest()[:32]
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def follow(value: Json, path: list[str]) -> Json:
+    """The value at a path of keys and list positions. Raises LookupError if there is none."""
+    for step in path:
+        if isinstance(value, list) and step.isdecimal():
+            value = value[int(step)]
+        elif isinstance(value, dict):
+            value = value[step]
+        else:
+            raise KeyError(step)
+    return value

@@ -1,0 +1,1 @@
+"""The fold and the decisions. Pure: no I/O, no clock, no randomness."""

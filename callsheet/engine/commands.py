@@ -1,0 +1,57 @@
+"""What the engine asks the runner to do. Each one ends in one event.
+
+A command is a value. While the engine keeps returning an equal one, the runner leaves it to
+run, and as soon as the engine no longer does, the runner cancels it.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class AskModel:
+    task: str
+    step: int
+    attempt: int
+    after: float
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitModel:
+    task: str
+
+
+@dataclass(frozen=True, slots=True)
+class AuditAnswer:
+    task: str
+    step: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunTool:
+    call: int
+
+
+@dataclass(frozen=True, slots=True)
+class RecallFacts:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ReserveKey:
+    call: int
+    wait: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SettleKey:
+    call: int
+    done: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Expire:
+    at: float
+
+
+ActorCommand = AskModel | AwaitModel | AuditAnswer | RunTool | RecallFacts
+Command = ActorCommand | ReserveKey | SettleKey | Expire

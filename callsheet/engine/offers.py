@@ -1,0 +1,109 @@
+"""What a hosted model is allowed to say next, worked out from the run's state."""
+
+import itertools
+from collections.abc import Iterator
+
+from callsheet.contracts.messages import Offer, Records
+from callsheet.contracts.schemas import mismatches, object_of
+from callsheet.contracts.tasks import Outcome
+from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.values import JsonObject, same
+from callsheet.engine import evidence
+from callsheet.engine.bounds import narrowed
+from callsheet.engine.budget import WRAP_UP
+from callsheet.engine.done import shaped
+from callsheet.engine.records import records_of, scope_of
+from callsheet.engine.state import State, Task
+
+_MAX_ANSWERS_PER_OUTCOME = 16
+
+
+def offer(state: State, task: Task) -> Offer:
+    contract = state.definition.tasks[task.name]
+    records = records_of(state, task)
+    scope = scope_of(records, state.definition.tools)
+    owed = {call.id for call in evidence.owed(state.definition, task.name, records)}
+    answers = [
+        schema
+        for name, outcome in contract.endings.items()
+        for schema in _answers(name if contract.outcomes else None, outcome, records, scope, owed)
+    ]
+    tools = {
+        name: schema
+        for name, spec in task.tools.items()
+        if not (answers and WRAP_UP in task.warned) and (schema := _arguments(task, spec, scope))
+    }
+    if not tools and not answers:
+        # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
+        answers = [
+            _answer_schema(name if contract.outcomes else None, outcome, {})
+            for name, outcome in contract.endings.items()
+        ]
+    return Offer(tools=tools, answers=answers)
+
+
+def _arguments(task: Task, spec: ToolSpec, scope: JsonObject) -> JsonObject | None:
+    if spec.name in task.withdrawn and not spec.repeatable:
+        return None
+    schema = narrowed(
+        spec.parameters,
+        spec.requires,
+        scope,
+        lambda path: "".join(path[1:2]) if path[0] == "args" else None,
+    )
+    return None if schema is None or _nothing_new(task, spec, schema) else schema
+
+
+def _nothing_new(task: Task, spec: ToolSpec, schema: JsonObject) -> bool:
+    """Whether the rules leave just one call of this tool, which has already been answered."""
+    fields = schema["properties"]
+    key = spec.once_per or list(fields)
+    if spec.repeatable or any(len(fields[name].get("enum", ())) != 1 for name in key):
+        return False
+    for call in reversed(task.calls):
+        if call.tool == spec.name and (call.succeeded or call.refusal):
+            if all(same(call.args.get(name), fields[name]["enum"][0]) for name in key):
+                whole = all(len(each.get("enum", ())) == 1 for each in fields.values())
+                return whole or call.succeeded or call.phase == "refused"
+        elif call.changes_things and call.succeeded and not spec.once_per:
+            break  # Things have changed since, so the same call may now tell something new.
+    return False
+
+
+def _answers(
+    name: str | None, outcome: Outcome, records: Records, scope: JsonObject, owed: set[int]
+) -> Iterator[JsonObject]:
+    if outcome.refusal and not evidence.refusal(outcome, records):
+        return
+    choices = []
+    for tool in evidence.tied_tools(outcome):
+        needed = any(s.tool == tool and f in outcome.required for f, s in outcome.sources.items())
+        nothing = [] if needed else [evidence.Binding(frozenset(), {})]
+        choices.append([*evidence.bindings(outcome, tool, records), *nothing])
+    for chosen in itertools.islice(itertools.product(*choices), _MAX_ANSWERS_PER_OUTCOME):
+        tied = {f: shaped(outcome, f, found) for each in chosen for f, found in each.fields.items()}
+        if owed.difference(*(each.calls for each in chosen)):
+            continue
+        if any(mismatches(outcome.output[field], value) for field, value in tied.items()):
+            continue
+        free = outcome.output.keys() - outcome.sources.keys() - scope.keys()
+
+        def unknown(path: list[str], free: set[str] = free) -> str | None:
+            if path[0] == "output":
+                return "".join(path[1:2])
+            return path[0] if path[0] in free else None
+
+        known = tied | ({"outcome": name} if name else {}) | scope
+        schema = _answer_schema(name, outcome, tied)
+        if tightened := narrowed(schema, outcome.validation_rules, known, unknown):
+            yield tightened
+
+
+def _answer_schema(name: str | None, outcome: Outcome, tied: JsonObject) -> JsonObject:
+    """An object with no fields stands for a text answer."""
+    fields = {"outcome": {"enum": [name]}} if name else {}
+    for field, schema in outcome.output.items():
+        if field in tied or field not in outcome.sources or field in outcome.required:
+            fields[field] = {"enum": [tied[field]]} if field in tied else schema
+    required = [each for each in fields if each == "outcome" or each in (*outcome.required, *tied)]
+    return object_of(fields, required)

@@ -1,0 +1,59 @@
+"""The message that carries out a command."""
+
+from callsheet.contracts import messages as m
+from callsheet.contracts.tools import REMEMBER
+from callsheet.contracts.values import as_text, digest
+from callsheet.engine import commands as c
+from callsheet.engine.offers import offer
+from callsheet.engine.records import context_outputs, records_of
+from callsheet.engine.state import Call, State
+
+
+def request_for(state: State, command: c.ActorCommand) -> m.Request:
+    definition = state.definition
+    if isinstance(command, c.RecallFacts):
+        return m.Recall(caller=state.caller, about=" ".join(map(as_text, state.input.values())))
+    if isinstance(command, c.RunTool):
+        return _tool_request(state, state.call(command.call))
+    task = state.tasks[command.task]
+    if isinstance(command, c.AwaitModel):
+        return m.WaitForModel(task=task.name, model=task.model)
+    if isinstance(command, c.AuditAnswer):
+        records = records_of(state, task, with_calls=definition.tasks[task.name].reads_calls)
+        return m.Audit(
+            definition=definition.digest, task=task.name, answer=task.answer, records=records
+        )
+    return m.Plan(
+        caller=state.caller,
+        definition=definition.digest,
+        task=task.name,
+        model=task.model,
+        attempt=command.attempt,
+        tokens_left=state.tokens_left,
+        input=state.input,
+        context=context_outputs(state, task),
+        facts=state.facts or [],
+        turns=task.turns,
+        offer=offer(state, task) if definition.models[task.model].narrow else None,
+    )
+
+
+def _tool_request(state: State, call: Call) -> m.Execute | m.Remember:
+    if call.tool == REMEMBER.name:
+        records = records_of(state, state.tasks[call.task])
+        return m.Remember(caller=state.caller, call=call.id, records=records, **call.args)
+    return m.Execute(
+        caller=state.caller,
+        epoch=state.epoch,
+        call=call.id,
+        tool=call.tool,
+        signature=state.definition.tools[call.tool].signature,
+        write=call.writes,
+        args=call.args,
+        # By what is asked, so that it stays the same when a model proposes the call again.
+        idempotency_key=digest(state.caller.run_id, call.tool, call.args, _changes_before(state)),
+    )
+
+
+def _changes_before(state: State) -> int:
+    return sum(call.changes_things and call.phase == "returned" for call in state.calls)

@@ -1,0 +1,73 @@
+"""Every legal transition, as data. An event that is not listed for a phase cannot happen in it.
+
+The tables obey these rules:
+
+- A write's tool starts only in `intended`, which only `WriteIntended` leads to.
+- A write leaves `intended` or `in_doubt` only when its result, or its failure, is known.
+- A task is completed only by `AnswerAccepted`, which follows an audit.
+- A run ends only with all of its calls closed and their keys settled (`fold.legal`).
+
+One move has no event of its own: a task returns from `calling` to `thinking` when its last
+call is closed.
+"""
+
+from callsheet.contracts import events as e
+
+Table = dict[str, dict[type, str]]
+
+RUN: Table = {
+    "queued": {e.RunClaimed: "running"},
+    "running": {
+        e.RunClaimed: "running",
+        e.FactsRecalled: "running",
+        e.StopRequested: "running",
+        e.RunWaiting: "waiting",
+        e.RunEnded: "ended",
+    },
+    "waiting": {e.RunClaimed: "running"},
+    "ended": {},
+}
+
+TASK: Table = {
+    "pending": {e.TaskStarted: "thinking"},
+    "thinking": {
+        e.CallsProposed: "calling",
+        e.AnswerProposed: "auditing",
+        e.ReplyUnreadable: "thinking",
+        e.ModelFailed: "thinking",
+        e.ModelSwitched: "thinking",
+        e.ModelWarned: "thinking",
+        e.ModelLoading: "loading",
+    },
+    "loading": {e.ModelLoaded: "thinking", e.ModelFailed: "thinking"},
+    "calling": {},
+    "auditing": {e.AnswerAccepted: "completed", e.AnswerRejected: "thinking"},
+    "completed": {},
+}
+
+CALL: Table = {
+    "proposed": {e.CallAllowed: "allowed", e.CallRepeated: "repeated", e.CallRefused: "refused"},
+    "allowed": {
+        e.KeyBusy: "allowed",
+        e.KeyReserved: "allowed",
+        e.WriteIntended: "intended",
+        e.ToolReturned: "returned",
+        e.ToolFailed: "failed",
+        e.ToolChanged: "blocked",
+        e.CallRefused: "refused",
+    },
+    "intended": {
+        e.ToolReturned: "returned",
+        e.ToolFailed: "failed",
+        e.ToolChanged: "blocked",
+        e.WriteInDoubt: "in_doubt",
+    },
+    "in_doubt": {e.ToolReturned: "returned", e.ToolFailed: "failed"},
+    "blocked": {e.CallRefused: "refused"},
+    "returned": {e.KeySettled: "returned"},
+    "failed": {e.KeySettled: "failed"},
+    "refused": {e.KeySettled: "refused"},
+    "repeated": {},
+}
+
+CLOSED = frozenset({"returned", "failed", "refused", "repeated"})

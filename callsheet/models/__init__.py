@@ -1,0 +1,1 @@
+"""Talking to a model: prompts, the wire format and reading its replies."""

@@ -1,0 +1,33 @@
+"""What a planner needs of a model, wherever it runs."""
+
+from typing import Protocol
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.values import JsonObject
+
+
+class ModelError(Exception):
+    """`retry_after` is None if another try cannot help, and else the least pause before one."""
+
+    def __init__(
+        self, code: str, message: str, retry_after: float | None = None, detail: str = ""
+    ) -> None:
+        super().__init__(code, message, retry_after, detail)
+        self.problem = Problem(code=code, message=message)
+        self.retry_after, self.detail = retry_after, detail
+
+
+class ModelClient(Protocol):
+    async def ready(self) -> bool:
+        """Whether a request would be served now. Raises ModelError if it never will be."""
+
+    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+        """One chat completion, as OpenAI's JSON. Cancelling this stops the generation."""
+
+    async def close(self) -> None: ...
+
+
+def status_error(status: int, retry_after: float, detail: str) -> ModelError:
+    transient = status in (408, 409, 429) or status >= 500
+    message = f"Its server answered HTTP {status}."
+    return ModelError("model_error", message, retry_after if transient else None, detail)

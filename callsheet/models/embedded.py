@@ -1,0 +1,76 @@
+"""The embedded engine: mistral.rs on the CPU, answering OpenAI chat requests."""
+
+import asyncio
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from callsheet.contracts.values import Json, JsonObject
+from callsheet.models.client import ModelError
+
+MAX_STREAMS = 4
+_DTYPES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
+
+
+class EmbeddedEngine:
+    def __init__(self, folder: str, dtype: str | None) -> None:
+        from mistralrs import ModelDType, Runner, Which
+
+        which = Which.Plain(model_id=folder, dtype=getattr(ModelDType, _DTYPES[dtype or "float16"]))
+        self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
+        # Two threads inside the runner at once raise "Already borrowed", so one opens them all.
+        self._opener = ThreadPoolExecutor(1)
+        self._readers = ThreadPoolExecutor(MAX_STREAMS)
+        self.generating = 0
+        self._count = threading.Lock()
+
+    async def complete(self, body: JsonObject) -> JsonObject:
+        unwanted = threading.Event()
+        try:
+            return await asyncio.wrap_future(self._readers.submit(self._generate, body, unwanted))
+        finally:
+            unwanted.set()
+
+    def _generate(self, body: JsonObject, unwanted: threading.Event) -> JsonObject:
+        pieces, finish, usage = [], None, None
+        with self._count:
+            self.generating += 1
+        try:
+            # Leaving this loop drops the stream, which is what stops the engine.
+            for chunk in self._opener.submit(self._open, body).result():
+                pieces.append(chunk.choices[0].delta.content or "")
+                finish, usage = chunk.choices[0].finish_reason, chunk.usage or usage
+                if unwanted.is_set():
+                    break
+        except ValueError as error:
+            raise ModelError("model_error", "Its engine refused.", None, str(error)) from None
+        finally:
+            with self._count:
+                self.generating -= 1
+        counts = ("prompt_tokens", "completion_tokens") if usage else ()
+        return {
+            "choices": [{"message": {"content": "".join(pieces)}, "finish_reason": finish}],
+            "usage": {name: getattr(usage, name) for name in counts},
+        }
+
+    def _open(self, body: JsonObject) -> Any:
+        from mistralrs import ChatCompletionRequest
+
+        schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+        request = ChatCompletionRequest(
+            model="default",
+            messages=body["messages"],
+            max_tokens=body["max_tokens"],
+            temperature=body["temperature"],
+            stream=True,
+            enable_thinking=False,
+            grammar=_grammar(schema) if schema else None,
+            grammar_type="json_schema" if schema else None,
+        )
+        return self._runner.send_chat_completion_request(request)
+
+
+def _grammar(schema: Json) -> str:
+    """No free whitespace, and keywords that the grammar cannot express are left to the audit."""
+    return json.dumps(schema | {"x-guidance": {"whitespace_flexible": False, "lenient": True}})

@@ -1,0 +1,80 @@
+"""A model behind any OpenAI-compatible URL."""
+
+import contextlib
+import os
+import time
+import urllib.request
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+from pydantic_core import from_json, to_json
+from yarl import URL
+
+from callsheet.contracts.errors import mask_secrets
+from callsheet.contracts.values import JsonObject, shorten
+from callsheet.models.client import ModelError, status_error
+from callsheet.roles.settings import ModelSpec
+
+MAX_RESPONSE_BYTES = 16_000_000
+
+
+class HttpModel:
+    def __init__(self, model: ModelSpec) -> None:
+        base = URL(model.url or "")
+        path = base.path.rstrip("/").removesuffix("/chat/completions")
+        self._url = base.with_path(f"{path}/chat/completions").with_query(base.query)
+        self._key = os.environ.get(model.api_key_env or "", "").strip()
+        headers = {"Content-Type": "application/json"}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        # Looked up once: aiohttp's own `trust_env` costs two thread hops on every request.
+        host = base.host or ""
+        direct = host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers=headers,
+            proxy=None if direct else urllib.request.getproxies().get(base.scheme),
+        )
+
+    async def ready(self) -> bool:
+        return True
+
+    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+        try:
+            post = self._session.post(self._url, data=to_json(body), allow_redirects=False)
+            async with post as response:
+                data = bytearray()
+                async for chunk in response.content.iter_any():
+                    data += chunk
+                    if len(data) > MAX_RESPONSE_BYTES:
+                        raise ModelError("model_error", "Its server's response is too large.")
+        except aiohttp.ClientError as error:
+            detail = self._detail(f"{type(error).__name__}: {error}")
+            raise ModelError("model_error", "Its server cannot be reached.", 0, detail) from None
+        if response.status != 200:
+            pause = _retry_after(response.headers.get("Retry-After", ""))
+            raise status_error(response.status, pause, self._detail(data.decode(errors="replace")))
+        try:
+            completion: JsonObject = from_json(data)
+        except ValueError:
+            detail = self._detail(data.decode(errors="replace"))
+            raise ModelError("model_error", "Its server did not answer JSON.", 0, detail) from None
+        return completion
+
+    def _detail(self, text: str) -> str:
+        return shorten(mask_secrets(text[:10_000], self._key, self._url.query_string), 500)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def _retry_after(header: str) -> float:
+    seconds = 0.0
+    with contextlib.suppress(ValueError):
+        numeric = header.replace(".", "", 1).isdecimal()
+        seconds = (
+            float(header) if numeric else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    return min(max(seconds, 0), 86_400)

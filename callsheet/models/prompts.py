@@ -1,0 +1,78 @@
+"""The words that a role is given. Within a task, each prompt begins with the one before."""
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.messages import Plan
+from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
+from callsheet.contracts.templates import fill
+from callsheet.contracts.values import Json, JsonObject, as_text, dumps
+from callsheet.roles.definition import Definition
+
+
+def persona(definition: Definition, plan: Plan) -> str:
+    role = definition.role_of(plan.task)
+    lines = [f"You are {role.role}. {role.backstory}".strip(), role.goal and f"Goal: {role.goal}"]
+    return fill("\n".join(filter(None, lines)), plan.input)
+
+
+def assignment(definition: Definition, plan: Plan) -> str:
+    contract = definition.tasks[plan.task]
+    parts = [f"Result of the task '{name}':\n{as_text(v)}" for name, v in plan.context.items()]
+    if plan.facts:
+        parts.append(f"Known about the user: {dumps({f.key: f.value for f in plan.facts})}")
+    parts.append(fill(contract.description, plan.input))
+    if contract.expected_output:
+        parts.append(f"Expected answer: {fill(contract.expected_output, plan.input)}")
+    return "\n\n".join(parts)
+
+
+def answer_format(contract: TaskContract) -> str:
+    if not contract.structured:
+        return ""
+    shapes = [_shape(name, each, contract) for name, each in contract.endings.items()]
+    lead = "one of these JSON objects" if shapes[1:] else "this JSON object"
+    return "\n".join([f"Your final answer is {lead}, and nothing else:", *shapes])
+
+
+def _shape(name: str, outcome: Outcome, contract: TaskContract) -> str:
+    named = {"outcome": {"enum": [name]}} if contract.outcomes else {}
+    shape = sketch({"properties": named | outcome.output, "required": [*named, *outcome.required]})
+    notes = [
+        "" if name == MAIN_OUTCOME and outcome is contract else outcome.description,
+        *(f"{field} comes from {source}." for field, source in outcome.evidence.items()),
+        *(f"Rule: {rule}" for rule in outcome.validation_rules),
+    ]
+    return " ".join(filter(None, [shape, *notes]))
+
+
+def sketch(schema: Json) -> str:
+    """A schema in a fraction of its tokens, in a form that reads like the value itself."""
+    if not isinstance(schema, dict):
+        return "any"
+    rest = {k: v for k, v in schema.items() if k not in ("description", "additionalProperties")}
+    if "enum" in rest:
+        text, rest = "|".join(map(dumps, rest["enum"])), {}
+    elif "anyOf" in rest:
+        text = "|".join(map(sketch, rest.pop("anyOf")))
+    elif "properties" in rest:
+        required, fields = rest.pop("required", ()), rest.pop("properties")
+        inner = (
+            f"{dumps(k)}{'' if k in required else '?'}: {sketch(v)}" for k, v in fields.items()
+        )
+        text = f"{{{', '.join(inner)}}}"
+    elif "items" in rest:
+        text = f"[{sketch(rest.pop('items'))}]"
+    else:
+        text = as_text(rest.get("type", "any"))
+    notes = [
+        schema.get("description"),
+        *(f"{k} {dumps(v)}" for k, v in rest.items() if k != "type"),
+    ]
+    return f"{text} ({'; '.join(filter(None, notes))})" if any(notes) else text
+
+
+def correction(problems: list[Problem]) -> str:
+    return dumps({"correction": [each.model_dump() for each in problems]})
+
+
+def message(role: str, content: str) -> JsonObject:
+    return {"role": role, "content": content}

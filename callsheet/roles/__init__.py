@@ -1,0 +1,1 @@
+"""Roles, crews and models, and how a project is loaded and checked."""

@@ -1,0 +1,185 @@
+"""Settings that know where they were written, and the list of what is wrong with them."""
+
+import copy
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from callsheet.contracts.errors import Fault, suggest
+from callsheet.contracts.values import Json, JsonObject, shorten
+
+Place = tuple[str | int, ...]
+M = TypeVar("M", bound=BaseModel)
+
+UNKNOWN = "?"
+"""Stands in for a required name that is at fault, so that the checks can go on."""
+
+NO_SETTINGS = "This holds no settings.", "Write them as 'key: value' lines."
+_NO_APPROVALS = "Remove it, and limit the tool with 'requires'."
+NOT_ENFORCED: dict[str, dict[str, tuple[list[Json] | None, str]]] = {
+    # By kind of setting: a key, its values that are refused (None: any true one), and the mend.
+    "ToolSpec": {
+        "approval_when": (None, _NO_APPROVALS),
+        "impact": (["high", "critical"], _NO_APPROVALS),
+        "lock_on": (None, "Remove it. 'once_per' allows one write per key."),
+        **dict.fromkeys(
+            ("reconcile", "scope", "isolated", "fallback", "aliases", "roots", "breaker"),
+            (None, "Remove it."),
+        ),
+    },
+    "TaskContract": {
+        **dict.fromkeys(("guardrail", "guardrails"), (None, "Use 'validation_rules'.")),
+        **dict.fromkeys(("output_pydantic", "output_json"), (None, "Use 'output'.")),
+        **dict.fromkeys(
+            ("human_input", "async_execution", "output_file", "markdown", "condition"),
+            (None, "Remove it."),
+        ),
+    },
+    "RoleSpec": {
+        **dict.fromkeys(("allow_delegation", "allow_code_execution"), (None, "Set it to false.")),
+        **dict.fromkeys(("max_iter", "max_execution_time"), (None, "Use the crew's 'budget'.")),
+        "max_rpm": (None, "Remove it."),
+    },
+    "CrewSpec": {"process": (["hierarchical", "planned"], "Use 'sequential'.")},
+    "ModelSpec": {"engine": (["vllm"], "Use 'embedded', or give a vLLM server's 'url'.")},
+}
+
+
+@dataclass
+class Document:
+    file: str
+    data: Json
+    lines: dict[Place, int] = field(default_factory=dict)
+    pruned: set[Place] = field(default_factory=set)
+
+    def fault(self, place: Place, message: str, mend: str) -> Fault:
+        while place and place not in self.lines:
+            place = place[:-1]
+        return Fault(file=self.file, line=self.lines.get(place, 1), message=message, mend=mend)
+
+    def damaged(self, *place: str | int) -> bool:
+        """Whether a part at or under `place` was left out for a fault already reported."""
+        return any(each[: len(place)] == place[: len(each)] for each in self.pruned)
+
+
+@dataclass
+class Findings:
+    errors: list[Fault] = field(default_factory=list)
+    warnings: list[Fault] = field(default_factory=list)
+
+    def error(self, document: Document, place: Place, message: str, mend: str) -> None:
+        if (fault := document.fault(place, message, mend)) not in self.errors:
+            self.errors.append(fault)
+
+    def warn(self, document: Document, place: Place, message: str, mend: str) -> None:
+        self.warnings.append(document.fault(place, message, mend))
+
+
+def validate(model: type[M], document: Document, findings: Findings) -> M | None:
+    """Report all that is wrong, and return what is left, so that it can be checked further."""
+    if not isinstance(document.data, dict):
+        findings.error(document, (), *NO_SETTINGS)
+        return None
+    data = _without_blanks(model, document.data)
+    for place, message, mend in list(_unenforced(model, data, ())):
+        if message:
+            findings.error(document, place, message, mend)
+        _prune(data, place)
+    first = True
+    while True:
+        try:
+            return model.model_validate(data)
+        except ValidationError as invalid:
+            for error in invalid.errors():
+                if first:
+                    findings.error(document, error["loc"], *_explain(model, error))
+                if error["type"] == "missing" and len(error["loc"]) == 1:
+                    data[str(error["loc"][0])] = UNKNOWN
+                    document.pruned.add(error["loc"])
+                elif pruned := _prune(data, error["loc"], error["type"] == "missing"):
+                    document.pruned.add(pruned)
+                elif not first:
+                    return None
+        first = False
+
+
+def _parts(model: type[BaseModel], data: JsonObject) -> Iterator[tuple[Place, Any, JsonObject]]:
+    """The mappings directly inside `data` that are settings of their own, with their types."""
+    for key, value in data.items():
+        if key in model.model_fields and isinstance(value, dict):
+            kind = model.model_fields[key].annotation
+            if _is_model(kind):
+                yield (key,), kind, value
+            elif typing.get_origin(kind) is dict and _is_model(inner := typing.get_args(kind)[1]):
+                for name, item in value.items():
+                    value[name] = item = {} if item is None else item
+                    if isinstance(item, dict):
+                        yield (key, name), inner, item
+
+
+def _is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+def _without_blanks(model: type[BaseModel], data: JsonObject) -> JsonObject:
+    """A copy in which a known key with nothing after it counts as absent."""
+    fields = model.model_fields
+    kept = {k: copy.copy(v) for k, v in data.items() if v is not None or k not in fields}
+    for place, kind, part in list(_parts(model, kept)):
+        holder = kept if len(place) == 1 else kept[str(place[0])]
+        holder[str(place[-1])] = _without_blanks(kind, part)
+    return kept
+
+
+def _unenforced(
+    model: type[BaseModel], data: JsonObject, at: Place
+) -> Iterator[tuple[Place, str, str]]:
+    for key, (refused, mend) in NOT_ENFORCED.get(model.__name__, {}).items():
+        if key in data and (data[key] in refused if refused else data[key]):
+            what = f"{key}: {data[key]}" if refused else key
+            yield (*at, key), f"'{what}' is not enforced yet, so it is refused.", mend
+        elif key in data and not refused:
+            yield (*at, key), "", ""  # Switched off, which is what happens anyway.
+    for place, kind, part in _parts(model, data):
+        yield from _unenforced(kind, part, at + place)
+
+
+def _prune(data: Json, place: Place, whole_parent: bool = False) -> Place:
+    """Remove the innermost key on the way to `place`, and return where it was."""
+    holder, depth = None, 0
+    for index, step in enumerate(place[:-1] if whole_parent else place):
+        if not isinstance(data, dict) or step not in data:
+            break
+        holder, depth, data = data, index + 1, data[step]
+    if holder is not None:
+        del holder[place[depth - 1]]
+    return place[:depth]
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails) -> tuple[str, str]:
+    place = error["loc"]
+    key = next((step for step in reversed(place) if isinstance(step, str)), "")
+    match error["type"]:
+        case "extra_forbidden":
+            return f"Unknown key '{key}'.", suggest(key, _keys_at(model, place[:-1]))
+        case "missing":
+            return f"'{key}' is missing.", "Add it."
+        case "value_error":
+            cause, _, mend = error["msg"].removeprefix("Value error, ").partition(". ")
+            return f"In '{key}': {cause}.", mend or "Correct it."
+        case "string_type" if isinstance(error["input"], dict):
+            return f"In '{key}', YAML reads a text as a mapping.", "Put the text in quotes."
+        case "string_pattern_mismatch":  # Not quoted, since it may be a key pasted by mistake.
+            return f"'{key}' is not a valid name.", f"It must match {error['ctx']['pattern']}."
+    wanted = error["msg"].replace("Input", "It").partition(" or instance of")[0]
+    return f"'{key}' cannot be {shorten(repr(error['input']), 60)}.", f"{wanted}."
+
+
+def _keys_at(kind: Any, place: Place) -> list[str]:
+    for step in place:
+        kind = kind.model_fields[step].annotation if _is_model(kind) else typing.get_args(kind)[1]
+    return [key for key in kind.model_fields if key not in ("parameters", "returns")]

@@ -1,0 +1,95 @@
+"""What `callsheet.yaml` and the files in `roles/` may say."""
+
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from callsheet.contracts.fields import Count, Name, Names, Seconds, Text
+from callsheet.contracts.values import Frozen, JsonObject
+
+_OWN_PARAMS = ("model", "messages", "tools", "tool_choice", "response_format", "stream", "n")
+
+
+class RoleSpec(Frozen):
+    role: Text
+    goal: Text = ""
+    backstory: Text = ""
+    tools: Names = []
+    llm: Name = "default"
+
+
+class Budget(Frozen):
+    steps: Count = 25
+    seconds: Seconds = 600
+    tokens: Count = 200_000
+
+
+class CrewSpec(Frozen):
+    tasks: Annotated[Names, Field(min_length=1)]
+    process: Literal["sequential"] = "sequential"
+    memory: bool = False
+    budget: Budget = Budget()
+    unavailable_reply: Text | None = None
+
+
+class Replicas(Frozen):
+    min: Count = 1
+    max: Count = 1
+    target_requests: Count = 32
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("'min' is above 'max'. Raise 'max'.")
+        return self
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("This is not an HTTP address. Write it as http://127.0.0.1:8001/v1.")
+    if parts.username or parts.password:
+        raise ValueError("The address holds credentials. Name a variable in 'api_key_env'.")
+    return url
+
+
+def _extra_params(params: JsonObject) -> JsonObject:
+    if taken := [name for name in _OWN_PARAMS if name in params]:
+        raise ValueError(f"The runtime sets '{taken[0]}' itself. Remove it.")
+    return params
+
+
+class ModelSpec(Frozen):
+    """A model that Callsheet hosts (`source`), or one that it reaches (`url`)."""
+
+    source: Name | None = None
+    engine: Literal["auto", "embedded"] = "auto"
+    dtype: Literal["float16", "bfloat16", "float32"] | None = None
+    replicas: Replicas = Replicas()
+    narrow: bool = True
+
+    url: Annotated[Name, AfterValidator(_http_url)] | None = None
+    name: Name | None = None
+    api_key_env: Annotated[Name, StringConstraints(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    params: Annotated[JsonObject, AfterValidator(_extra_params)] = {}
+
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    max_tokens: Count = 4096
+    timeout: Seconds = 300
+    retries: Annotated[int, Field(ge=0, le=20)] = 4
+    fallback: Name | None = None
+
+    @property
+    def hosted(self) -> bool:
+        return self.source is not None
+
+
+HOSTED_KEYS = ("source", "engine", "dtype", "replicas", "narrow")
+URL_KEYS = ("url", "name", "api_key_env", "params")
+
+
+class Settings(Frozen):
+    name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "default"
+    models: dict[str, ModelSpec] = {}
+    crews: dict[str, CrewSpec] = {}

@@ -1,0 +1,1 @@
+"""Ray and Ray Serve: the local cluster and the model deployments."""

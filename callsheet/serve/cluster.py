@@ -1,0 +1,121 @@
+"""A private Ray cluster on this machine: on loopback, behind a token, and telling no one."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import site
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this keeps Ray on loopback.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or `uv run` has Ray upload the folder, .env too.
+    "RAY_worker_niceness": "0",
+    "RAY_SERVE_LOG_TO_STDERR": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+_OBJECT_STORE_BYTES = 256 * 2**20
+
+# Linux ends Ray's processes when the thread that started them ends, so it is one that stays.
+_starter = ThreadPoolExecutor(1, thread_name_prefix="callsheet-ray")
+_lock = threading.Lock()
+_running = contextlib.ExitStack()
+_users = 0
+
+
+def prepare_environment() -> None:
+    """Ray reads these when it is imported, so call this first."""
+    if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        os.environ.update(_ENVIRONMENT)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+
+
+@contextlib.contextmanager
+def local_ray() -> Iterator[None]:
+    """Ray, for as long as anyone in this process needs it. One already connected is used as is."""
+    global _users
+    prepare_environment()
+    import ray
+
+    try:
+        with _lock:
+            _users += 1
+            if not ray.is_initialized():
+                starting = _starter.submit(_running.enter_context, _own_cluster())
+                try:
+                    starting.result()
+                finally:
+                    starting.exception()  # After Ctrl-C, let it come up so that it can be stopped.
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _running.close()
+
+
+@contextlib.contextmanager
+def _own_cluster() -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = (
+        False  # In case Ray was imported before the variable was set.
+    )
+    home = Path(tempfile.mkdtemp(prefix="callsheet-", dir="/tmp"))  # Socket paths must be short.
+    others = set(psutil.Process().children())
+    ours: set[psutil.Process] = set()
+    try:
+        with _as_home(home):
+            try:
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    _temp_dir=str(home),
+                )
+            finally:
+                ours = set(psutil.Process().children()) - others
+        yield
+    finally:
+        for process in list(ours):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                ours.update(process.children(recursive=True))
+        if serve_context := sys.modules.get("ray.serve.context"):
+            serve_context._set_global_client(None)
+        ray.shutdown()
+        _end(ours)
+        shutil.rmtree(home, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _as_home(folder: Path) -> Iterator[None]:
+    """Without this file in its home, Ray's head asks cloud metadata addresses where it runs."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    real = str(Path.home())
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ["HOME"] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    """Ray's workers follow their node in their own time, and what tools started never does."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=3)

@@ -1,0 +1,93 @@
+"""A journal's stored form: each event behind a keyed hash over it and the one before."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Mapping, Sequence
+
+from pydantic import TypeAdapter
+
+from callsheet.contracts.errors import CallsheetError
+from callsheet.contracts.events import FORMAT, Entry, Event
+from callsheet.contracts.values import dumps
+
+LARGE = 4096
+_LINK = 64
+_events: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+class BrokenJournal(CallsheetError):
+    """A journal is not as its runner wrote it."""
+
+    code = "broken_journal"
+
+
+class Chain:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def _sign(self, *parts: bytes) -> bytes:
+        return hmac.digest(self._key, b"\n".join(parts), "sha256").hex().encode()
+
+    @property
+    def fingerprint(self) -> bytes:
+        return self._sign(b"fingerprint")
+
+    def start(self, run_id: str) -> bytes:
+        return self._sign(b"start", run_id.encode())
+
+    def seal(self, head: bytes) -> bytes:
+        return self._sign(b"seal", head)
+
+    def extend(self, head: bytes, entry: Entry, values: dict[str, bytes]) -> bytes:
+        """The record that follows `head`. Its large fields are moved into `values`."""
+        body = entry.model_dump_json().encode()
+        if len(body) > LARGE:
+            stored, refs = entry.model_dump(mode="json"), {}
+            for name, value in list(stored["event"].items()):
+                if len(text := dumps(value).encode()) > LARGE:
+                    refs[name] = hashlib.sha256(text).hexdigest()
+                    values[refs[name]] = text
+                    del stored["event"][name]
+            body = dumps(stored | {"refs": refs} if refs else stored).encode()
+        return self._sign(head, body) + body
+
+    def verify(self, run_id: str, records: Sequence[bytes]) -> bytes:
+        """Return the chain's head, or raise BrokenJournal naming the first bad event."""
+        head = self.start(run_id)
+        for seq, record in enumerate(records):
+            head = self._sign(head, record[_LINK:])
+            if not hmac.compare_digest(head, link_of(record)):
+                raise BrokenJournal(f"Event {seq} of run {run_id} does not match its hash.")
+        return head
+
+    def letter(self, run_id: str, event: Event) -> bytes:
+        """An event for a run's inbox, signed so that access to Redis is not enough to send one."""
+        body = event.model_dump_json().encode()
+        return self._sign(b"inbox", run_id.encode(), body) + body
+
+    def open_letter(self, run_id: str, letter: bytes) -> Event | None:
+        signature = self._sign(b"inbox", run_id.encode(), letter[_LINK:])
+        genuine = hmac.compare_digest(signature, link_of(letter))
+        return _events.validate_json(letter[_LINK:]) if genuine else None
+
+
+def link_of(record: bytes) -> bytes:
+    return record[:_LINK]
+
+
+def decode(record: bytes, values: Mapping[bytes, bytes]) -> Entry:
+    try:
+        if b'"refs":{' not in record and not record.startswith(b'{"seq":0,', _LINK):
+            return Entry.model_validate_json(record[_LINK:])
+        stored = json.loads(record[_LINK:])
+        if stored["event"].get("format", FORMAT) > FORMAT:
+            raise BrokenJournal("A newer Callsheet wrote this journal. Upgrade to read it.")
+        for name, ref in stored.pop("refs", {}).items():
+            text = values.get(ref.encode(), b"")
+            if hashlib.sha256(text).hexdigest() != ref:
+                raise BrokenJournal(f"The '{name}' of event {stored['seq']} is missing or changed.")
+            stored["event"][name] = json.loads(text)
+        return Entry.model_validate(stored)
+    except (ValueError, KeyError):
+        raise BrokenJournal("An event in the journal cannot be read.") from None

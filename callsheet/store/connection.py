@@ -1,0 +1,134 @@
+"""One pipelined connection to Redis, and the Lua scripts that run over it."""
+
+import asyncio
+import hashlib
+import time
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from callsheet.contracts.errors import Unavailable, mask_secrets
+
+Argument = str | bytes | int | float
+_MAX_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a project's data is, and the key of its hash chains, which Redis never sees."""
+
+    url: str = field(repr=False)
+    project: str
+    chain_key: bytes = field(repr=False)
+
+
+@cache
+def _script(name: str) -> tuple[str, str]:
+    folder = files("callsheet.store") / "lua"
+    source = (folder / "common.lua").read_text() + (folder / f"{name}.lua").read_text()
+    return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
+
+
+class Connection:
+    """Sends all commands that are waiting as one pipeline, in the order they were given.
+
+    After a lost connection the whole batch is sent again, for up to `patience` seconds. So
+    every command and script that goes through here has to be safe to repeat.
+    """
+
+    def __init__(self, url: str, patience: float = 10) -> None:
+        self.redis = Redis.from_url(
+            url,
+            protocol=2,
+            socket_timeout=None,
+            socket_connect_timeout=5,
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._patience = patience
+        self._waiting: list[tuple[tuple[Argument, ...], asyncio.Future[Any]]] = []
+        self._sender: asyncio.Task[None] | None = None
+        self._sources: dict[str, str] = {}
+
+    def command(self, *arguments: Argument) -> asyncio.Future[Any]:
+        reply = asyncio.get_running_loop().create_future()
+        self._waiting.append((arguments, reply))
+        if self._sender is None:
+            self._sender = asyncio.create_task(self._send_all())
+        return reply
+
+    def script(self, name: str, key: str, *arguments: Argument) -> asyncio.Future[Any]:
+        """Run `lua/<name>.lua`. It touches only keys that share `key`'s hash tag."""
+        sha, self._sources[name] = _script(name)
+        return self.command("EVALSHA", sha, 1, key, *arguments)
+
+    async def _send_all(self) -> None:
+        try:
+            while self._waiting:
+                batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
+                try:
+                    replies = await self._send([arguments for arguments, _ in batch])
+                except exceptions.RedisError as error:
+                    replies = [error] * len(batch)
+                for (_, future), reply in zip(batch, replies, strict=True):
+                    if future.cancelled():
+                        continue
+                    if isinstance(reply, Exception):
+                        future.set_exception(Unavailable(mask_secrets(f"Redis: {reply}")))
+                    else:
+                        future.set_result(reply)
+        finally:
+            self._sender = None
+
+    async def _send(self, commands: list[tuple[Argument, ...]]) -> list[Any]:
+        began = time.monotonic()
+        while True:
+            try:
+                replies = await self._exchange(commands)
+                if any(isinstance(reply, exceptions.NoScriptError) for reply in replies):
+                    await self._exchange([("SCRIPT", "LOAD", s) for s in self._sources.values()])
+                    # Only those that did not run: the others' first replies are the true ones.
+                    again = [i for i, r in enumerate(replies) if isinstance(r, Exception)]
+                    for i, reply in zip(
+                        again, await self._send([commands[i] for i in again]), strict=True
+                    ):
+                        replies[i] = reply
+                return replies
+            except exceptions.AuthenticationError:
+                raise
+            except (exceptions.ConnectionError, exceptions.TimeoutError):
+                if time.monotonic() - began > self._patience:
+                    raise
+                await asyncio.sleep(min(1, 0.02 + (time.monotonic() - began) / 2))
+
+    async def _exchange(self, commands: list[tuple[Argument, ...]]) -> list[Any]:
+        """Raw replies, so that their shapes do not depend on the client library's settings."""
+        pool = self.redis.connection_pool
+        link = await pool.get_connection()
+        replies: list[Any] = []
+        try:
+            async with asyncio.timeout(30):
+                await link.send_packed_command(link.pack_commands(commands), check_health=False)
+                for _ in commands:
+                    try:
+                        replies.append(await link.read_response())
+                    except exceptions.ResponseError as error:
+                        replies.append(error)
+        except BaseException as error:
+            await link.disconnect(nowait=True)
+            if isinstance(error, TimeoutError):
+                raise exceptions.TimeoutError("no reply in 30 s") from None
+            raise
+        finally:
+            await pool.release(link)
+        return replies
+
+    async def close(self) -> None:
+        if self._sender:
+            await asyncio.wait([self._sender], timeout=self._patience)
+        await self.redis.aclose()

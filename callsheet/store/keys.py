@@ -1,0 +1,50 @@
+"""The names of everything in Redis. This is a stored format.
+
+The part in braces is the hash tag. No script touches keys with two different tags.
+
+    callsheet:{P:S}:run:ID          hash    a run's owner, status, epoch and seal
+    callsheet:{P:S}:run:ID:journal  list    its events, each behind its link of the chain
+    callsheet:{P:S}:run:ID:values   hash    its large values, by digest
+    callsheet:{P:S}:run:ID:inbox    hash    events that wait for its runner
+    callsheet:{P:S}:run:ID:intents  hash    its writes: open, or who started them
+    callsheet:{P:S}:leases          zset    runs that a runner holds, by expiry
+    callsheet:{P:S}:turns           zset    tenants with queued runs, by whose turn it is
+    callsheet:{P:S}:ready:T         zset    a tenant's queued runs
+    callsheet:{P:S}:runs[:T]        zset    all runs, or a tenant's, by age
+    callsheet:{P:S}:owned:U         zset    a user's runs, by age
+    callsheet:{P:once:K}            hash    a business key
+    callsheet:{P:user:U}:facts      hash    a user's facts
+    callsheet:{P:crew:D}            string  a crew's definition
+    callsheet:{P:key}               string  the chain key's fingerprint
+
+P is the project's name, S a shard, and T and U are digests of a tenant, and a tenant and user.
+"""
+
+import secrets
+from dataclasses import dataclass
+
+from callsheet.contracts.values import digest
+
+SHARD = "0"
+
+
+def new_run_id() -> str:
+    """Its last character names its shard. New runs all go to one, so far."""
+    return secrets.token_hex(10) + SHARD
+
+
+@dataclass(frozen=True)
+class Keys:
+    project: str
+
+    def tagged(self, *parts: str) -> str:
+        return f"callsheet:{{{':'.join((self.project, *parts))}}}"
+
+    def shard(self, run_id: str = SHARD) -> str:
+        return f"{self.tagged(run_id[-1:])}:"
+
+    def run(self, run_id: str, part: str = "") -> str:
+        return f"{self.shard(run_id)}run:{run_id}{part and ':'}{part}"
+
+    def facts(self, tenant: str, user: str) -> str:
+        return f"{self.tagged('user', digest(tenant, user))}:facts"

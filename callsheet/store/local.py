@@ -1,0 +1,155 @@
+"""The Redis to use: the one that the environment names, or a local one that commands share."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO
+
+import platformdirs
+
+from callsheet.contracts.errors import Unavailable
+from callsheet.store.connection import Address
+
+STATE_FOLDER = ".callsheet"
+Notify = Callable[[str], object]
+_START_SECONDS = 300
+
+
+def state_folder(root: Path) -> Path:
+    folder = root / STATE_FOLDER
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise Unavailable(f"{folder} cannot be written: {error.strerror}.") from None
+    return folder
+
+
+@contextlib.contextmanager
+def project_store(root: Path, project: str, notify: Notify) -> Iterator[Address]:
+    if url := os.environ.get("CALLSHEET_REDIS_URL"):
+        if not url.startswith(("redis://", "rediss://", "unix://")):
+            raise Unavailable("CALLSHEET_REDIS_URL must start with redis://, rediss:// or unix://.")
+        # An outside Redis outlives a checkout, so its key must too.
+        yield Address(url, project, _chain_key(platformdirs.user_data_path("callsheet")))
+        return
+    folder = state_folder(root)
+    with local_server(folder / "redis", notify) as url:
+        # The folder holds one project, so a new `name` must not hide what is stored there.
+        yield Address(url, "local", _chain_key(folder))
+
+
+def _chain_key(folder: Path) -> bytes:
+    if key := os.environ.get("CALLSHEET_CHAIN_KEY"):
+        if len(key) < 16:
+            raise Unavailable("CALLSHEET_CHAIN_KEY is too short. Use 16 characters or more.")
+        return key.encode()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _locked(folder / "chain.key", fcntl.LOCK_EX) as file:
+        file.seek(0)
+        if not (key := file.read().strip()):
+            file.write(key := secrets.token_hex(32))
+            file.flush()
+            os.fsync(file.fileno())
+    return key.encode()
+
+
+@contextlib.contextmanager
+def _locked(path: Path, mode: int) -> Iterator[IO[str]]:
+    with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        fcntl.flock(file, mode)
+        yield file
+
+
+def _held(path: Path) -> bool:
+    try:
+        with _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+    except BlockingIOError:
+        return True
+
+
+@contextlib.contextmanager
+def local_server(folder: Path, notify: Notify, durable: bool = True) -> Iterator[str]:
+    """The URL of the folder's server. See `keeper.py` for how it outlives all but its last user."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    keeper = None
+    membership = contextlib.ExitStack()
+    try:
+        with _locked(folder / "door.lock", fcntl.LOCK_EX):
+            membership.enter_context(_locked(folder / "users.lock", fcntl.LOCK_SH))
+            membership.enter_context(_locked(folder / "present.lock", fcntl.LOCK_SH))
+            if not _held(folder / "keeper.lock"):
+                (folder / "address.json").unlink(missing_ok=True)
+                keeper = _start_keeper(folder, _server_program(notify), durable)
+            url = _await_address(folder, keeper)
+        yield url
+    finally:
+        with _locked(folder / "door.lock", fcntl.LOCK_EX):
+            membership.close()
+            if not _held(folder / "present.lock"):  # The last one out waits for the server to stop.
+                with _locked(folder / "keeper.lock", fcntl.LOCK_EX):
+                    if keeper:
+                        keeper.wait()
+
+
+def _start_keeper(folder: Path, program: str, durable: bool) -> subprocess.Popen[bytes]:
+    script = Path(__file__).with_name("keeper.py")
+    with open(folder / "server.log", "wb") as log:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", script, program, "durable" if durable else "volatile"],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C must leave Redis up, to record the cancel.
+        )
+
+
+def _await_address(folder: Path, keeper: subprocess.Popen[bytes] | None) -> str:
+    deadline = time.monotonic() + _START_SECONDS
+    while not (folder / "address.json").exists():
+        if (keeper and keeper.poll() is not None) or time.monotonic() > deadline:
+            log = "\n".join((folder / "server.log").read_text(errors="replace").splitlines()[-5:])
+            raise Unavailable(f"The local Redis did not start. The end of its log:\n{log}")
+        time.sleep(0.005)
+    return str(json.loads((folder / "address.json").read_text())["url"])
+
+
+def _server_program(notify: Notify) -> str:
+    for name in ("valkey-server", "redis-server"):
+        if program := shutil.which(name):
+            return program
+    cache = platformdirs.user_cache_path("callsheet", ensure_exists=True)
+    with _locked(cache / "valkey.lock", fcntl.LOCK_EX):
+        if not (cache / "valkey" / "complete").exists():
+            notify("Downloading Valkey (a Redis server) from conda-forge, once")
+            with ThreadPoolExecutor(1) as thread:  # The caller may have a loop running.
+                thread.submit(asyncio.run, _install_valkey(cache)).result()
+            (cache / "valkey" / "complete").touch()
+    return str(cache / "valkey" / "bin" / "valkey-server")
+
+
+async def _install_valkey(cache: Path) -> None:
+    import rattler
+
+    try:
+        packages = await rattler.solve(
+            ["conda-forge"], ["valkey-server"], virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(packages, cache / "valkey", show_progress=False)
+    except Exception as error:  # Its errors have no common base.
+        raise Unavailable(
+            f"Valkey could not be downloaded: {error}. Put valkey-server or redis-server on "
+            "PATH, or set CALLSHEET_REDIS_URL."
+        ) from None

@@ -1,0 +1,9 @@
+-- An executor asks to start a tool. A write's intent is given to one attempt, ever.
+local id, epoch, call, attempt = unpack(ARGV)
+local intent = attempt ~= '' and redis.call('HGET', run_key(id, 'intents'), call)
+if intent == attempt then return 'go' end
+if not holds(id, epoch) then return 'fenced' end
+if attempt ~= '' and intent ~= 'open' then return intent and 'started' or 'fenced' end
+if redis.call('HEXISTS', run_key(id), 'halted') == 1 then return 'halted' end
+if intent then redis.call('HSET', run_key(id, 'intents'), call, attempt) end
+return 'go'

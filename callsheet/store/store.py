@@ -1,0 +1,83 @@
+"""All the parts of a project's storage, over one connection."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator
+from typing import Self
+
+from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.events import Entry, RunEnded
+from callsheet.store.business_keys import BusinessKeys
+from callsheet.store.catalog import Catalog
+from callsheet.store.chain import Chain
+from callsheet.store.connection import Address, Connection
+from callsheet.store.facts import Facts
+from callsheet.store.journal import Journal
+from callsheet.store.keys import Keys
+from callsheet.store.queue import Queue
+from callsheet.store.signals import Signals, rung
+
+_DURABLE = "CALLSHEET_REDIS_DURABLE"
+
+
+class Store:
+    def __init__(self, address: Address, patience: float = 10) -> None:
+        self.connection = Connection(address.url, patience)
+        self.keys = Keys(address.project)
+        self.chain = Chain(address.chain_key)
+        self.journal = Journal(self.connection, self.keys, self.chain)
+        self.queue = Queue(self.connection, self.keys)
+        self.catalog = Catalog(self.connection, self.keys)
+        self.business_keys = BusinessKeys(self.connection, self.keys)
+        self.facts = Facts(self.connection, self.keys)
+        self.signals = Signals(self.connection.redis)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.signals.close()
+        await self.connection.close()
+
+    async def follow(self, run_id: str, start: int = 0) -> AsyncGenerator[Entry, None]:
+        """A run's events from `start` on, as they happen, until it ends."""
+        bell = asyncio.Event()
+        async with self.signals.listen(self.keys.run(run_id), lambda _: bell.set()):
+            while True:
+                for entry in await self.journal.read(run_id, start):
+                    yield entry
+                    if isinstance(entry.event, RunEnded):
+                        return
+                    start += 1
+                await rung(bell, at_most=1)
+
+    async def require_durable(self) -> None:
+        """Refuse a Redis that could forget a write's intent, since the write could be repeated."""
+        info = (await self.connection.command("INFO")).decode()
+        values = dict(line.split(":", 1) for line in info.splitlines() if ":" in line)
+        if int(values.get("redis_version", "7").partition(".")[0]) < 7:
+            raise Unavailable(f"Redis {values['redis_version']} is too old. Use 7.0 or later.")
+        if values.get("maxmemory_policy", "noeviction") != "noeviction":
+            raise Unavailable("Redis can evict keys. Set `maxmemory-policy noeviction`.")
+        if os.environ.get(_DURABLE) == "1":
+            return
+        managed = f"If it is managed and makes every write durable another way, set {_DURABLE}=1."
+        if values.get("aof_enabled") != "1":
+            raise Unavailable(f"Redis does not persist each write. Set `appendonly yes`. {managed}")
+        try:
+            fsync = (await self.connection.command("CONFIG", "GET", "appendfsync"))[1:]
+        except Unavailable:
+            raise Unavailable(f"Redis does not tell its `appendfsync` setting. {managed}") from None
+        if fsync != [b"always"]:
+            raise Unavailable(f"Redis can lose recent writes. Set `appendfsync always`. {managed}")
+
+    async def require_own_key(self) -> None:
+        """Refuse to go on with another chain key than the one that the stored journals have."""
+        mine = self.chain.fingerprint
+        stored = await self.connection.command("SET", self.keys.tagged("key"), mine, "NX", "GET")
+        if stored not in (None, mine):
+            raise Unavailable(
+                f"The journals of the project '{self.keys.project}' in this Redis have another "
+                "key. Set CALLSHEET_CHAIN_KEY to that key or, if this is another project, give "
+                "it its own `name` in callsheet.yaml."
+            )

@@ -1,0 +1,84 @@
+"""A model that says what a test tells it to."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from callsheet.contracts.values import Json, JsonObject, as_text
+from callsheet.models.client import ModelError, status_error
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One reply. `calls` holds tool names with their arguments, as a mapping or as raw text."""
+
+    content: str | None = None
+    calls: Sequence[tuple[str, JsonObject | str]] = ()
+    finish_reason: str = "stop"
+    status: int = 200
+    delay: float = 0
+    prompt_tokens: int = 100
+    completion_tokens: int = 10
+
+    def completion(self) -> JsonObject:
+        message: JsonObject = {"role": "assistant", "content": self.content}
+        if self.calls:
+            message["tool_calls"] = [
+                {
+                    "id": f"c{i}",
+                    "type": "function",
+                    "function": {"name": n, "arguments": as_text(a)},
+                }
+                for i, (n, a) in enumerate(self.calls)
+            ]
+        usage = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
+        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
+        return {"object": "chat.completion", "choices": [choice], "usage": usage}
+
+
+def call(tool: str, /, **args: Json) -> Reply:
+    return Reply(calls=[(tool, args)], finish_reason="tool_calls")
+
+
+def answer(text: str | None = None, /, **fields: Json) -> Reply:
+    return Reply(content=as_text(fields) if text is None else text)
+
+
+def fail(status: int = 500) -> Reply:
+    return Reply(status=status)
+
+
+Line = Reply | str | Callable[[JsonObject], Reply | str | Awaitable[Reply | str]]
+
+
+class ScriptedModel:
+    """Gives each run the `lines` in order. A function among them is given the request.
+
+    Past the last line the model is unavailable, or says that line again if `repeat_last`.
+    """
+
+    def __init__(self, *lines: Line, repeat_last: bool = False) -> None:
+        self._lines, self._repeat_last = lines, repeat_last
+        self._said: dict[str, int] = {}
+        self.requests: list[JsonObject] = []
+
+    async def ready(self) -> bool:
+        return True
+
+    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+        self.requests.append(body)
+        index = self._said[run_id] = self._said.get(run_id, -1) + 1
+        if index >= len(self._lines) and not self._repeat_last:
+            raise ModelError("model_error", f"Its script ended after {len(self._lines)} replies.")
+        line = self._lines[min(index, len(self._lines) - 1)]
+        said = line(body) if callable(line) else line
+        said = await said if inspect.isawaitable(said) else said
+        reply = Reply(content=said) if isinstance(said, str) else said
+        await asyncio.sleep(reply.delay)
+        if reply.status != 200:
+            raise status_error(reply.status, 0, "")
+        return reply.completion()
+
+    async def close(self) -> None:
+        self._said.clear()

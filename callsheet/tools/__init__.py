@@ -1,0 +1,1 @@
+"""Running each kind of tool."""

@@ -1,0 +1,62 @@
+"""Calling a Python function as a tool."""
+
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from callsheet.contracts.errors import mask_secrets
+from callsheet.contracts.signatures import Signature
+from callsheet.contracts.tools import ToolContext, ToolFunction, ToolSpec
+from callsheet.contracts.values import Json, JsonObject, shorten, storable
+from callsheet.tools.threads import Escaped, ToolLoops, in_thread
+
+
+class BadArguments(Exception):
+    """The function's own types refused the arguments, so it has not started."""
+
+
+class BadResult(Exception):
+    """The function ran, and returned something that no journal can hold."""
+
+
+class FunctionTool:
+    def __init__(self, spec: ToolSpec, function: ToolFunction, loops: ToolLoops) -> None:
+        self.spec, self._function, self._loops = spec, function, loops
+        self._signature = Signature(function)
+
+    def prepare(self, args: JsonObject, context: ToolContext) -> Callable[[], Awaitable[Json]]:
+        try:
+            return partial(self._call, self._signature.bind(args, context))
+        except ValidationError as invalid:
+            found = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors()[:8])
+            raise BadArguments(shorten("; ".join(found), 1000)) from None
+        except Exception as error:  # A validator of the user's own can raise anything.
+            raise BadArguments(f"checking them raised {type(error).__name__}") from error
+
+    async def _call(self, arguments: dict[str, Any]) -> Json:
+        call = partial(self._function, **arguments)
+        if inspect.iscoroutinefunction(self._function):
+            result = await self._loops.run(call)
+        elif inspect.isawaitable(result := await in_thread(call)):  # Under a sync decorator.
+            pending = result
+            result = await self._loops.run(lambda: pending)
+        try:
+            return storable(to_jsonable_python(result, by_alias=True))
+        except (ValueError, RecursionError) as error:
+            raise BadResult(shorten(str(error))) from None
+
+
+def where_and_what(error: BaseException) -> str:
+    """An exception and the line that raised it, for the operator."""
+    error = error.__cause__ or error if isinstance(error, Escaped) else error
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if "site-packages" not in each.filename] or frames
+    place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+    return shorten(mask_secrets(text), 500) + place

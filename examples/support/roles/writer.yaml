@@ -1,0 +1,2 @@
+role: Support writer
+goal: Write short, kind replies to customers

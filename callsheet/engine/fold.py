@@ -117,10 +117,12 @@ def _apply_to_task(state: State, task: Task, event: e.TaskEvent) -> None:
         case e.ReplyUnreadable():
             task.turns += [Garbled(text=event.text), Corrected(problems=[event.problem])]
             task.rejections.append([event.problem])
+            if event.problem.code != "invalid_call":  # Anything else may have been an answer.
+                _withdraw_writes(task)
         case e.AnswerRejected():
             task.turns.append(Corrected(problems=event.problems))
             task.rejections.append(event.problems)
-            task.withdrawn |= {call.tool for call in task.calls if call.writes and call.succeeded}
+            _withdraw_writes(task)
         case e.AnswerAccepted():
             task.accepted = event
         case e.ModelWarned():
@@ -131,6 +133,10 @@ def _apply_to_task(state: State, task: Task, event: e.TaskEvent) -> None:
         case e.ModelSwitched():
             state.fallbacks.append(f"the model '{event.model}' stood in for '{task.model}'")
             task.model, task.failures = event.model, []
+
+
+def _withdraw_writes(task: Task) -> None:
+    task.withdrawn |= {call.tool for call in task.calls if call.writes and call.succeeded}
 
 
 def _apply_to_call(state: State, call: Call, event: e.CallEvent) -> None:

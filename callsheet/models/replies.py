@@ -37,7 +37,8 @@ def read(
 ) -> list[ProposedCall] | Answer:
     """Raises Unreadable, with the correction that the model is to be given."""
     if cut_off:
-        raise Unreadable("cut_off", "The reply was cut off, so none of it was used. Keep it short.")
+        code = "invalid_call" if message.get("tool_calls") else "cut_off"
+        raise Unreadable(code, "The reply was cut off, so none of it was used. Keep it short.")
     if native := message.get("tool_calls"):
         listed = native if isinstance(native, list) else [native]
         return _calls([each.get("function") if isinstance(each, dict) else None for each in listed])

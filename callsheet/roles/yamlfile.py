@@ -18,12 +18,24 @@ class _TooBig(Exception):
     pass
 
 
+class _Untagged(yaml.SafeLoader):
+    """YAML takes the `!` of the rule `! refunded` for a tag, and would drop it without a word."""
+
+    def get_event(self) -> yaml.Event:
+        event: yaml.Event = super().get_event()  # type: ignore[no-untyped-call]
+        if getattr(event, "tag", None):
+            raise yaml.MarkedYAMLError(
+                problem="a value starts with !", problem_mark=event.start_mark
+            )  # type: ignore[arg-type]
+        return event
+
+
 def read_yaml(path: Path, label: str, findings: Findings) -> Document | None:
     document = Document(label, None)
     try:
         if path.stat().st_size > MAX_VALUE_BYTES:
             raise _TooBig(f"The file is larger than {MAX_VALUE_BYTES:,} bytes.")
-        root = yaml.compose(path.read_bytes(), Loader=yaml.SafeLoader)
+        root = yaml.compose(path.read_bytes(), Loader=_Untagged)
         document.data = root and _Reader(document, findings).value(root, ())
         return document
     except (_TooBig, RecursionError) as error:
@@ -39,7 +51,10 @@ def read_yaml(path: Path, label: str, findings: Findings) -> Document | None:
         mark = error.context_mark if opened else error.problem_mark
         document.lines[()] = mark.line + 1 if mark else 1
         message = " ".join(filter(None, [error.context, error.problem]))
-        mend = "Indent with spaces, and put quotes around a text that holds ': ' or starts with {."
+        mend = (
+            "Indent with spaces, close any quote opened above, and put quotes around a text "
+            "that holds ': ' or starts with { or !."
+        )
         findings.error(document, (), f"This is not valid YAML: {message}.", mend)
     return None
 
@@ -56,9 +71,6 @@ class _Reader:
         if depth > MAX_DEPTH:
             raise _TooBig(f"The file is nested more than {MAX_DEPTH} levels deep.")
         self._document.lines.setdefault(place, node.start_mark.line + 1)
-        if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
-            mend = "Put the whole value in quotes."
-            self._findings.error(self._document, place, f"YAML reads '{node.tag}' as a tag.", mend)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(v, (*place, i), depth + 1) for i, v in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):

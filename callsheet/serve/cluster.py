@@ -20,7 +20,6 @@ _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this keeps Ray on loopback.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or `uv run` has Ray upload the folder, .env too.
     "RAY_worker_niceness": "0",
-    "RAY_SERVE_LOG_TO_STDERR": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }

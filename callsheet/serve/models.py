@@ -1,6 +1,7 @@
 """Hosted models as Ray Serve deployments, and the planner's client for them."""
 
 import asyncio
+import logging
 import os
 import time
 from typing import Any
@@ -31,6 +32,11 @@ class EmbeddedModel:
         return self._engine.generating
 
 
+def _is_warning(record: logging.LogRecord) -> bool:
+    """A filter, because Serve resets its logger's level each time it is called."""
+    return record.levelno >= logging.WARNING
+
+
 def application_name(model: ModelSpec, folder: str) -> str:
     """Models that differ only in how they are asked share their replicas."""
     return f"model-{digest(folder, model.dtype, model.replicas.model_dump())[:12]}"
@@ -38,6 +44,7 @@ def application_name(model: ModelSpec, folder: str) -> str:
 
 def deploy(models: dict[str, tuple[ModelSpec, str]]) -> None:
     """Start the applications that are not there yet. They load while runs already queue."""
+    logging.getLogger("ray.serve").addFilter(_is_warning)
     serve.start(proxy_location="Disabled", logging_config=_QUIET)  # Its port would take no token.
     existing = serve.status().applications
     targets = []

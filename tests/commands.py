@@ -1,0 +1,68 @@
+"""Running the `callsheet` command as a user does, and seeing what it leaves behind."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).parent.parent
+REFUND = ["refunds", "-i", "order_id=ORD-12345678", "-i", "complaint=It arrived broken"]
+
+
+def copy_example(folder, model=None):
+    ignore = shutil.ignore_patterns(".callsheet", "__pycache__")
+    shutil.copytree(ROOT / "examples" / "support", folder, ignore=ignore, dirs_exist_ok=True)
+    if model:
+        settings = yaml.safe_load((folder / "callsheet.yaml").read_text())
+        (folder / "callsheet.yaml").write_text(
+            yaml.safe_dump(settings | {"models": {"default": model}})
+        )
+    return folder
+
+
+class Command:
+    """Its processes, however far down, are known by a mark in their environment."""
+
+    def __init__(self, *arguments, under=(), env=None):
+        self.mark = secrets.token_hex(8)
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        self.process = subprocess.Popen(
+            [*under, sys.executable, "-m", "callsheet", *map(str, arguments)],
+            env=clean | {"TEST_MARK": self.mark, "SPT_NOENV": "1", **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TEST_MARK") == self.mark:
+                    found += [process, *process.children(recursive=True)]
+        return set(found)
+
+    def finish(self):
+        try:
+            self.out, self.err = self.process.communicate(timeout=280)
+        finally:
+            self.process.kill()
+        self.code = self.process.returncode
+        return self
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def callsheet(*arguments, **options):
+    return Command(*arguments, **options).finish()

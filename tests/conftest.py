@@ -1,0 +1,61 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from callsheet.serve.cluster import local_ray, prepare_environment
+from callsheet.store.store import Store
+from callsheet.testing import Runtime, ScriptedModel
+from callsheet.testing.runtime import scratch_address
+from tests.desk import Shop
+from tests.model_server import ModelServer
+
+prepare_environment()
+for name in [name for name in os.environ if name.startswith("CALLSHEET_")]:
+    del os.environ[name]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+def start():
+    """Start a runtime for a project, with a model or with the lines of a script."""
+    with contextlib.ExitStack() as stack:
+
+        def start(project, *lines, model=None, **options):
+            model = model or ScriptedModel(*lines, **options)
+            runtime = stack.enter_context(Runtime(project, model))
+            runtime.model = model
+            return runtime
+
+        yield start
+
+
+@pytest.fixture
+def server():
+    with contextlib.closing(ModelServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def address():
+    return scratch_address()
+
+
+@pytest.fixture
+async def store(address):
+    async with Store(address) as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One Ray cluster for all the tests that need one in this process."""
+    with local_ray():
+        yield

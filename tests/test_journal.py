@@ -1,0 +1,179 @@
+"""The store's own promises: leases, epochs, the chain, the inbox and intents."""
+
+import asyncio
+
+import pytest
+
+from callsheet import Unavailable
+from callsheet.actors.desk import cancel_run, new_caller
+from callsheet.contracts import events as e
+from callsheet.store.chain import BrokenJournal
+from callsheet.store.connection import Address
+from callsheet.store.journal import LeaseLost, Pen
+from callsheet.store.store import Store
+from tests.desk import one_task
+
+CREW = one_task().blueprint.crew(None)
+WAITING = e.RunWaiting(waiting={"id": "w", "kind": "in_doubt", "message": "", "task": "job"})
+
+
+async def submit(store, tenant="default", values=None):
+    caller = new_caller(None, tenant)
+    await store.journal.submit(caller, CREW, values or {})
+    return caller.run_id
+
+
+async def hold(store):
+    run_id = await submit(store)
+    return (await store.journal.open(await store.queue.take(run_id)))[0]
+
+
+def entries(pen, *events):
+    return [e.Entry(seq=pen.length + i, at=0, event=each) for i, each in enumerate(events)]
+
+
+async def append(store, pen, *events):
+    await store.journal.append(pen, entries(pen, *events))
+
+
+async def test_a_run_is_claimed_once_until_its_lease_runs_out(store):
+    run_id = await submit(store)
+    store.queue.lease_seconds = 0.3
+    (first,) = await store.queue.claim(10)
+    assert await store.queue.claim(10) == []
+    await asyncio.sleep(0.35)
+    (second,) = await store.queue.claim(10)
+    assert (second.run_id, second.epoch) == (run_id, first.epoch + 1)
+    assert await store.queue.renew([first]) == ([run_id], [])
+
+
+async def test_renewing_keeps_a_lease(store):
+    await submit(store)
+    store.queue.lease_seconds = 0.01
+    leases = await store.queue.claim(1)
+    store.queue.lease_seconds = 60
+    await store.queue.renew(leases)
+    await asyncio.sleep(0.02)
+    assert await store.queue.claim(1) == []
+
+
+async def test_tenants_take_turns(store):
+    flood = [await submit(store, "big") for _ in range(5)]
+    lone = await submit(store, "small")
+    assert {each.run_id for each in await store.queue.claim(2)} == {flood[0], lone}
+
+
+async def test_a_superseded_runner_can_neither_append_nor_start_a_tool(store):
+    pen = await hold(store)
+    await append(store, pen, e.WriteIntended(call=1))
+    run_id, old = pen.lease.run_id, pen.lease.epoch
+    new = await store.queue.take(run_id)
+    with pytest.raises(LeaseLost):
+        await append(store, pen, e.KeyReserved(call=1))
+    assert await store.journal.begin(run_id, old, 1, "a") == "fenced"
+    assert await store.journal.begin(run_id, old, 2) == "fenced"
+    assert await store.journal.begin(run_id, new.epoch, 1, "b") == "go"
+
+
+async def test_a_write_starts_at_most_once_and_only_with_an_intent(store):
+    pen = await hold(store)
+    begin = lambda attempt: store.journal.begin(pen.lease.run_id, pen.lease.epoch, 1, attempt)  # noqa: E731
+    assert await begin("a") == "fenced"
+    await append(store, pen, e.WriteIntended(call=1))
+    assert [await begin(each) for each in "aab"] == ["go", "go", "started"]
+
+
+async def test_no_tool_starts_after_a_cancel(store):
+    pen = await hold(store)
+    await append(store, pen, e.WriteIntended(call=1))
+    await cancel_run(store, pen.lease.run_id)
+    assert await store.journal.begin(pen.lease.run_id, pen.lease.epoch, 1, "a") == "halted"
+
+
+@pytest.mark.parametrize("event", [e.KeyReserved(call=1), e.RunEnded(status="completed")])
+async def test_an_append_whose_reply_was_lost_can_be_repeated(store, event):
+    pen = await hold(store)
+    twin, batch = Pen(pen.lease, pen.length, pen.head), entries(pen, event)
+    await store.journal.append(pen, batch)
+    await store.journal.append(twin, batch)
+    assert (twin, len(await store.journal.read(pen.lease.run_id))) == (pen, 2)
+
+
+async def test_an_ended_run_takes_nothing_more_and_leaves_no_loose_keys(store):
+    pen = await hold(store)
+    run_id = pen.lease.run_id
+    await cancel_run(store, run_id)
+    await append(store, pen, e.WriteIntended(call=1), e.RunEnded(status="completed"))
+    with pytest.raises(LeaseLost):
+        await append(store, pen, e.KeyReserved(call=1))
+    assert (await cancel_run(store, run_id), await store.queue.take(run_id)) == (False, None)
+    keys = await store.connection.command("KEYS", f"{store.keys.run(run_id)}*")
+    assert sorted(key.decode() for key in keys) == [
+        store.keys.run(run_id),
+        store.keys.run(run_id, "journal"),
+    ]
+
+
+@pytest.mark.parametrize("mail_first", [True, False])
+async def test_mail_queues_a_waiting_run_whichever_comes_first(store, mail_first):
+    pen = await hold(store)
+    steps = [cancel_run(store, pen.lease.run_id), append(store, pen, WAITING)]
+    for step in steps if mail_first else reversed(steps):
+        assert await store.queue.claim(1) == []
+        await step
+    (lease,) = await store.queue.claim(1)
+    assert (await store.journal.open(lease))[2]["cancel"].status == "cancelled"
+
+
+async def test_a_forged_letter_is_not_read(store):
+    pen = await hold(store)
+    letter = b"0" * 64 + e.ToolReturned(call=1, result=1).model_dump_json().encode()
+    await store.connection.command("HSET", store.keys.run(pen.lease.run_id, "inbox"), "x", letter)
+    assert await store.journal.inbox(pen.lease.run_id) == {"x": None}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda r: [r[0], r[1].replace(b"42", b"99"), r[2]],
+        lambda r: [r[0], r[2]],
+        lambda r: [r[0], r[2], r[1]],
+    ],
+)
+async def test_an_altered_journal_is_not_continued(store, change):
+    pen = await hold(store)
+    await append(store, pen, e.ToolReturned(call=1, result=42), e.ToolReturned(call=2, result=1))
+    key = store.keys.run(pen.lease.run_id, "journal")
+    records = await store.connection.command("LRANGE", key, 0, -1)
+    await store.connection.command("DEL", key)
+    await store.connection.command("RPUSH", key, *change(records))
+    with pytest.raises(BrokenJournal, match="Event 1"):
+        await store.journal.open(pen.lease)
+
+
+async def test_values_survive_exactly_and_large_ones_are_stored_once(store):
+    pen = await hold(store)
+    small, large = {"a": [], "n": 2**62 + 1, "refs": {"x": "ab"}}, ["é" * 10_000]
+    results = [small, large, large]
+    await append(store, pen, *(e.ToolReturned(call=1, result=each) for each in results))
+    run_id = pen.lease.run_id
+    assert [each.event.result for each in await store.journal.read(run_id, 1)] == results
+    (ref,) = await store.connection.command("HKEYS", store.keys.run(run_id, "values"))
+    await store.connection.command("HSET", store.keys.run(run_id, "values"), ref, '["other"]')
+    with pytest.raises(BrokenJournal, match="changed"):
+        await store.journal.read(run_id)
+
+
+async def test_commands_survive_a_dropped_connection_and_forgotten_scripts(store):
+    run_id = await submit(store)
+    own = await store.connection.command("CLIENT", "ID")
+    await store.connection.command("SCRIPT", "FLUSH")
+    await store.connection.command("CLIENT", "KILL", "ID", own, "SKIPME", "no")
+    assert len(await store.journal.read(run_id)) == 1
+
+
+async def test_another_chain_key_is_refused(store, address):
+    await store.require_own_key()
+    async with Store(Address(address.url, address.project, b"another")) as other:
+        with pytest.raises(Unavailable, match="CALLSHEET_CHAIN_KEY"):
+            await other.require_own_key()

@@ -1,0 +1,90 @@
+import asyncio
+
+import pytest
+
+from callsheet.actors import mailbox
+from callsheet.actors.mailbox import ActorFailed, ActorLost, Link, Mailbox, Pool
+from callsheet.contracts.events import ToolReturned
+from callsheet.contracts.messages import Drive
+
+
+class Echo:
+    def __init__(self):
+        self.began, self.ended = asyncio.Event(), asyncio.Event()
+
+    async def handle(self, request):
+        if request.run_id == "slow":
+            self.began.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                self.ended.set()
+        if request.run_id == "bug":
+            raise KeyError("secret")
+        return ToolReturned(call=1, result=request.run_id)
+
+
+class Wire:
+    def __init__(self):
+        self.echo = Echo()
+        self.mailbox, self.calls, self.down = Mailbox(self.echo), 0, False
+
+    async def __call__(self, data):
+        self.calls += 1
+        if self.down:
+            raise ActorLost
+        return await self.mailbox.exchange(data)
+
+
+async def ask(link, word):
+    return (await link.ask(Drive(run_id=word))).result
+
+
+async def test_many_messages_share_few_calls_and_each_gets_its_own_reply():
+    wire = Wire()
+    link, words = Link(wire), [str(n) for n in range(500)]
+    assert await asyncio.gather(*(ask(link, word) for word in words)) == words
+    assert wire.calls <= 2
+
+
+async def test_a_slow_request_holds_up_no_other_and_can_be_cancelled():
+    wire = Wire()
+    link = Link(wire)
+    slow = asyncio.create_task(ask(link, "slow"))
+    assert await ask(link, "quick") == "quick"
+    slow.cancel()
+    await wire.echo.ended.wait()
+    assert (link.load, wire.mailbox.load) == (0, 0)
+
+
+async def test_a_failure_touches_only_its_own_request():
+    link = Link(Wire())
+    bad, good = await asyncio.gather(ask(link, "bug"), ask(link, "fine"), return_exceptions=True)
+    assert (type(bad), str(bad), good) == (ActorFailed, "KeyError", "fine")
+
+
+async def test_a_restart_between_two_calls_is_noticed(monkeypatch):
+    monkeypatch.setattr(mailbox, "_POLL_SECONDS", 0.01)
+    wire = Wire()
+    slow = asyncio.create_task(ask(Link(wire), "slow"))
+    await wire.echo.began.wait()
+    wire.mailbox = Mailbox(Echo())
+    with pytest.raises(ActorLost):
+        await slow
+
+
+async def test_the_work_of_a_silent_sender_is_cancelled(monkeypatch):
+    monkeypatch.setattr(mailbox, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(mailbox, "_SILENCE_SECONDS", 0.05)
+    wire = Wire()
+    slow = asyncio.create_task(ask(Link(wire), "slow"))
+    await wire.echo.began.wait()
+    wire.down = True
+    await asyncio.gather(slow, wire.echo.ended.wait(), return_exceptions=True)
+    assert wire.mailbox.load == 0
+
+
+async def test_a_pool_goes_around_a_lost_actor():
+    dead, alive = Wire(), Wire()
+    dead.down = True
+    assert await ask(Pool([Link(dead), Link(alive)]), "hello") == "hello"

@@ -1,0 +1,133 @@
+"""A run is its journal: another runner can go on from any point of it."""
+
+import itertools
+
+import pytest
+
+from callsheet.actors.desk import new_caller, read_run
+from callsheet.actors.driver import Driver
+from callsheet.actors.runner import Runner
+from callsheet.contracts import events as e
+from callsheet.engine.fold import IllegalEvent, fold
+from callsheet.engine.report import report
+from callsheet.testing import ScriptedModel
+from callsheet.testing.runtime import in_process_pools
+from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, one_task
+
+
+def clerk():
+    def by_turn(request):
+        return [LOOK, PAY, REPORT][sum(m["role"] == "assistant" for m in request["messages"])]
+
+    return ScriptedModel(by_turn, repeat_last=True)
+
+
+class Crash(Exception):
+    pass
+
+
+async def submit(store, blueprint):
+    caller = new_caller(None)
+    await store.journal.submit(caller, blueprint.crew(None), INPUT)
+    return caller.run_id
+
+
+async def crash_at(store, pools, run_id, number, committed):
+    real, count = store.journal.append, itertools.count()
+
+    async def append(*arguments):
+        fatal = next(count) == number
+        if committed or not fatal:
+            await real(*arguments)
+        if fatal:
+            raise Crash
+
+    store.journal.append = append
+    with pytest.raises(Crash):
+        await Driver(store, pools, await store.queue.take(run_id)).drive()
+    store.journal.append = real
+
+
+@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize("number", range(9))
+async def test_a_crash_at_any_append_loses_nothing_and_pays_once(shop, store, number, committed):
+    blueprint = shop.project().blueprint
+    async with in_process_pools(store, blueprint, clerk()) as pools:
+        run_id = await submit(store, blueprint)
+        await crash_at(store, pools, run_id, number, committed)
+        if lease := await store.queue.take(run_id):
+            assert report(await Driver(store, pools, lease).drive()) == await read_run(
+                store, run_id
+            )
+    run = await read_run(store, run_id)
+    assert (run.status, run.output, len(run.effects), len(shop.refunds)) == (
+        "completed",
+        PAID,
+        1,
+        1,
+    )
+
+
+async def test_a_run_keeps_its_definition_and_waits_if_a_tool_has_changed(shop, store):
+    old, new = (
+        shop.project().blueprint,
+        shop.project({"effect": "idempotent", "once_per": []}).blueprint,
+    )
+    await store.catalog.publish(old.crew(None))
+    async with in_process_pools(store, new, clerk()) as pools:
+        lease = await store.queue.take(await submit(store, old))
+        run = report(await Driver(store, pools, lease).drive())
+    assert (run.status, run.waiting.kind, shop.refunds) == ("waiting", "review", [])
+
+
+async def test_a_runner_works_through_the_queue(shop, store):
+    blueprint = shop.project({"once_per": []}).blueprint
+    async with in_process_pools(store, blueprint, clerk()) as pools:
+        runner = Runner(store, pools)
+        runner.work_the_queue(capacity=2)
+        for run_id in [await submit(store, blueprint) for _ in range(5)]:
+            assert [each async for each in store.follow(run_id)][-1].event.type == "run_ended"
+        await runner.close()
+    assert len(shop.refunds) == 5
+
+
+def journal(*timed):
+    first = e.RunAccepted(run_id="r", crew="main", definition="d", tenant="t", user=None, input={})
+    return [
+        e.Entry(seq=i, at=at, event=event) for i, (at, event) in enumerate([(0, first), *timed])
+    ]
+
+
+def test_the_clock_skips_the_queue_outages_and_loading():
+    state = fold(
+        one_task().blueprint.crew(None),
+        journal(
+            (100, e.RunClaimed(epoch=1)),
+            (110, e.TaskStarted(task="job", role="worker")),
+            (5000, e.RunClaimed(epoch=2)),
+            (5005, e.ModelLoading(task="job", model="m")),
+            (6000, e.ModelLoaded(task="job", model="m")),
+        ),
+    )
+    assert state.deadline == 6000 + 600 - 10 - 5
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        e.AnswerAccepted(task="job", output="x"),
+        e.ToolReturned(call=1, result=1),
+        e.RunEnded(status="completed"),
+    ],
+)
+def test_an_event_out_of_turn_is_refused(event):
+    proposal = e.CallsProposed(
+        task="job",
+        model="m",
+        prompt_tokens=0,
+        completion_tokens=0,
+        calls=[{"tool": "t", "args": {}}],
+    )
+    events = e.RunClaimed(epoch=1), e.TaskStarted(task="job", role="worker"), proposal, event
+    with pytest.raises(IllegalEvent, match="Event 4"):
+        fold(one_task().blueprint.crew(None), journal(*enumerate(events)))

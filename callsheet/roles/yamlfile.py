@@ -21,12 +21,10 @@ class _TooBig(Exception):
 class _Untagged(yaml.SafeLoader):
     """YAML takes the `!` of the rule `! refunded` for a tag, and would drop it without a word."""
 
-    def get_event(self) -> yaml.Event:
-        event: yaml.Event = super().get_event()  # type: ignore[no-untyped-call]
+    def get_event(self) -> Json:
+        event = super().get_event()  # type: ignore[no-untyped-call]
         if getattr(event, "tag", None):
-            raise yaml.MarkedYAMLError(
-                problem="a value starts with !", problem_mark=event.start_mark
-            )  # type: ignore[arg-type]
+            raise yaml.MarkedYAMLError(None, None, "a value starts with !", event.start_mark)
         return event
 
 

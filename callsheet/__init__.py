@@ -4,12 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from callsheet.api.client import AsyncClient, Client
     from callsheet.api.crews import Crew, Role, Task
     from callsheet.api.project import Project
     from callsheet.contracts.errors import (
         CallsheetError,
+        Conflict,
         InvalidInput,
         NotFound,
+        Overloaded,
+        PermissionDenied,
         ProjectError,
         ToolError,
         Unavailable,
@@ -19,20 +23,27 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `callsheet check` and a project's tools.py load only their part.
 _HOMES = {
+    "api.client": ("AsyncClient", "Client"),
     "api.crews": ("Crew", "Role", "Task"),
     "api.project": ("Project",),
     "contracts.errors": (
-        *("CallsheetError", "InvalidInput", "NotFound", "ProjectError", "ToolError", "Unavailable"),
+        *("CallsheetError", "Conflict", "InvalidInput", "NotFound", "Overloaded"),
+        *("PermissionDenied", "ProjectError", "ToolError", "Unavailable"),
     ),
     "contracts.runs": ("Run",),
     "contracts.tools": ("ToolContext", "tool"),
 }
 
 __all__ = [
+    "AsyncClient",
     "CallsheetError",
+    "Client",
+    "Conflict",
     "Crew",
     "InvalidInput",
     "NotFound",
+    "Overloaded",
+    "PermissionDenied",
     "Project",
     "ProjectError",
     "Role",

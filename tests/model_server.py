@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from callsheet.api.session import Session
+from callsheet.api.loop import LoopThread
 from callsheet.testing import Reply
 
 
@@ -16,7 +16,7 @@ class ModelServer:
     def __init__(self):
         self.requests, self.headers, self.arrivals, self.hang_ups = [], [], [], []
         self.respond = lambda body: Reply(content="ok")
-        self._session = Session()
+        self._session = LoopThread()
         self.url = self._session.call(self._start())
 
     def script(self, *replies):

@@ -5,22 +5,25 @@ import asyncio
 import pytest
 
 from callsheet import Unavailable
-from callsheet.actors.desk import cancel_run, new_caller
 from callsheet.contracts import events as e
+from callsheet.roles.settings import Service
 from callsheet.store.chain import BrokenJournal
 from callsheet.store.connection import Address
-from callsheet.store.journal import LeaseLost, Pen
+from callsheet.store.journal import LeaseLost, Page, Pen
+from callsheet.store.keys import new_run_id
 from callsheet.store.store import Store
 from tests.desk import one_task
 
 CREW = one_task().blueprint.crew(None)
-WAITING = e.RunWaiting(waiting={"id": "w", "kind": "in_doubt", "message": "", "task": "job"})
+WAITING = e.RunWaiting(waiting={"id": "w", "kind": "in_doubt", "message": "", "decisions": []})
 
 
-async def submit(store, tenant="default", values=None):
-    caller = new_caller(None, tenant)
-    await store.journal.submit(caller, CREW, values or {})
-    return caller.run_id
+async def submit(store, tenant="default", service=None, **options):
+    run = e.RunAccepted(
+        run_id=new_run_id(), crew="main", definition=CREW.digest, tenant=tenant, user=None, input={}
+    )
+    await store.catalog.publish(CREW)
+    return (await store.queue.submit(run, service, **options))[1]
 
 
 async def hold(store):
@@ -29,11 +32,33 @@ async def hold(store):
 
 
 def entries(pen, *events):
-    return [e.Entry(seq=pen.length + i, at=0, event=each) for i, each in enumerate(events)]
+    return Page([e.Entry(seq=pen.length + i, at=0, event=each) for i, each in enumerate(events)])
 
 
 async def append(store, pen, *events):
     await store.journal.append(pen, entries(pen, *events))
+
+
+async def cancel_run(store, run_id):
+    stop = e.StopRequested(status="cancelled", reason={"code": "cancelled", "message": ""})
+    return await store.journal.post(run_id, "cancel", stop)
+
+
+async def test_a_tenant_runs_no_more_at_once_than_its_limit_and_by_priority(store):
+    service = Service(each_tenant={"concurrency": 1})
+    low, normal, high = [
+        await submit(store, "t", service, priority=p) for p in ("low", "normal", "high")
+    ]
+    for expected in (high, normal, low):
+        (lease,) = await store.queue.claim(10)
+        assert lease.run_id == expected
+        await append(store, (await store.journal.open(lease))[0], e.RunEnded(status="completed"))
+
+
+async def test_only_the_shift_on_duty_claims(store):
+    await submit(store)
+    await store.duties.hold("shift", "new", 60)
+    assert [len(await store.queue.claim(1, shift)) for shift in ("old", "new")] == [0, 1]
 
 
 async def test_a_run_is_claimed_once_until_its_lease_runs_out(store):
@@ -69,15 +94,15 @@ async def test_a_superseded_runner_can_neither_append_nor_start_a_tool(store):
     run_id, old = pen.lease.run_id, pen.lease.epoch
     new = await store.queue.take(run_id)
     with pytest.raises(LeaseLost):
-        await append(store, pen, e.KeyReserved(call=1))
-    assert await store.journal.begin(run_id, old, 1, "a") == "fenced"
-    assert await store.journal.begin(run_id, old, 2) == "fenced"
-    assert await store.journal.begin(run_id, new.epoch, 1, "b") == "go"
+        await append(store, pen, e.CallRechecked(call=1))
+    assert await store.intents.begin(run_id, old, 1, "a") == "fenced"
+    assert await store.intents.begin(run_id, old, 2) == "fenced"
+    assert await store.intents.begin(run_id, new.epoch, 1, "b") == "go"
 
 
 async def test_a_write_starts_at_most_once_and_only_with_an_intent(store):
     pen = await hold(store)
-    begin = lambda attempt: store.journal.begin(pen.lease.run_id, pen.lease.epoch, 1, attempt)  # noqa: E731
+    begin = lambda attempt: store.intents.begin(pen.lease.run_id, pen.lease.epoch, 1, attempt)  # noqa: E731
     assert await begin("a") == "fenced"
     await append(store, pen, e.WriteIntended(call=1))
     assert [await begin(each) for each in "aab"] == ["go", "go", "started"]
@@ -87,10 +112,10 @@ async def test_no_tool_starts_after_a_cancel(store):
     pen = await hold(store)
     await append(store, pen, e.WriteIntended(call=1))
     await cancel_run(store, pen.lease.run_id)
-    assert await store.journal.begin(pen.lease.run_id, pen.lease.epoch, 1, "a") == "halted"
+    assert await store.intents.begin(pen.lease.run_id, pen.lease.epoch, 1, "a") == "halted"
 
 
-@pytest.mark.parametrize("event", [e.KeyReserved(call=1), e.RunEnded(status="completed")])
+@pytest.mark.parametrize("event", [e.CallRechecked(call=1), e.RunEnded(status="completed")])
 async def test_an_append_whose_reply_was_lost_can_be_repeated(store, event):
     pen = await hold(store)
     twin, batch = Pen(pen.lease, pen.length, pen.head), entries(pen, event)
@@ -105,7 +130,7 @@ async def test_an_ended_run_takes_nothing_more_and_leaves_no_loose_keys(store):
     await cancel_run(store, run_id)
     await append(store, pen, e.WriteIntended(call=1), e.RunEnded(status="completed"))
     with pytest.raises(LeaseLost):
-        await append(store, pen, e.KeyReserved(call=1))
+        await append(store, pen, e.CallRechecked(call=1))
     assert (await cancel_run(store, run_id), await store.queue.take(run_id)) == (False, None)
     keys = await store.connection.command("KEYS", f"{store.keys.run(run_id)}*")
     assert sorted(key.decode() for key in keys) == [
@@ -122,7 +147,7 @@ async def test_mail_queues_a_waiting_run_whichever_comes_first(store, mail_first
         assert await store.queue.claim(1) == []
         await step
     (lease,) = await store.queue.claim(1)
-    assert (await store.journal.open(lease))[2]["cancel"].status == "cancelled"
+    assert (await store.journal.inbox(lease.run_id))["cancel"].status == "cancelled"
 
 
 async def test_a_forged_letter_is_not_read(store):

@@ -32,7 +32,7 @@ class Wire:
     async def __call__(self, data):
         self.calls += 1
         if self.down:
-            raise ActorLost
+            raise ConnectionError
         return await self.mailbox.exchange(data)
 
 

@@ -85,7 +85,8 @@ def test_a_model_that_cannot_load_fails_the_run(tmp_path):
 def test_the_real_model_says_not_found_and_a_deadline_stops_its_generation(tmp_path):
     from ray import serve
 
-    from callsheet.serve.models import application_name
+    from callsheet.roles.settings import ModelSpec
+    from callsheet.serve.hosting import plan
 
     with Project.load(copy_example(tmp_path / "support")) as project:
         run = project.run("refunds", INPUT | {"order_id": "ORD-00000000"})
@@ -99,13 +100,12 @@ def test_the_real_model_says_not_found_and_a_deadline_stops_its_generation(tmp_p
     with one_task(
         models={"default": {"source": MODEL}}, output=endless, crew={"budget": {"seconds": 5}}
     ) as project:
-        name = application_name(
-            project.blueprint.settings.models["default"], model_folder(MODEL, None, print)
-        )
+        spec = ModelSpec(source=model_folder(MODEL, None, print))
+        name = f"model-{plan({'m': spec}, gpus=False, shared_machine=True)['m'].digest}"
         replica = serve.get_app_handle(name)
         running = threading.Thread(target=project.run)
         running.start()
-        assert eventually(lambda: replica.generating.remote().result() == 1, seconds=60)
+        assert eventually(lambda: replica.ask.remote("generating").result() == 1, seconds=60)
         running.join()
-        assert eventually(lambda: replica.generating.remote().result() == 0, seconds=10)
+        assert eventually(lambda: replica.ask.remote("generating").result() == 0, seconds=10)
     serve.delete(name)

@@ -4,10 +4,11 @@ import itertools
 
 import pytest
 
-from callsheet.actors.desk import new_caller, read_run
 from callsheet.actors.driver import Driver
+from callsheet.actors.office import Office
 from callsheet.actors.runner import Runner
 from callsheet.contracts import events as e
+from callsheet.contracts.runs import Submission
 from callsheet.engine.fold import IllegalEvent, fold
 from callsheet.engine.report import report
 from callsheet.testing import ScriptedModel
@@ -27,9 +28,7 @@ class Crash(Exception):
 
 
 async def submit(store, blueprint):
-    caller = new_caller(None)
-    await store.journal.submit(caller, blueprint.crew(None), INPUT)
-    return caller.run_id
+    return await Office(store).submit(blueprint, Submission(input=INPUT))
 
 
 async def crash_at(store, pools, run_id, number, committed):
@@ -56,10 +55,10 @@ async def test_a_crash_at_any_append_loses_nothing_and_pays_once(shop, store, nu
         run_id = await submit(store, blueprint)
         await crash_at(store, pools, run_id, number, committed)
         if lease := await store.queue.take(run_id):
-            assert report(await Driver(store, pools, lease).drive()) == await read_run(
-                store, run_id
+            assert report(await Driver(store, pools, lease).drive()) == await Office(store).get(
+                run_id
             )
-    run = await read_run(store, run_id)
+    run = await Office(store).get(run_id)
     assert (run.status, run.output, len(run.effects), len(shop.refunds)) == (
         "completed",
         PAID,
@@ -86,7 +85,9 @@ async def test_a_runner_works_through_the_queue(shop, store):
         runner = Runner(store, pools)
         runner.work_the_queue(capacity=2)
         for run_id in [await submit(store, blueprint) for _ in range(5)]:
-            assert [each async for each in store.follow(run_id)][-1].event.type == "run_ended"
+            assert [each async for each in Office(store).events(run_id)][
+                -1
+            ].event.type == "run_ended"
         await runner.close()
     assert len(shop.refunds) == 5
 

@@ -7,33 +7,31 @@ from dataclasses import dataclass, field
 
 from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
+from callsheet.actors.office import state_of
 from callsheet.contracts import events as e, messages as m
 from callsheet.contracts.errors import Problem
 from callsheet.engine import budget, commands as c
-from callsheet.engine.fold import apply, fold, legal
+from callsheet.engine.decisions import on_claim
+from callsheet.engine.fold import apply, legal
+from callsheet.engine.measures import measures
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step
 from callsheet.store.business_keys import Holder
-from callsheet.store.journal import Inbox, LeaseLost, result_letter
+from callsheet.store.journal import LeaseLost, Page, result_letter
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
 
+MAX_LOSSES = 5
 _POOL_FOR: dict[type, str] = {
     m.Plan: "planner",
     m.WaitForModel: "planner",
     m.Execute: "executor",
+    m.Reconcile: "executor",
     m.Audit: "auditor",
     m.Recall: "governor",
     m.Remember: "governor",
 }
-
-
-async def load_state(store: Store, run_id: str, entries: list[e.Entry] | None = None) -> State:
-    entries = entries or await store.journal.read(run_id)
-    first = entries[0].event
-    name = first.definition if isinstance(first, e.RunAccepted) else ""
-    return fold(await store.catalog.definition(name), entries)
 
 
 @dataclass
@@ -41,36 +39,48 @@ class Driver:
     store: Store
     pools: Mapping[str, Pool]
     lease: Lease
+    announce: bool = False
     _state: State = field(init=False)
-    _unsaved: list[e.Entry] = field(default_factory=list)
-    _read: list[str] = field(default_factory=list)
-    _under_way: dict[c.Command, asyncio.Task[e.Event]] = field(default_factory=dict)
+    _page: Page = field(default_factory=Page)
+    _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
     _has_mail: bool = False
     _lost: bool = False
+    _worth_waiting_for: tuple[type, ...] | None = None  # Set once the run is to be handed over.
 
     async def drive(self) -> State:
-        """Until the run ends or waits. Raises LeaseLost if another runner takes it."""
-        pen, entries, inbox = await self.store.journal.open(self.lease)
-        state = self._state = await load_state(self.store, self.lease.run_id, entries)
-        self._record(e.RunClaimed(epoch=self.lease.epoch))
-        self._take_in(inbox)
+        """Until the run ends, waits or is handed over. Raises LeaseLost if it is taken from us."""
+        pen, snapshot = await self.store.journal.open(self.lease)
+        state = self._state = await state_of(self.store, snapshot)
+        inbox = self.store.journal.letters(self.lease.run_id, snapshot.inbox.items())
+        self._page.read += inbox
+        for event in on_claim(state, self.lease.epoch, filter(None, inbox.values())):
+            self._record(event)
+        if self.lease.losses >= MAX_LOSSES:
+            message = (
+                f"The run was set aside: {self.lease.losses} runners in a row were lost on it."
+            )
+            self._record(e.RunHeld(problem=Problem(code="keeps_crashing", message=message)))
         try:
             while True:
                 while not isinstance(step := next_step(state), list):
                     self._record(step)
-                for command in self._under_way.keys() - step:
-                    self._under_way.pop(command).cancel()
-                if self._unsaved or self._read:  # Durable before anything acts on it.
-                    await self.store.journal.append(pen, self._unsaved, self._read)
-                    self._unsaved, self._read = [], []
+                for command in [each for each in self._under_way if each not in step]:
+                    self._under_way.pop(command)[0].cancel()
+                if self._page.entries or self._page.read:  # Durable before anything acts on it.
+                    await self.store.journal.append(pen, self._page)
+                    self._page = Page()
                 if state.phase != "running":
                     return state
-                for command in step:
-                    self._start(command)
+                if self._worth_waiting_for is None:
+                    for command in step:
+                        self._start(command)
+                elif not any(isinstance(each, self._worth_waiting_for) for each in self._under_way):
+                    await self.store.queue.release(self.lease)
+                    return state
                 await self._collect()
         finally:
-            for work in self._under_way.values():
+            for work, _ in self._under_way.values():
                 work.cancel()
 
     def ring(self, lost: bool = False) -> None:
@@ -78,38 +88,47 @@ class Driver:
         self._has_mail, self._lost = True, self._lost or lost
         self._news.set()
 
-    def _record(self, event: e.Event) -> None:
-        entry = e.Entry(seq=self._state.length, at=time.time(), event=event)
-        apply(self._state, entry)
-        self._unsaved.append(entry)
+    def hand_over(self, urgent: bool) -> None:
+        """Start nothing more, and queue the run again once what is under way has come back."""
+        self._worth_waiting_for = (c.RunTool,) if urgent else (c.RunTool, c.AskModel)
+        self._news.set()
 
-    def _take_in(self, inbox: Inbox) -> None:
-        for name, event in inbox.items():
-            self._read.append(name)
-            if event and legal(self._state, event):  # If not, it is a duplicate or came too late.
-                self._record(event)
+    def _record(self, event: e.Event, took: float | None = None) -> None:
+        state, page = self._state, self._page
+        entry = e.Entry(seq=state.length, at=time.time(), event=event)
+        for series, amount in measures(state, entry, took):
+            page.measures[series] = page.measures.get(series, 0) + amount
+        if isinstance(event, e.RunWaiting):
+            page.announce = self.announce and event.waiting != state.waiting
+        apply(state, entry)
+        page.entries.append(entry)
 
     def _start(self, command: c.Command) -> None:
         if command not in self._under_way:
-            work = self._under_way[command] = asyncio.create_task(self._carry_out(command))
+            work = asyncio.create_task(self._carry_out(command))
             work.add_done_callback(lambda _: self._news.set())
+            self._under_way[command] = work, time.monotonic()
 
     async def _collect(self) -> None:
         await self._news.wait()
         self._news.clear()
         if self._lost:
             raise LeaseLost(self.lease.run_id)
-        for command in [each for each, work in self._under_way.items() if work.done()]:
-            event = self._under_way.pop(command).result()
-            if legal(self._state, event):
-                self._record(event)
-            if isinstance(event, e.WriteInDoubt):
-                self._has_mail = True  # The result may be there, from an executor we lost.
-            elif isinstance(command, c.RunTool) and self._state.call(command.call).writes:
-                self._read.append(result_letter(command.call))
+        for command, (work, began) in list(self._under_way.items()):
+            if work.done():
+                del self._under_way[command]
+                if legal(self._state, event := work.result()):
+                    self._record(event, time.monotonic() - began)
+                # The executor has also posted its last word on a write, in case we were gone.
+                last_word = not isinstance(event, e.WriteInDoubt) or event.ended
+                if isinstance(command, c.RunTool) and self._state.call(command.call).writes:
+                    self._page.read += [result_letter(command.call)] * last_word
         if self._has_mail:
             self._has_mail = False
-            self._take_in(await self.store.journal.inbox(self.lease.run_id))
+            for name, letter in (await self.store.journal.inbox(self.lease.run_id)).items():
+                if letter and name not in self._page.read and legal(self._state, letter):
+                    self._record(letter)
+                self._page.read.append(name)
 
     async def _carry_out(self, command: c.Command) -> e.Event:
         state = self._state
@@ -117,13 +136,11 @@ class Driver:
             case c.Expire():
                 await asyncio.sleep(command.at - time.time())
                 return budget.out_of_time(state)
-            case c.ReserveKey(call, wait):
-                key = state.call(call).once_key or ""
+            case c.ReserveKey(call, key, wait):
                 return await reservations.reserve(self.store, state.caller, call, key, wait)
-            case c.SettleKey(call, done):
-                key, holder = state.call(call).once_key or "", Holder(self.lease.run_id, call)
-                await self.store.business_keys.settle(key, holder, done)
-                return e.KeySettled(call=call, done=done)
+            case c.SettleKey(call, key, done):
+                await self.store.business_keys.settle(key, Holder(self.lease.run_id, call), done)
+                return e.KeySettled(call=call, key=key, done=done)
             case c.AskModel() if command.after:
                 await asyncio.sleep(command.after)
         return await self._ask(request_for(state, command))
@@ -136,6 +153,8 @@ class Driver:
             problem = Problem(code="internal_error", message=f"The {kind} failed: {error}.")
             if isinstance(request, m.Execute) and request.write:
                 return e.WriteInDoubt(call=request.call, problem=problem)
+            if isinstance(request, m.Reconcile):
+                return e.ReconcileUnsure(call=request.call, detail=problem.message)
             if isinstance(request, m.Execute | m.Remember):
                 return e.ToolFailed(call=request.call, problem=problem)
             return e.StopRequested(reason=problem)

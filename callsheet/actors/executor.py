@@ -1,21 +1,25 @@
 """The tool executor runs tool code. It starts a write only by claiming its journaled intent."""
 
 import asyncio
-import secrets
+import contextlib
+import time
 from collections.abc import Awaitable, Callable
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem, ToolError, Unavailable, mask_secrets
-from callsheet.contracts.messages import Execute
+from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
 from callsheet.contracts.tools import ToolContext
 from callsheet.contracts.values import Json, shorten
+from callsheet.engine.people import did_not_happen
 from callsheet.roles.definition import Blueprint
+from callsheet.store.intents import MAX_STARTS
 from callsheet.store.journal import result_letter
 from callsheet.store.store import Store
 from callsheet.tools.function import BadArguments, BadResult, FunctionTool, where_and_what
 from callsheet.tools.threads import ToolLoops
 
 Work = Callable[[], Awaitable[Json]]
+Overdue = asyncio.Future[e.Event]
 
 
 class ToolExecutor:
@@ -27,66 +31,133 @@ class ToolExecutor:
             for name, spec in crew.tools.items()
         }
         self._writes: set[asyncio.Task[e.Event]] = set()
+        self._presence = asyncio.create_task(self._be_present())
 
-    async def handle(self, request: Execute) -> e.Event:
+    async def _be_present(self) -> None:
+        intents = self._store.intents
+        async with self._store.signals.listen(intents.presence(intents.process), len):
+            await asyncio.Event().wait()
+
+    async def handle(self, request: Execute | Reconcile) -> e.Event:
+        if isinstance(request, Reconcile):
+            return await self._reconcile(request)
         if not request.write:
-            return await self._attempt(request, None)
+            return await self._permit(request, "") or await self._run(request, None)
         # A write is seen through whatever becomes of the request, so that its result is kept.
-        overdue: asyncio.Future[e.Event] = asyncio.get_running_loop().create_future()
-        write = asyncio.create_task(self._attempt(request, overdue))
+        overdue: Overdue = asyncio.get_running_loop().create_future()
+        write = asyncio.create_task(self._write(request, overdue))
         self._writes.add(write)
         write.add_done_callback(self._writes.discard)
         await asyncio.wait([write, overdue], return_when=asyncio.FIRST_COMPLETED)
         return write.result() if write.done() else overdue.result()
 
-    async def _attempt(self, request: Execute, overdue: asyncio.Future[e.Event] | None) -> e.Event:
+    async def _permit(self, request: Execute, attempt: str) -> e.Event | None:
+        """None if the tool may start, and else what to tell the run."""
+        run_id = request.caller.run_id
+        match await self._store.intents.begin(run_id, request.epoch, request.call, attempt):
+            case "fenced":
+                raise Unavailable("Another runner has taken the run over.")
+            case "started":
+                return await self._await_earlier_attempt(request)
+            case "halted":
+                return _failed(request, "stopped", "The run was stopped before this call was made.")
+            case "spent":
+                message = f"{request.tool} lost its worker each of the {MAX_STARTS} times it ran."
+                return _held(request, "keeps_crashing", message)
+        return None
+
+    async def _write(self, request: Execute, overdue: Overdue) -> e.Event:
         # The intent comes first. Until it is ours, an earlier attempt may have run the tool,
         # and then nothing that we find here can show that the write did not happen.
-        run_id, attempt = request.caller.run_id, secrets.token_hex(8) if request.write else ""
-        permit = await self._store.journal.begin(run_id, request.epoch, request.call, attempt)
-        if permit == "fenced":
-            raise Unavailable("Another runner has taken the run over.")
-        if permit == "started":
-            message = f"{request.tool} was started, and contact with its executor was lost."
-            return _unknown(request, "executor_lost", message)
-        if permit == "halted":
-            return _failed(request, "stopped", "The run was stopped.")
-        outcome = await self._run(request, overdue)
-        if request.write:
-            late = overdue is not None and overdue.done()
-            await self._store.journal.post(run_id, result_letter(request.call), outcome, ring=late)
-        return outcome
+        run_id, attempt = request.caller.run_id, self._store.intents.new_attempt()
+        if answer := await self._permit(request, attempt):
+            return answer
+        if await self._store.intents.replicated(run_id, request.call, attempt):
+            outcome = await self._run(request, overdue)
+        else:
+            message = f"{request.tool} was not started, since Redis's replicas do not answer."
+            outcome = _failed(request, "not_replicated", message)
+        while True:  # However long Redis is away: nobody else knows what became of the write.
+            with contextlib.suppress(Unavailable):
+                name = result_letter(request.call)
+                await self._store.journal.post(run_id, name, outcome, ring=overdue.done())
+                return outcome
+            await asyncio.sleep(1)
 
-    async def _run(self, request: Execute, overdue: asyncio.Future[e.Event] | None) -> e.Event:
+    async def _run(self, request: Execute, overdue: Overdue | None) -> e.Event:
         tool = self._tools.get(request.tool)
         if tool is None or tool.spec.signature != request.signature:
-            return e.ToolChanged(call=request.call)
-        context = ToolContext(idempotency_key=request.idempotency_key, **dict(request.caller))
+            message = f"{request.tool} has changed its arguments or effect since this run began."
+            return _held(request, "tool_changed", message)
         try:
-            work = tool.prepare(request.args, context)
+            work = tool.prepare(request.args, _context(request))
         except BadArguments as error:
             message = f"The arguments of {request.tool} do not fit: {error}."
             return _failed(request, "invalid_arguments", message)
-        seconds = tool.spec.timeout
-        timed_out = _unknown(request, "timeout", f"{request.tool} did not end in {seconds:g} s.")
         if overdue is not None:
-            timer = asyncio.get_running_loop().call_later(seconds, overdue.set_result, timed_out)
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(
+                request.timeout, lambda: overdue.set_result(_timed_out(request))
+            )
             try:
                 return await _outcome(request, work)
             finally:
                 timer.cancel()
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(request.timeout):
                 return await _outcome(request, work)
         except TimeoutError:
-            return timed_out
+            return _timed_out(request)
+
+    async def _look_back(self, request: ToolRequest) -> tuple[bool, e.Event | None]:
+        """Whether the attempt's process is dead and, read after that, its last word."""
+        run_id = request.caller.run_id
+        dead = await self._store.intents.is_over(run_id, request.call)
+        return dead, (await self._store.journal.inbox(run_id)).get(result_letter(request.call))
+
+    async def _await_earlier_attempt(self, request: Execute) -> e.Event:
+        deadline, pause = time.monotonic() + request.timeout, 0.02
+        while True:
+            dead, last_word = await self._look_back(request)
+            if last_word:
+                return last_word
+            if dead:
+                message = f"{request.tool} was under way when its executor died."
+                return _unknown(request, "executor_lost", message)
+            if time.monotonic() > deadline:
+                return _timed_out(request)
+            await asyncio.sleep(pause := min(0.5, pause * 2))
+
+    async def _reconcile(self, request: Reconcile) -> e.Event:
+        # Asked first: "nothing there" means "it did not happen" only if it could no longer.
+        dead, last_word = await self._look_back(request)
+        if isinstance(last_word, e.ToolReturned | e.ToolFailed):
+            return last_word
+        try:
+            tool = self._tools[request.tool]
+            async with asyncio.timeout(max(tool.spec.timeout, 10)):
+                result = await tool.reconcile(request.args, _context(request))
+        except Exception as error:
+            return e.ReconcileUnsure(call=request.call, detail=where_and_what(error))
+        if result is not None:
+            return e.ToolReturned(call=request.call, result=result, source="reconcile")
+        if request.ended or dead:
+            return did_not_happen(request.call, request.tool)
+        detail = "Nothing was found, but the attempt is still running."
+        return e.ReconcileUnsure(call=request.call, detail=detail)
 
     async def finish_writes(self, seconds: float) -> None:
         if self._writes:
             await asyncio.wait(self._writes, timeout=seconds)
 
     async def close(self) -> None:
+        self._presence.cancel()
+        await asyncio.wait([self._presence])
         self._loops.close()
+
+
+def _context(request: ToolRequest) -> ToolContext:
+    return ToolContext(idempotency_key=request.idempotency_key, **dict(request.caller))
 
 
 async def _outcome(request: Execute, work: Work) -> e.Event:
@@ -110,9 +181,20 @@ def _failed(request: Execute, code: str, message: str, detail: str = "") -> e.To
     )
 
 
-def _unknown(request: Execute, code: str, message: str, detail: str = "") -> e.Event:
+def _held(request: Execute, code: str, message: str) -> e.CallHeld:
+    return e.CallHeld(call=request.call, problem=Problem(code=code, message=message))
+
+
+def _timed_out(request: Execute) -> e.Event:
+    message = f"{request.tool} did not end in {request.timeout:g} s."
+    return _unknown(request, "timeout", message, ended=False)
+
+
+def _unknown(
+    request: Execute, code: str, message: str, detail: str = "", ended: bool = True
+) -> e.Event:
     """A failure that does not show whether the tool changed anything."""
     failed = _failed(request, code, message, detail)
     if request.write:
-        return e.WriteInDoubt(call=request.call, problem=failed.problem, detail=detail)
+        return e.WriteInDoubt(call=request.call, problem=failed.problem, ended=ended, detail=detail)
     return failed

@@ -192,7 +192,8 @@ class Link:
     async def _call(self, name: str, data: bytes) -> None:
         try:
             replies = from_json(await self._exchange(data))
-        except ActorLost:
+        except Exception as error:  # Whatever went wrong, what became of the batch is unknown.
+            _log.info("An exchange failed: %r", error)
             replies = None
         if replies is None and name == self._name:
             self._name, self.failed_at = secrets.token_hex(8), time.monotonic()

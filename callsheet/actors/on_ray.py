@@ -1,137 +1,183 @@
 """The thin Ray wrappers: each actor is a plain class behind a mailbox."""
 
+import asyncio
+import contextlib
+import gc
+import math
 import os
-import secrets
 import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
-from ray import cloudpickle
-from ray.exceptions import RayActorError, RayTaskError
 
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
 from callsheet.actors.governor import MemoryGovernor
-from callsheet.actors.mailbox import ActorLost, Handler, Link, Mailbox, Pool
+from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
+from callsheet.contracts.errors import Unavailable
 from callsheet.models.client import ModelClient
-from callsheet.roles.checks import check
-from callsheet.roles.loader import read_folder
-from callsheet.roles.settings import ModelSpec
+from callsheet.roles.definition import Blueprint
+from callsheet.roles.settings import Settings
 from callsheet.store.connection import Address
+from callsheet.store.local import outside_address
 from callsheet.store.store import Store
 
 Handle = Any
+Staff = Mapping[str, list[str]]
+"""Actors' names, by kind."""
+
 NAMESPACE = "callsheet"
 _PACE_SECONDS = 0.008
-_REDIS_PATIENCE = 60
 
 
 @dataclass(frozen=True)
 class Surroundings:
     """What an actor on its starter's own machine takes over from the starter."""
 
+    address: Address
     environment: dict[str, str] = field(repr=False)
     path: list[str]
     folder: str
     log: Path
 
-    def enter(self) -> None:
+    def enter(self) -> Address:
         os.environ.update(self.environment)
         sys.path[:0] = [entry for entry in self.path if entry not in sys.path]
         os.chdir(self.folder)
         with open(self.log, "ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
+        return self.address
 
 
 @dataclass(frozen=True)
 class Posting:
-    address: Address
-    surroundings: Surroundings
+    """On a cluster there are no `surroundings`: each node's own environment has the secrets."""
 
-    def take_up(self) -> Store:
-        self.surroundings.enter()
-        return Store(self.address, _REDIS_PATIENCE)
+    settings: Settings
+    surroundings: Surroundings | None = None
+
+    def take_up(self, patience: float = math.inf) -> Store:
+        address = self.surroundings.enter() if self.surroundings else outside_address(self.settings)
+        if not address:
+            raise Unavailable("This node lacks CALLSHEET_REDIS_URL or CALLSHEET_CHAIN_KEY.")
+        return Store(address, patience)
+
+
+class Pulse(NamedTuple):
+    load: int
+    cpu_seconds: float
+    node: str
 
 
 def link_to(handle: Handle) -> Link:
-    async def exchange(data: bytes) -> bytes:
-        try:
-            reply: bytes = await handle.exchange.remote(data)
-        except (RayActorError, RayTaskError) as error:
-            raise ActorLost(type(error).__name__) from error
-        return reply
-
-    return Link(exchange, _PACE_SECONDS)
+    return Link(handle.exchange.remote, _PACE_SECONDS)
 
 
-class _Actor:
+class Actor:
     def __init__(self, handler: Handler) -> None:
         self._mailbox = Mailbox(handler)
+        gc.freeze()  # All that is imported by now stays, so collections need not look at it.
 
     async def exchange(self, data: bytes) -> bytes:
         return await self._mailbox.exchange(data)
 
-    async def load(self) -> int:
-        return self._mailbox.load
+    async def pulse(self, staff: Staff | None = None) -> Pulse:
+        node = ray.get_runtime_context().get_node_id()
+        return Pulse(self._mailbox.load, time.process_time(), node)
+
+    async def finish(self, seconds: float) -> None:
+        """Return once it is safe to stop this actor, or after `seconds`."""
+        deadline = time.monotonic() + seconds
+        while self._mailbox.load and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
 
 
-class RunnerActor(_Actor):
-    def __init__(self, posting: Posting, staff: Mapping[str, list[str]]) -> None:
-        pools = {
-            kind: Pool([link_to(find(name)) for name in names]) for kind, names in staff.items()
-        }
-        super().__init__(Runner(posting.take_up(), pools))
+class RunnerActor(Actor):
+    def __init__(self, posting: Posting, staff: Staff, shift: str | None) -> None:
+        """With a `shift` it works the queue. Without one, only on the runs that it is asked to."""
+        self._pools = {kind: Pool([]) for kind in KINDS}
+        self._links: dict[str, Link] = {}
+        self._meet(staff)
+        self._runner = Runner(posting.take_up(), self._pools, bool(posting.settings.webhook))
+        if shift:
+            self._runner.work_the_queue(posting.settings.service.runs_per_runner, shift)
+        super().__init__(self._runner)
+
+    def _meet(self, staff: Staff) -> None:
+        known, self._links = self._links, {}
+        for kind, names in staff.items():
+            for name in names:
+                with contextlib.suppress(ValueError):  # It has been dismissed since.
+                    self._links[name] = known.get(name) or link_to(ray.get_actor(name, NAMESPACE))
+            self._pools[kind].links = [self._links[name] for name in names if name in self._links]
+
+    async def pulse(self, staff: Staff | None = None) -> Pulse:
+        if staff:
+            self._meet(staff)
+        return (await super().pulse())._replace(load=self._runner.load)
+
+    async def finish(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._runner.hand_over(), seconds)
 
 
-class PlannerActor(_Actor):
-    def __init__(
-        self,
-        posting: Posting,
-        models: Mapping[str, ModelSpec],
-        clients: Mapping[str, Callable[[], ModelClient]],
-    ) -> None:
-        store = posting.take_up()
+class PlannerActor(Actor):
+    def __init__(self, posting: Posting, clients: Mapping[str, Callable[[], ModelClient]]) -> None:
+        store, models = posting.take_up(), posting.settings.models
         super().__init__(Planner(store, models, {name: make() for name, make in clients.items()}))
 
 
-class ToolExecutorActor(_Actor):
-    def __init__(self, posting: Posting, project: Path | bytes) -> None:
-        """`project` is a folder, or the pickled code of one that was defined in Python."""
+class ToolExecutorActor(Actor):
+    def __init__(self, posting: Posting, load: Callable[[Address], Blueprint]) -> None:
         store = posting.take_up()
-        if isinstance(project, Path):
-            blueprint = check(read_folder(project)).unwrap()
-        else:
-            blueprint = cloudpickle.loads(project)
-        self._executor = ToolExecutor(store, blueprint)
+        self._executor = ToolExecutor(store, load(store.address))
         super().__init__(self._executor)
+
+    async def finish(self, seconds: float) -> None:
+        await asyncio.gather(super().finish(seconds), self.finish_writes(seconds))
 
     async def finish_writes(self, seconds: float) -> None:
         await self._executor.finish_writes(seconds)
 
 
-class AuditorActor(_Actor):
-    def __init__(self, posting: Posting) -> None:
-        super().__init__(Auditor(posting.take_up()))
+class AuditorActor(Actor):
+    def __init__(self, posting: Posting, on_shift: bool) -> None:
+        store, settings = posting.take_up(), posting.settings
+        auditor = Auditor(store)
+        self._chores = [asyncio.create_task(auditor.keep_archiving(settings.archive))]
+        if on_shift and settings.webhook:
+            from callsheet.actors.courier import Courier
+
+            self._chores += [
+                asyncio.create_task(Courier(store, settings.webhook).keep_delivering())
+            ]
+        super().__init__(auditor)
 
 
-class MemoryGovernorActor(_Actor):
+class MemoryGovernorActor(Actor):
     def __init__(self, posting: Posting) -> None:
         super().__init__(MemoryGovernor(posting.take_up()))
 
 
-def hire(kind: type[_Actor], *arguments: Any, **placement: Any) -> tuple[str, Handle]:
+KINDS: dict[str, type[Actor]] = {
+    "runner": RunnerActor,
+    "planner": PlannerActor,
+    "executor": ToolExecutorActor,
+    "auditor": AuditorActor,
+    "governor": MemoryGovernorActor,
+}
+
+
+def hire(kind: str, name: str, *arguments: Any, **placement: Any) -> Handle:
     """Start an actor. It holds nothing that Redis does not, so Ray may always restart it."""
-    name = f"{kind.__name__.removesuffix('Actor')}-{secrets.token_hex(6)}"
-    options = {"num_cpus": 0, "max_restarts": -1, "enable_task_events": False, **placement}
-    actor: Any = ray.remote(**options)(kind)
-    return name, actor.options(name=name, namespace=NAMESPACE).remote(*arguments)
-
-
-def find(name: str) -> Handle:
-    return ray.get_actor(name, NAMESPACE)
+    actor: Any = ray.remote(max_restarts=-1)(KINDS[kind])
+    return actor.options(
+        name=name, namespace=NAMESPACE, enable_task_events=False, **placement
+    ).remote(*arguments)

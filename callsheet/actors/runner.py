@@ -3,29 +3,42 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Mapping
 
-from callsheet.actors.driver import Driver, load_state
+from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
+from callsheet.actors.office import Office
 from callsheet.contracts.errors import Unavailable
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
 from callsheet.engine.state import State
+from callsheet.store.chain import BrokenJournal
 from callsheet.store.journal import LeaseLost
-from callsheet.store.queue import Lease
+from callsheet.store.queue import SUSPECT_FROM, Lease
 from callsheet.store.signals import rung
 from callsheet.store.store import Store
 
+MODEL_GRACE_SECONDS = 5
+_CLAIM_BATCH = 100
+_SUSPECT_SECONDS = 0.2
 _log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, store: Store, pools: Mapping[str, Pool]) -> None:
-        self._store, self._pools = store, pools
+    def __init__(self, store: Store, pools: Mapping[str, Pool], announce: bool = False) -> None:
+        self._store, self._pools, self._announce = store, pools, announce
         self._held: dict[str, tuple[Driver, asyncio.Task[State | None]]] = {}
-        self._room = asyncio.Event()
-        self._chores = [asyncio.create_task(self._keep_leases())]
+        self._work = asyncio.Event()
+        self._full = self._leaving = False
+        self._keeper = asyncio.create_task(self._keep_leases())
+        self._claimer: asyncio.Task[None] | None = None
+        self._renewed_at = time.monotonic()
+
+    @property
+    def load(self) -> int:
+        return len(self._held)
 
     async def handle(self, request: Drive) -> Run:
         """Drive one run that its submitter names. It goes on even if the submitter is gone."""
@@ -33,30 +46,40 @@ class Runner:
         if run_id not in self._held and (lease := await self._store.queue.take(run_id)):
             self._hold(lease)
         if run_id not in self._held:
-            return report(await load_state(self._store, run_id))
+            return await Office(self._store).get(run_id)
         work = self._held[run_id][1]
         await asyncio.wait([work])
         if work.cancelled() or not (state := work.result()):
             raise Unavailable("The runner lost hold of the run.")
         return report(state)
 
-    def work_the_queue(self, capacity: int) -> None:
-        self._chores.append(asyncio.create_task(self._claim(capacity)))
+    def work_the_queue(self, capacity: int, shift: str = "") -> None:
+        self._claimer = asyncio.create_task(self._claim(capacity, shift))
 
-    async def _claim(self, capacity: int) -> None:
+    async def _claim(self, capacity: int, shift: str) -> None:
+        queue, suspect_at = self._store.queue, 0.0
         channel = f"{self._store.keys.shard()}work"
-        async with self._store.signals.listen(channel, lambda _: self._room.set()):
-            while True:
+        async with self._store.signals.listen(channel, lambda _: self._work.set()):
+            while not self._leaving:
+                room, now = min(_CLAIM_BATCH, capacity - len(self._held)), time.monotonic()
+                self._full, leases = room <= 0, []
                 with contextlib.suppress(Unavailable):
-                    if (room := capacity - len(self._held)) > 0:
-                        for lease in await self._store.queue.claim(room):
-                            self._hold(lease)
-                await rung(self._room, at_most=self._store.queue.lease_seconds / 8)
+                    if now - self._renewed_at > queue.lease_seconds / 2:
+                        await self._renew()  # After an outage, or we would claim our own runs.
+                    if room > 0:
+                        leases = await queue.claim(room, shift, int(now >= suspect_at))
+                for lease in leases:
+                    self._hold(lease)
+                pause = queue.lease_seconds / 16
+                if any(lease.losses >= SUSPECT_FROM for lease in leases):
+                    suspect_at, pause = now + _SUSPECT_SECONDS, _SUSPECT_SECONDS
+                if self._full or len(leases) < room:
+                    await rung(self._work, at_most=pause)
 
     def _hold(self, lease: Lease) -> None:
         if lease.run_id in self._held:
             self._held[lease.run_id][1].cancel()
-        driver = Driver(self._store, self._pools, lease)
+        driver = Driver(self._store, self._pools, lease, self._announce)
         work = asyncio.create_task(self._drive(driver))
         self._held[lease.run_id] = driver, work
         work.add_done_callback(lambda _: self._let_go(driver))
@@ -64,35 +87,58 @@ class Runner:
     def _let_go(self, driver: Driver) -> None:
         if self._held.get(driver.lease.run_id, (None,))[0] is driver:
             del self._held[driver.lease.run_id]
-            self._room.set()
+            if self._full:
+                self._work.set()
 
     async def _drive(self, driver: Driver) -> State | None:
+        """After any failure the lease runs out, and the next runner goes on from the journal."""
+        run_id = driver.lease.run_id
         try:
             return await driver.drive()
         except (LeaseLost, Unavailable) as error:
-            # The lease runs out, and whoever claims the run next goes on from its journal.
-            _log.warning("Let go of run %s: %r", driver.lease.run_id, error)
-            return None
+            _log.warning("Let go of run %s: %r", run_id, error)
+        except BrokenJournal as error:
+            _log.error("Run %s cannot go on: %s", run_id, error)
+            with contextlib.suppress(Unavailable):
+                await self._store.queue.release(driver.lease, "failed")
+        except Exception:
+            _log.exception("Run %s raised in its runner", run_id)
+        return None
 
     async def _keep_leases(self) -> None:
         async with self._store.signals.listen(f"{self._store.keys.shard()}mail", self._ring):
             while True:
                 await asyncio.sleep(self._store.queue.lease_seconds / 4)
-                if not (held := dict(self._held)):
-                    continue
                 with contextlib.suppress(Unavailable):
-                    lost, mail = await self._store.queue.renew(d.lease for d, _ in held.values())
-                    for run_id in lost:
-                        held[run_id][0].ring(lost=True)
-                    for run_id in mail:
-                        self._ring(run_id)
+                    await self._renew()
+
+    async def _renew(self) -> None:
+        if held := dict(self._held):
+            lost, mail = await self._store.queue.renew(each.lease for each, _ in held.values())
+            for run_id in lost:
+                held[run_id][0].ring(lost=True)
+            for run_id in mail:
+                self._ring(run_id)
+        self._renewed_at = time.monotonic()
 
     def _ring(self, run_id: str) -> None:
         if run_id in self._held:
             self._held[run_id][0].ring()
 
+    async def hand_over(self) -> None:
+        """Put every run back in the queue. Tools are seen through, and model calls get a while."""
+        self._leaving = True
+        self._work.set()
+        if self._claimer:
+            await asyncio.wait([self._claimer])
+        for urgent in (False, True):
+            for driver, _ in self._held.values():
+                driver.hand_over(urgent)
+            if works := [work for _, work in self._held.values()]:
+                await asyncio.wait(works, timeout=None if urgent else MODEL_GRACE_SECONDS)
+
     async def close(self) -> None:
-        tasks = [*self._chores, *(work for _, work in self._held.values())]
+        tasks = [self._keeper, *filter(None, [self._claimer]), *(w for _, w in self._held.values())]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

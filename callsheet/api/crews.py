@@ -56,6 +56,8 @@ class Task(_Written):
     refusal: str | None = None
     template: str | None = None
     outcomes: JsonObject | None = None
+    human_input: bool = False
+    escalate: bool = False
 
 
 @dataclass(eq=False)
@@ -63,6 +65,8 @@ class Crew(_Written):
     tasks: Sequence[Task]
     process: str = "sequential"
     memory: bool = False
+    ask_user: bool = False
+    wait_seconds: float | None = None
     budget: Mapping[str, float] | None = None
     unavailable_reply: str | None = None
 

@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from callsheet.actors.desk import Desk, Watcher, prepare
+from callsheet.actors.desk import Desk
 from callsheet.actors.mailbox import Pool
+from callsheet.actors.office import prepare
 from callsheet.api.session import Session
 from callsheet.contracts.runs import Run
 from callsheet.roles.definition import Blueprint
@@ -30,26 +31,27 @@ async def checked_store(address: Address, blueprint: Blueprint) -> AsyncIterator
 class LocalSession(Session):
     def __init__(self, blueprint: Blueprint, notify: Notify) -> None:
         super().__init__()
-        home = blueprint.root or Path.cwd()
+        self._webhook, home = blueprint.settings.webhook, blueprint.root or Path.cwd()
         try:
-            address = self.exits.enter_context(project_store(home, blueprint.settings.name, notify))
-            store = self.enter(checked_store(address, blueprint))
-            self._staff = self.exits.enter_context(local_staff(blueprint, address, home, notify))
+            address = self.exits.enter_context(project_store(home, blueprint.settings, notify))
+            self._store = self.enter(checked_store(address, blueprint))
+            self._staff = self.exits.enter_context(local_staff(blueprint, address, notify))
         except BaseException:
             self.close()
             raise
         from callsheet.actors.on_ray import link_to
 
-        self.desk = Desk(store, blueprint, Pool([link_to(each) for each in self._staff.runners]))
+        runners = Pool([link_to(each) for each in self._staff["runner"]])
+        self.counter = Desk(self._store, blueprint, runners, self._on_waiting)
 
-    async def drive(self, run_id: str, watcher: Watcher | None) -> Run:
-        """A write that is merely late gets a little longer, since its executor ends with us."""
-        run = await self.desk.drive(run_id, watcher)
-        while run.waiting and run.waiting.kind == "in_doubt":
-            seen = len(await self.desk.store.journal.read(run_id))
-            late = [each.finish_writes.remote(LATE_WRITE_SECONDS) for each in self._staff.executors]
+    async def _on_waiting(self, run: Run) -> None:
+        """Our actors end with us, so a late write and the webhook get their chance now."""
+        if run.waiting and run.waiting.kind == "in_doubt":
+            late = [
+                each.finish_writes.remote(LATE_WRITE_SECONDS) for each in self._staff["executor"]
+            ]
             await asyncio.gather(*late, return_exceptions=True)
-            earlier, run = run.waiting, await self.desk.drive(run_id, watcher, seen)
-            if run.waiting == earlier:
-                break
-        return run
+        if self._webhook:
+            from callsheet.actors.courier import Courier
+
+            await Courier(self._store, self._webhook).deliver()

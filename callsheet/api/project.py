@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from callsheet.actors.desk import Watcher
 from callsheet.api.crews import Crew, as_sources, written_at
 from callsheet.api.local import LocalSession
-from callsheet.api.session import Session
+from callsheet.api.session import Session, Watcher
+from callsheet.contracts.errors import parsed
 from callsheet.contracts.events import Entry
-from callsheet.contracts.runs import Run
-from callsheet.contracts.values import JsonObject
+from callsheet.contracts.runs import Decision, Run, Submission, Verdict
+from callsheet.contracts.values import Json, JsonObject
 from callsheet.roles.checks import check
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import Blueprint, admitted
 from callsheet.roles.loader import read_folder
 
 _log = logging.getLogger("callsheet")
@@ -50,8 +50,8 @@ class Runs:
         on_event: Watcher | None = None,
     ) -> Run:
         """Run a crew until it ends or waits. An interrupt cancels the run."""
-        self.blueprint.crew(crew).admit(input or {})  # Before anything is started for it.
-        return self._started().start(crew, input or {}, user, on_event).result()
+        wanted = self._submission(crew, input, user)
+        return self._started().start(wanted, on_event).result()
 
     async def arun(
         self,
@@ -62,19 +62,40 @@ class Runs:
         on_event: Watcher | None = None,
     ) -> Run:
         """Like `run`. Cancelling the caller cancels the run."""
-        if not (session := self._session):
-            self.blueprint.crew(crew).admit(input or {})
-            session = await asyncio.to_thread(self._started)
-        return await session.start(crew, input or {}, user, on_event).aresult()
+        wanted = self._submission(crew, input, user)
+        session = self._session or await asyncio.to_thread(self._started)
+        return await session.start(wanted, on_event).aresult()
 
-    def resume(self, run_id: str) -> Run:
-        """Go on with a run that was left unfinished, or whose late result has come."""
+    def _submission(
+        self, crew: str | None, given: JsonObject | None, user: str | None
+    ) -> Submission:
+        """Checked before anything is started for it."""
+        wanted = parsed(Submission, crew=crew, input=given or {}, user=user)
+        admitted(self.blueprint.crew(crew).info, wanted.input)
+        return wanted
+
+    def resume(
+        self,
+        run_id: str,
+        decision: Verdict | None = None,
+        waiting_id: str | None = None,
+        *,
+        text: str | None = None,
+        result: Json = None,
+    ) -> Run:
+        """Go on with a run: one that waits for a `decision`, or one that was left unfinished."""
+        fields = {"waiting_id": waiting_id, "decision": decision, "text": text, "result": result}
+        given = parsed(Decision, **fields) if decision else None
+        return self._started().resume(run_id, given, None).result()
+
+    def cancel(self, run_id: str) -> Run:
         session = self._started()
-        return session.call(session.drive(run_id, None))
+        session.call(session.counter.cancel(run_id))
+        return self.resume(run_id)
 
     def trace(self, run_id: str) -> list[Entry]:
         session = self._started()
-        return session.call(session.desk.store.journal.read(run_id))
+        return session.call(session.counter.trace(run_id))
 
     def close(self) -> None:
         with self._lock:

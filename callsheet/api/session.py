@@ -1,65 +1,95 @@
-"""A started runtime, on an event loop of its own, so that any thread or notebook can use it."""
+"""Seeing a run through, in the same way on a local runtime and on a service."""
 
 import asyncio
 import contextlib
-import threading
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Protocol
 
-from callsheet.actors.desk import Desk, Watcher, cancel_run, new_caller
-from callsheet.contracts.runs import Run
-from callsheet.contracts.values import JsonObject
+from callsheet.api.loop import LoopThread
+from callsheet.contracts.events import Entry
+from callsheet.contracts.runs import Decision, Run, RunFilter, RunPage, Submission
 
-T = TypeVar("T")
+Watcher = Callable[[Entry], object]
 
 
-class Session:
-    """What it is given to `enter` is left again, in reverse, by `close`."""
+class Records(Protocol):
+    """What an `Office` and an `AsyncClient` have in common."""
 
-    desk: Desk
+    async def get(self, run_id: str) -> Run: ...
+    async def page(self, wanted: RunFilter) -> RunPage: ...
+    async def trace(self, run_id: str) -> list[Entry]: ...
+    async def cancel(self, run_id: str) -> Run: ...
+    async def decide(self, run_id: str, decision: Decision) -> Run: ...
+    def events(self, run_id: str, start: int = 0) -> AsyncGenerator[Entry, None]: ...
 
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._serve, daemon=True, name="callsheet")
-        self._thread.start()
-        self.exits = contextlib.ExitStack()
-        self.exits.callback(self._thread.join)
-        self.exits.callback(self._loop.call_soon_threadsafe, self._loop.stop)
 
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop):
-            self._loop.run_forever()
+class Counter(Records, Protocol):
+    """What a `Desk` and an `AsyncClient` have in common."""
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+    async def start(self, wanted: Submission, key: str | None = None) -> str: ...
+    async def settle(self, run_id: str) -> Run: ...
 
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
-        return self.spawn(work).result()
 
-    def enter(self, manager: contextlib.AbstractAsyncContextManager[T]) -> T:
-        entered = self.call(manager.__aenter__())
-        self.exits.callback(lambda: self.call(manager.__aexit__(None, None, None)))
-        return entered
+async def watched(counter: Counter, run_id: str, watcher: Watcher | None, seen: int = 0) -> Run:
+    """The run once it ends or waits. `watcher` is given each event after the `seen` ones."""
+    if watcher is None:
+        return await counter.settle(run_id)
 
-    def close(self) -> None:
-        self.exits.close()
+    async def relay() -> None:
+        nonlocal seen
+        async with contextlib.aclosing(counter.events(run_id, seen)) as entries:
+            async for entry in entries:
+                seen += 1
+                watcher(entry)
 
-    async def drive(self, run_id: str, watcher: Watcher | None) -> Run:
-        return await self.desk.drive(run_id, watcher)
+    relaying = asyncio.create_task(relay())
+    try:
+        run = await counter.settle(run_id)
+    finally:
+        relaying.cancel()
+        await asyncio.wait([relaying])
+    if not relaying.cancelled():
+        relaying.result()
+    for entry in (await counter.trace(run_id))[seen:]:
+        watcher(entry)
+    return run
 
-    def start(
-        self, crew: str | None, given: JsonObject, user: str | None, watcher: Watcher | None
+
+class Session(LoopThread):
+    counter: Counter
+
+    def start(self, wanted: Submission, watcher: Watcher | None) -> "Started":
+        async def begin() -> tuple[str, int]:
+            return await self.counter.start(wanted), 0
+
+        return self._follow(begin, watcher)
+
+    def resume(self, run_id: str, decision: Decision | None, watcher: Watcher | None) -> "Started":
+        async def begin() -> tuple[str, int]:
+            seen = len(await self.counter.trace(run_id)) if watcher else 0
+            if decision:
+                await self.counter.decide(run_id, decision)
+            return run_id, seen
+
+        return self._follow(begin, watcher)
+
+    def _follow(
+        self, begin: Callable[[], Awaitable[tuple[str, int]]], watcher: Watcher | None
     ) -> "Started":
-        caller = new_caller(user)
-        accepted = self.spawn(self.desk.submit(caller, crew, given))
+        begun: Future[str] = Future()
 
         async def run() -> Run:
-            await asyncio.wrap_future(accepted)
-            return await self.drive(caller.run_id, watcher)
+            try:
+                run_id, seen = await begin()
+            except Exception as error:
+                begun.set_exception(error)
+                raise
+            begun.set_result(run_id)
+            return await watched(self.counter, run_id, watcher, seen)
 
-        return Started(self, caller.run_id, accepted, self.spawn(run()))
+        return Started(self, begun, self.spawn(run()))
 
 
 @dataclass(frozen=True)
@@ -67,18 +97,17 @@ class Started:
     """A run that is under way. Interrupting whoever waits for it cancels it."""
 
     session: Session
-    id: str
-    accepted: Future[None]
+    id: Future[str]
     outcome: Future[Run]
 
     def cancel(self) -> Future[Run]:
         """The run, once it has stopped. A write that has begun is seen through first."""
 
         async def stop() -> Run:
-            await asyncio.wrap_future(self.accepted)
-            await cancel_run(self.session.desk.store, self.id)
+            run_id = await asyncio.wrap_future(self.id)
+            await self.session.counter.cancel(run_id)
             run = await asyncio.wrap_future(self.outcome)
-            return await self.session.desk.drive(self.id) if run.status == "waiting" else run
+            return await self.session.counter.settle(run_id) if run.status == "waiting" else run
 
         return self.session.spawn(stop())
 

@@ -15,6 +15,9 @@ EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "waiting": 3, "degrad
 
 ProjectArgument = Annotated[Path, typer.Argument(help="The project's folder.")]
 ProjectOption = Annotated[Path, typer.Option("--project", "-p", help="The project's folder.")]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="Use a running service, with CALLSHEET_API_KEY.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
@@ -35,7 +38,7 @@ def reported(as_json: bool = False) -> Iterator[None]:
     except CallsheetError as error:
         faults = error.faults if isinstance(error, ProjectError) else []
         if as_json:
-            problem = {"code": error.code, "message": str(error)}
+            problem = {"code": error.code, "message": str(error), "field": error.field}
             emit({"error": problem, "errors": [fault.model_dump() for fault in faults]})
         note(("error: ", "bold red") if not faults else "", str(error))
         raise typer.Exit(BAD_USAGE) from None

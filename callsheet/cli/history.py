@@ -1,9 +1,8 @@
-"""`callsheet runs` and `callsheet trace`. They need the project's Redis, and not Ray."""
+"""`callsheet runs`, `trace` and `verify`. They need the project's Redis or a service, not Ray."""
 
-from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,46 +10,46 @@ from callsheet.cli import common
 from callsheet.cli.terminal import emit, one_line, say
 
 if TYPE_CHECKING:
+    from callsheet.api.session import Records
     from callsheet.contracts.events import Entry
-    from callsheet.contracts.runs import Run
-    from callsheet.store.store import Store
+    from callsheet.contracts.runs import Run, RunSummary
 
-T = TypeVar("T")
 _Status = Literal["queued", "running", "waiting", "completed", "degraded", "failed", "cancelled"]
 
 
-def with_store(project: Path, work: Callable[["Store"], Awaitable[T]]) -> T:
-    """Works on a project that has faults too, since that may be why its runs are looked at."""
-    import asyncio
+async def _newest(records: "Records", limit: int, **filters: str | None) -> list["RunSummary"]:
+    from callsheet.contracts.errors import parsed
+    from callsheet.contracts.runs import RunFilter
 
-    from callsheet.roles.loader import open_project, project_name
-    from callsheet.store.local import project_store
-    from callsheet.store.store import Store
-
-    root = open_project(project)
-    with project_store(root, project_name(root), common.progress) as address:
-
-        async def main() -> T:
-            async with Store(address, patience=0) as store:
-                return await work(store)
-
-        return asyncio.run(main())
+    found: list[RunSummary] = []
+    cursor = None
+    while len(found) < limit:
+        size = min(1000, limit - len(found))
+        page = await records.page(parsed(RunFilter, limit=size, cursor=cursor, **filters))
+        found += page.runs
+        if not (cursor := page.next):
+            break
+    return found
 
 
 def runs(
-    project: common.ProjectOption = Path(),
     crew: Annotated[str | None, typer.Option(help="Only this crew's.")] = None,
     status: Annotated[_Status | None, typer.Option(help="Only those in this state.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 20,
+    project: common.ProjectOption = Path(),
+    server: common.Server = None,
     as_json: common.AsJson = False,
 ) -> None:
     """List runs, the newest first."""
     from callsheet.cli.narration import STATUS_STYLES
+    from callsheet.cli.reach import with_records
 
     with common.reported(as_json):
-        found = with_store(
-            project, lambda store: store.catalog.newest(limit, crew=crew, status=status, user=user)
+        found = with_records(
+            project,
+            server,
+            lambda records: _newest(records, limit, crew=crew, status=status, user=user),
         )
     if as_json:
         emit([each.model_dump() for each in found])
@@ -66,23 +65,22 @@ def runs(
 def trace(
     run_id: Annotated[str | None, typer.Argument(help="Without it, the latest run.")] = None,
     project: common.ProjectOption = Path(),
+    server: common.Server = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Show every proposal and decision of a run."""
-    from callsheet.actors.driver import load_state
     from callsheet.cli.narration import narrate, show_result
+    from callsheet.cli.reach import with_records
     from callsheet.contracts.errors import NotFound
-    from callsheet.engine.report import report
 
-    async def read(store: "Store") -> tuple["Run", list["Entry"]]:
-        ids = [run_id] if run_id else [each.id for each in await store.catalog.newest(1)]
+    async def read(records: "Records") -> tuple["Run", list["Entry"]]:
+        ids = [run_id] if run_id else [each.id for each in await _newest(records, 1)]
         if not ids:
-            raise NotFound("The project has no runs yet.")
-        entries = await store.journal.read(ids[0])
-        return report(await load_state(store, ids[0], entries)), entries
+            raise NotFound("There are no runs yet.")
+        return await records.get(ids[0]), await records.trace(ids[0])
 
     with common.reported(as_json):
-        run, entries = with_store(project, read)
+        run, entries = with_records(project, server, read)
     if as_json:
         events = [each.model_dump(mode="json") for each in entries]
         emit({"run": run.model_dump(mode="json"), "events": events})
@@ -92,3 +90,25 @@ def trace(
             say((f"{entry.seq:>4} {entry.at - entries[0].at:7.2f}s  ", "dim"), *line)
     say()
     show_result(run)
+
+
+def verify(
+    run_id: Annotated[
+        str | None, typer.Argument(help="Without it, all runs, archived too.")
+    ] = None,
+    project: common.ProjectOption = Path(),
+    as_json: common.AsJson = False,
+) -> None:
+    """Check that journals are as their runners wrote them. Exits with 1 if one is not."""
+    from callsheet.actors.auditor import Auditor
+    from callsheet.cli.reach import with_office
+
+    with common.reported(as_json):
+        count, broken = with_office(project, lambda office: Auditor(office.store).verify(run_id))
+    if as_json:
+        emit({"checked": count, "broken": [{"id": k, "problem": v} for k, v in broken.items()]})
+    else:
+        for name, problem in broken.items():
+            say(("broken ", "red"), f"{name}  {problem}")
+        say(f"{count - len(broken)} of {count} journals are intact.")
+    raise typer.Exit(1 if broken else 0)

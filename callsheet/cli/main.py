@@ -2,7 +2,7 @@
 
 import typer
 
-from callsheet.cli import history, projects, run
+from callsheet.cli import history, keys, projects, run, service
 
 app = typer.Typer(
     help="Run crews of LLM roles. The model proposes, the runtime decides.",
@@ -10,5 +10,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (projects.new, projects.check, run.run, history.runs, history.trace):
+for command in (
+    *(projects.new, projects.check, run.run, run.resume, run.cancel),
+    *(history.runs, history.trace, history.verify, service.serve, service.deploy),
+):
     app.command()(command)
+app.add_typer(keys.app, name="keys")

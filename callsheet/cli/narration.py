@@ -2,7 +2,7 @@
 
 from callsheet.cli.terminal import Part, one_line, say
 from callsheet.contracts import events as e
-from callsheet.contracts.runs import Run
+from callsheet.contracts.runs import Run, Waiting
 from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
 
 STATUS_STYLES = {
@@ -45,7 +45,8 @@ def _step(event: e.Event) -> list[Line]:
         case e.AnswerProposed():
             return [("proposed", "cyan", f"the answer {as_text(event.answer)}")]
         case e.ToolReturned():
-            return [("returned", "green", dumps(event.result))]
+            source = "" if event.source == "tool" else f" (from {event.source})"
+            return [("returned", "green", dumps(event.result) + source)]
         case e.CallRepeated():
             return [("repeat", "yellow", f"not run: it gets the result of call {event.first}")]
         case e.CallRefused() | e.ReplyUnreadable():
@@ -67,7 +68,16 @@ def _step(event: e.Event) -> list[Line]:
         case e.ModelSwitched():
             return [("fallback", "yellow", f"the model '{event.model}' takes over")]
         case e.KeyBusy():
-            return [("waiting", "yellow", "for another run's write with the same once_per key")]
+            return [("waiting", "yellow", "for another run's write with the same key")]
+        case e.CallHeld() | e.RunHeld():
+            return [("held", "red", event.problem.message)]
+        case e.Decided():
+            words = [event.decision, event.by and f"by {event.by}", event.text]
+            return [("decided", "magenta", " ".join(filter(None, words)))]
+        case e.RunResumed():
+            return [("resumed", "magenta", f"by {event.by}")]
+        case e.ReconcileUnsure():
+            return [("in doubt", "red", "reconcile could not tell what happened")]
         case e.WriteInDoubt():
             return [("in doubt", "red", event.problem.message)]
         case e.StopRequested():
@@ -93,6 +103,17 @@ def _bookkeeping(event: e.Event) -> list[Line]:
     return [("", "dim", f"{event.type.replace('_', ' ')}: {', '.join(facts)}")]
 
 
+def describe_wait(waiting: Waiting) -> list[str]:
+    lines = [f"{waiting.kind.replace('_', ' ')}: {waiting.message}"]
+    if waiting.tool:
+        lines.append(f"  {invocation(waiting.tool, waiting.args or {})}")
+    if waiting.output is not None:
+        lines.append(_readable(waiting.output))
+    if waiting.approved_by:
+        lines.append(f"  approved so far by {', '.join(waiting.approved_by)}")
+    return lines
+
+
 def show_result(run: Run) -> None:
     usage = run.usage
     tokens = usage.prompt_tokens + usage.completion_tokens
@@ -100,10 +121,8 @@ def show_result(run: Run) -> None:
     say((run.status, f"bold {STATUS_STYLES.get(run.status, '')}"), (f"  {run.id}  {cost}", "dim"))
     if run.reason:
         say(f"{run.reason.code}: {run.reason.message}")
-    if run.waiting:
-        say(f"{run.waiting.kind}: {run.waiting.message}")
-        if run.waiting.tool:
-            say(f"  {invocation(run.waiting.tool, run.waiting.args or {})}")
+    for line in describe_wait(run.waiting) if run.waiting else ():
+        say(line)
     for task in run.tasks:
         if task.evidence:
             outcome = task.outcome and task.outcome.replace("_", " ")

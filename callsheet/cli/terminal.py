@@ -39,9 +39,9 @@ def say(*parts: Part) -> None:
     console().print(styled(*parts))
 
 
-def note(*parts: Part) -> None:
+def note(*parts: Part, end: str = "\n") -> None:
     """Progress and errors, on stderr."""
-    console(stderr=True).print(styled(*parts))
+    console(stderr=True).print(styled(*parts), end=end)
 
 
 def emit(document: Any) -> None:

@@ -4,8 +4,13 @@ import difflib
 import os
 import re
 from collections.abc import Iterable
+from typing import TypeVar
 
-from callsheet.contracts.values import Frozen
+from pydantic import ValidationError
+
+from callsheet.contracts.values import Frozen, shorten
+
+M = TypeVar("M", bound=Frozen)
 
 
 class Problem(Frozen):
@@ -32,6 +37,10 @@ class CallsheetError(Exception):
 
     code = "error"
 
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
 
 class ProjectError(CallsheetError):
     """The project has faults. All of them are in `faults`."""
@@ -39,11 +48,11 @@ class ProjectError(CallsheetError):
     code = "invalid_project"
 
     def __init__(self, faults: list[Fault]) -> None:
-        super().__init__(faults)
+        super().__init__("\n".join(map(str, faults)))
         self.faults = faults
 
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.faults))
+    def __reduce__(self) -> tuple[type, tuple[list[Fault]]]:
+        return ProjectError, (self.faults,)
 
 
 class InvalidInput(CallsheetError):
@@ -56,6 +65,24 @@ class NotFound(CallsheetError):
     """There is no such run."""
 
     code = "not_found"
+
+
+class PermissionDenied(CallsheetError):
+    """The key is missing, unknown or lacks the right."""
+
+    code = "permission_denied"
+
+
+class Overloaded(CallsheetError):
+    """A limit on runs has been reached. Nothing was started, so try again later."""
+
+    code = "overloaded"
+
+
+class Conflict(CallsheetError):
+    """The request does not fit the state that the run is in now."""
+
+    code = "conflict"
 
 
 class Unavailable(CallsheetError):
@@ -97,3 +124,19 @@ def mask_secrets(text: str, *secrets: str) -> str:
     for secret in sorted(filter(None, [*secrets, *named]), key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_PASSWORD.sub("***", text)
+
+
+def last_line(error: object) -> str:
+    """Of a library's error, which may be a whole traceback, the line that gives the cause."""
+    lines = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip().splitlines() or [type(error).__name__]
+    return shorten(mask_secrets(lines[-1].strip()), 500)
+
+
+def parsed(kind: type[M], /, **fields: object) -> M:
+    """A request made from a caller's arguments. Raises InvalidInput, naming the first bad one."""
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        name = ".".join(map(str, first["loc"]))
+        raise InvalidInput(f"'{name}': {first['msg']}.", name) from None

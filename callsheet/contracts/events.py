@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.runs import Ending, Evidence, Fact, Waiting
+from callsheet.contracts.runs import Ending, Evidence, Fact, Verdict, Waiting
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
 FORMAT = 1
@@ -22,6 +22,7 @@ class RunAccepted(Frozen):
     definition: str
     tenant: str
     user: str | None
+    conversation: str | None = None
     input: JsonObject
 
 
@@ -44,9 +45,36 @@ class StopRequested(Frozen):
     reason: Problem
 
 
+class RunHeld(Frozen):
+    """The run cannot go on by itself, and is set aside for a person."""
+
+    type: Literal["run_held"] = "run_held"
+    problem: Problem
+
+
 class RunWaiting(Frozen):
     type: Literal["run_waiting"] = "run_waiting"
     waiting: Waiting
+    wake_at: float | None = None
+
+
+class Decided(Frozen):
+    """`by` is the person. It is None when the wait expired."""
+
+    type: Literal["decided"] = "decided"
+    waiting_id: str
+    decision: Verdict | Literal["expired"]
+    by: str | None
+    text: str | None = None
+    result: Json = None
+
+
+class RunResumed(Frozen):
+    """A held or stopped run goes on from where it was, with a new budget."""
+
+    type: Literal["run_resumed"] = "run_resumed"
+    by: str | None
+    text: str | None = None
 
 
 class RunEnded(Frozen):
@@ -129,12 +157,21 @@ class AnswerRejected(TaskEvent):
     problems: list[Problem]
 
 
-class AnswerAccepted(TaskEvent):
-    type: Literal["answer_accepted"] = "answer_accepted"
+class Verified(TaskEvent):
     outcome: str | None = None
     output: Json
     evidence: dict[str, Evidence] = {}
     dropped: list[str] = []
+
+
+class AnswerHeld(Verified):
+    """The answer has passed its contract, and a person is to review it."""
+
+    type: Literal["answer_held"] = "answer_held"
+
+
+class AnswerAccepted(Verified):
+    type: Literal["answer_accepted"] = "answer_accepted"
 
 
 class CallEvent(Frozen):
@@ -157,21 +194,43 @@ class CallAllowed(CallEvent):
     type: Literal["call_allowed"] = "call_allowed"
     args: JsonObject
     rules: list[str] = []
+    approvals: int = 0
+    lock_key: str | None = None
     once_key: str | None = None
 
 
-class KeyBusy(CallEvent):
+class CallApproved(CallEvent):
+    type: Literal["call_approved"] = "call_approved"
+    by: list[str]
+
+
+class KeyEvent(CallEvent):
+    key: str
+
+
+class KeyBusy(KeyEvent):
     type: Literal["key_busy"] = "key_busy"
     detail: str
 
 
-class KeyReserved(CallEvent):
+class KeyReserved(KeyEvent):
     type: Literal["key_reserved"] = "key_reserved"
 
 
-class KeySettled(CallEvent):
+class KeySettled(KeyEvent):
     type: Literal["key_settled"] = "key_settled"
     done: bool
+
+
+class ReadsRepeated(CallEvent):
+    """The runtime makes the calls `reads` again, under the next free numbers."""
+
+    type: Literal["reads_repeated"] = "reads_repeated"
+    reads: list[int]
+
+
+class CallRechecked(CallEvent):
+    type: Literal["call_rechecked"] = "call_rechecked"
 
 
 class WriteIntended(CallEvent):
@@ -181,6 +240,7 @@ class WriteIntended(CallEvent):
 class ToolReturned(CallEvent):
     type: Literal["tool_returned"] = "tool_returned"
     result: Json
+    source: Literal["tool", "reconcile", "person"] = "tool"
 
 
 class ToolFailed(CallEvent):
@@ -192,14 +252,29 @@ class ToolFailed(CallEvent):
     detail: str = ""
 
 
-class ToolChanged(CallEvent):
-    type: Literal["tool_changed"] = "tool_changed"
+class CallHeld(CallEvent):
+    """The executor would not start the tool."""
+
+    type: Literal["call_held"] = "call_held"
+    problem: Problem
+
+
+class CallReleased(CallEvent):
+    type: Literal["call_released"] = "call_released"
 
 
 class WriteInDoubt(CallEvent):
+    """`ended` is true once the attempt is known to be over, so that it can change nothing more."""
+
     type: Literal["write_in_doubt"] = "write_in_doubt"
     problem: Problem
+    ended: bool = False
     detail: str = ""
+
+
+class ReconcileUnsure(CallEvent):
+    type: Literal["reconcile_unsure"] = "reconcile_unsure"
+    detail: str
 
 
 Event = Annotated[
@@ -207,7 +282,10 @@ Event = Annotated[
     | RunClaimed
     | FactsRecalled
     | StopRequested
+    | RunHeld
     | RunWaiting
+    | Decided
+    | RunResumed
     | RunEnded
     | TaskStarted
     | CallsProposed
@@ -219,6 +297,7 @@ Event = Annotated[
     | ModelLoaded
     | ModelWarned
     | AnswerRejected
+    | AnswerHeld
     | AnswerAccepted
     | CallRefused
     | CallRepeated
@@ -229,7 +308,12 @@ Event = Annotated[
     | WriteIntended
     | ToolReturned
     | ToolFailed
-    | ToolChanged
+    | CallHeld
+    | CallReleased
+    | CallApproved
+    | ReadsRepeated
+    | CallRechecked
+    | ReconcileUnsure
     | WriteInDoubt,
     Field(discriminator="type"),
 ]

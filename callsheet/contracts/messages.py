@@ -97,16 +97,25 @@ class WaitForModel(Frozen):
     model: str
 
 
-class Execute(Frozen):
-    type: Literal["execute"] = "execute"
+class ToolRequest(Frozen):
     caller: Caller
-    epoch: int
     call: int
     tool: str
-    signature: str
-    write: bool
     args: JsonObject
     idempotency_key: str
+
+
+class Execute(ToolRequest):
+    type: Literal["execute"] = "execute"
+    epoch: int
+    signature: str
+    write: bool
+    timeout: float
+
+
+class Reconcile(ToolRequest):
+    type: Literal["reconcile"] = "reconcile"
+    ended: bool
 
 
 class Audit(Frozen):
@@ -140,5 +149,6 @@ class Drive(Frozen):
 
 
 Request = Annotated[
-    Plan | WaitForModel | Execute | Audit | Recall | Remember | Drive, Field(discriminator="type")
+    Plan | WaitForModel | Execute | Reconcile | Audit | Recall | Remember | Drive,
+    Field(discriminator="type"),
 ]

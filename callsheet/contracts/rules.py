@@ -129,6 +129,14 @@ def breach(rule: str, scope: Mapping[str, Json]) -> str | None:
     return f"`{rule}` is false{_values_read(rule, scope)}."
 
 
+def is_false(rule: str, scope: Mapping[str, Json]) -> bool:
+    """For a rule whose safe side is true."""
+    try:
+        return evaluate(rule, scope) is False
+    except RuleError:
+        return False
+
+
 def _values_read(rule: str, scope: Mapping[str, Json]) -> str:
     read = {}
     for path in paths(rule):

@@ -1,6 +1,8 @@
 """A run as its caller sees it."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.values import Frozen, Json, JsonObject
@@ -35,13 +37,31 @@ class Effect(Frozen):
     result: Json
 
 
+Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "retry"]
+
+
 class Waiting(Frozen):
+    """What a run needs of a person, and the `decisions` that they can choose from."""
+
     id: str
     kind: Literal["approval", "question", "review", "in_doubt"]
     message: str
-    task: str
+    decisions: list[Verdict]
+    task: str | None = None
     tool: str | None = None
     args: JsonObject | None = None
+    output: Json = None
+    approved_by: list[str] = []
+    expires: float | None = None
+
+
+class Decision(Frozen):
+    """A person's word on a waiting run. `retry`, with no `waiting_id`, resumes a stopped one."""
+
+    waiting_id: str | None = None
+    decision: Verdict
+    text: str | None = None
+    result: Json = None
 
 
 class Usage(Frozen):
@@ -69,7 +89,44 @@ class RunSummary(Frozen):
     status: Status
     tenant: str
     user: str | None
+    conversation: str | None = None
     created: float
+
+
+class RunPage(Frozen):
+    """`next` is the following page's cursor. A page can be short, or empty, before the last."""
+
+    runs: list[RunSummary]
+    next: str | None
+
+
+class RunFilter(Frozen):
+    crew: str | None = None
+    status: Status | None = None
+    user: str | None = None
+    conversation: str | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 20
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}-[0-9a-f]{21}$")] | None = None
+
+
+Label = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+
+class Submission(Frozen):
+    """A request for a run. A `message` fills the crew's one text input."""
+
+    crew: str | None = None
+    input: JsonObject = {}
+    message: str | None = None
+    user: Label | None = None
+    conversation: Label | None = None
+    priority: Literal["low", "normal", "high"] = "normal"
+
+
+class CrewInfo(Frozen):
+    name: str
+    tasks: list[str]
+    inputs: dict[str, JsonObject]
 
 
 class Fact(Frozen):

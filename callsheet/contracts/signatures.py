@@ -61,7 +61,32 @@ class Signature:
             **(tool_options(self.function) or {}),
             "parameters": {"required": []} | self._parameters,
             "returns": self._returns(),
+            "reconcile": self.reconciler() is not None,
         }
+
+    def reconciler(self) -> ToolFunction | None:
+        """The function that finds out whether a write happened. It takes the tool's arguments."""
+        function: ToolFunction | None = (tool_options(self.function) or {}).get("reconcile")
+        if function is None:
+            return None
+        own = inspect.signature(self.function).parameters
+        try:
+            inspect.signature(function).bind(**self.wanted_by(function, dict(own), None))
+        except TypeError as error:
+            raise ValueError(
+                f"'reconcile' cannot be called ({error}). Give a function whose arguments are "
+                f"among: {', '.join(dict.fromkeys([*own, 'ctx']))}."
+            ) from None
+        return function
+
+    @staticmethod
+    def wanted_by(
+        function: ToolFunction, arguments: dict[str, Any], context: ToolContext | None
+    ) -> dict[str, Any]:
+        offered, wanted = {"ctx": context} | arguments, inspect.signature(function).parameters
+        if any(each.kind is each.VAR_KEYWORD for each in wanted.values()):
+            return offered
+        return {name: value for name, value in offered.items() if name in wanted}
 
     def _returns(self) -> JsonObject:
         try:

@@ -55,6 +55,8 @@ class TaskContract(Outcome):
     inputs: dict[str, Schema] = {}
     context: Names | None = None
     outcomes: dict[str, Outcome] = {}
+    human_input: bool = False
+    escalate: bool = False
 
     @property
     def endings(self) -> dict[str, Outcome]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import StringConstraints
 
-from callsheet.contracts.fields import Names, Seconds
+from callsheet.contracts.fields import Name, Names, Seconds
 from callsheet.contracts.schemas import object_of
 from callsheet.contracts.values import Frozen, JsonObject, digest
 
@@ -30,6 +30,9 @@ class ToolSpec(Frozen):
     impact: Impact = "medium"
     requires: Names = []
     once_per: Names = []
+    lock_on: Names = []
+    approval_when: Name | None = None
+    reconcile: bool = False
     repeatable: bool = False
     timeout: Seconds = 30
 
@@ -69,6 +72,15 @@ REMEMBER = ToolSpec(
 )
 
 
+ASK_USER = ToolSpec(
+    name="ask_user",
+    description="Ask the user for something that you need and cannot look up.",
+    parameters=object_of({"question": {"type": "string", "minLength": 1, "maxLength": 2000}}),
+    effect="read",
+)
+BUILT_IN = (REMEMBER.name, ASK_USER.name)
+
+
 class ToolOptions(TypedDict, total=False):
     name: str
     description: str
@@ -76,6 +88,9 @@ class ToolOptions(TypedDict, total=False):
     impact: Impact
     requires: Sequence[str]
     once_per: Sequence[str]
+    lock_on: Sequence[str]
+    approval_when: str
+    reconcile: ToolFunction
     repeatable: bool
     timeout: float
 

@@ -16,7 +16,7 @@ MAX_DEPTH = 32
 
 
 class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 def dumps(value: Json) -> str:

@@ -18,7 +18,7 @@ def out_of_time(state: State) -> StopRequested:
 
 def spent(state: State, task: Task) -> StopRequested | None:
     budget = state.definition.crew.budget
-    if task.steps >= budget.steps:
+    if task.steps - task.steps_before >= budget.steps:
         return _stop(f"The task '{task.name}' used up its {budget.steps} steps.")
     if state.tokens_left <= 0:
         return _stop(f"The run used up its {budget.tokens:,} tokens.")
@@ -30,7 +30,7 @@ def spent(state: State, task: Task) -> StopRequested | None:
 def wrap_up(state: State, task: Task) -> ModelWarned | None:
     budget = state.definition.crew.budget
     near = (
-        task.steps == budget.steps - 1
+        task.steps - task.steps_before == budget.steps - 1
         or state.tokens_left < budget.tokens * _NEARLY_SPENT
         or (state.deadline or state.now) - state.now < budget.seconds * _NEARLY_SPENT
     )

@@ -1,8 +1,14 @@
-"""Arguments and Repeat: whether a proposed call may run."""
+"""Arguments, Repeat and Permission: whether a proposed call may run."""
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.events import CallAllowed, CallRefused, CallRepeated
-from callsheet.contracts.rules import breach
+from callsheet.contracts.events import (
+    CallAllowed,
+    CallRechecked,
+    CallRefused,
+    CallRepeated,
+    ReadsRepeated,
+)
+from callsheet.contracts.rules import breach, is_false, paths
 from callsheet.contracts.schemas import mismatches, with_defaults
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, digest, dumps, same, shorten
@@ -22,13 +28,63 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
     args = with_defaults(spec.parameters, call.args)
     if call.writes and not spec.repeatable and (verdict := _repeat(state, task, call, args)):
         return verdict
-    if spec.requires:
-        scope = scope_of(records_of(state, task), state.definition.tools) | {"args": args}
-        if broken := [why for rule in spec.requires if (why := breach(rule, scope))]:
-            message = f"{spec.name} was not run. {' '.join(broken)}"
-            return _refuse(call, "precondition_failed", message)
-    key = once_key(state.caller.tenant, spec, args)
-    return CallAllowed(call=call.id, args=args, rules=spec.requires, once_key=key)
+    needs_scope = spec.requires or spec.approval_when
+    scope = _scope(state, task, args) if needs_scope else {}
+    tenant = state.caller.tenant
+    return _unmet(call, spec, scope) or CallAllowed(
+        call=call.id,
+        args=args,
+        rules=spec.requires,
+        approvals=_approvals(spec, scope),
+        # Stored keys outlive releases, so how they are made must never change.
+        lock_key=digest(tenant, _values(spec.lock_on, args)) if spec.lock_on else None,
+        once_key=digest(tenant, spec.name, _values(spec.once_per, args)) if spec.once_per else None,
+    )
+
+
+def recheck(
+    state: State, task: Task, call: Call, spec: ToolSpec
+) -> ReadsRepeated | CallRechecked | CallRefused:
+    """After a wait for a person or a lock, the reads that the rules rest on are made again."""
+    if call.rereads is None:
+        return ReadsRepeated(call=call.id, reads=_reads_behind(state, task, spec))
+    if failed := [each.tool for each in call.rereads if not each.succeeded]:
+        message = f"{spec.name} was not run, since {failed[0]} could not be read again."
+        return _refuse(call, "precondition_failed", message)
+    return _unmet(call, spec, _scope(state, task, call.args)) or CallRechecked(call=call.id)
+
+
+def _reads_behind(state: State, task: Task, spec: ToolSpec) -> list[int]:
+    named = {tuple(path[:2]) for rule in spec.requires for path in paths(rule)}
+    reads: dict[tuple[str, int], int] = {}
+    for record in records_of(state, task).calls:
+        tool = state.definition.tools.get(record.tool)
+        if tool and tool.effect == "read" and not record.refusal:
+            if named & {("calls", tool.name), ("calls",)}:
+                reads[tool.name, record.id] = record.id
+            elif named & {("results", tool.name), ("results",)}:
+                reads[tool.name, 0] = record.id
+    return list(reads.values())
+
+
+def _scope(state: State, task: Task, args: JsonObject) -> JsonObject:
+    return scope_of(records_of(state, task), state.definition.tools) | {"args": args}
+
+
+def _unmet(call: Call, spec: ToolSpec, scope: JsonObject) -> CallRefused | None:
+    broken = " ".join(why for rule in spec.requires if (why := breach(rule, scope)))
+    return (
+        _refuse(call, "precondition_failed", f"{spec.name} was not run. {broken}")
+        if broken
+        else None
+    )
+
+
+def _approvals(spec: ToolSpec, scope: JsonObject) -> int:
+    if spec.impact == "critical":
+        return 2
+    asked = spec.approval_when is not None and not is_false(spec.approval_when, scope)
+    return int(asked or spec.impact == "high")
 
 
 def _repeat(state: State, task: Task, call: Call, args: JsonObject) -> Verdict | None:
@@ -44,11 +100,8 @@ def _repeat(state: State, task: Task, call: Call, args: JsonObject) -> Verdict |
     return None
 
 
-def once_key(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:
-    """The hashed business key. Stored keys outlive releases, so this must never change."""
-    if not spec.once_per:
-        return None
-    return digest(tenant, spec.name, {name: args.get(name) for name in spec.once_per})
+def _values(names: list[str], args: JsonObject) -> JsonObject:
+    return {name: args.get(name) for name in names}
 
 
 def _refuse(call: Call, code: str, message: str) -> CallRefused:

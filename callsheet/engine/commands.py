@@ -32,6 +32,12 @@ class RunTool:
 
 
 @dataclass(frozen=True, slots=True)
+class ReconcileWrite:
+    call: int
+    ended: bool
+
+
+@dataclass(frozen=True, slots=True)
 class RecallFacts:
     pass
 
@@ -39,12 +45,14 @@ class RecallFacts:
 @dataclass(frozen=True, slots=True)
 class ReserveKey:
     call: int
+    key: str
     wait: bool
 
 
 @dataclass(frozen=True, slots=True)
 class SettleKey:
     call: int
+    key: str
     done: bool
 
 
@@ -53,5 +61,5 @@ class Expire:
     at: float
 
 
-ActorCommand = AskModel | AwaitModel | AuditAnswer | RunTool | RecallFacts
+ActorCommand = AskModel | AwaitModel | AuditAnswer | RunTool | ReconcileWrite | RecallFacts
 Command = ActorCommand | ReserveKey | SettleKey | Expire

@@ -1,7 +1,7 @@
 """Done: an answer holds if its schema, evidence and rules all do."""
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.events import AnswerAccepted, AnswerRejected
+from callsheet.contracts.events import AnswerAccepted, AnswerHeld, AnswerRejected
 from callsheet.contracts.messages import Audit, Records
 from callsheet.contracts.rules import breach
 from callsheet.contracts.runs import Evidence
@@ -21,14 +21,14 @@ class _Rejected(Exception):
         self.problems = [Problem(code=code, message=message) for message in messages]
 
 
-def judge(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerRejected:
+def judge(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld | AnswerRejected:
     try:
         return _accept(definition, audit)
     except _Rejected as rejected:
         return AnswerRejected(task=audit.task, problems=rejected.problems)
 
 
-def _accept(definition: Definition, audit: Audit) -> AnswerAccepted:
+def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld:
     contract, records = definition.tasks[audit.task], audit.records
     name, outcome = _named_outcome(contract, audit.answer)
     dropped: list[str] = []
@@ -59,7 +59,7 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted:
             output = render(outcome.template, records.input | scope)
         except ValueError as error:
             raise _Rejected("invalid_answer", f"In the answer's template, {error}.") from None
-    return AnswerAccepted(
+    return (AnswerHeld if contract.human_input else AnswerAccepted)(
         task=audit.task,
         outcome=name if contract.outcomes else None,
         output=output,

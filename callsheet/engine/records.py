@@ -13,14 +13,15 @@ def context_outputs(state: State, task: Task) -> JsonObject:
 
 def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
     visible = [*state.definition.context_of(task.name), task.name] if with_calls else []
+    made = (
+        call for name in visible for call in state.tasks[name].calls + state.tasks[name].rereads
+    )
     calls: dict[int, CallRecord] = {}
-    for call in sorted(
-        (c for name in visible for c in state.tasks[name].calls), key=lambda c: c.id
-    ):
+    for call in sorted(made, key=lambda each: each.id):
         if call.succeeded or call.refusal:
-            number = call.first or call.id  # A repeated write is still one write.
-            calls[number] = CallRecord(
-                id=number,
+            # A repeated write is still one write, and a fresh read takes the old one's place.
+            calls[call.first or call.renews or call.id] = CallRecord(
+                id=call.first or call.id,
                 task=call.task,
                 tool=call.tool,
                 args=call.args,

@@ -7,9 +7,10 @@ from callsheet.contracts.tools import REMEMBER
 from callsheet.engine.state import State, Task
 
 
-def report(state: State) -> Run:
-    end = state.end
-    status = end.status if end else cast(Status, state.phase)
+def report(state: State, woken: bool = False) -> Run:
+    """`woken` says that the run has been queued again since its last event."""
+    end = None if woken else state.end
+    status = end.status if end else "queued" if woken else cast(Status, state.phase)
     return Run(
         id=state.caller.run_id,
         crew=state.definition.name,
@@ -22,7 +23,7 @@ def report(state: State) -> Run:
             for call in state.calls
             if call.changes_things and call.phase == "returned" and call.tool != REMEMBER.name
         ],
-        waiting=state.waiting,
+        waiting=state.waiting if status == "waiting" else None,
         usage=Usage(
             model_calls=state.model_calls,
             tool_calls=state.tool_calls,

@@ -2,7 +2,7 @@
 
 from callsheet.contracts import messages as m
 from callsheet.contracts.tools import REMEMBER
-from callsheet.contracts.values import as_text, digest
+from callsheet.contracts.values import JsonObject, as_text, digest
 from callsheet.engine import commands as c
 from callsheet.engine.offers import offer
 from callsheet.engine.records import context_outputs, records_of
@@ -15,6 +15,8 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         return m.Recall(caller=state.caller, about=" ".join(map(as_text, state.input.values())))
     if isinstance(command, c.RunTool):
         return _tool_request(state, state.call(command.call))
+    if isinstance(command, c.ReconcileWrite):
+        return m.Reconcile(ended=command.ended, **_about(state, state.call(command.call)))
     task = state.tasks[command.task]
     if isinstance(command, c.AwaitModel):
         return m.WaitForModel(task=task.name, model=task.model)
@@ -42,18 +44,24 @@ def _tool_request(state: State, call: Call) -> m.Execute | m.Remember:
     if call.tool == REMEMBER.name:
         records = records_of(state, state.tasks[call.task])
         return m.Remember(caller=state.caller, call=call.id, records=records, **call.args)
+    spec = state.definition.tools[call.tool]
     return m.Execute(
-        caller=state.caller,
         epoch=state.epoch,
-        call=call.id,
-        tool=call.tool,
-        signature=state.definition.tools[call.tool].signature,
+        signature=spec.signature,
         write=call.writes,
-        args=call.args,
-        # By what is asked, so that it stays the same when a model proposes the call again.
-        idempotency_key=digest(state.caller.run_id, call.tool, call.args, _changes_before(state)),
+        timeout=spec.timeout,
+        **_about(state, call),
     )
 
 
-def _changes_before(state: State) -> int:
-    return sum(call.changes_things and call.phase == "returned" for call in state.calls)
+def _about(state: State, call: Call) -> JsonObject:
+    # By what is asked, so that the key stays the same when a model proposes the call again.
+    # It moves on with each success of the tool, so that a wanted repeat is not taken for a retry.
+    done = sum(each.tool == call.tool and each.phase == "returned" for each in state.calls)
+    return {
+        "caller": state.caller,
+        "call": call.id,
+        "tool": call.tool,
+        "args": call.args,
+        "idempotency_key": digest(state.caller.run_id, call.tool, call.args, done),
+    }

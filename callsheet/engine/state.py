@@ -5,12 +5,26 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.events import AnswerAccepted, ModelFailed, RunEnded, StopRequested
+from callsheet.contracts.events import (
+    AnswerAccepted,
+    Decided,
+    ModelFailed,
+    RunEnded,
+    StopRequested,
+    Verified,
+)
 from callsheet.contracts.messages import Caller, Turn
 from callsheet.contracts.runs import Fact, Waiting
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject
 from callsheet.roles.definition import Definition
+
+
+@dataclass(slots=True, eq=False)
+class Key:
+    name: str
+    once: bool  # A `once_per` key stays taken after a write. A lock is released.
+    state: Literal["wanted", "busy", "reserved"] = "wanted"
 
 
 @dataclass(slots=True, eq=False)
@@ -25,8 +39,17 @@ class Call:
     problem: Problem | None = None
     refusal: bool = False
     first: int | None = None  # The call whose result this one was given.
-    once_key: str | None = None
-    key: Literal["none", "wanted", "busy", "reserved", "settled"] = "none"
+    approvals: int = 0  # Still needed.
+    keys: list[Key] = field(
+        default_factory=list
+    )  # Those not yet settled, in the order to take them.
+    stale: bool = False  # Its rules were checked before a wait, so they must be again.
+    rereads: list["Call"] | None = None
+    renews: int | None = None  # The earlier read that the runtime repeats with this one.
+    ended: bool = False  # Whether an attempt in doubt is over.
+    unsure: int = 0  # How often reconcile could not tell.
+    reconciled: bool = False  # Whether it has been asked since anything last changed.
+    held_at: int = 0
     fingerprint: str = ""  # Of the tool, arguments and response, once it is closed.
 
     @property
@@ -51,9 +74,12 @@ class Task:
     steps: int = 0
     turns: list[Turn] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    rereads: list[Call] = field(default_factory=list)  # The model is not told of these.
     open: deque[Call] = field(default_factory=deque)  # Proposed, and not closed and settled.
     answer: Json = None
+    verified: Verified | None = None
     accepted: AnswerAccepted | None = None
+    steps_before: int = 0  # Those that an earlier budget paid for.
     failures: list[ModelFailed] = field(default_factory=list)  # Since the last reply.
     rejections: list[list[Problem]] = field(default_factory=list)  # Since a tool last ran.
     withdrawn: set[str] = field(default_factory=set)
@@ -65,6 +91,7 @@ class State:
     definition: Definition
     caller: Caller
     input: JsonObject
+    began: float
     now: float
     seconds_left: float
     tasks: dict[str, Task]
@@ -77,7 +104,12 @@ class State:
     facts: list[Fact] | None = None
     fallbacks: list[str] = field(default_factory=list)
     stop: StopRequested | None = None
-    waiting: Waiting | None = None
+    stop_at: int = 0
+    held: Problem | None = None
+    held_at: int = 0
+    waiting: Waiting | None = None  # Stays while the run is woken, until the matter is settled.
+    decisions: dict[str, list[Decided]] = field(default_factory=dict)
+    tokens_before: int = 0
     end: RunEnded | None = None
     model_calls: int = 0
     tool_calls: int = 0
@@ -89,4 +121,9 @@ class State:
 
     @property
     def tokens_left(self) -> int:
-        return self.definition.crew.budget.tokens - self.prompt_tokens - self.completion_tokens
+        used = self.prompt_tokens + self.completion_tokens - self.tokens_before
+        return self.definition.crew.budget.tokens - used
+
+    @property
+    def current(self) -> Task | None:
+        return next((each for each in self.tasks.values() if each.phase != "completed"), None)

@@ -2,8 +2,8 @@
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.runs import Waiting
-from callsheet.engine import budget, calls, commands as c, loops, replies
+from callsheet.contracts.tools import ASK_USER
+from callsheet.engine import budget, calls, commands as c, loops, people, replies
 from callsheet.engine.state import Call, State, Task
 from callsheet.engine.transitions import CLOSED
 
@@ -13,11 +13,12 @@ Step = e.Event | list[c.Command]
 def next_step(state: State) -> Step:
     if state.phase != "running":
         return []
-    task = next((each for each in state.tasks.values() if each.phase != "completed"), None)
-    if task is None:
+    if not (task := state.current):
         return _completion(state)
-    if state.stop:
+    if state.stop and not (state.held and state.stop_at < state.held_at):
         return _wind_down(state, state.stop, task)
+    if state.held:
+        return people.held_run(state, state.held)
     if state.facts is None and state.definition.remembers(state.caller.user):
         step: Step = [c.RecallFacts()]
     else:
@@ -35,15 +36,22 @@ def _advance_task(state: State, task: Task) -> Step:
             return [c.AwaitModel(task.name)]
         case "auditing":
             return [c.AuditAnswer(task.name, task.steps)]
+        case "in_review" if task.verified:
+            return people.review(state, task, task.verified)
         case "calling":
             call = task.open[0]
             # A tool whose result no model would get to see is not started.
             spent = budget.spent(state, task) if call.phase == "proposed" else None
             return spent or _advance_call(state, task, call)
-    return (
+    trouble = (
         replies.too_many_rejections(task)
         or loops.looping(task)
         or replies.model_gives_out(state, task)
+    )
+    if isinstance(trouble, e.StopRequested) and state.definition.tasks[task.name].escalate:
+        return e.RunHeld(problem=trouble.reason)
+    return (
+        trouble
         or budget.spent(state, task)
         or budget.wrap_up(state, task)
         or [c.AskModel(task.name, task.steps, len(task.failures), replies.pause(task))]
@@ -51,31 +59,28 @@ def _advance_task(state: State, task: Task) -> Step:
 
 
 def _advance_call(state: State, task: Task, call: Call) -> Step:
-    if call.phase == "proposed":
+    if call.phase == "proposed" or not (spec := call.spec):
         return calls.decide(state, task, call)
     if call.phase in CLOSED:
-        return [c.SettleKey(call.id, done=call.phase == "returned")]
-    if call.phase in ("in_doubt", "blocked"):
-        return e.RunWaiting(waiting=_waiting_on(call))
-    if call.key in ("wanted", "busy"):
-        return [c.ReserveKey(call.id, wait=call.key == "busy")]
-    if call.phase == "allowed" and call.writes:
-        return e.WriteIntended(call=call.id)
-    return [c.RunTool(call.id)]
-
-
-def _waiting_on(call: Call) -> Waiting:
-    doubt = call.problem
-    return Waiting(
-        id=f"{call.phase}-{call.id}",
-        kind="in_doubt" if doubt else "review",
-        message=f"{doubt.message} It may have happened, so it will not be tried again."
-        if doubt
-        else f"{call.tool} has changed its arguments or effect since this run began.",
-        task=call.task,
-        tool=call.tool,
-        args=call.args,
-    )
+        key = call.keys[-1]
+        return [c.SettleKey(call.id, key.name, done=key.once and call.phase == "returned")]
+    match call.phase:
+        case "in_doubt":
+            return people.doubt(state, call, spec)
+        case "held":
+            return people.held_call(state, call)
+        case "intended":
+            return [c.RunTool(call.id)]
+    if call.approvals:
+        return people.approval(state, call)
+    if spec is ASK_USER:
+        return people.question(state, call)
+    for key in call.keys:
+        if key.state != "reserved":
+            return [c.ReserveKey(call.id, key.name, wait=key.state == "busy")]
+    if call.stale:
+        return calls.recheck(state, task, call, spec)
+    return e.WriteIntended(call=call.id) if call.writes else [c.RunTool(call.id)]
 
 
 def _wind_down(state: State, stop: e.StopRequested, task: Task) -> Step:
@@ -85,9 +90,11 @@ def _wind_down(state: State, stop: e.StopRequested, task: Task) -> Step:
         output = state.definition.crew.unavailable_reply if unavailable else None
         return e.RunEnded(status=stop.status, reason=stop.reason, output=output)
     call = task.open[0]
-    under_way = call.phase == "allowed" and call.changes_things and not call.writes
-    if call.phase in ("proposed", "allowed", "blocked") and not under_way:
-        problem = Problem(code="stopped", message="The run was stopped.")
+    begun = call.phase == "allowed" and not (call.approvals or call.stale)
+    if call.phase in ("proposed", "allowed", "held") and not (
+        begun and call.changes_things and not call.writes
+    ):
+        problem = Problem(code="stopped", message="The run was stopped before this call was made.")
         return e.CallRefused(call=call.id, problem=problem)
     return _advance_call(state, task, call)
 

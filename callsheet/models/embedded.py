@@ -2,28 +2,37 @@
 
 import asyncio
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from callsheet.contracts.values import Json, JsonObject
-from callsheet.models.client import ModelError
+from callsheet.models.weights import model_folder
 
 MAX_STREAMS = 4
 _DTYPES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
 
 
 class EmbeddedEngine:
-    def __init__(self, folder: str, dtype: str | None) -> None:
+    def __init__(self, config: JsonObject) -> None:
         from mistralrs import ModelDType, Runner, Which
 
+        folder, dtype = model_folder(config["source"], None, print), config["dtype"]
+        os.environ["HF_HUB_OFFLINE"] = "1"  # The files are all there now.
         which = Which.Plain(model_id=folder, dtype=getattr(ModelDType, _DTYPES[dtype or "float16"]))
         self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
         # Two threads inside the runner at once raise "Already borrowed", so one opens them all.
         self._opener = ThreadPoolExecutor(1)
         self._readers = ThreadPoolExecutor(MAX_STREAMS)
-        self.generating = 0
+        self._generating = 0
         self._count = threading.Lock()
+
+    async def start(self) -> None:
+        """It is loaded already."""
+
+    async def generating(self) -> int:
+        return self._generating
 
     async def complete(self, body: JsonObject) -> JsonObject:
         unwanted = threading.Event()
@@ -35,7 +44,7 @@ class EmbeddedEngine:
     def _generate(self, body: JsonObject, unwanted: threading.Event) -> JsonObject:
         pieces, finish, usage = [], None, None
         with self._count:
-            self.generating += 1
+            self._generating += 1
         try:
             # Leaving this loop drops the stream, which is what stops the engine.
             for chunk in self._opener.submit(self._open, body).result():
@@ -43,11 +52,9 @@ class EmbeddedEngine:
                 finish, usage = chunk.choices[0].finish_reason, chunk.usage or usage
                 if unwanted.is_set():
                     break
-        except ValueError as error:
-            raise ModelError("model_error", "Its engine refused.", None, str(error)) from None
         finally:
             with self._count:
-                self.generating -= 1
+                self._generating -= 1
         counts = ("prompt_tokens", "completion_tokens") if usage else ()
         return {
             "choices": [{"message": {"content": "".join(pieces)}, "finish_reason": finish}],

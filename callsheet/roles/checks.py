@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from callsheet.contracts.errors import ProjectError, suggest
 from callsheet.contracts.tasks import TaskContract
 from callsheet.contracts.templates import placeholders
-from callsheet.contracts.tools import REMEMBER, ToolFunction, ToolSpec, tool_name
+from callsheet.contracts.tools import BUILT_IN, ToolFunction, ToolSpec, tool_name
 from callsheet.contracts.values import JsonObject, same
 from callsheet.roles.definition import Blueprint, Definition, ModelPolicy
 from callsheet.roles.documents import UNKNOWN, Document, Findings, M, validate
 from callsheet.roles.loader import Sources
 from callsheet.roles.references import References
-from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, CrewSpec, ModelSpec, RoleSpec, Settings
+from callsheet.roles.settings import (
+    HOSTED_KEYS,
+    URL_KEYS,
+    VLLM_KEYS,
+    CrewSpec,
+    ModelSpec,
+    RoleSpec,
+    Settings,
+)
 from callsheet.roles.toolfiles import describe_tool
 
 _WORDING = ("description", "examples")
@@ -61,7 +69,7 @@ class _Checker:
         for function in self.sources.functions:
             name = tool_name(function)
             document = describe_tool(function, self.sources.root, self.findings)
-            if document and (name in documents or name == REMEMBER.name):
+            if document and (name in documents or name in BUILT_IN):
                 self.error(document, (), f"Another tool is named '{name}'.", "Rename this one.")
             else:
                 documents[name], self.functions[name] = document, function
@@ -97,6 +105,10 @@ class _Checker:
         for key in model.model_fields_set.intersection(URL_KEYS if model.hosted else HOSTED_KEYS):
             kind = "source" if model.hosted else "url"
             self.error(self.main, (*at, key), f"'{key}' has no effect with '{kind}'.", "Remove it.")
+        for key in model.model_fields_set.intersection(VLLM_KEYS):
+            if model.hosted and model.engine == "embedded":
+                message = f"The embedded engine has no '{key}'."
+                self.error(self.main, (*at, key), message, "Use `engine: vllm`, or remove it.")
         if model.url and not model.name and not self.main.damaged(*at, "name"):
             self.error(self.main, at, "'name' is missing.", "Add the model's name on that server.")
         if model.api_key_env and not os.environ.get(model.api_key_env):
@@ -122,13 +134,15 @@ class _Checker:
 
     def _tool(self, document: Document, spec: ToolSpec) -> None:
         arguments = spec.parameters["properties"]
-        for index, name in enumerate(spec.once_per):
-            if name not in arguments:
-                message = f"'once_per' names '{name}', which is not an argument of '{spec.name}'."
-                self.error(document, ("once_per", index), message, suggest(name, arguments))
-        if spec.once_per and spec.effect != "write":
-            message = f"'once_per' has no effect on a tool whose effect is '{spec.effect}'."
-            self.error(document, ("once_per",), message, "Use effect='write'.")
+        for option, names in (("once_per", spec.once_per), ("lock_on", spec.lock_on)):
+            for index, name in enumerate(names):
+                if name not in arguments:
+                    message = f"'{option}' names '{name}', which is no argument of '{spec.name}'."
+                    self.error(document, (option, index), message, suggest(name, arguments))
+        for option in ("once_per", "lock_on", "reconcile"):
+            if getattr(spec, option) and spec.effect != "write":
+                message = f"'{option}' has no effect on a tool whose effect is '{spec.effect}'."
+                self.error(document, (option,), message, "Use effect='write'.")
         if not spec.description:
             message = f"'{spec.name}' has no description."
             self.findings.warn(document, (), message, "Give it a docstring: models choose by it.")

@@ -4,16 +4,19 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic_core import to_jsonable_python
 
 from callsheet.contracts.errors import InvalidInput, suggest
+from callsheet.contracts.runs import CrewInfo
 from callsheet.contracts.schemas import mismatches, object_of, with_defaults
 from callsheet.contracts.tasks import TaskContract
-from callsheet.contracts.tools import REMEMBER, ToolFunction, ToolSpec
-from callsheet.contracts.values import Frozen, JsonObject, storable
-from callsheet.roles.settings import CrewSpec, RoleSpec, Settings
+from callsheet.contracts.tools import ASK_USER, REMEMBER, ToolFunction, ToolSpec
+from callsheet.contracts.values import Frozen, JsonObject, shorten, storable
+from callsheet.roles.settings import CrewSpec, ModelSpec, RoleSpec, Settings
+
+T = TypeVar("T")
 
 
 class ModelPolicy(Frozen):
@@ -53,7 +56,8 @@ class Definition(Frozen):
 
     def tools_of(self, task: str, user: str | None) -> dict[str, ToolSpec]:
         tools = {name: self.tools[name] for name in self.role_of(task).tools}
-        return tools | {REMEMBER.name: REMEMBER} if self.remembers(user) else tools
+        built_in = [REMEMBER] * self.remembers(user) + [ASK_USER] * self.crew.ask_user
+        return tools | {spec.name: spec for spec in built_in}
 
     def remembers(self, user: str | None) -> bool:
         return self.crew.memory and user is not None
@@ -62,28 +66,45 @@ class Definition(Frozen):
         named = self.tasks[task].context
         return self.crew.tasks[: self.crew.tasks.index(task)] if named is None else named
 
-    def admit(self, given: JsonObject) -> JsonObject:
-        """The input that a run starts with. Raises InvalidInput, naming all that is wrong."""
-        try:
-            given = storable(to_jsonable_python(given))
-        except ValueError as error:
-            raise InvalidInput(f"The input cannot be used: {error}.") from None
-        if not isinstance(given, dict):
-            raise InvalidInput("The input must be a mapping of names to values.")
-        values: JsonObject = with_defaults(object_of(self.inputs), given)
-        wrong = [
-            f"'{name}' is not an input. {suggest(name, self.inputs, 'Leave it out.')}"
-            for name in list(values)[: len(self.inputs) + 5]
-            if name not in self.inputs
-        ]
-        for name, schema in self.inputs.items():
-            if name not in values:
-                wrong.append(f"'{name}' is missing.")
-            else:
-                wrong += [f"'{name}': {each}." for each in mismatches(schema, values[name])]
-        if wrong:
-            raise InvalidInput(f"The input does not fit the crew '{self.name}'. {' '.join(wrong)}")
-        return values
+    @cached_property
+    def info(self) -> CrewInfo:
+        return CrewInfo(name=self.name, tasks=self.crew.tasks, inputs=self.inputs)
+
+
+def admitted(crew: CrewInfo, given: JsonObject, message: str | None = None) -> JsonObject:
+    """The input that a run starts with. Raises InvalidInput, naming all that is wrong."""
+    if message is not None:
+        given = given | {_text_input(crew, given): message}
+    try:
+        given = storable(to_jsonable_python(given))
+    except ValueError as error:
+        raise InvalidInput(f"The input cannot be used: {error}.", "input") from None
+    values: JsonObject = with_defaults(object_of(crew.inputs), given)
+    wrong = {
+        name: f"'{name}' is not an input. {suggest(name, crew.inputs, 'Leave it out.')}"
+        for name in (shorten(each, 100) for each in list(values)[: len(crew.inputs) + 5])
+        if name not in crew.inputs
+    }
+    for name, schema in crew.inputs.items():
+        if name not in values:
+            wrong[name] = f"'{name}' is missing."
+        elif found := mismatches(schema, values[name]):
+            wrong[name] = f"'{name}': {'; '.join(found)}."
+    if wrong:
+        told = f"The input does not fit the crew '{crew.name}'. {' '.join(wrong.values())}"
+        raise InvalidInput(told, f"input.{next(iter(wrong))}")
+    return values
+
+
+def _text_input(crew: CrewInfo, given: JsonObject) -> str:
+    unfilled = {name: schema for name, schema in crew.inputs.items() if name not in given}
+    needed = {name: each for name, each in unfilled.items() if "default" not in each}
+    match list((needed or unfilled).items()):
+        case [(name, schema)] if schema.get("type", "string") == "string":
+            return name
+    takes = ", ".join(crew.inputs) or "none"
+    told = f"A message fills one text input, and the crew '{crew.name}' takes: {takes}."
+    raise InvalidInput(told, "message")
 
 
 @dataclass(frozen=True)
@@ -95,15 +116,32 @@ class Blueprint:
     crews: dict[str, Definition]
     functions: dict[str, ToolFunction]
 
+    @property
+    def models(self) -> dict[str, ModelSpec]:
+        """Those that a crew uses."""
+        used = {name for crew in self.crews.values() for name in crew.models}
+        return {name: each for name, each in self.settings.models.items() if name in used}
+
+    @property
+    def secrets(self) -> list[str]:
+        """The variables that the runtime itself has to find wherever it runs."""
+        webhook = [self.settings.webhook.secret_env] if self.settings.webhook else []
+        return [each.api_key_env for each in self.models.values() if each.api_key_env] + webhook
+
     def only(self, crew: str) -> "Blueprint":
         """The project with one crew, so that no other's models are started for it."""
         return replace(self, crews={crew: self.crews[crew]})
 
     def crew(self, name: str | None) -> Definition:
-        if name is None and len(self.crews) == 1:
-            return next(iter(self.crews.values()))
-        if name is None:
-            raise InvalidInput(f"Name the crew to run: {', '.join(self.crews)}.")
-        if name not in self.crews:
-            raise InvalidInput(f"There is no crew '{name}'. {suggest(name, self.crews)}")
-        return self.crews[name]
+        return chosen(self.crews, name)
+
+
+def chosen(crews: dict[str, T], name: str | None) -> T:
+    if name is None and len(crews) == 1:
+        return next(iter(crews.values()))
+    if name is None:
+        raise InvalidInput(f"Name the crew to run: {', '.join(crews)}.", "crew")
+    if name not in crews:
+        told = f"There is no crew {shorten(name, 100)!r}. {suggest(name, crews)}"
+        raise InvalidInput(told, "crew")
+    return crews[name]

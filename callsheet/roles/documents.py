@@ -1,6 +1,7 @@
 """Settings that know where they were written, and the list of what is wrong with them."""
 
 import copy
+import types
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,24 +19,16 @@ M = TypeVar("M", bound=BaseModel)
 UNKNOWN = "?"
 """Stands in for a required name that is at fault, so that the checks can go on."""
 
-NO_SETTINGS = "This holds no settings.", "Write them as 'key: value' lines."
-_NO_APPROVALS = "Remove it, and limit the tool with 'requires'."
 NOT_ENFORCED: dict[str, dict[str, tuple[list[Json] | None, str]]] = {
     # By kind of setting: a key, its values that are refused (None: any true one), and the mend.
-    "ToolSpec": {
-        "approval_when": (None, _NO_APPROVALS),
-        "impact": (["high", "critical"], _NO_APPROVALS),
-        "lock_on": (None, "Remove it. 'once_per' allows one write per key."),
-        **dict.fromkeys(
-            ("reconcile", "scope", "isolated", "fallback", "aliases", "roots", "breaker"),
-            (None, "Remove it."),
-        ),
-    },
+    "ToolSpec": dict.fromkeys(
+        ("scope", "isolated", "fallback", "aliases", "roots", "breaker"), (None, "Remove it.")
+    ),
     "TaskContract": {
         **dict.fromkeys(("guardrail", "guardrails"), (None, "Use 'validation_rules'.")),
         **dict.fromkeys(("output_pydantic", "output_json"), (None, "Use 'output'.")),
         **dict.fromkeys(
-            ("human_input", "async_execution", "output_file", "markdown", "condition"),
+            ("async_execution", "output_file", "markdown", "condition"),
             (None, "Remove it."),
         ),
     },
@@ -45,7 +38,6 @@ NOT_ENFORCED: dict[str, dict[str, tuple[list[Json] | None, str]]] = {
         "max_rpm": (None, "Remove it."),
     },
     "CrewSpec": {"process": (["hierarchical", "planned"], "Use 'sequential'.")},
-    "ModelSpec": {"engine": (["vllm"], "Use 'embedded', or give a vLLM server's 'url'.")},
 }
 
 
@@ -82,7 +74,7 @@ class Findings:
 def validate(model: type[M], document: Document, findings: Findings) -> M | None:
     """Report all that is wrong, and return what is left, so that it can be checked further."""
     if not isinstance(document.data, dict):
-        findings.error(document, (), *NO_SETTINGS)
+        findings.error(document, (), "This holds no settings.", "Write them as 'key: value' lines.")
         return None
     data = _without_blanks(model, document.data)
     for place, message, mend in list(_unenforced(model, data, ())):
@@ -111,7 +103,7 @@ def _parts(model: type[BaseModel], data: JsonObject) -> Iterator[tuple[Place, An
     """The mappings directly inside `data` that are settings of their own, with their types."""
     for key, value in data.items():
         if key in model.model_fields and isinstance(value, dict):
-            kind = model.model_fields[key].annotation
+            kind = _bare(model.model_fields[key].annotation)
             if _is_model(kind):
                 yield (key,), kind, value
             elif typing.get_origin(kind) is dict and _is_model(inner := typing.get_args(kind)[1]):
@@ -119,6 +111,10 @@ def _parts(model: type[BaseModel], data: JsonObject) -> Iterator[tuple[Place, An
                     value[name] = item = {} if item is None else item
                     if isinstance(item, dict):
                         yield (key, name), inner, item
+
+
+def _bare(kind: Any) -> Any:
+    return typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
 
 
 def _is_model(kind: Any) -> bool:
@@ -182,4 +178,5 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> tuple[str, str]:
 def _keys_at(kind: Any, place: Place) -> list[str]:
     for step in place:
         kind = kind.model_fields[step].annotation if _is_model(kind) else typing.get_args(kind)[1]
+        kind = _bare(kind)
     return [key for key in kind.model_fields if key not in ("parameters", "returns")]

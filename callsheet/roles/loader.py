@@ -7,7 +7,8 @@ from dotenv import load_dotenv
 
 from callsheet.contracts.errors import Fault, ProjectError
 from callsheet.contracts.tools import ToolFunction
-from callsheet.roles.documents import NO_SETTINGS, Document, Findings
+from callsheet.roles.documents import Document, Findings, validate
+from callsheet.roles.settings import Settings
 from callsheet.roles.toolfiles import import_tools
 from callsheet.roles.yamlfile import read_yaml
 
@@ -77,11 +78,13 @@ def _read_all(
     return documents
 
 
-def project_name(root: Path) -> str:
-    """The name alone, without loading the rest."""
-    findings = Findings()
-    file = _yaml_files(root, "callsheet")[0]
+def storage_settings(root: Path) -> Settings:
+    """Where the project's runs are, even if the rest of it has faults."""
+    findings, file = Findings(), _yaml_files(root, "callsheet")[0]
     document = read_yaml(file, file.name, findings)
-    if not document or not isinstance(document.data, dict):
-        raise ProjectError(findings.errors or [Document(file.name, None).fault((), *NO_SETTINGS)])
-    return str(document.data.get("name") or "default")
+    if document and isinstance(document.data, dict):
+        document.data = {key: document.data.get(key) for key in ("name", "archive")}
+    settings = document and validate(Settings, document, findings)
+    if not settings or (document and document.pruned):
+        raise ProjectError(findings.errors)
+    return settings

@@ -83,8 +83,10 @@ class References:
         self, spec: ToolSpec, scope: dict[str, JsonObject], only_own: bool = False
     ) -> None:
         scope = {name: {} for name in scope} if only_own else scope
-        for index, rule in enumerate(spec.requires):
-            place = ("requires", index)
+        written: dict[Place, str] = {("requires", i): each for i, each in enumerate(spec.requires)}
+        if spec.approval_when:
+            written["approval_when",] = spec.approval_when
+        for place, rule in written.items():
             self._rule(self.tool_docs[spec.name], place, rule, scope | {"args": spec.parameters})
 
     def _task(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:

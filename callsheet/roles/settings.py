@@ -29,14 +29,15 @@ class CrewSpec(Frozen):
     tasks: Annotated[Names, Field(min_length=1)]
     process: Literal["sequential"] = "sequential"
     memory: bool = False
+    ask_user: bool = False
+    wait_seconds: Seconds | None = None
     budget: Budget = Budget()
     unavailable_reply: Text | None = None
 
 
-class Replicas(Frozen):
+class Range(Frozen):
     min: Count = 1
-    max: Count = 1
-    target_requests: Count = 32
+    max: Count = 16
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -45,12 +46,19 @@ class Replicas(Frozen):
         return self
 
 
+class Replicas(Range):
+    min: Annotated[int, Field(ge=0, strict=True)] = 1
+    max: Count = 1
+    target_requests: Count = 32
+    idle_seconds: Seconds = 300
+
+
 def _http_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("This is not an HTTP address. Write it as http://127.0.0.1:8001/v1.")
     if parts.username or parts.password:
-        raise ValueError("The address holds credentials. Name a variable in 'api_key_env'.")
+        raise ValueError("The address holds credentials. Keep those in the environment.")
     return url
 
 
@@ -60,18 +68,27 @@ def _extra_params(params: JsonObject) -> JsonObject:
     return params
 
 
+HttpUrl = Annotated[Name, AfterValidator(_http_url)]
+Variable = Annotated[Name, StringConstraints(pattern=r"^[A-Za-z_]\w*$")]
+
+
 class ModelSpec(Frozen):
     """A model that Callsheet hosts (`source`), or one that it reaches (`url`)."""
 
     source: Name | None = None
-    engine: Literal["auto", "embedded"] = "auto"
+    engine: Literal["auto", "embedded", "vllm"] = "auto"
     dtype: Literal["float16", "bfloat16", "float32"] | None = None
     replicas: Replicas = Replicas()
     narrow: bool = True
+    runtime_env: JsonObject = {}
+    gpu: Name | None = None
+    tensor_parallel: Count = 1
+    engine_args: JsonObject = {}
+    lora: Name | None = None
 
-    url: Annotated[Name, AfterValidator(_http_url)] | None = None
+    url: HttpUrl | None = None
     name: Name | None = None
-    api_key_env: Annotated[Name, StringConstraints(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    api_key_env: Variable | None = None
     params: Annotated[JsonObject, AfterValidator(_extra_params)] = {}
 
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
@@ -85,11 +102,48 @@ class ModelSpec(Frozen):
         return self.source is not None
 
 
-HOSTED_KEYS = ("source", "engine", "dtype", "replicas", "narrow")
+VLLM_KEYS = ("gpu", "tensor_parallel", "engine_args", "lora")
+HOSTED_KEYS = ("source", "engine", "dtype", "replicas", "narrow", "runtime_env", *VLLM_KEYS)
 URL_KEYS = ("url", "name", "api_key_env", "params")
+
+
+class TenantLimits(Frozen):
+    max_runs: Count = 2000
+    runs_per_second: Count = 2000
+    concurrency: Count | None = None
+
+
+class Service(Frozen):
+    max_runs: Count = 5000
+    each_tenant: TenantLimits = TenantLimits()
+    tenants: dict[str, TenantLimits] = {}
+    runs_per_runner: Count = 1000
+    actors: Range = Range()
+    gateways: Count = 1
+
+    def limits_of(self, tenant: str) -> TenantLimits:
+        own = self.tenants.get(tenant)
+        return self.each_tenant.model_copy(update=own.model_dump(exclude_unset=True) if own else {})
+
+
+class Webhook(Frozen):
+    url: HttpUrl
+    secret_env: Variable
+
+
+Days = Annotated[float, Field(ge=0, le=100_000, strict=True)]
+
+
+class ArchiveSpec(Frozen):
+    url: Name | None = None
+    after_days: Days = 7
+    retention_days: Days | None = None
 
 
 class Settings(Frozen):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "default"
     models: dict[str, ModelSpec] = {}
     crews: dict[str, CrewSpec] = {}
+    service: Service = Service()
+    webhook: Webhook | None = None
+    archive: ArchiveSpec = ArchiveSpec()

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import site
 import sys
 import tempfile
@@ -50,11 +51,14 @@ def local_ray() -> Iterator[None]:
         with _lock:
             _users += 1
             if not ray.is_initialized():
+                on_term = signal.getsignal(signal.SIGTERM)
                 starting = _starter.submit(_running.enter_context, _own_cluster())
                 try:
                     starting.result()
                 finally:
                     starting.exception()  # After Ctrl-C, let it come up so that it can be stopped.
+                    if threading.current_thread() is threading.main_thread():
+                        signal.signal(signal.SIGTERM, on_term)  # Ray's own reports it as a crash.
         yield
     finally:
         with _lock:

@@ -1,104 +1,119 @@
-"""A whole Callsheet on this machine: Redis, Ray, the hosted models and the actors."""
+"""A whole Callsheet on this machine: Ray, the hosted models and the actors."""
 
 import contextlib
+import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from callsheet.contracts.errors import Unavailable, mask_secrets
-from callsheet.models.client import ModelClient
+from callsheet.contracts.errors import Unavailable, last_line
 from callsheet.models.weights import model_folder
+from callsheet.roles.checks import check
 from callsheet.roles.definition import Blueprint
+from callsheet.roles.loader import read_folder
 from callsheet.roles.settings import ModelSpec
 from callsheet.serve.cluster import local_ray
 from callsheet.store.connection import Address
 from callsheet.store.local import Notify, state_folder
 
+if TYPE_CHECKING:
+    from callsheet.actors.on_ray import Posting
+
 _CORES_PER_ACTOR = 4
 _MAX_LOCAL_POOL = 4
 
 
-@dataclass(frozen=True)
-class Staff:
-    runners: list[Any]
-    executors: list[Any]
+@contextlib.contextmanager
+def on_this_machine(
+    blueprint: Blueprint, address: Address, notify: Notify
+) -> Iterator[tuple[Blueprint, "Posting"]]:
+    """Ray, and the project with its models' engines chosen and their files in place."""
+    if missing := [name for name in blueprint.secrets if not os.environ.get(name)]:
+        raise Unavailable(f"The project needs {' and '.join(missing)}. Set it, or use .env.")
+    notify("Starting Ray")
+    with local_ray():
+        from callsheet.actors.on_ray import Posting, Surroundings
+
+        models = {
+            name: _settled(each, blueprint.root, notify) for name, each in blueprint.models.items()
+        }
+        settings = blueprint.settings.model_copy(update={"models": models})
+        log = state_folder(blueprint.root or Path.cwd()) / "actors.log"
+        surroundings = Surroundings(address, dict(os.environ), list(sys.path), os.getcwd(), log)
+        yield replace(blueprint, settings=settings), Posting(settings, surroundings)
 
 
-def models_in_use(blueprint: Blueprint) -> dict[str, ModelSpec]:
-    used = {name for crew in blueprint.crews.values() for name in crew.models}
-    models = {name: each for name, each in blueprint.settings.models.items() if name in used}
-    for name, model in models.items():
-        if model.api_key_env and not os.environ.get(model.api_key_env):
-            raise Unavailable(f"The model '{name}' needs {model.api_key_env}. Set it, or use .env.")
-    return models
+def _settled(model: ModelSpec, root: Path | None, notify: Notify) -> ModelSpec:
+    from callsheet.serve.hiring import cluster_offers_gpus
+    from callsheet.serve.hosting import engine_of
+
+    if not model.source:
+        return model
+    has_vllm = bool(model.runtime_env or importlib.util.find_spec("vllm"))
+    gpus = has_vllm and cluster_offers_gpus()
+    if (engine := engine_of(model, gpus)) == "embedded":
+        changes = {"source": model_folder(model.source, root, notify)}
+    elif not has_vllm or not (gpus or model.gpu == "cpu"):
+        lack = "a GPU" if has_vllm else "vLLM (install the extra 'vllm')"
+        raise Unavailable(
+            f"`engine: vllm` needs {lack}. With `engine: auto` it runs here as it is."
+        )
+    else:
+        paths = {"source": model.source, "lora": model.lora}
+        folders = {key: (root or Path.cwd()) / path for key, path in paths.items() if path}
+        changes = {key: str(folder) for key, folder in folders.items() if folder.is_dir()}
+    return model.model_copy(update={"engine": engine, **changes})
 
 
 @contextlib.contextmanager
 def local_staff(
-    blueprint: Blueprint, address: Address, home: Path, notify: Notify
-) -> Iterator[Staff]:
-    models = models_in_use(blueprint)
-    folders = {
-        n: model_folder(m.source, blueprint.root, notify) for n, m in models.items() if m.source
-    }
-    notify("Starting Ray")
-    with local_ray(), contextlib.ExitStack() as hired:
+    blueprint: Blueprint, address: Address, notify: Notify
+) -> Iterator[dict[str, list[Any]]]:
+    """Actors by kind. They stay on this node, where the project's files and Redis are."""
+    with (
+        on_this_machine(blueprint, address, notify) as (blueprint, posting),
+        contextlib.ExitStack() as hired,
+    ):
         import ray
 
-        from callsheet.actors import on_ray
+        from callsheet.serve.hiring import Hiring, host_models
 
-        log = state_folder(home) / "actors.log"
-        surroundings = on_ray.Surroundings(dict(os.environ), list(sys.path), os.getcwd(), log)
-        posting = on_ray.Posting(address, surroundings)
+        code = blueprint.root or _pickled(blueprint)
+        if any(model.hosted for model in blueprint.models.values()):
+            from callsheet.serve.models import start_serve
+
+            start_serve()
+        applications = host_models(blueprint.models, "model-", gpus=False, shared_machine=True)
+        hiring = Hiring(
+            replace(blueprint, functions={}), posting, partial(load_here, code), applications
+        )
         size = min(_MAX_LOCAL_POOL, max(1, (os.cpu_count() or 1) // _CORES_PER_ACTOR))
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-
-        def pool(kind: Any, *arguments: Any, count: int = size) -> dict[str, Any]:
-            members = dict(
-                on_ray.hire(kind, posting, *arguments, label_selector=here) for _ in range(count)
-            )
-            for handle in members.values():
+        names: dict[str, list[str]] = {}
+        handles: dict[str, list[Any]] = {}
+        for kind in hiring.kinds:
+            # One executor, so that tools share their module's state as they would in a script.
+            for _ in range(1 if kind == "executor" else size):
+                name, handle = hiring.hire(kind, names, num_cpus=0, label_selector=here)
                 hired.callback(ray.kill, handle)
-            return members
-
-        # One executor, so that tools share their module's state as they would in a script.
-        code = blueprint.root or _pickled(blueprint)
-        staff = {
-            "executor": pool(on_ray.ToolExecutorActor, code, count=1),
-            "auditor": pool(on_ray.AuditorActor),
-        }
-        if any(crew.crew.memory for crew in blueprint.crews.values()):
-            staff["governor"] = pool(on_ray.MemoryGovernorActor)
-        staff["planner"] = pool(on_ray.PlannerActor, models, _clients(models, folders))
-        runners = pool(on_ray.RunnerActor, {kind: list(each) for kind, each in staff.items()})
-        everyone = [handle for each in (*staff.values(), runners) for handle in each.values()]
+                names.setdefault(kind, []).append(name)
+                handles.setdefault(kind, []).append(handle)
         try:
-            ray.get([handle.load.remote() for handle in everyone])
+            ray.get([handle.pulse.remote() for each in handles.values() for handle in each])
         except ray.exceptions.RayActorError as error:
-            reason = mask_secrets(str(error).strip().splitlines()[-1])
-            raise Unavailable(f"An actor did not start: {reason}") from None
-        yield Staff(list(runners.values()), list(staff["executor"].values()))
+            raise Unavailable(f"An actor did not start: {last_line(error)}") from None
+        yield handles
 
 
-def _clients(
-    models: dict[str, ModelSpec], folders: dict[str, str]
-) -> dict[str, Callable[[], ModelClient]]:
-    from callsheet.models.http import HttpModel
+def load_here(code: Path | bytes, _: Address) -> Blueprint:
+    """`code` is a project's folder, or the pickled code of one that was defined in Python."""
+    from ray import cloudpickle
 
-    clients: dict[str, Callable[[], ModelClient]] = {
-        name: partial(HttpModel, model) for name, model in models.items() if not model.hosted
-    }
-    if folders:
-        from callsheet.serve.models import ServeModel, application_name, deploy
-
-        names = {name: application_name(models[name], folder) for name, folder in folders.items()}
-        deploy({names[name]: (models[name], folder) for name, folder in folders.items()})
-        clients |= {name: partial(ServeModel, application) for name, application in names.items()}
-    return clients
+    return check(read_folder(code)).unwrap() if isinstance(code, Path) else cloudpickle.loads(code)
 
 
 def _pickled(blueprint: Blueprint) -> bytes:

@@ -1,35 +1,23 @@
-"""Hosted models as Ray Serve deployments, and the planner's client for them."""
+"""Hosted models as Ray Serve applications, and the planner's client for them."""
 
 import asyncio
 import logging
-import os
 import time
+from collections.abc import Iterable
 from typing import Any
 
-from ray import serve
-from ray.exceptions import RayError, RayTaskError
+from ray import cloudpickle, serve
+from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from callsheet.contracts.errors import mask_secrets
-from callsheet.contracts.values import JsonObject, digest, shorten
-from callsheet.models.client import ModelError
-from callsheet.models.embedded import EmbeddedEngine
-from callsheet.roles.settings import ModelSpec
+from callsheet.contracts.errors import last_line
+from callsheet.contracts.values import JsonObject
+from callsheet.models.client import ModelError, status_error
+from callsheet.serve import replica
+from callsheet.serve.hosting import Hosting
 
-_QUIET = {"log_level": "WARNING", "enable_access_log": False}
-_STATUS_SECONDS = 0.2
-
-
-class EmbeddedModel:
-    def __init__(self, folder: str, dtype: str | None) -> None:
-        os.environ["HF_HUB_OFFLINE"] = "1"  # The files are all there.
-        self._engine = EmbeddedEngine(folder, dtype)
-
-    async def chat(self, body: JsonObject) -> JsonObject:
-        return await self._engine.complete(body)
-
-    async def generating(self) -> int:
-        return self._engine.generating
+QUIET = {"log_level": "WARNING", "enable_access_log": False}
+_FRESH_SECONDS = {True: 2.0, False: 0.2}
 
 
 def _is_warning(record: logging.LogRecord) -> bool:
@@ -37,79 +25,87 @@ def _is_warning(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING
 
 
-def application_name(model: ModelSpec, folder: str) -> str:
-    """Models that differ only in how they are asked share their replicas."""
-    return f"model-{digest(folder, model.dtype, model.replicas.model_dump())[:12]}"
-
-
-def deploy(models: dict[str, tuple[ModelSpec, str]]) -> None:
-    """Start the applications that are not there yet. They load while runs already queue."""
+def start_serve() -> None:
     logging.getLogger("ray.serve").addFilter(_is_warning)
-    serve.start(proxy_location="Disabled", logging_config=_QUIET)  # Its port would take no token.
-    existing = serve.status().applications
-    targets = []
-    for name, (model, folder) in models.items():
-        replicas = model.replicas
-        deployment: Any = serve.deployment(
-            EmbeddedModel,
-            ray_actor_options={"num_cpus": 0},
-            max_ongoing_requests=2 * replicas.target_requests,
-            max_constructor_retry_count=1,
-            autoscaling_config={
-                "min_replicas": replicas.min,
-                "max_replicas": replicas.max,
-                "target_ongoing_requests": replicas.target_requests,
-            },
-            logging_config=_QUIET,
-        )
-        if name not in existing or existing[name].status == "DEPLOY_FAILED":
-            application = deployment.bind(folder, model.dtype)
+    serve.start(proxy_location="Disabled", logging_config=QUIET)  # Its port would take no token.
+
+
+def deploy(applications: dict[str, Hosting]) -> None:
+    """Start those that are not there yet. They load while runs already queue."""
+    cloudpickle.register_pickle_by_value(replica)
+    existing, targets = serve.status().applications, []
+    for name, hosting in applications.items():
+        if name not in existing or existing[name].status in ("DEPLOY_FAILED", "DELETING"):
+            make: Any = serve.deployment(logging_config=QUIET, **hosting.options)
+            application = make(replica.ModelReplica).bind(hosting.engine, hosting.config)
             targets.append(serve.RunTarget(application, name=name, route_prefix=None))
     if targets:
         serve.run_many(targets, wait_for_applications_running=False)
 
 
+def replica_counts(names: Iterable[str]) -> dict[str, tuple[int, str]]:
+    """For each application, its running replicas and, if it has failed to deploy, why."""
+    statuses, found = serve.status().applications, {}
+    for name in names:
+        status = statuses.get(name)
+        parts: list[Any] = list(status.deployments.values()) if status else []
+        failed = status and status.status == "DEPLOY_FAILED"
+        why = (
+            last_line(" ".join(p.message for p in parts) or status.message)
+            if status and failed
+            else ""
+        )
+        found[name] = sum(each.replica_states.get("RUNNING", 0) for each in parts), why
+    return found
+
+
 class ServeModel:
-    def __init__(self, application: str) -> None:
-        self._application = application
+    def __init__(self, application: str, lora: str | None = None) -> None:
+        self._application, self._extra = application, {"lora": lora} if lora else {}
         self._handle: Any = None
+        self._waker: asyncio.Future[Any] | None = None
         self._asking = asyncio.Lock()
-        self._asked_at = 0.0
-        self._failure = ""
+        self._asked_at = float("-inf")
+        self._running, self._failure = 0, ""
 
     async def ready(self) -> bool:
-        if self._handle is None:
-            async with self._asking:  # Many runs may be waiting, and one question serves them all.
-                if self._handle is None and time.monotonic() - self._asked_at > _STATUS_SECONDS:
+        # Many runs may be waiting, and one question to Serve serves them all.
+        if self._is_stale() and not (self._running and self._asking.locked()):
+            async with self._asking:
+                if self._is_stale():
                     await asyncio.to_thread(self._look)
                     self._asked_at = time.monotonic()
-        if self._failure:
+        if self._failure and not self._running:
             raise ModelError("model_error", "Its deployment failed.", None, self._failure)
-        return self._handle is not None
+        if not self._running and self._handle and (not self._waker or self._waker.done()):
+            # Only a request that is waiting makes Serve scale up from zero.
+            self._waker = asyncio.gather(self._handle.ask.remote(), return_exceptions=True)
+        return bool(self._running and self._handle)
+
+    def _is_stale(self) -> bool:
+        return time.monotonic() - self._asked_at > _FRESH_SECONDS[bool(self._running)]
 
     def _look(self) -> None:
-        status = serve.status().applications.get(self._application)
-        deployments = list(status.deployments.values()) if status else []
-        self._failure = ""
-        if status and status.status == "DEPLOY_FAILED":
-            said = " ".join(each.message for each in deployments) or status.message
-            self._failure = shorten(mask_secrets(said.strip().splitlines()[-1]), 500)
-        elif any(each.replica_states.get("RUNNING") for each in deployments):  # type: ignore[call-overload]
-            self._handle = serve.get_app_handle(self._application)
+        try:
+            self._running, self._failure = replica_counts([self._application])[self._application]
+            self._handle = self._handle or serve.get_app_handle(self._application)
+        except (RayError, RayServeException):
+            return  # Serve's controller is away, or has yet to create it. Replicas may be fine.
 
     async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
-        response = self._handle.chat.remote(body)
+        response = self._handle.options(method_name="chat", session_id=run_id).remote(
+            body | self._extra
+        )
         try:
             completion: JsonObject = await response
         except asyncio.CancelledError:
             response.cancel()  # Merely ceasing to wait would leave the replica generating.
             raise
         except (RayError, RayServeException) as error:
-            if isinstance(error, RayTaskError) and isinstance(error.cause, ModelError):
-                raise error.cause from None
-            self._handle = None
-            detail = shorten(mask_secrets(str(error).strip().splitlines()[-1]), 500)
-            raise ModelError("model_error", "Its replica failed.", 0, detail) from None
+            self._asked_at = float("-inf")
+            raise ModelError("model_error", "Its replica failed.", 0, last_line(error)) from None
+        if refusal := completion.get("error"):
+            raise status_error(refusal["code"], 0, last_line(refusal["message"]))
         return completion
 
     async def close(self) -> None:

@@ -3,15 +3,17 @@
 import asyncio
 import hashlib
 
-from callsheet.contracts.errors import NotFound
-from callsheet.contracts.runs import RunSummary
+from callsheet.contracts.access import Grant
+from callsheet.contracts.runs import RunFilter, RunPage, RunSummary
 from callsheet.contracts.values import digest, loads
 from callsheet.roles.definition import Definition
 from callsheet.store.chain import BrokenJournal
-from callsheet.store.connection import Connection
+from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
 
-_PAGE = 200
+_SUMMARY = ("crew", "status", "tenant", "user", "conversation", "created")
+_BATCH = 500
+_MAX_BATCHES = 10
 
 
 class Catalog:
@@ -23,38 +25,65 @@ class Catalog:
         key = self._keys.tagged("crew", definition.digest)
         await self._redis.command("SET", key, definition.text)
 
-    async def definition(self, name: str) -> Definition:
-        if name not in self._definitions:
-            text = await self._redis.command("GET", self._keys.tagged("crew", name)) or b""
+    async def definition(self, name: str, archived: str | None = None) -> Definition:
+        if archived or name not in self._definitions:
+            key = self._keys.tagged("crew", name)
+            text = archived.encode() if archived else await self._redis.command("GET", key) or b""
             if hashlib.sha256(text).hexdigest()[:32] != name:
                 raise BrokenJournal(f"The crew definition {name} is missing or changed.")
             if name not in self._definitions:  # Many runs may have asked at once.
                 self._definitions[name] = Definition.from_text(text.decode())
         return self._definitions[name]
 
-    async def summary(self, run_id: str) -> RunSummary:
-        names = ("crew", "status", "tenant", "user", "created")
-        values = await self._redis.command("HMGET", self._keys.run(run_id), *names)
+    async def summary(self, run_id: str) -> RunSummary | None:
+        """None if the run is not in Redis."""
+        values = await self._redis.command("HMGET", self._keys.run(run_id), *_SUMMARY)
         if values[0] is None:
-            raise NotFound(f"There is no run {run_id[:40]!r}.")
-        fields = dict(zip(names, values, strict=True))
-        fields |= {"id": run_id, "user": loads(fields["user"]), "status": fields["status"].decode()}
-        return RunSummary.model_validate(fields)
+            return None
+        fields = {name: value.decode() for name, value in zip(_SUMMARY, values, strict=True)}
+        fields |= {name: loads(fields[name]) for name in ("user", "conversation")}
+        return RunSummary(id=run_id, **fields)
 
-    async def newest(
-        self, limit: int, tenant: str | None = None, **wanted: str | None
-    ) -> list[RunSummary]:
-        """The latest runs whose summaries have the `wanted` values."""
-        index = f"{self._keys.shard()}runs{'' if tenant is None else ':' + digest(tenant)}"
+    async def run_ids(self) -> list[str]:
+        found, cursor = [], b"0"
+        while True:
+            cursor, rows = await self._redis.command(
+                "ZSCAN", f"{self._keys.shard()}runs", cursor, "COUNT", 1000
+            )
+            found += [name.decode() for name in rows[::2]]
+            if cursor == b"0":
+                return found
+
+    async def page(self, wanted: RunFilter, grant: Grant | None = None) -> RunPage:
+        """The newest runs first. One call looks at a bounded number, however few of them match."""
+        index = f"{self._keys.shard()}runs"
+        if grant and wanted.user is not None:
+            index = f"{self._keys.shard()}owned:{digest(grant.tenant, wanted.user)}"
+        elif grant:
+            index += f":{digest(grant.tenant)}"
+        tests = wanted.model_dump(exclude={"limit", "cursor"}, exclude_none=True).items()
         found: list[RunSummary] = []
-        start = 0
-        while len(found) < limit and (
-            page := await self._redis.command("ZRANGE", index, start, start + _PAGE - 1, "REV")
-        ):
-            start += _PAGE
-            found += [
-                summary
-                for summary in await asyncio.gather(*(self.summary(i.decode()) for i in page))
-                if all(value in (None, getattr(summary, key)) for key, value in wanted.items())
-            ]
-        return found[:limit]
+        cursor, size = wanted.cursor, wanted.limit + 1
+        for _ in range(_MAX_BATCHES):
+            places, more = await self._after(index, cursor, size)
+            summaries = await asyncio.gather(*(self.summary(each[-21:]) for each in places))
+            for place, summary in zip(places, summaries, strict=True):
+                if len(found) == wanted.limit:
+                    return RunPage(runs=found, next=cursor)
+                cursor = place
+                visible = summary and (not grant or grant.reaches(summary.tenant, summary.crew))
+                if summary and visible and all(getattr(summary, k) == v for k, v in tests):
+                    found.append(summary)
+            if not more:
+                return RunPage(runs=found, next=None)
+            size = _BATCH
+        return RunPage(runs=found, next=cursor)
+
+    async def _after(self, index: str, cursor: str | None, size: int) -> tuple[list[str], bool]:
+        """Places in an index, as "time-id", since two runs can have the same time."""
+        start = cursor.partition("-")[0] if cursor else "+inf"
+        rows = await self._redis.command(
+            "ZRANGE", index, start, "-inf", "BYSCORE", "REV", "LIMIT", 0, size, "WITHSCORES"
+        )
+        places = [f"{int(float(at))}-{name.decode()}" for name, at in paired(rows).items()]
+        return [each for each in places if not cursor or each < cursor], len(places) == size

@@ -61,15 +61,23 @@ class Chain:
                 raise BrokenJournal(f"Event {seq} of run {run_id} does not match its hash.")
         return head
 
+    def seal_after(self, record: bytes) -> bytes:
+        return self.seal(link_of(record))
+
+    def signed(self, place: str, body: bytes) -> bytes:
+        """So that access to Redis is not enough to send a run a letter, or to make an API key."""
+        return self._sign(b"signed", place.encode(), body) + body
+
+    def unsigned(self, place: str, stored: bytes) -> bytes | None:
+        body = stored[_LINK:]
+        return body if hmac.compare_digest(self.signed(place, body), stored) else None
+
     def letter(self, run_id: str, event: Event) -> bytes:
-        """An event for a run's inbox, signed so that access to Redis is not enough to send one."""
-        body = event.model_dump_json().encode()
-        return self._sign(b"inbox", run_id.encode(), body) + body
+        return self.signed(f"inbox:{run_id}", event.model_dump_json().encode())
 
     def open_letter(self, run_id: str, letter: bytes) -> Event | None:
-        signature = self._sign(b"inbox", run_id.encode(), letter[_LINK:])
-        genuine = hmac.compare_digest(signature, link_of(letter))
-        return _events.validate_json(letter[_LINK:]) if genuine else None
+        body = self.unsigned(f"inbox:{run_id}", letter)
+        return _events.validate_json(body) if body else None
 
 
 def link_of(record: bytes) -> bytes:

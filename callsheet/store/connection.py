@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -26,6 +27,21 @@ class Address:
     url: str = field(repr=False)
     project: str
     chain_key: bytes = field(repr=False)
+    archive: str | None = field(default=None, repr=False)
+
+
+def counted(items: Iterable[Argument]) -> list[Argument]:
+    """A list as `take` in common.lua reads it."""
+    listed = list(items)
+    return [len(listed), *listed]
+
+
+def flat(pairs: Mapping[str, Argument]) -> list[Argument]:
+    return counted(each for pair in pairs.items() for each in pair)
+
+
+def paired(items: list[bytes]) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2], strict=True))
 
 
 @cache
@@ -33,6 +49,10 @@ def _script(name: str) -> tuple[str, str]:
     folder = files("callsheet.store") / "lua"
     source = (folder / "common.lua").read_text() + (folder / f"{name}.lua").read_text()
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
+
+
+def _unavailable(error: Exception) -> Unavailable:
+    return Unavailable(mask_secrets(f"Redis: {error}"))
 
 
 class Connection:
@@ -53,6 +73,7 @@ class Connection:
         self._patience = patience
         self._waiting: list[tuple[tuple[Argument, ...], asyncio.Future[Any]]] = []
         self._sender: asyncio.Task[None] | None = None
+        self._spare = asyncio.Semaphore(32)
         self._sources: dict[str, str] = {}
 
     def command(self, *arguments: Argument) -> asyncio.Future[Any]:
@@ -67,6 +88,22 @@ class Connection:
         sha, self._sources[name] = _script(name)
         return self.command("EVALSHA", sha, 1, key, *arguments)
 
+    async def apart(self, *commands: tuple[Argument, ...]) -> list[Any]:
+        """Commands that may block, together on a connection of their own."""
+        try:
+            async with self._spare:
+                replies = await self._send(list(commands))
+            for reply in replies:
+                if isinstance(reply, exceptions.RedisError):
+                    raise reply
+        except exceptions.RedisError as error:
+            raise _unavailable(error) from None
+        return replies
+
+    async def info(self, *sections: str) -> dict[str, str]:
+        lines = (await self.command("INFO", *sections)).decode().splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
     async def _send_all(self) -> None:
         try:
             while self._waiting:
@@ -79,7 +116,7 @@ class Connection:
                     if future.cancelled():
                         continue
                     if isinstance(reply, Exception):
-                        future.set_exception(Unavailable(mask_secrets(f"Redis: {reply}")))
+                        future.set_exception(_unavailable(reply))
                     else:
                         future.set_result(reply)
         finally:
@@ -117,6 +154,8 @@ class Connection:
                 for _ in commands:
                     try:
                         replies.append(await link.read_response())
+                    except exceptions.ReadOnlyError as error:  # A failover: find the new primary.
+                        raise exceptions.ConnectionError(str(error)) from None
                     except exceptions.ResponseError as error:
                         replies.append(error)
         except BaseException as error:

@@ -1,22 +1,20 @@
-"""Journals: accepting a run, appending under a lease, the inbox, and reading."""
+"""Journals: appending under a lease, the inbox, and reading."""
 
+import asyncio
 import re
-import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import CallsheetError, NotFound
-from callsheet.contracts.messages import Caller
-from callsheet.contracts.values import JsonObject, digest, dumps, shorten
-from callsheet.roles.definition import Definition
-from callsheet.store.chain import Chain, decode, link_of
-from callsheet.store.connection import Argument, Connection
+from callsheet.contracts.values import shorten
+from callsheet.store.archive import Archive
+from callsheet.store.chain import Chain, link_of
+from callsheet.store.connection import Connection, counted, flat, paired
 from callsheet.store.keys import Keys
 from callsheet.store.queue import Lease
+from callsheet.store.snapshot import Snapshot
 
-Permit = Literal["go", "started", "halted", "fenced"]
 Inbox = dict[str, e.Event | None]
 """Letters by name. None stands for one whose signature is wrong."""
 
@@ -34,121 +32,103 @@ class Pen:
     head: bytes
 
 
-def _counted(items: Iterable[Argument]) -> list[Argument]:
-    listed = list(items)
-    return [len(listed), *listed]
+@dataclass
+class Page:
+    """What one append does, all or nothing."""
 
-
-def _flat(pairs: dict[str, bytes] | dict[str, str]) -> list[Argument]:
-    return _counted(each for pair in pairs.items() for each in pair)
-
-
-def _paired(flat: list[bytes]) -> dict[bytes, bytes]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+    entries: list[e.Entry] = field(default_factory=list)
+    read: list[str] = field(default_factory=list)  # Letters to remove from the inbox.
+    measures: dict[str, float] = field(default_factory=dict)
+    announce: bool = False  # Whether the webhook is to hear that the run waits.
 
 
 class Journal:
-    def __init__(self, connection: Connection, keys: Keys, chain: Chain) -> None:
-        self._redis, self._keys, self._chain = connection, keys, chain
+    def __init__(
+        self, connection: Connection, keys: Keys, chain: Chain, archive: Archive | None
+    ) -> None:
+        self._redis, self._keys, self._chain, self._archive = connection, keys, chain, archive
 
-    async def submit(
-        self, caller: Caller, definition: Definition, values: JsonObject, hold: float = 0
-    ) -> bool:
-        """Make a run durable, and queue it unless the caller will `hold` it for some seconds.
-
-        Returns False if a run with this id exists.
-        """
-        run_id, now = caller.run_id, time.time()
-        accepted = e.RunAccepted(
-            crew=definition.name, definition=definition.digest, input=values, **dict(caller)
-        )
-        large: dict[str, bytes] = {}
-        entry = e.Entry(seq=0, at=now, event=accepted)
-        record = self._chain.extend(self._chain.start(run_id), entry, large)
-        fields = {"crew": definition.name, "tenant": caller.tenant, "user": dumps(caller.user)}
-        user = "" if caller.user is None else digest(caller.tenant, caller.user)
-        created = await self._redis.script(
-            "submit",
-            self._keys.shard(run_id),
-            *(run_id, record, digest(caller.tenant), user, int(now * 1e6), int(hold * 1000)),
-            *_flat(fields | {"created": repr(now)}),
-            *_flat(large),
-        )
-        return bool(created)
-
-    async def _fetch(
-        self, run_id: str, start: int
-    ) -> tuple[list[bytes], list[e.Entry], list[bytes]]:
-        records, values, inbox = [], [], []
+    async def snapshot(self, run_id: str, start: int = 0) -> Snapshot:
         if re.fullmatch(r"[0-9a-f]{21}", run_id):
             shard = self._keys.shard(run_id)
-            records, values, inbox = await self._redis.script("read", shard, run_id, start)
-        if not records and not start:
-            raise NotFound(f"There is no run {shorten(run_id, 40)!r}.")
-        large = _paired(values)
-        return records, [decode(record, large) for record in records], inbox
+            records, values, inbox, fields = await self._redis.script("read", shard, run_id, start)
+            if fields:
+                return Snapshot(
+                    run_id=run_id,
+                    fields=paired(fields),
+                    records=records,
+                    values=paired(values),
+                    inbox=paired(inbox),
+                )
+            if self._archive and (kept := await asyncio.to_thread(self._archive.get, run_id)):
+                return kept.model_copy(update={"records": kept.records[start:]})
+        raise NotFound(f"There is no run {shorten(run_id, 40)!r}.")
 
     async def read(self, run_id: str, start: int = 0) -> list[e.Entry]:
-        return (await self._fetch(run_id, start))[1]
+        return (await self.snapshot(run_id, start)).entries
 
-    async def open(self, lease: Lease) -> tuple[Pen, list[e.Entry], Inbox]:
+    async def open(self, lease: Lease) -> tuple[Pen, Snapshot]:
         """Read a journal in order to go on with it. Raises BrokenJournal if it was altered."""
-        records, entries, inbox = await self._fetch(lease.run_id, 0)
-        pen = Pen(lease, len(records), self._chain.verify(lease.run_id, records))
-        return pen, entries, self._letters(lease.run_id, inbox)
+        snapshot = await self.snapshot(lease.run_id)
+        snapshot.verify(self._chain)
+        return Pen(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
 
-    async def append(self, pen: Pen, entries: Sequence[e.Entry], read: Iterable[str] = ()) -> None:
-        """Append, and remove the `read` letters from the inbox. Raises LeaseLost."""
+    async def append(self, pen: Pen, page: Page) -> None:
+        """Raises LeaseLost."""
         head, records = pen.head, []
         large: dict[str, bytes] = {}
-        for entry in entries:
+        for entry in page.entries:
             records.append(self._chain.extend(head, entry, large))
             head = link_of(records[-1])
-        events = [entry.event for entry in entries]
-        status, seal = "running", b""
-        if events and isinstance(last := events[-1], e.RunEnded):
-            status, seal = last.status, self._chain.seal(head)
-        elif events and isinstance(events[-1], e.RunWaiting):
-            status = "waiting"
+        events = [entry.event for entry in page.entries]
+        status, seal, wake = "running", b"", ""
+        match events[-1:]:
+            case [e.RunEnded() as ended]:
+                status, seal = ended.status, self._chain.seal(head)
+            case [e.RunWaiting(wake_at=at)]:
+                status, wake = "waiting", "" if at is None else str(int(at * 1000) + 1)
         halt = any(isinstance(event, e.StopRequested) for event in events)
+        progress = any(not isinstance(event, e.RunClaimed) for event in events)
         run_id = pen.lease.run_id
         if not await self._redis.script(
             "append",
             self._keys.shard(run_id),
-            *(run_id, pen.lease.epoch, pen.length, status, seal, int(halt)),
-            *_counted(records),
-            *_flat(large),
-            *_counted(event.call for event in events if isinstance(event, e.WriteIntended)),
-            *_counted(read),
+            *(run_id, pen.lease.epoch, pen.length, pen.head, status, seal),
+            *(int(halt), int(progress), wake, int(page.announce)),
+            *counted(records),
+            *flat(large),
+            *counted(event.call for event in events if isinstance(event, e.WriteIntended)),
+            *counted(page.read),
+            *flat(page.measures),
         ):
             raise LeaseLost(run_id)
         pen.head, pen.length = head, pen.length + len(records)
 
-    async def begin(self, run_id: str, epoch: int, call: int, attempt: str = "") -> Permit:
-        """May a tool start? A write names its `attempt`, and only one is ever told to go."""
-        shard = self._keys.shard(run_id)
-        permit: Permit = (
-            await self._redis.script("begin", shard, run_id, epoch, call, attempt)
-        ).decode()
-        return permit
-
-    async def post(self, run_id: str, name: str, event: e.Event, ring: bool = True) -> bool:
-        """Leave an event for whoever runs the run next. Returns False if it has ended."""
-        letter, halt = self._chain.letter(run_id, event), isinstance(event, e.StopRequested)
-        shard = self._keys.shard(run_id)
-        return bool(
-            await self._redis.script("post", shard, run_id, name, letter, int(halt), int(ring))
-        )
+    async def post(
+        self,
+        run_id: str,
+        name: str,
+        event: e.Event,
+        ring: bool = True,
+        seen: Snapshot | None = None,
+    ) -> bool:
+        """Leave an event for the run's runner. False if it has ended, or changed since `seen`."""
+        kinds = {e.StopRequested: "halt", e.RunResumed: "resume"}
+        kind = kinds.get(type(event), "ring" if ring else "quiet")
+        letter, shard = self._chain.letter(run_id, event), self._keys.shard(run_id)
+        unchanged = (len(seen.records), len(seen.inbox)) if seen else ()
+        return bool(await self._redis.script("post", shard, run_id, name, letter, kind, *unchanged))
 
     async def inbox(self, run_id: str) -> Inbox:
-        letters = await self._redis.command("HGETALL", self._keys.run(run_id, "inbox"))
-        return self._letters(run_id, letters)
+        stored = paired(await self._redis.command("HGETALL", self._keys.run(run_id, "inbox")))
+        return self.letters(run_id, ((name.decode(), each) for name, each in stored.items()))
 
-    def _letters(self, run_id: str, flat: list[bytes]) -> Inbox:
-        return {
-            name.decode(): self._chain.open_letter(run_id, letter)
-            for name, letter in sorted(_paired(flat).items())
-        }
+    def letters(self, run_id: str, stored: Iterable[tuple[str, bytes]]) -> Inbox:
+        return {name: self._chain.open_letter(run_id, letter) for name, letter in sorted(stored)}
+
+    async def forget(self, snapshot: Snapshot) -> bool:
+        run_id, length = snapshot.run_id, len(snapshot.records)
+        return bool(await self._redis.script("forget", self._keys.shard(run_id), run_id, length))
 
 
 def result_letter(call: int) -> str:

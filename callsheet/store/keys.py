@@ -7,12 +7,25 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:run:ID:values   hash    its large values, by digest
     callsheet:{P:S}:run:ID:inbox    hash    events that wait for its runner
     callsheet:{P:S}:run:ID:intents  hash    its writes: open, or who started them
+    callsheet:{P:S}:active          set     runs that are queued or running
+    callsheet:{P:S}:ready:T         zset    a tenant's queued runs, by priority and age
+    callsheet:{P:S}:running:T       set     a tenant's running runs
+    callsheet:{P:S}:rate:T          string  a tenant's submissions in this second
+    callsheet:{P:S}:turns, :turn    zset    tenants with queued runs, by whose turn it is
     callsheet:{P:S}:leases          zset    runs that a runner holds, by expiry
-    callsheet:{P:S}:turns           zset    tenants with queued runs, by whose turn it is
-    callsheet:{P:S}:ready:T         zset    a tenant's queued runs
+    callsheet:{P:S}:waiting         zset    runs that wait, by when to wake them
+    callsheet:{P:S}:ended           zset    runs that have ended, by when
+    callsheet:{P:S}:outbox          zset    runs that the webhook has yet to hear of
     callsheet:{P:S}:runs[:T]        zset    all runs, or a tenant's, by age
     callsheet:{P:S}:owned:U         zset    a user's runs, by age
-    callsheet:{P:once:K}            hash    a business key
+    callsheet:{P:S}:requests        hash    runs by the digest of their idempotency key
+    callsheet:{P:S}:metrics         hash    counters and histogram buckets
+    callsheet:{P:S}:fence           string  a counter, raised to wait for replicas
+    callsheet:{P:S}:shift, :roster… string  duties, which expire: see duties.py
+    callsheet:{P:api-keys}          hash    API keys, by hash
+    callsheet:{P:replicas}          zset    the most replicas that Redis has had
+    callsheet:{P:bundle:D}          string  a deployed project's files
+    callsheet:{P:once:K}            hash    a business key or a lock
     callsheet:{P:user:U}:facts      hash    a user's facts
     callsheet:{P:crew:D}            string  a crew's definition
     callsheet:{P:key}               string  the chain key's fingerprint

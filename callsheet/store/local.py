@@ -18,6 +18,7 @@ from typing import IO
 import platformdirs
 
 from callsheet.contracts.errors import Unavailable
+from callsheet.roles.settings import Settings
 from callsheet.store.connection import Address
 
 STATE_FOLDER = ".callsheet"
@@ -35,18 +36,34 @@ def state_folder(root: Path) -> Path:
     return folder
 
 
+def outside_address(settings: Settings, root: Path | None = None) -> Address | None:
+    """The Redis that the environment names. Without a `root`, as on a cluster, no key is made."""
+    if not (url := os.environ.get("CALLSHEET_REDIS_URL")):
+        return None
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        raise Unavailable("CALLSHEET_REDIS_URL must start with redis://, rediss:// or unix://.")
+    if not root and not os.environ.get("CALLSHEET_CHAIN_KEY"):
+        return None
+    # An outside Redis outlives a checkout, so its key must too.
+    key = _chain_key(platformdirs.user_data_path("callsheet"))
+    return Address(url, settings.name, key, _archive(settings, root))
+
+
 @contextlib.contextmanager
-def project_store(root: Path, project: str, notify: Notify) -> Iterator[Address]:
-    if url := os.environ.get("CALLSHEET_REDIS_URL"):
-        if not url.startswith(("redis://", "rediss://", "unix://")):
-            raise Unavailable("CALLSHEET_REDIS_URL must start with redis://, rediss:// or unix://.")
-        # An outside Redis outlives a checkout, so its key must too.
-        yield Address(url, project, _chain_key(platformdirs.user_data_path("callsheet")))
+def project_store(root: Path, settings: Settings, notify: Notify) -> Iterator[Address]:
+    if address := outside_address(settings, root):
+        yield address
         return
     folder = state_folder(root)
     with local_server(folder / "redis", notify) as url:
+        archive = _archive(settings, root) or str(folder / "archive")
         # The folder holds one project, so a new `name` must not hide what is stored there.
-        yield Address(url, "local", _chain_key(folder))
+        yield Address(url, "local", _chain_key(folder), archive)
+
+
+def _archive(settings: Settings, root: Path | None) -> str | None:
+    url = settings.archive.url
+    return str(root / Path(url).expanduser()) if url and root and "://" not in url else url
 
 
 def _chain_key(folder: Path) -> bytes:

@@ -1,43 +1,117 @@
-"""The queue of runs and the leases on them. Every claim raises a run's epoch."""
+"""Admitting runs, the queue, and the leases on them. Every claim raises a run's epoch."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
-from callsheet.store.connection import Connection
+from callsheet.contracts.events import Entry, RunAccepted
+from callsheet.contracts.values import digest, dumps
+from callsheet.roles.settings import Service
+from callsheet.store.chain import Chain
+from callsheet.store.connection import Connection, counted, flat
 from callsheet.store.keys import Keys
 
 LEASE_SECONDS = 8.0
+SUSPECT_FROM = 3
+_RANKS = {"high": -(10**15), "normal": 0, "low": 10**15}
+Admission = Literal["accepted", "repeated", "conflict", "service", "tenant", "rate"]
 
 
 @dataclass(frozen=True)
 class Lease:
     run_id: str
     epoch: int
+    losses: int = 0  # Runners that fell silent on this run since it last got anywhere.
 
 
 class Queue:
-    def __init__(self, connection: Connection, keys: Keys) -> None:
-        self._redis, self._keys = connection, keys
+    def __init__(self, connection: Connection, keys: Keys, chain: Chain) -> None:
+        self._redis, self._keys, self._chain = connection, keys, chain
         self.lease_seconds = LEASE_SECONDS
 
     @property
     def _milliseconds(self) -> int:
         return int(self.lease_seconds * 1000)
 
-    async def claim(self, room: int) -> list[Lease]:
-        claimed = await self._redis.script("claim", self._keys.shard(), room, self._milliseconds)
-        return [Lease(run_id.decode(), epoch) for run_id, epoch in claimed]
+    async def submit(
+        self,
+        run: RunAccepted,
+        service: Service | None = None,
+        priority: str = "normal",
+        idempotency_key: str | None = None,
+        hold: bool = False,
+    ) -> tuple[Admission, str]:
+        """Make a run durable and queue it, unless the caller will `hold` it for its own runner.
+
+        Returns the verdict and the run's id, which for a repeat is the earlier run's.
+        """
+        now = time.time()
+        large: dict[str, bytes] = {}
+        first = Entry(seq=0, at=now, event=run)
+        record = self._chain.extend(self._chain.start(run.run_id), first, large)
+        fields: dict[str, str | float] = {
+            "crew": run.crew,
+            "tenant": run.tenant,
+            "user": dumps(run.user),
+            "conversation": dumps(run.conversation),
+            "created": now,
+            "rank": int(now * 1e6) + _RANKS[priority],
+        }
+        limits = []
+        if service:
+            own = service.limits_of(run.tenant)
+            limits = [service.max_runs, own.max_runs, own.runs_per_second]
+            fields |= {"concurrency": own.concurrency} if own.concurrency else {}
+        once = idempotency_key and digest(run.tenant, run.user, idempotency_key)
+        verdict, run_id = await self._redis.script(
+            "submit",
+            self._keys.shard(run.run_id),
+            *(run.run_id, record, digest(run.tenant)),
+            "" if run.user is None else digest(run.tenant, run.user),
+            *(int(now * 1e6), self._milliseconds if hold else 0),
+            *((once, digest(run.crew, run.input, run.conversation)) if once else ("", "")),
+            *counted(limits),
+            *flat(fields),
+            *flat(large),
+        )
+        return verdict.decode(), run_id.decode()
+
+    async def claim(self, room: int, shift: str = "", suspects: int = 1) -> list[Lease]:
+        """A runner that names a `shift` gets nothing unless that shift is the one on duty."""
+        arguments = (room, self._milliseconds, shift, suspects, SUSPECT_FROM)
+        claimed = await self._redis.script("claim", self._keys.shard(), *arguments)
+        return [Lease(run_id.decode(), *counts) for run_id, *counts in claimed]
 
     async def take(self, run_id: str) -> Lease | None:
         """Lease one run, even from its holder. None if it has ended or is waiting."""
-        shard = self._keys.shard(run_id)
-        epoch = await self._redis.script("take", shard, run_id, self._milliseconds)
-        return Lease(run_id, epoch) if epoch else None
+        taken = await self._redis.script(
+            "take", self._keys.shard(run_id), run_id, self._milliseconds
+        )
+        return Lease(run_id, *taken[1:]) if taken else None
+
+    async def release(self, lease: Lease, status: Literal["queued", "failed"] = "queued") -> None:
+        shard = self._keys.shard(lease.run_id)
+        await self._redis.script("release", shard, lease.run_id, lease.epoch, status)
 
     async def renew(self, leases: Iterable[Lease]) -> tuple[list[str], list[str]]:
         """Returns the runs that are no longer ours, and those whose inbox is not empty."""
-        held = [each for lease in leases for each in (lease.run_id, lease.epoch)]
+        held = [str(each) for lease in leases for each in (lease.run_id, lease.epoch)]
         lost, mail = await self._redis.script(
-            "renew", self._keys.shard(), self._milliseconds, *map(str, held)
+            "renew", self._keys.shard(), self._milliseconds, *held
         )
         return [each.decode() for each in lost], [each.decode() for each in mail]
+
+    async def is_leased(self, run_id: str) -> bool:
+        expiry = await self._redis.command("ZSCORE", f"{self._keys.shard(run_id)}leases", run_id)
+        return expiry is not None and float(expiry) > time.time() * 1000
+
+    async def is_stranded(self, run_id: str) -> bool:
+        return bool(await self._redis.script("stranded", self._keys.shard(run_id), run_id))
+
+    async def depths(self) -> dict[str, int]:
+        shard = self._keys.shard()
+        asked = [("SCARD", "active"), ("ZCARD", "leases"), ("ZCARD", "waiting")]
+        replies = [self._redis.command(command, shard + key) for command, key in asked]
+        active, running, waiting = [await reply for reply in replies]
+        return {"queued": max(0, active - running), "running": running, "waiting": waiting}

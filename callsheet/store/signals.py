@@ -16,24 +16,33 @@ Listener = Callable[[str], object]
 class Signals:
     def __init__(self, redis: Redis) -> None:
         self._pubsub = redis.pubsub(ignore_subscribe_messages=True)
-        self._listeners: dict[str, list[Listener]] = {}
+        self._listeners: dict[str, dict[str | None, list[Listener]]] = {}
         self._reader: asyncio.Task[None] | None = None
         self._changing = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def listen(self, channel: str, listener: Listener) -> AsyncIterator[None]:
-        listeners = self._listeners.setdefault(channel, [])
-        listeners.append(listener)
+    async def listen(
+        self, channel: str, listener: Listener, about: str | None = None
+    ) -> AsyncIterator[None]:
+        """With `about`, only that one message is heard."""
+        first = channel not in self._listeners
+        topics = self._listeners.setdefault(channel, {})
+        topics.setdefault(about, []).append(listener)
         try:
-            if len(listeners) == 1:
+            if first:
                 await self._sync(channel)
+            else:
+                async with self._changing:  # The first listener may still be subscribing.
+                    pass
             self._reader = self._reader or asyncio.create_task(self._read())
             yield
         finally:
-            listeners.remove(listener)
-            if not listeners:
+            topics[about].remove(listener)
+            if not topics[about]:
+                del topics[about]
+            if not topics:
                 del self._listeners[channel]
-                await self._sync(channel)
+                await asyncio.shield(self._sync(channel))
 
     async def _sync(self, channel: str) -> None:
         async with self._changing:
@@ -50,8 +59,10 @@ class Signals:
                 for channel in list(self._listeners):
                     await self._sync(channel)
                 continue
-            for listener in self._listeners.get(message["channel"].decode(), ()) if message else ():
-                listener(message["data"].decode(errors="replace"))
+            if message and (topics := self._listeners.get(message["channel"].decode())):
+                said = message["data"].decode(errors="replace")
+                for listener in [*topics.get(None, ()), *topics.get(said, ())]:
+                    listener(said)
 
     async def close(self) -> None:
         if self._reader:

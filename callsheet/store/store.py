@@ -1,32 +1,38 @@
 """All the parts of a project's storage, over one connection."""
 
-import asyncio
 import os
-from collections.abc import AsyncGenerator
 from typing import Self
 
 from callsheet.contracts.errors import Unavailable
-from callsheet.contracts.events import Entry, RunEnded
+from callsheet.store.api_keys import ApiKeys
+from callsheet.store.archive import Archive
 from callsheet.store.business_keys import BusinessKeys
 from callsheet.store.catalog import Catalog
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Address, Connection
+from callsheet.store.duties import Duties
 from callsheet.store.facts import Facts
+from callsheet.store.intents import Intents
 from callsheet.store.journal import Journal
 from callsheet.store.keys import Keys
 from callsheet.store.queue import Queue
-from callsheet.store.signals import Signals, rung
+from callsheet.store.signals import Signals
 
 _DURABLE = "CALLSHEET_REDIS_DURABLE"
 
 
 class Store:
     def __init__(self, address: Address, patience: float = 10) -> None:
+        self.address = address
         self.connection = Connection(address.url, patience)
         self.keys = Keys(address.project)
         self.chain = Chain(address.chain_key)
-        self.journal = Journal(self.connection, self.keys, self.chain)
-        self.queue = Queue(self.connection, self.keys)
+        self.archive = Archive(address.archive) if address.archive else None
+        self.journal = Journal(self.connection, self.keys, self.chain, self.archive)
+        self.queue = Queue(self.connection, self.keys, self.chain)
+        self.intents = Intents(self.connection, self.keys)
+        self.api_keys = ApiKeys(self.connection, self.keys, self.chain)
+        self.duties = Duties(self.connection, self.keys)
         self.catalog = Catalog(self.connection, self.keys)
         self.business_keys = BusinessKeys(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
@@ -39,26 +45,15 @@ class Store:
         await self.signals.close()
         await self.connection.close()
 
-    async def follow(self, run_id: str, start: int = 0) -> AsyncGenerator[Entry, None]:
-        """A run's events from `start` on, as they happen, until it ends."""
-        bell = asyncio.Event()
-        async with self.signals.listen(self.keys.run(run_id), lambda _: bell.set()):
-            while True:
-                for entry in await self.journal.read(run_id, start):
-                    yield entry
-                    if isinstance(entry.event, RunEnded):
-                        return
-                    start += 1
-                await rung(bell, at_most=1)
-
     async def require_durable(self) -> None:
         """Refuse a Redis that could forget a write's intent, since the write could be repeated."""
-        info = (await self.connection.command("INFO")).decode()
-        values = dict(line.split(":", 1) for line in info.splitlines() if ":" in line)
+        values = await self.connection.info()
         if int(values.get("redis_version", "7").partition(".")[0]) < 7:
             raise Unavailable(f"Redis {values['redis_version']} is too old. Use 7.0 or later.")
         if values.get("maxmemory_policy", "noeviction") != "noeviction":
             raise Unavailable("Redis can evict keys. Set `maxmemory-policy noeviction`.")
+        if not (os.environ.get("CALLSHEET_REDIS_REPLICAS") or "0").isdecimal():
+            raise Unavailable("CALLSHEET_REDIS_REPLICAS must be a whole number.")
         if os.environ.get(_DURABLE) == "1":
             return
         managed = f"If it is managed and makes every write durable another way, set {_DURABLE}=1."

@@ -10,10 +10,11 @@ from functools import cache
 from pathlib import Path
 
 from callsheet.actors.auditor import Auditor
-from callsheet.actors.desk import Desk, prepare
+from callsheet.actors.desk import Desk
 from callsheet.actors.executor import ToolExecutor
 from callsheet.actors.governor import MemoryGovernor
 from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
+from callsheet.actors.office import prepare
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.api.project import Project, Runs
@@ -92,5 +93,5 @@ class Runtime(Runs):
 
     def _open(self) -> Session:
         address, session = scratch_address(), Session()
-        session.desk = session.enter(_desk(address, self.blueprint, self._model))
+        session.counter = session.enter(_desk(address, self.blueprint, self._model))
         return session

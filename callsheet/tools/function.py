@@ -29,19 +29,33 @@ class FunctionTool:
     def __init__(self, spec: ToolSpec, function: ToolFunction, loops: ToolLoops) -> None:
         self.spec, self._function, self._loops = spec, function, loops
         self._signature = Signature(function)
+        self._reconciler = self._signature.reconciler()
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Callable[[], Awaitable[Json]]:
         try:
-            return partial(self._call, self._signature.bind(args, context))
+            return partial(self._call, self._function, self._signature.bind(args, context))
         except ValidationError as invalid:
             found = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors()[:8])
             raise BadArguments(shorten("; ".join(found), 1000)) from None
         except Exception as error:  # A validator of the user's own can raise anything.
             raise BadArguments(f"checking them raised {type(error).__name__}") from error
 
-    async def _call(self, arguments: dict[str, Any]) -> Json:
-        call = partial(self._function, **arguments)
-        if inspect.iscoroutinefunction(self._function):
+    async def reconcile(self, args: JsonObject, context: ToolContext) -> Json:
+        """The write's result if it happened, and None if it did not."""
+        if not (function := self._reconciler):
+            raise LookupError("the tool no longer has a reconcile function")
+        arguments = Signature.wanted_by(function, self._signature.bind(args, context), context)
+        if isinstance(found := await self._call(function, arguments), bool) or found in (
+            [],
+            {},
+            "",
+        ):
+            raise BadResult(f"reconcile returned {found!r}, which is neither a result nor None")
+        return found
+
+    async def _call(self, function: ToolFunction, arguments: dict[str, Any]) -> Json:
+        call = partial(function, **arguments)
+        if inspect.iscoroutinefunction(function):
             result = await self._loops.run(call)
         elif inspect.isawaitable(result := await in_thread(call)):  # Under a sync decorator.
             pending = result

@@ -1,18 +1,33 @@
 -- Lease up to `room` runs: first those whose runner fell silent, then one per tenant in turn.
 -- If the reply is lost, these leases run out and the runs are claimed again.
-local room, milliseconds = tonumber(ARGV[1]), tonumber(ARGV[2])
-local ids = redis.call('ZRANGE', shard .. 'leases', '-inf', now_ms(), 'BYSCORE', 'LIMIT', 0, room)
-while #ids < room do
+local room, milliseconds, shift = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
+local suspects, suspect_from = tonumber(ARGV[4]), tonumber(ARGV[5])
+local now, claimed = now_ms(), {}
+if shift ~= '' and redis.call('GET', shard .. 'shift') ~= shift then return claimed end
+
+for _, id in ipairs(redis.call('ZRANGE', shard .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do
+  set_status(id, 'queued')
+end
+
+for _, id in ipairs(redis.call('ZRANGE', shard .. 'leases', '-inf', now, 'BYSCORE', 'LIMIT', 0, room)) do
+  -- A run that kills its runner takes its neighbours with it. Given out singly, they get clear.
+  local suspect = tonumber(redis.call('HGET', run_key(id), 'losses') or 0) + 1 >= suspect_from
+  if suspect then suspects = suspects - 1 end
+  if not suspect or suspects >= 0 then
+    claimed[#claimed + 1] = {id, lease(id, milliseconds), redis.call('HINCRBY', run_key(id), 'losses', 1)}
+  end
+end
+
+while #claimed < room do
   local tenant = redis.call('ZRANGE', shard .. 'turns', 0, 0)[1]
   if not tenant then break end
-  local id = redis.call('ZPOPMIN', shard .. 'ready:' .. tenant)[1]
-  if id then
-    ids[#ids + 1] = id
+  local id = redis.call('ZRANGE', shard .. 'ready:' .. tenant, 0, 0)[1]
+  local limit = id and redis.call('HGET', run_key(id), 'concurrency')
+  if id and not (limit and redis.call('SCARD', shard .. 'running:' .. tenant) >= tonumber(limit)) then
+    claimed[#claimed + 1] = {id, lease(id, milliseconds), 0}
     redis.call('ZADD', shard .. 'turns', redis.call('INCR', shard .. 'turn'), tenant)
   else
     redis.call('ZREM', shard .. 'turns', tenant)
   end
 end
-local claimed = {}
-for i, id in ipairs(ids) do claimed[i] = {id, lease(id, milliseconds)} end
 return claimed

@@ -16,17 +16,51 @@ local function holds(id, epoch)
   return run[1] == epoch and run[2] == 'running'
 end
 
-local function enqueue(id)
-  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'rank')
-  redis.call('HSET', run_key(id), 'status', 'queued')
-  redis.call('ZADD', shard .. 'ready:' .. run[1], run[2], id)
-  redis.call('ZADD', shard .. 'turns', 'NX', redis.call('GET', shard .. 'turn') or 0, run[1])
-  redis.call('PUBLISH', shard .. 'work', '')
+local function give_turn(tenant)
+  if redis.call('EXISTS', shard .. 'ready:' .. tenant) == 0 then return end
+  local turn = redis.call('GET', shard .. 'turn') or 0
+  if redis.call('ZADD', shard .. 'turns', 'NX', turn, tenant) == 1 then
+    redis.call('PUBLISH', shard .. 'work', '')
+  end
+end
+
+-- The only place where a status changes, so the indexes always agree with it.
+local function set_status(id, status)
+  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'rank', 'status')
+  local tenant, before = run[1], run[3]
+  if before == status then return end
+  redis.call('HSET', run_key(id), 'status', status)
+  if before == 'queued' then
+    redis.call('ZREM', shard .. 'ready:' .. tenant, id)
+  elseif before == 'running' then
+    redis.call('ZREM', shard .. 'leases', id)
+    redis.call('SREM', shard .. 'running:' .. tenant, id)
+    give_turn(tenant)  -- It may have been at its limit.
+  elseif before == 'waiting' then
+    redis.call('ZREM', shard .. 'waiting', id)
+  elseif before then
+    redis.call('ZREM', shard .. 'ended', id)
+  end
+  local active = status == 'queued' or status == 'running'
+  redis.call(active and 'SADD' or 'SREM', shard .. 'active', id)
+  if status == 'queued' then
+    redis.call('ZADD', shard .. 'ready:' .. tenant, run[2], id)
+    give_turn(tenant)
+  elseif status == 'running' then
+    redis.call('SADD', shard .. 'running:' .. tenant, id)
+  else
+    if status == 'waiting' then
+      redis.call('ZADD', shard .. 'waiting', '+inf', id)
+    else
+      redis.call('ZADD', shard .. 'ended', now_ms(), id)
+    end
+    redis.call('PUBLISH', shard .. 'settled', id)
+  end
 end
 
 local function lease(id, milliseconds)
+  set_status(id, 'running')
   redis.call('ZADD', shard .. 'leases', now_ms() + milliseconds, id)
-  redis.call('HSET', run_key(id), 'status', 'running')
   return redis.call('HINCRBY', run_key(id), 'epoch', 1)
 end
 

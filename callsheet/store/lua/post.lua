@@ -1,12 +1,17 @@
--- Put a letter into a run's inbox, once per name. Returns 0 if the run has ended.
-local id, name, letter, halt, ring = unpack(ARGV)
-local status = redis.call('HGET', run_key(id), 'status')
-if status ~= 'queued' and status ~= 'running' and status ~= 'waiting' then return 0 end
-redis.call('HSETNX', run_key(id, 'inbox'), name, letter)
-if halt == '1' then redis.call('HSET', run_key(id), 'halted', 1) end
-if status == 'waiting' then
-  enqueue(id)
-elseif ring == '1' then
+-- Put a letter into a run's inbox, once per name, and wake the run. Returns 0 if it cannot go in.
+-- With `length` and `letters`, it goes in only if the run is just as its sender saw it.
+local id, name, letter, kind, length, letters = unpack(ARGV)
+local inbox, status = run_key(id, 'inbox'), redis.call('HGET', run_key(id), 'status')
+if redis.call('HGET', inbox, name) == letter then return 1 end
+if length and (redis.call('LLEN', run_key(id, 'journal')) ~= tonumber(length)
+    or redis.call('HLEN', inbox) ~= tonumber(letters)) then return 0 end
+local active = status == 'queued' or status == 'running'
+if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
+redis.call('HSETNX', inbox, name, letter)
+if kind == 'halt' then redis.call('HSET', run_key(id), 'halted', 1) end
+if not active then
+  set_status(id, 'queued')
+elseif kind ~= 'quiet' then
   redis.call('PUBLISH', shard .. 'mail', id)
 end
 return 1

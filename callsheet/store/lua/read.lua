@@ -1,4 +1,4 @@
--- A run's journal from a position on, with its large values and inbox, as of one moment.
+-- A run's journal from a position on, with its large values, inbox and status, as of one moment.
 local id = ARGV[1]
 local records = redis.call('LRANGE', run_key(id, 'journal'), ARGV[2], -1)
 local values = {}
@@ -8,4 +8,4 @@ for _, record in ipairs(records) do
     values[#values + 1] = redis.call('HGET', run_key(id, 'values'), ref) or ''
   end
 end
-return {records, values, redis.call('HGETALL', run_key(id, 'inbox'))}
+return {records, values, redis.call('HGETALL', run_key(id, 'inbox')), redis.call('HGETALL', run_key(id))}

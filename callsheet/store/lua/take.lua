@@ -1,6 +1,8 @@
 -- Lease one run, whoever holds it. The new epoch shuts the last holder out.
 local id = ARGV[1]
-local run = redis.call('HMGET', run_key(id), 'status', 'tenant_key')
-if run[1] ~= 'queued' and run[1] ~= 'running' then return 0 end
-redis.call('ZREM', shard .. 'ready:' .. run[2], id)
-return lease(id, tonumber(ARGV[2]))
+local status = redis.call('HGET', run_key(id), 'status')
+local wake = status == 'waiting' and redis.call('ZSCORE', shard .. 'waiting', id)
+local due = wake and wake ~= 'inf' and tonumber(wake) <= now_ms()
+if status ~= 'queued' and status ~= 'running' and not due then return nil end
+local losses = status == 'running' and redis.call('HINCRBY', run_key(id), 'losses', 1) or 0
+return {id, lease(id, tonumber(ARGV[2])), losses}

@@ -1,0 +1,87 @@
+"""Tells the project's webhook that a run waits, at least once, in the Standard Webhooks format."""
+
+import asyncio
+import base64
+import binascii
+import contextlib
+import hmac
+import logging
+import os
+import time
+
+import aiohttp
+
+from callsheet.actors.office import state_of
+from callsheet.contracts.errors import CallsheetError, Unavailable
+from callsheet.contracts.values import digest, dumps
+from callsheet.roles.settings import Webhook
+from callsheet.store.store import Store
+
+_TIMEOUT_SECONDS = 10
+_BATCH = 50
+_log = logging.getLogger(__name__)
+
+
+def signing_key(webhook: Webhook) -> bytes:
+    if not (secret := os.environ.get(webhook.secret_env, "").strip()):
+        raise Unavailable(f"The webhook needs {webhook.secret_env}. Set it, or use .env.")
+    try:
+        encoded = secret.startswith("whsec_")
+        return (
+            base64.b64decode(secret.removeprefix("whsec_") + "==") if encoded else secret.encode()
+        )
+    except binascii.Error:
+        raise Unavailable(f"{webhook.secret_env} must be base64 after 'whsec_'.") from None
+
+
+class Courier:
+    def __init__(self, store: Store, webhook: Webhook) -> None:
+        self._store, self._url, self._key = store, webhook.url, signing_key(webhook)
+
+    async def keep_delivering(self) -> None:
+        while True:
+            with contextlib.suppress(Unavailable):
+                await self.deliver()
+            await asyncio.sleep(0.5)
+
+    async def deliver(self) -> None:
+        """Send all that is due now."""
+        while (due := await self._store.duties.announcements(3 * _TIMEOUT_SECONDS, _BATCH))[1]:
+            timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
+            async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
+                await asyncio.gather(*(self._announce(session, due[0], each) for each in due[1]))
+
+    async def _announce(self, session: aiohttp.ClientSession, ticket: int, run_id: str) -> None:
+        again_in = None
+        try:
+            state = await state_of(self._store, await self._store.journal.snapshot(run_id))
+        except Unavailable:
+            raise
+        except CallsheetError:
+            state = None
+        if state and state.waiting:
+            data = dict(state.caller) | {"crew": state.definition.name, "waiting": state.waiting}
+            name = f"msg_{digest(run_id, state.waiting.id, state.waiting.approved_by)}"
+            if not await self._post(session, name, dumps({"type": "run.waiting", "data": data})):
+                again_in = min(3600, max(1, time.time() - state.now))  # The pauses double.
+        await self._store.duties.announced(run_id, ticket, again_in)
+
+    async def _post(self, session: aiohttp.ClientSession, name: str, body: str) -> bool:
+        now = str(int(time.time()))
+        signature = hmac.digest(self._key, f"{name}.{now}.{body}".encode(), "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": name,
+            "webhook-timestamp": now,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            async with session.post(
+                self._url, data=body, headers=headers, allow_redirects=False
+            ) as reply:
+                failure = "" if 200 <= reply.status < 300 else f"HTTP {reply.status}"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            failure = type(error).__name__
+        if failure:
+            _log.warning("The webhook failed (%s), and will be tried again.", failure)
+        return not failure

@@ -1,0 +1,182 @@
+"""Everything that can be done with runs from outside, given only the store."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+
+from callsheet.contracts import events as e
+from callsheet.contracts.access import Grant
+from callsheet.contracts.errors import Conflict, NotFound, Overloaded, PermissionDenied, Problem
+from callsheet.contracts.runs import (
+    DEFAULT_TENANT,
+    ENDED,
+    Decision,
+    Run,
+    RunFilter,
+    RunPage,
+    Submission,
+)
+from callsheet.engine import decisions
+from callsheet.engine.fold import fold
+from callsheet.engine.measures import series
+from callsheet.engine.report import report
+from callsheet.engine.state import State
+from callsheet.roles.definition import Blueprint, admitted
+from callsheet.store.keys import new_run_id
+from callsheet.store.signals import rung
+from callsheet.store.snapshot import Snapshot
+from callsheet.store.store import Store
+
+_LIMITS = {
+    "service": "The service has as many unfinished runs as it takes.",
+    "tenant": "The tenant has as many unfinished runs as it may.",
+    "rate": "The tenant has submitted as many runs in this second as it may.",
+}
+_ACTIVE = ("queued", "running")
+
+
+async def state_of(store: Store, snapshot: Snapshot) -> State:
+    definition = await store.catalog.definition(snapshot.accepted.definition, snapshot.definition)
+    return fold(definition, snapshot.entries)
+
+
+async def prepare(store: Store, blueprint: Blueprint) -> None:
+    await store.require_own_key()
+    for definition in blueprint.crews.values():
+        await store.catalog.publish(definition)
+
+
+class Office:
+    """With a `grant`, another tenant's runs do not exist. Without one, it is the operator's."""
+
+    def __init__(self, store: Store, grant: Grant | None = None, person: str = "") -> None:
+        self.store, self._grant = store, grant
+        self._person = grant.name if grant else person
+
+    async def submit(
+        self, blueprint: Blueprint, wanted: Submission, key: str | None = None, hold: bool = False
+    ) -> str:
+        """Admit a run and return its id, or that of the run which the `key` has already made."""
+        definition = blueprint.crew(wanted.crew)
+        tenant = self._grant.tenant if self._grant else DEFAULT_TENANT
+        if self._grant and not self._grant.reaches(tenant, definition.name):
+            raise PermissionDenied(f"This key may not run the crew '{definition.name}'.", "crew")
+        accepted = e.RunAccepted(
+            run_id=new_run_id(),
+            crew=definition.name,
+            definition=definition.digest,
+            tenant=tenant,
+            user=wanted.user,
+            conversation=wanted.conversation,
+            input=admitted(definition.info, wanted.input, wanted.message),
+        )
+        service = None if hold else blueprint.settings.service
+        verdict, run_id = await self.store.queue.submit(
+            accepted, service, wanted.priority, key, hold
+        )
+        if verdict == "conflict":
+            raise Conflict("That key was used for another request.", "Idempotency-Key")
+        if verdict in _LIMITS:
+            await self.store.duties.count(series("refused_runs", verdict))
+            raise Overloaded(_LIMITS[verdict])
+        return run_id
+
+    async def snapshot(self, run_id: str) -> Snapshot:
+        found = await self.store.journal.snapshot(run_id)
+        if self._grant and not self._grant.reaches(found.fields["tenant"], found.fields["crew"]):
+            raise NotFound(f"There is no run {run_id!r}.")
+        return found
+
+    async def _report(self, snapshot: Snapshot) -> Run:
+        state = await state_of(self.store, snapshot)
+        if snapshot.status in ENDED and not state.end:
+            snapshot.verify(self.store.chain)  # It was given up as broken. This says how.
+        return report(state, woken=snapshot.status in _ACTIVE and state.phase != "running")
+
+    async def get(self, run_id: str, wait: float = 0) -> Run:
+        """The run, once it has ended or waits, or as it is after `wait` seconds."""
+        if not wait:
+            return await self._report(await self.snapshot(run_id))
+        bell, deadline = asyncio.Event(), time.monotonic() + wait
+        settled = f"{self.store.keys.shard()}settled"
+        async with self.store.signals.listen(settled, lambda _: bell.set(), about=run_id):
+            while (left := deadline - time.monotonic()) > 0:
+                summary = await self.store.catalog.summary(run_id)
+                mine = summary and (
+                    not self._grant or self._grant.reaches(summary.tenant, summary.crew)
+                )
+                if not (summary and mine and summary.status in _ACTIVE):
+                    break
+                await rung(bell, at_most=min(left, 5))
+        return await self.get(run_id)
+
+    async def page(self, wanted: RunFilter) -> RunPage:
+        return await self.store.catalog.page(wanted, self._grant)
+
+    async def trace(self, run_id: str) -> list[e.Entry]:
+        return [self._shown(entry) for entry in (await self.snapshot(run_id)).entries]
+
+    async def events(
+        self, run_id: str, start: int = 0, closing: asyncio.Event | None = None
+    ) -> AsyncGenerator[e.Entry, None]:
+        """A run's events from `start` on, as they happen, until it ends."""
+        await self.snapshot(run_id)
+        bell = asyncio.Event()
+        async with self.store.signals.listen(self.store.keys.run(run_id), lambda _: bell.set()):
+            while True:
+                snapshot = await self.store.journal.snapshot(run_id, start)
+                for entry in snapshot.entries:
+                    yield self._shown(entry)
+                if snapshot.status in ENDED or (closing and closing.is_set()):
+                    return
+                start += len(snapshot.records)
+                await rung(bell, at_most=2)
+
+    def _shown(self, entry: e.Entry) -> e.Entry:
+        if (
+            not self._grant
+            or "admin" in self._grant.rights
+            or not getattr(entry.event, "detail", "")
+        ):
+            return entry
+        return entry.model_copy(update={"event": entry.event.model_copy(update={"detail": ""})})
+
+    async def cancel(self, run_id: str) -> Run:
+        await self.snapshot(run_id)
+        reason = Problem(code="cancelled", message=f"The run was cancelled by {self._person}.")
+        stop = e.StopRequested(status="cancelled", reason=reason)
+        await self.store.journal.post(run_id, "cancel", stop)
+        return await self.get(run_id)
+
+    async def decide(self, run_id: str, decision: Decision) -> Run:
+        """The same decision twice is harmless. Of two different ones, the second fails."""
+        while True:
+            seen = await self.snapshot(run_id)
+            seen.verify(self.store.chain)
+            state = await state_of(self.store, seen)
+            letters = self.store.journal.letters(run_id, seen.inbox.items()).values()
+            decisions.look_ahead(state, [each for each in letters if each], time.time())
+            self._require_right(decision)
+            if not (letter := decisions.letter_for(state, decision, self._person)):
+                break
+            if seen.definition:
+                raise Conflict("The run is in the archive, so it cannot be resumed.")
+            if decision.decision == "not_happened":
+                await self._require_attempt_over(state)
+            name = f"decision:{len(seen.records):09}:{len(seen.inbox):03}"
+            if await self.store.journal.post(run_id, name, letter, seen=seen):
+                break
+        return await self.get(run_id)
+
+    def _require_right(self, decision: Decision) -> None:
+        """Whoever may start runs may answer a question or retry. All else needs an approver."""
+        own = decision.waiting_id is None or decision.waiting_id.startswith("question-")
+        right = "run" if own else "approve"
+        if self._grant and right not in self._grant.rights:
+            raise PermissionDenied(f"This key lacks the right '{right}'.")
+
+    async def _require_attempt_over(self, state: State) -> None:
+        for call in (call for call in state.calls if call.phase == "in_doubt" and not call.ended):
+            if not await self.store.intents.is_over(state.caller.run_id, call.id):
+                message = f"{call.tool} is still running, so it may yet happen. Wait for it to end."
+                raise Conflict(message, "decision")

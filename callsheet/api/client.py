@@ -1,0 +1,296 @@
+"""Clients for a Callsheet service."""
+
+import asyncio
+import contextlib
+import os
+import random
+import secrets
+import time
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+from pydantic_core import from_json, to_json
+
+from callsheet.api.loop import LoopThread
+from callsheet.contracts import errors
+from callsheet.contracts.access import ApiKey, Grant, NewKey
+from callsheet.contracts.events import Entry
+from callsheet.contracts.runs import (
+    ENDED,
+    CrewInfo,
+    Decision,
+    Run,
+    RunFilter,
+    RunPage,
+    Submission,
+    Verdict,
+)
+from callsheet.contracts.values import Json, JsonObject
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_POLL_SECONDS = 30
+_KINDS = (
+    errors.InvalidInput,
+    errors.PermissionDenied,
+    errors.NotFound,
+    errors.Conflict,
+    errors.Overloaded,
+)
+
+
+class AsyncClient:
+    """Retries for up to `patience` seconds while the service is full or away.
+
+    Every submission carries an idempotency key, so a retry never makes a second run.
+    """
+
+    def __init__(self, url: str, api_key: str | None = None, patience: float = 60) -> None:
+        key = (api_key or os.environ.get("CALLSHEET_API_KEY", "")).strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise errors.PermissionDenied("Give an API key, or set CALLSHEET_API_KEY.")
+        if not url.startswith(("http://", "https://")):
+            raise errors.InvalidInput("The service's URL must start with http:// or https://.")
+        self._url, self._key, self._patience = url.rstrip("/").removesuffix("/v1"), key, patience
+        self._http: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+            self._http = None
+
+    async def _open(
+        self, method: str, path: str, repeatable: bool = True, **options: Any
+    ) -> aiohttp.ClientResponse:
+        self._http = self._http or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=3 * _POLL_SECONDS),
+            headers={"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
+            read_bufsize=2**22,  # An event is one line, which can hold a tool's whole result.
+        )
+        failing_since = None
+        while True:
+            pause = 0.2
+            try:
+                response = await self._http.request(
+                    method, f"{self._url}/v1{path}", allow_redirects=False, **options
+                )
+                if response.status < 300:
+                    if response.content_type != "text/event-stream":
+                        await response.read()
+                    return response
+                error, pause = _error(response.status, await response.read()), 1
+            except (aiohttp.ClientError, TimeoutError) as lost:
+                error = errors.Unavailable(f"{self._url} does not answer: {errors.last_line(lost)}")
+            failing_since = failing_since or time.monotonic()
+            passing = repeatable and isinstance(error, errors.Overloaded | errors.Unavailable)
+            if not passing or time.monotonic() - failing_since >= self._patience:
+                raise error
+            await asyncio.sleep(pause * random.uniform(1, 2))
+
+    async def _json(self, method: str, path: str, **options: Any) -> Json:
+        body = await (await self._open(method, path, **options)).text()
+        try:
+            return from_json(body or "null")
+        except ValueError:
+            raise errors.Unavailable(f"{self._url} is not a Callsheet service.") from None
+
+    async def _run(self, method: str, run_id: str, action: str = "", **options: Any) -> Run:
+        return Run.model_validate(await self._json(method, _path(run_id) + action, **options))
+
+    async def _submit(self, wanted: Submission, key: str | None, wait: float) -> Run:
+        headers = {"Idempotency-Key": quote(key or secrets.token_hex(16), safe=_PRINTABLE)}
+        body = wanted.model_dump_json(exclude_unset=True)
+        return Run.model_validate(
+            await self._json("POST", "/runs", data=body, headers=headers, params={"wait": wait})
+        )
+
+    async def submit(
+        self,
+        /,
+        crew: str | None = None,
+        input: JsonObject | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> Run:
+        """Returns once the run is durable. `options` are the other fields of a Submission."""
+        wanted = errors.parsed(Submission, crew=crew, input=input or {}, **options)
+        return await self._submit(wanted, idempotency_key, 0)
+
+    async def run(
+        self,
+        /,
+        crew: str | None = None,
+        input: JsonObject | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> Run:
+        """Like `submit`, but returns once the run has ended or waits."""
+        wanted = errors.parsed(Submission, crew=crew, input=input or {}, **options)
+        run = await self._submit(wanted, idempotency_key, _POLL_SECONDS)
+        return run if _settled(run) else await self.wait(run.id)
+
+    async def get(self, run_id: str) -> Run:
+        return await self._run("GET", run_id)
+
+    async def wait(self, run_id: str) -> Run:
+        """The run, once it has ended or waits."""
+        while True:
+            if _settled(run := await self._run("GET", run_id, params={"wait": _POLL_SECONDS})):
+                return run
+
+    async def runs(self, /, **filters: Any) -> RunPage:
+        """`filters` are the fields of a RunFilter. A page's `next` is the following `cursor`."""
+        return await self.page(errors.parsed(RunFilter, **filters))
+
+    async def cancel(self, run_id: str) -> Run:
+        return await self._run("POST", run_id, "/cancel")
+
+    async def resume(
+        self,
+        run_id: str,
+        decision: Verdict,
+        waiting_id: str | None = None,
+        *,
+        text: str | None = None,
+        result: Json = None,
+    ) -> Run:
+        given = errors.parsed(
+            Decision, waiting_id=waiting_id, decision=decision, text=text, result=result
+        )
+        return await self.decide(run_id, given)
+
+    async def trace(self, run_id: str) -> list[Entry]:
+        return [
+            Entry.model_validate(each) for each in await self._json("GET", f"{_path(run_id)}/trace")
+        ]
+
+    async def events(self, run_id: str, start: int = 0) -> AsyncGenerator[Entry, None]:
+        """Events as they happen, until the run ends. A broken stream goes on where it stopped."""
+        while True:
+            ended = (await self.get(run_id)).status in ENDED
+            headers = {"Last-Event-ID": str(start - 1)}
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                async with await self._open(
+                    "GET", f"{_path(run_id)}/events", headers=headers
+                ) as stream:
+                    async for line in stream.content:
+                        if line.startswith(b"data:") and line.endswith(b"\n"):
+                            entry = Entry.model_validate_json(line[5:])
+                            start = entry.seq + 1
+                            yield entry
+                if ended:
+                    return
+
+    async def crews(self) -> list[CrewInfo]:
+        return [CrewInfo.model_validate(each) for each in await self._json("GET", "/crews")]
+
+    # The command line uses these, where they stand in for the store's or a local runtime's.
+
+    async def start(self, wanted: Submission, key: str | None = None) -> str:
+        return (await self._submit(wanted, key, 0)).id
+
+    settle = wait
+
+    async def page(self, wanted: RunFilter) -> RunPage:
+        return RunPage.model_validate(
+            await self._json("GET", "/runs", params=wanted.model_dump(exclude_none=True))
+        )
+
+    async def decide(self, run_id: str, decision: Decision) -> Run:
+        body, repeatable = decision.model_dump_json(), decision.waiting_id is not None
+        return await self._run("POST", run_id, "/resume", data=body, repeatable=repeatable)
+
+    async def list_keys(self) -> list[ApiKey]:
+        return [ApiKey.model_validate(each) for each in await self._json("GET", "/keys")]
+
+    async def create_key(self, grant: Grant) -> NewKey:
+        return NewKey.model_validate(
+            await self._json("POST", "/keys", data=to_json(grant), repeatable=False)
+        )
+
+    async def revoke_key(self, key_id: str) -> None:
+        await self._json("DELETE", f"/keys/{quote(key_id, safe='')}")
+
+
+_PRINTABLE = "".join(map(chr, range(33, 127)))
+
+
+def _path(run_id: str) -> str:
+    if not run_id.isalnum():
+        raise errors.NotFound(f"There is no run {run_id[:40]!r}.")
+    return f"/runs/{run_id}"
+
+
+def _settled(run: Run) -> bool:
+    return run.status not in ("queued", "running")
+
+
+def _error(status: int, body: bytes) -> errors.CallsheetError:
+    other = errors.Unavailable if status >= 500 else errors.CallsheetError
+    try:
+        told = from_json(body)["error"]
+        return {kind.code: kind for kind in _KINDS}.get(told["code"], other)(
+            told["message"], told["field"]
+        )
+    except (ValueError, LookupError, TypeError):
+        return other(f"The service answered HTTP {status}.")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._loop.call(method(self._client, *args, **kwargs))
+
+    return call
+
+
+class Client:
+    """`AsyncClient` for code that is not async."""
+
+    def __init__(self, url: str, api_key: str | None = None, patience: float = 60) -> None:
+        client, self._loop = AsyncClient(url, api_key, patience), LoopThread()
+        self._client = self._loop.enter(client)
+        self.close = weakref.finalize(self, self._loop.close)
+
+    submit = _blocking(AsyncClient.submit)
+    run = _blocking(AsyncClient.run)
+    get = _blocking(AsyncClient.get)
+    wait = _blocking(AsyncClient.wait)
+    runs = _blocking(AsyncClient.runs)
+    cancel = _blocking(AsyncClient.cancel)
+    resume = _blocking(AsyncClient.resume)
+    trace = _blocking(AsyncClient.trace)
+    crews = _blocking(AsyncClient.crews)
+
+    def events(self, run_id: str, start: int = 0) -> Iterator[Entry]:
+        entries = self._client.events(run_id, start)
+        try:
+            while entry := self._loop.call(_awaited(anext(entries, None))):
+                yield entry
+        finally:
+            self._loop.spawn(_awaited(entries.aclose()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+async def _awaited(step: Awaitable[T]) -> T:
+    return await step

@@ -1,0 +1,92 @@
+"""Staying with one run at the terminal: its progress, its questions and its result."""
+
+import sys
+
+import typer
+
+from callsheet.api.session import Session, Started, Watcher
+from callsheet.cli import common
+from callsheet.cli.narration import describe_wait, narrate, show_result
+from callsheet.cli.terminal import emit, note
+from callsheet.contracts.errors import Conflict, InvalidInput, PermissionDenied
+from callsheet.contracts.events import Entry
+from callsheet.contracts.runs import Decision, Run, Waiting
+from callsheet.contracts.values import loads
+
+
+def _show_progress(entry: Entry) -> None:
+    for line in narrate(entry.event, everything=False):
+        note(*line)
+
+
+def watcher(as_json: bool) -> Watcher | None:
+    return None if as_json else _show_progress
+
+
+def follow(session: Session, started: Started, as_json: bool, hint: str) -> typer.Exit:
+    """Print the result, and return the exit that goes with it. `hint` locates the run's home."""
+    run = _awaited(started)
+    while run.waiting and not as_json and sys.stdin.isatty() and sys.stderr.isatty():
+        try:
+            if not (decision := _prompt(run.waiting)):
+                break
+            run = _awaited(session.resume(run.id, decision, _show_progress))
+        except (InvalidInput, Conflict, PermissionDenied) as error:
+            note(("error: ", "bold red"), str(error))
+            run = _awaited(session.resume(run.id, None, _show_progress))
+    common.ignore_interrupts()
+    return conclude(run, as_json, hint)
+
+
+def conclude(run: Run, as_json: bool, hint: str) -> typer.Exit:
+    if as_json:
+        emit(run.model_dump(mode="json"))
+    else:
+        note()
+        show_result(run)
+        if run.waiting:
+            choices = "|".join(run.waiting.decisions)
+            note((f"\nTo go on: callsheet resume {run.id} {choices} {hint}", "dim"))
+    return typer.Exit(common.EXIT_CODES.get(run.status, 0))
+
+
+def _awaited(started: Started) -> Run:
+    try:
+        return started.outcome.result()
+    except KeyboardInterrupt:
+        note("Cancelling. A write that has begun is seen through. Ctrl-C again ends it now.")
+        return started.cancel().result()
+
+
+def _ask(question: str) -> str:
+    note((question, "bold"), end=" ")
+    try:
+        return input().strip()
+    except (EOFError, KeyboardInterrupt):
+        note()
+        return ""
+
+
+def _prompt(waiting: Waiting) -> Decision | None:
+    """None leaves the run waiting."""
+    note()
+    for line in describe_wait(waiting):
+        note((line, "yellow"))
+    if waiting.kind == "question":
+        said = _ask("Your answer (nothing to leave it waiting):")
+        return Decision(waiting_id=waiting.id, decision="answer", text=said) if said else None
+    if not (word := _ask(f"{', '.join(waiting.decisions)}, or nothing to leave it waiting:")):
+        return None
+    chosen = [each for each in waiting.decisions if each.startswith(word.lower().replace(" ", "_"))]
+    if len(chosen) != 1:
+        raise InvalidInput(f"Type one of: {', '.join(waiting.decisions)}.")
+    text = _ask("What should the model be told?") if chosen == ["answer"] else None
+    result = parse_result(_ask("The tool's result, as JSON:")) if chosen == ["happened"] else None
+    return Decision(waiting_id=waiting.id, decision=chosen[0], text=text, result=result)
+
+
+def parse_result(text: str) -> object:
+    try:
+        return loads(text)
+    except ValueError as error:
+        raise InvalidInput(f"The result is not JSON: {error}.") from None

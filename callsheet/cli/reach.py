@@ -1,0 +1,72 @@
+"""How a command reaches runs: through the project's Redis, a local runtime or a service."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from callsheet.actors.desk import local_person
+from callsheet.actors.office import Office
+from callsheet.api.client import AsyncClient
+from callsheet.api.session import Session
+from callsheet.cli import common
+from callsheet.contracts.errors import ProjectError
+from callsheet.roles.definition import Blueprint
+from callsheet.roles.loader import open_project, storage_settings
+from callsheet.store.local import project_store
+from callsheet.store.store import Store
+
+T = TypeVar("T")
+
+
+def client_for(server: str, project: Path, patience: float = 2) -> AsyncClient:
+    with contextlib.suppress(
+        ProjectError
+    ):  # A project is not needed, but its .env may have the key.
+        open_project(project)
+    return AsyncClient(server, patience=patience)
+
+
+def with_office(project: Path, work: Callable[[Office], Awaitable[T]]) -> T:
+    """Works on a project that has faults too, since that may be why its runs are looked at."""
+    root = open_project(project)
+    with project_store(root, storage_settings(root), common.progress) as address:
+
+        async def main() -> T:
+            async with Store(address, patience=0) as store:
+                await store.require_own_key()
+                return await work(Office(store, person=local_person()))
+
+        return asyncio.run(main())
+
+
+def with_client(project: Path, server: str, work: Callable[[AsyncClient], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with client_for(server, project) as client:
+            return await work(client)
+
+    return asyncio.run(main())
+
+
+def with_records(
+    project: Path, server: str | None, work: Callable[[Office | AsyncClient], Awaitable[T]]
+) -> T:
+    return with_client(project, server, work) if server else with_office(project, work)
+
+
+@contextlib.contextmanager
+def session_on(target: Blueprint | AsyncClient) -> Iterator[Session]:
+    session: Session
+    if isinstance(target, AsyncClient):
+        session = Session()
+        session.counter = session.enter(target)
+    else:
+        from callsheet.api.local import LocalSession
+
+        session = LocalSession(target, common.progress)
+    try:
+        yield session
+    finally:
+        common.ignore_interrupts()
+        session.close()

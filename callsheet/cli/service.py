@@ -1,0 +1,97 @@
+"""`callsheet serve` and `callsheet deploy`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from callsheet.cli import common
+from callsheet.cli.terminal import emit, note, say
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
+
+
+def _show_key(secret: str) -> None:
+    say("The first admin key, which is not shown again: ", (secret, "bold"))
+
+
+def serve(
+    project: common.ProjectArgument = Path(), host: Host = "127.0.0.1", port: Port = 8000
+) -> None:
+    """Run the service on this machine, in the foreground. Unfinished runs resume."""
+    import contextlib
+    import signal
+
+    from callsheet.api.local import checked_store
+    from callsheet.api.loop import LoopThread
+    from callsheet.roles.checks import check
+    from callsheet.roles.loader import open_project, read_folder
+    from callsheet.serve.cluster import prepare_environment
+    from callsheet.serve.local import on_this_machine
+    from callsheet.store.api_keys import admin_secret, hashed, new_secret
+    from callsheet.store.local import project_store
+
+    with common.reported(), contextlib.closing(LoopThread()) as loop:
+        root = open_project(project)
+        blueprint = check(read_folder(root)).unwrap()
+        admin_secret()
+        prepare_environment()
+        from callsheet.serve import service
+        from callsheet.serve.release import Release
+
+        service.listener(host, port, shared=False).close()  # Gateways would share it with anyone.
+        enter = loop.exits.enter_context
+        try:
+            address = enter(project_store(root, blueprint.settings, common.progress))
+            store = loop.enter(checked_store(address, blueprint))
+            blueprint, posting = enter(on_this_machine(blueprint, address, common.progress))
+            release = Release.of(blueprint, host=host, port=port, folder=str(root))
+            if loop.call(store.api_keys.ensure_admin(hashed(secret := new_secret()))):
+                _show_key(secret)
+            try:
+                service.launch(release, posting)
+                say(f"Serving {', '.join(blueprint.crews)} at http://{host}:{port}")
+                while True:
+                    signal.pause()
+            except KeyboardInterrupt:
+                note("Stopping. Writes under way finish first. Ctrl-C again ends it now.")
+                service.stop(release)
+        finally:
+            common.ignore_interrupts()
+
+
+def deploy(
+    address: Annotated[str, typer.Option(help="Ray's dashboard URL, or on a node, its address.")],
+    project: common.ProjectArgument = Path(),
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    as_json: common.AsJson = False,
+) -> None:
+    """Put the service on a Ray cluster, or roll it over to the project as it is now."""
+    import os
+
+    from callsheet.roles.checks import check
+    from callsheet.roles.loader import open_project, read_folder
+    from callsheet.store.api_keys import hashed, new_secret
+
+    with common.reported(as_json):
+        root = open_project(project)
+        blueprint = check(read_folder(root)).unwrap()
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # Or Ray uploads the folder, .env too.
+        from callsheet.serve.deploy import deploy as send
+
+        common.progress(f"Deploying to {address}")
+        receipt = send(blueprint, root, address, host, port, hashed(secret := new_secret()))
+    warnings = list(receipt.warnings)
+    if not blueprint.settings.archive.url:
+        warnings.append("No 'archive.url' is set, so ended runs stay in Redis.")
+    if as_json:
+        key = secret if receipt.made_admin_key else None
+        emit({"url": f"http://{host}:{port}", "admin_key": key, "warnings": warnings})
+        return
+    for warning in warnings:
+        note(("warning: ", "yellow"), warning)
+    if receipt.made_admin_key:
+        _show_key(secret)
+    say(f"Deployed. The head node serves {', '.join(blueprint.crews)} at http://{host}:{port}")

@@ -1,0 +1,70 @@
+"""Whether a person's decision fits the run as it stands."""
+
+from collections.abc import Iterable
+
+from callsheet.contracts import events as e
+from callsheet.contracts.errors import Conflict, InvalidInput
+from callsheet.contracts.runs import Decision
+from callsheet.contracts.values import same, storable
+from callsheet.engine.fold import apply, legal
+from callsheet.engine.state import State
+from callsheet.engine.steps import next_step
+
+
+def on_claim(state: State, epoch: int, letters: Iterable[e.Event]) -> Iterable[e.Event]:
+    """The events that a claim adds. Each must be applied before the next is asked for."""
+    letters = list(letters)
+    if state.end:
+        yield from [each for each in letters if isinstance(each, e.RunResumed)][:1]
+    yield e.RunClaimed(epoch=epoch)
+    # A letter that is not legal is a duplicate, or has come too late.
+    yield from (x for x in letters if not isinstance(x, e.RunResumed) and legal(state, x))
+
+
+def look_ahead(state: State, letters: list[e.Event], now: float) -> None:
+    """Bring `state` to where a runner will have it once it has read the inbox."""
+    if state.end and not letters:
+        return
+    for event in on_claim(state, state.epoch, letters):
+        apply(state, e.Entry(seq=state.length, at=now, event=event))
+    asked = state.waiting
+    while not isinstance(step := next_step(state), list):
+        apply(state, e.Entry(seq=state.length, at=now, event=step))
+    if not (asked and state.waiting and asked.id == state.waiting.id):
+        state.waiting = None  # No one has been asked the next question yet.
+
+
+def letter_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResumed | None:
+    """The event that carries a decision to its run, or None if the run has it already."""
+    try:
+        storable([given.text, given.result])
+    except ValueError as error:
+        raise InvalidInput(f"The decision cannot be used: {error}.", "result") from None
+    if given.waiting_id is None:
+        if given.decision != "retry":
+            raise InvalidInput(f"'{given.decision}' needs the 'waiting_id'.", "waiting_id")
+        if not legal(state, resumed := e.RunResumed(by=by, text=given.text)) or not state.end:
+            raise Conflict("Only a run that has failed or was cancelled can be tried again.")
+        return resumed
+    if given.decision == "answer" and not (given.text or "").strip():
+        raise InvalidInput("'answer' needs a 'text'.", "text")
+    if given.decision == "happened" and given.result is None:
+        raise InvalidInput(
+            "'happened' needs the 'result' that the tool would have returned.", "result"
+        )
+    waiting = state.waiting if state.waiting and state.waiting.id == given.waiting_id else None
+    earlier = state.decisions.get(given.waiting_id, [])
+    for each in earlier:
+        alike = same(
+            [each.decision, each.text, each.result], [given.decision, given.text, given.result]
+        )
+        if alike and (each.by == by or not waiting):
+            return None
+    if not waiting:
+        was = f" It was settled as '{earlier[-1].decision}'." if earlier else ""
+        raise Conflict(f"The run is not waiting for that.{was}", "waiting_id")
+    if given.decision not in waiting.decisions:
+        raise InvalidInput(
+            f"The decision must be one of: {', '.join(waiting.decisions)}.", "decision"
+        )
+    return e.Decided(by=by, **dict(given))

@@ -1,0 +1,145 @@
+"""The one way to wait for a person, and what follows from each kind of decision."""
+
+from callsheet.contracts import events as e
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.runs import Waiting
+from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.values import Json, JsonObject
+from callsheet.engine.commands import Command, ReconcileWrite
+from callsheet.engine.state import Call, State, Task
+
+_RECONCILE_PAUSES = (5, 15, 60, 300, 1800, 3600, 6 * 3600)
+
+
+def _ask(state: State, matter: str, **facts: Json) -> e.RunWaiting | e.Decided:
+    """Wait. A matter keeps the expiry that it was first given, however often the run wakes."""
+    limit = state.definition.crew.wait_seconds
+    expires = state.now + limit if limit else None
+    if state.waiting and state.waiting.id == matter:
+        expires = state.waiting.expires
+    if expires is not None and expires <= state.now:
+        return e.Decided(waiting_id=matter, decision="expired", by=None)
+    return e.RunWaiting(waiting=Waiting(id=matter, expires=expires, **facts), wake_at=expires)
+
+
+def _decided(state: State, matter: str) -> e.Decided | None:
+    return state.decisions.get(matter, [None])[0]
+
+
+def _about(call: Call) -> JsonObject:
+    return {"task": call.task, "tool": call.tool, "args": call.args}
+
+
+def _no(decided: e.Decided, what: str) -> Problem:
+    if decided.decision == "expired":
+        return Problem(code="expired", message=f"Nobody decided on {what} in time.")
+    return Problem(
+        code="rejected", message=f"A person rejected {what}. {decided.text or ''}".strip()
+    )
+
+
+def approval(state: State, call: Call) -> e.Event:
+    """It covers this one call, with exactly these arguments."""
+    matter, approvers = f"approval-{call.id}", list[str]()
+    for decided in state.decisions.get(matter, ()):
+        if decided.decision != "approve":
+            return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
+        if decided.by and decided.by not in approvers:
+            approvers.append(decided.by)
+        if len(approvers) == call.approvals:
+            return e.CallApproved(call=call.id, by=approvers)
+    who = "a person" if call.approvals == 1 else f"{call.approvals} different people"
+    return _ask(
+        state,
+        matter,
+        kind="approval",
+        message=f"{call.tool} needs the approval of {who}.",
+        decisions=["approve", "reject"],
+        approved_by=approvers,
+        **_about(call),
+    )
+
+
+def question(state: State, call: Call) -> e.Event:
+    matter = f"question-{call.id}"
+    if not (decided := _decided(state, matter)):
+        facts = {"message": call.args["question"], "decisions": ["answer", "reject"]}
+        return _ask(state, matter, kind="question", task=call.task, **facts)
+    if decided.decision == "answer":
+        return e.ToolReturned(call=call.id, result={"answer": decided.text}, source="person")
+    return e.CallRefused(call=call.id, problem=_no(decided, "the question"))
+
+
+def review(state: State, task: Task, verified: e.Verified) -> e.Event:
+    matter = f"review-{list(state.tasks).index(task.name)}-{task.steps}-{task.steps_before}"
+    matter += f"-{state.stop_at}" if state.stop_at else ""  # A resumed run asks afresh.
+    if not (decided := _decided(state, matter)):
+        return _ask(
+            state,
+            matter,
+            kind="review",
+            message=f"The answer to '{task.name}' has passed its contract and awaits review.",
+            decisions=["approve", "answer", "reject"],
+            task=task.name,
+            output=verified.output,
+        )
+    if decided.decision == "approve":
+        return e.AnswerAccepted(**verified.model_dump(exclude={"type"}))
+    if decided.decision == "answer":
+        feedback = Problem(code="review", message=decided.text or "")
+        return e.AnswerRejected(task=task.name, problems=[feedback])
+    return e.StopRequested(reason=_no(decided, f"the answer to '{task.name}'"))
+
+
+def doubt(state: State, call: Call, spec: ToolSpec) -> e.Event | list[Command]:
+    """In doubt: ask `reconcile`, and else a person. This wait never expires."""
+    matter = f"doubt-{call.id}"
+    if decided := _decided(state, matter):
+        if decided.decision == "happened":
+            return e.ToolReturned(call=call.id, result=decided.result, source="person")
+        return did_not_happen(call.id, call.tool)
+    if spec.reconcile and not call.reconciled:
+        return [ReconcileWrite(call.id, call.ended)]
+    cause = call.problem.message if call.problem else ""
+    waiting = Waiting(
+        id=matter,
+        kind="in_doubt",
+        message=f"{cause} It may have happened, so it will not be tried again.",
+        decisions=["happened", "not_happened"],
+        **_about(call),
+    )
+    again = 0 < call.unsure <= len(_RECONCILE_PAUSES)
+    wake_at = state.now + _RECONCILE_PAUSES[call.unsure - 1] if again else None
+    return e.RunWaiting(waiting=waiting, wake_at=wake_at)
+
+
+def did_not_happen(call: int, tool: str) -> e.ToolFailed:
+    message = f"{tool} was interrupted and changed nothing. It can be called again."
+    return e.ToolFailed(call=call, problem=Problem(code="not_happened", message=message))
+
+
+def held_call(state: State, call: Call) -> e.Event:
+    matter = f"held-{call.held_at}"
+    if not (decided := _decided(state, matter)):
+        facts = {"message": call.problem and call.problem.message, **_about(call)}
+        return _ask(state, matter, kind="review", decisions=["retry", "reject"], **facts)
+    if decided.decision == "retry":
+        return e.CallReleased(call=call.id)
+    return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
+
+
+def held_run(state: State, problem: Problem) -> e.Event:
+    """A person can have the run try again. They cannot wave an answer past its contract."""
+    matter, task = f"held-{state.held_at}", state.current
+    if not (decided := _decided(state, matter)):
+        return _ask(
+            state,
+            matter,
+            kind="review",
+            message=problem.message,
+            decisions=["retry", "answer", "reject"],
+            task=task and task.name,
+        )
+    if decided.decision in ("retry", "answer") or state.stop:
+        return e.RunResumed(by=decided.by, text=decided.text)
+    return e.StopRequested(reason=problem)

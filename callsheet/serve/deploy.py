@@ -1,0 +1,78 @@
+"""The developer's half of `callsheet deploy`: pack the project and hand it to a cluster."""
+
+import logging
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import ray
+from dotenv import dotenv_values
+
+from callsheet.contracts.errors import Unavailable, last_line
+from callsheet.roles.definition import Blueprint
+from callsheet.serve import bundle
+from callsheet.serve.install import (
+    BUNDLE_FILE,
+    ORDER_FILE,
+    RECEIPT_MARK,
+    Order,
+    Receipt,
+    install_on_head,
+)
+from callsheet.serve.release import Release
+
+
+def deploy(
+    blueprint: Blueprint, root: Path, address: str, host: str, port: int, admin_key: str
+) -> Receipt:
+    files = bundle.pack(root)
+    release = Release.of(
+        blueprint,
+        host=host,
+        port=port,
+        bundle=bundle.name_of(files),
+        requirements=bundle.requirements(root),
+    )
+    expected = [
+        name
+        for name in dotenv_values(root / ".env", encoding="utf-8-sig")
+        if not name.startswith(("CALLSHEET_", "RAY_"))
+    ]
+    order = Order(
+        release=release, version=version("callsheet"), admin_key=admin_key, expected=expected
+    )
+    send = _as_job if address.startswith(("http://", "https://")) else _directly
+    try:
+        told = send(address, order.model_dump_json(exclude_unset=True), files)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise Unavailable(f"The cluster at {address} did not take it: {last_line(error)}") from None
+    receipt = Receipt.model_validate_json(told)
+    if receipt.error:
+        raise Unavailable(receipt.error)
+    return receipt
+
+
+def _directly(address: str, order: str, files: bytes) -> str:
+    with ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR):
+        return install_on_head(order, files)
+
+
+def _as_job(address: str, order: str, files: bytes) -> str:
+    from ray.job_submission import JobSubmissionClient
+
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+    client = JobSubmissionClient(address)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, ORDER_FILE).write_text(order)
+        Path(folder, BUNDLE_FILE).write_bytes(files)
+        job = client.submit_job(
+            entrypoint="python -c 'from callsheet.serve.install import main; main()'",
+            runtime_env={"working_dir": folder},
+        )
+    while not client.get_job_status(job).is_terminal():
+        time.sleep(0.5)
+    log = client.get_job_logs(job)
+    if RECEIPT_MARK not in log:
+        raise RuntimeError(log)
+    return log.rpartition(RECEIPT_MARK)[2].splitlines()[0]

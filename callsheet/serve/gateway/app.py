@@ -1,0 +1,76 @@
+"""The gateway's routes put together, with those for operators."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Annotated
+
+from fastapi import APIRouter, FastAPI, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from callsheet.contracts.access import ApiKey, Grant, NewKey
+from callsheet.contracts.errors import InvalidInput, suggest
+from callsheet.roles.definition import Blueprint
+from callsheet.serve.gateway import errors, metrics, openai, runs
+from callsheet.serve.gateway.door import OPEN_PATHS, Door, Visit, visit_with
+from callsheet.store.store import Store
+
+Admin = Annotated[Visit, visit_with("admin")]
+operators = APIRouter()
+
+
+@operators.get(
+    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+)
+async def read_metrics(visit: Annotated[Visit, visit_with("metrics")]) -> Response:
+    return Response(
+        await metrics.exposition(visit.office.store), media_type=CONTENT_TYPE_PLAIN_0_0_4
+    )
+
+
+@operators.get("/v1/keys")
+async def list_keys(visit: Admin) -> list[ApiKey]:
+    return await visit.office.store.api_keys.list_keys()
+
+
+@operators.post("/v1/keys", status_code=201)
+async def create_key(visit: Admin, grant: Grant) -> NewKey:
+    """The answer is the only place where the secret is ever shown."""
+    if unknown := [name for name in grant.crews or () if name not in visit.blueprint.crews]:
+        mend = suggest(unknown[0], visit.blueprint.crews)
+        raise InvalidInput(f"There is no crew {unknown[0]!r}. {mend}", "crews")
+    return await visit.office.store.api_keys.create_key(grant)
+
+
+@operators.delete("/v1/keys/{key_id}", status_code=204)
+async def revoke_key(visit: Admin, key_id: str) -> None:
+    await visit.office.store.api_keys.revoke_key(key_id)
+
+
+def create_app(store: Store, blueprint: Blueprint, closing: asyncio.Event) -> FastAPI:
+    app = FastAPI(
+        title="Callsheet",
+        version=version("callsheet"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=errors.DOCUMENTED,
+    )
+    for router in (runs.router, openai.router, operators):
+        app.include_router(router)
+
+    async def health() -> JSONResponse:
+        """200 only when a run can be served."""
+        trouble = "Closing." if closing.is_set() else (await metrics.read_roster(store)).trouble
+        if trouble:
+            return errors.error_response(503, "unavailable", trouble)
+        return JSONResponse({"status": "ok"})
+
+    for path in OPEN_PATHS:  # The second is where KubeRay looks.
+        app.get(path, openapi_extra={"security": []}, include_in_schema=path == "/healthz")(health)
+    errors.install(app)
+    app.add_middleware(Door, store=store, blueprint=blueprint, closing=closing)
+    described = app.openapi()
+    described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    described["security"] = [{"key": []}]
+    return app

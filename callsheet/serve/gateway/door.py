@@ -1,0 +1,117 @@
+"""What every request passes first: its key, and then the limits on its body."""
+
+import asyncio
+import codecs
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from pydantic_core import from_json
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from callsheet.actors.office import Office
+from callsheet.contracts.access import ApiKey, Right
+from callsheet.contracts.errors import PermissionDenied, Unavailable
+from callsheet.roles.definition import Blueprint
+from callsheet.serve.gateway.errors import error_response, response_for
+from callsheet.store.store import Store
+
+MAX_BODY_BYTES = 2_000_000
+MAX_OPEN_REQUESTS = 20_000
+BODY_SECONDS = 30
+OPEN_PATHS = ("/healthz", "/-/healthz")
+
+
+@dataclass(frozen=True)
+class Visit:
+    key: ApiKey
+    office: Office
+    blueprint: Blueprint
+    closing: asyncio.Event
+
+
+def visit_with(right: Right | None) -> Any:
+    async def admitted(request: Request) -> Visit:
+        visit: Visit = request.scope["visit"]
+        if right and right not in visit.key.rights:
+            raise PermissionDenied(f"This key lacks the right '{right}'.")
+        return visit
+
+    return Depends(admitted)
+
+
+Anyone = Annotated[Visit, visit_with(None)]
+Reader = Annotated[Visit, visit_with("read")]
+Starter = Annotated[Visit, visit_with("run")]
+
+
+class Door:
+    def __init__(
+        self, app: ASGIApp, store: Store, blueprint: Blueprint, closing: asyncio.Event
+    ) -> None:
+        self._app, self._store, self._blueprint, self._closing = app, store, blueprint, closing
+        self._open = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (scope["path"] in OPEN_PATHS and scope["method"] == "GET"):
+            return await self._app(scope, receive, send)
+        self._open += 1
+        try:
+            body = await self._refusal(scope) or await _body(scope, receive)
+            if isinstance(body, Response):
+                return await body(scope, receive, send)
+            unread = [{"type": "http.request", "body": body}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            # Every body is JSON, whatever curl has labelled it.
+            others = [header for header in scope["headers"] if header[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
+            await self._app(scope, replay, send)
+        finally:
+            self._open -= 1
+
+    async def _refusal(self, scope: Scope) -> Response | None:
+        if self._open > MAX_OPEN_REQUESTS:
+            return error_response(429, "overloaded", "The gateway has too many open requests.")
+        scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+        try:
+            key = (
+                await self._store.api_keys.find(secret.strip())
+                if scheme.lower() == "bearer"
+                else None
+            )
+        except Unavailable as error:
+            return response_for(error)
+        if not key:
+            message = "Send a valid key as 'Authorization: Bearer KEY'."
+            return error_response(401, PermissionDenied.code, message, "Authorization")
+        scope["visit"] = Visit(key, Office(self._store, key), self._blueprint, self._closing)
+        return None
+
+
+async def _body(scope: Scope, receive: Receive) -> bytes | Response:
+    body, more = bytearray(), True
+    stated = int(Headers(scope=scope).get("content-length") or 0)
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while more and max(stated, len(body)) <= MAX_BODY_BYTES:
+                message = await receive()
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
+    except TimeoutError:
+        return error_response(408, "invalid_input", f"The body took over {BODY_SECONDS} s.", "body")
+    if max(stated, len(body)) > MAX_BODY_BYTES:
+        return error_response(
+            413, "invalid_input", f"The body is over {MAX_BODY_BYTES:,} bytes.", "body"
+        )
+    data = bytes(body).removeprefix(codecs.BOM_UTF8)
+    try:
+        if data:  # This parser, unlike FastAPI's, refuses deep nesting, NaN and lone surrogates.
+            from_json(data, allow_inf_nan=False)
+    except ValueError as error:
+        return error_response(400, "invalid_input", f"The body is not UTF-8 JSON: {error}.", "body")
+    return data

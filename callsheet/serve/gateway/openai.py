@@ -1,0 +1,146 @@
+"""A crew addressed as a model. Only a verified answer is sent, so a stream has one piece of it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic import BaseModel, Field
+
+from callsheet.contracts.errors import CallsheetError, InvalidInput, NotFound
+from callsheet.contracts.runs import Label, Run, Submission
+from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
+from callsheet.serve.gateway.door import Anyone, Starter, Visit
+from callsheet.serve.gateway.runs import IdempotencyKey, crews, unless
+
+_KEEPALIVE_SECONDS = 10
+router = APIRouter(prefix="/v1")
+
+
+class Part(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class Message(BaseModel):
+    role: str
+    content: str | list[Part] | None = None
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool = False
+
+
+class ChatRequest(BaseModel):
+    """Sampling settings are ignored: the project's own apply."""
+
+    model: str
+    messages: list[Message] = Field(min_length=1)
+    user: Label | None = None
+    n: Literal[1] | None = None
+    stream: bool | None = False
+    stream_options: StreamOptions | None = None
+
+
+@router.get("/models")
+async def models(visit: Anyone) -> JsonObject:
+    listed = [
+        {"id": crew.name, "object": "model", "created": 0, "owned_by": "callsheet"}
+        for crew in await crews(visit)
+    ]
+    return {"object": "list", "data": listed}
+
+
+@router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
+async def chat(
+    visit: Starter, asked: ChatRequest, request: Request, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """A caller who hangs up cancels the run, unless an Idempotency-Key lets them come back."""
+    if asked.model not in visit.blueprint.crews:
+        raise NotFound(f"There is no crew {shorten(asked.model, 100)!r}.", "model")
+    last = asked.messages[-1]
+    if last.role != "user" or last.content is None:
+        raise InvalidInput("The last message must be the user's.", "messages")
+    text = (
+        last.content if isinstance(last.content, str) else "\n".join(p.text for p in last.content)
+    )
+    wanted = Submission(crew=asked.model, message=text, user=asked.user)
+    run_id = await visit.office.submit(visit.blueprint, wanted, idempotency_key)
+    head = {"id": f"chatcmpl-{run_id}", "created": int(time.time()), "model": asked.model}
+    # OpenAI's clients retry by themselves, and a second run would make its writes again.
+    headers = {"x-callsheet-run": run_id, "x-should-retry": "false"}
+    outcome = asyncio.create_task(_outcome(visit, run_id, request, cancel=not idempotency_key))
+    if asked.stream:
+        usage = bool(asked.stream_options and asked.stream_options.include_usage)
+        chunks = _stream(head | {"object": "chat.completion.chunk"}, outcome, usage)
+        return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
+    if error := _error(run := await outcome):
+        return JSONResponse(error, 422, headers)
+    message = {"role": "assistant", "content": as_text(run and run.output)}
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    return JSONResponse(
+        head | {"object": "chat.completion", "choices": [choice], **_extras(run)}, 200, headers
+    )
+
+
+async def _outcome(visit: Visit, run_id: str, request: Request, cancel: bool) -> Run | None:
+    """None if the caller has hung up."""
+
+    async def settled() -> Run:
+        while True:
+            try:
+                if (run := await visit.office.get(run_id, 60)).status not in ("queued", "running"):
+                    return run
+            except CallsheetError:  # The run goes on, and an error here would invite a second.
+                await asyncio.sleep(1)
+
+    run = await unless(request.receive(), settled())
+    if run is None and cancel:
+        await visit.office.cancel(run_id)
+    return run
+
+
+def _error(run: Run | None) -> JsonObject | None:
+    if run and run.status in ("completed", "degraded"):
+        return None
+    why = run and (run.reason or run.waiting)
+    code = run.reason.code if run and run.reason else "waiting"
+    return {
+        "error": {"code": code, "message": why.message if why else "", "field": None},
+        **_extras(run),
+    }
+
+
+def _extras(run: Run | None) -> JsonObject:
+    if not run:
+        return {}
+    counts = run.usage.model_dump(include={"prompt_tokens", "completion_tokens"})
+    return {
+        "usage": counts | {"total_tokens": sum(counts.values())},
+        "run": run.model_dump(mode="json"),
+    }
+
+
+async def _stream(
+    head: JsonObject, outcome: asyncio.Task[Run | None], usage: bool
+) -> AsyncIterator[str]:
+    def chunk(delta: JsonObject, finish: str | None = None) -> str:
+        return _data(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    yield chunk({"role": "assistant", "content": ""})
+    while not (await asyncio.wait([outcome], timeout=_KEEPALIVE_SECONDS))[0]:
+        yield ": working\n\n"
+    if error := _error(run := outcome.result()):
+        yield _data(error)
+        return
+    yield chunk({"content": as_text(run and run.output)})
+    yield chunk({}, "stop")
+    if usage:
+        yield _data(head | {"choices": [], **_extras(run)})
+    yield "data: [DONE]\n\n"
+
+
+def _data(value: JsonObject) -> str:
+    return f"data: {dumps(value)}\n\n"

@@ -1,0 +1,110 @@
+"""The routes for runs."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from callsheet.contracts.events import Entry
+from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Run, RunFilter, RunPage, Submission
+from callsheet.serve.gateway.door import Anyone, Reader, Starter, Visit
+
+T = TypeVar("T")
+MAX_WAIT_SECONDS = 600
+Wait = Annotated[
+    float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the run.")
+]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
+router = APIRouter(prefix="/v1")
+
+
+async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | None:
+    """The result of `work`, or None if `interruption` comes first."""
+    working, interrupted = asyncio.ensure_future(work), asyncio.ensure_future(interruption)
+    try:
+        await asyncio.wait([working, interrupted], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        working.cancel()
+        interrupted.cancel()
+
+
+async def _awaited(visit: Visit, run_id: str, wait: float) -> Run:
+    """A gateway that is being replaced answers at once, and the caller asks the next one."""
+    run = await unless(visit.closing.wait(), visit.office.get(run_id, wait)) if wait else None
+    return run or await visit.office.get(run_id)
+
+
+@router.post("/runs", responses={202: {"model": Run}})
+async def submit(
+    visit: Starter,
+    wanted: Submission,
+    response: Response,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> Run:
+    """Accept a run. The status is 202 while it is queued or running."""
+    run_id = await visit.office.submit(visit.blueprint, wanted, idempotency_key)
+    run = await _awaited(visit, run_id, wait)
+    response.status_code = 200 if run.status in (*ENDED, "waiting") else 202
+    response.headers["Location"] = f"/v1/runs/{run_id}"
+    return run
+
+
+@router.get("/runs")
+async def list_runs(visit: Reader, wanted: Annotated[RunFilter, Query()]) -> RunPage:
+    return await visit.office.page(wanted)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(visit: Reader, run_id: str, wait: Wait = 0) -> Run:
+    return await _awaited(visit, run_id, wait)
+
+
+@router.get("/runs/{run_id}/trace")
+async def trace(visit: Reader, run_id: str) -> list[Entry]:
+    return await visit.office.trace(run_id)
+
+
+async def _visible(visit: Reader, run_id: str) -> None:
+    """Checked before the stream begins, while an error can still have a status."""
+    await visit.office.snapshot(run_id)
+
+
+@router.get(
+    "/runs/{run_id}/events", response_class=EventSourceResponse, dependencies=[Depends(_visible)]
+)
+async def events(
+    visit: Reader, run_id: str, last_event_id: Annotated[int, Header(ge=-1, le=10**9)] = -1
+) -> AsyncIterator[ServerSentEvent]:
+    """The run's events, live, until it ends."""
+    async with contextlib.aclosing(
+        visit.office.events(run_id, last_event_id + 1, visit.closing)
+    ) as entries:
+        async for entry in entries:
+            yield ServerSentEvent(data=entry, id=str(entry.seq), event=entry.event.type)
+
+
+@router.post("/runs/{run_id}/cancel")
+async def cancel(visit: Starter, run_id: str, wait: Wait = 0) -> Run:
+    await visit.office.cancel(run_id)
+    return await _awaited(visit, run_id, wait)
+
+
+@router.post("/runs/{run_id}/resume")
+async def resume(visit: Anyone, run_id: str, decision: Decision, wait: Wait = 0) -> Run:
+    """A question or a retry needs the right `run`. Every other decision needs `approve`."""
+    await visit.office.decide(run_id, decision)
+    return await _awaited(visit, run_id, wait)
+
+
+@router.get("/crews")
+async def crews(visit: Anyone) -> list[CrewInfo]:
+    return [
+        each.info
+        for name, each in visit.blueprint.crews.items()
+        if visit.key.reaches(visit.key.tenant, name)
+    ]

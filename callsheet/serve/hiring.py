@@ -1,0 +1,77 @@
+"""What each kind of actor needs in order to start, on a laptop and on a cluster alike."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import ray
+
+from callsheet.actors import on_ray
+from callsheet.models.client import ModelClient
+from callsheet.roles.definition import Blueprint
+from callsheet.roles.settings import ModelSpec
+from callsheet.serve import hosting
+from callsheet.store.connection import Address
+
+
+def cluster_offers_gpus() -> bool:
+    """Also if it has none now and its autoscaler can add some."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = config.node_group_configs if config else ()
+    addable = any(group.resources.get("GPU") and group.max_count for group in groups)
+    return bool(ray.cluster_resources().get("GPU")) or addable
+
+
+def host_models(
+    models: dict[str, ModelSpec], prefix: str, gpus: bool, shared_machine: bool
+) -> dict[str, str]:
+    """Deploy the hosted models, and return each one's application."""
+    if not (planned := hosting.plan(models, gpus, shared_machine)):
+        return {}
+    from callsheet.serve.models import deploy
+
+    names = {name: f"{prefix}{each.digest}" for name, each in planned.items()}
+    deploy({names[name]: each for name, each in planned.items()})
+    return names
+
+
+def _client(model: ModelSpec, application: str | None) -> ModelClient:
+    if application:
+        from callsheet.serve.models import ServeModel
+
+        return ServeModel(application, model.lora)
+    from callsheet.models.http import HttpModel
+
+    return HttpModel(model)
+
+
+@dataclass(frozen=True)
+class Hiring:
+    blueprint: Blueprint
+    posting: on_ray.Posting
+    load_tools: Callable[[Address], Blueprint]
+    applications: dict[str, str]
+    shift: str | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        """Runners come last, since they need the others' names."""
+        memory = any(crew.crew.memory for crew in self.blueprint.crews.values())
+        return ["executor", "planner", "auditor", *["governor"] * memory, "runner"]
+
+    def hire(self, kind: str, staff: on_ray.Staff, **placement: Any) -> tuple[str, on_ray.Handle]:
+        models = self.blueprint.models
+        clients = {n: partial(_client, m, self.applications.get(n)) for n, m in models.items()}
+        arguments: dict[str, tuple[Any, ...]] = {
+            "executor": (self.load_tools,),
+            "planner": (clients,),
+            "auditor": (bool(self.shift),),
+            "governor": (),
+            "runner": (staff, self.shift),
+        }
+        name = (
+            f"{self.blueprint.settings.name}.{self.shift or 'local'}.{kind}.{secrets.token_hex(4)}"
+        )
+        return name, on_ray.hire(kind, name, self.posting, *arguments[kind], **placement)

@@ -1,0 +1,107 @@
+"""From a project's `models` to plain Serve and `ray.serve.llm` configuration."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.values import JsonObject, digest
+from callsheet.roles.settings import ModelSpec
+
+Engine = Literal["embedded", "vllm"]
+_PLACEMENT = {"source", "dtype", "replicas", "runtime_env", "gpu", "tensor_parallel", "engine_args"}
+_SILENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+# A run's turns share a session id, so they reach the replica that has its prefix. That replica
+# refuses them once it has this many times its target, and then the next on the ring is tried.
+_OVERLOAD = 1.5
+_ROUTER = "ray.serve.experimental.consistent_hash_router:ConsistentHashRouter"
+
+
+@dataclass(frozen=True)
+class Hosting:
+    engine: Engine
+    config: JsonObject
+    options: JsonObject
+
+    @property
+    def digest(self) -> str:
+        return digest(self.engine, self.config, self.options)[:12]
+
+
+def plan(models: dict[str, ModelSpec], gpus: bool, shared_machine: bool) -> dict[str, Hosting]:
+    """Models that differ only in their adapter, or in how they are asked, share replicas."""
+    hosted = {name: model for name, model in models.items() if model.hosted}
+    bases = {name: model.model_dump(include=_PLACEMENT) for name, model in hosted.items()}
+    adapted = [bases[name] for name, model in hosted.items() if model.lora]
+    planned = {}
+    for name, model in hosted.items():
+        if engine_of(model, gpus) == "vllm":
+            planned[name] = _vllm(model, with_lora=bases[name] in adapted)
+        elif model.lora:
+            raise Unavailable(f"The model '{name}' has a 'lora', which needs vLLM and so a GPU.")
+        else:
+            config = {"source": model.source, "dtype": model.dtype}
+            planned[name] = Hosting("embedded", config, _options(model, 0 if shared_machine else 1))
+    return planned
+
+
+def engine_of(model: ModelSpec, gpus: bool) -> Engine:
+    return ("vllm" if gpus else "embedded") if model.engine == "auto" else model.engine
+
+
+def _options(model: ModelSpec, cpus: int) -> JsonObject:
+    replicas, environment = model.replicas, dict(model.runtime_env)
+    environment["env_vars"] = _SILENT | environment.get("env_vars", {})
+    return {
+        "ray_actor_options": {"num_cpus": cpus, "runtime_env": environment},
+        "max_ongoing_requests": math.ceil(_OVERLOAD * replicas.target_requests),
+        "max_constructor_retry_count": 2,
+        "health_check_timeout_s": 60,
+        "request_router_config": {
+            "request_router_class": _ROUTER,
+            "request_router_kwargs": {"num_fallback_replicas": replicas.max - 1},
+        },
+        "autoscaling_config": {
+            "min_replicas": replicas.min,
+            "max_replicas": replicas.max,
+            "target_ongoing_requests": replicas.target_requests,
+            "metrics_interval_s": 2,
+            "look_back_period_s": 10,
+            "upscale_delay_s": 5,
+            "downscale_delay_s": replicas.idle_seconds,
+        },
+    }
+
+
+def _vllm(model: ModelSpec, with_lora: bool) -> Hosting:
+    arguments: JsonObject = {
+        "tensor_parallel_size": model.tensor_parallel,
+        "enable_prefix_caching": True,
+        # The grammar engine that the embedded engine has too, so one schema means one thing.
+        "structured_outputs_config": {"backend": "guidance", "disable_any_whitespace": True},
+        **({"dtype": model.dtype} if model.dtype else {}),
+        **({"enable_lora": True} if with_lora else {}),
+        **model.engine_args,
+    }
+    options = _options(model, cpus=1)
+    config: JsonObject = {
+        "model_loading_config": {"model_id": "model", "model_source": model.source},
+        "engine_kwargs": arguments,
+        "runtime_env": options["ray_actor_options"]["runtime_env"],
+    }
+    device: dict[str, float] = {"GPU": 1}
+    if model.gpu == "cpu":
+        config["accelerator_config"], device = {"kind": "cpu"}, {"CPU": 1}
+    elif model.gpu:
+        config["accelerator_type"] = model.gpu
+        device[f"accelerator_type:{model.gpu}"] = 0.001
+    # As `ray.serve.llm` lays it out: a bundle for each device, and the replica in the first.
+    count = arguments["tensor_parallel_size"] * arguments.get("pipeline_parallel_size", 1)
+    bundles = [device | {"CPU": device.get("CPU", 0) + 1}, *[device] * (count - 1)]
+    options |= {"placement_group_bundles": bundles, "placement_group_strategy": "PACK"}
+    return Hosting("vllm", config, options)

@@ -1,0 +1,155 @@
+"""A service's pools of actors: kept alive, sized by load and off GPU nodes."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import ActorDiedError, RayError
+
+from callsheet.actors.on_ray import Handle, Pulse, Staff
+from callsheet.contracts.errors import Unavailable, last_line
+from callsheet.contracts.values import JsonObject
+from callsheet.serve.hiring import Hiring
+from callsheet.serve.scaling import Scaler
+
+HEAD = "node:__internal_head__"
+FINISH_SECONDS = 60
+_SILENT_SECONDS = 3
+_HUNG_SECONDS = 60
+_TOOL_CALLS_PER_EXECUTOR = 500
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Member:
+    kind: str
+    name: str
+    handle: Handle
+    asking: asyncio.Future[Pulse] | None = None
+    pulse: Pulse | None = None
+    heard: float = 0
+    cpu_share: float = 0
+
+    @property
+    def ready(self) -> bool:
+        return self.pulse is not None and time.monotonic() - self.heard < _SILENT_SECONDS
+
+
+async def dismiss(handle: Handle, after: float = 0) -> None:
+    await asyncio.sleep(after)
+    with contextlib.suppress(RayError, TimeoutError):
+        await asyncio.wait_for(handle.finish.remote(FINISH_SECONDS), FINISH_SECONDS + 5)
+    ray.kill(handle)
+
+
+async def dismiss_all(actors: list[tuple[str, Handle]]) -> None:
+    """Runners go first, because they need the others in order to hand their runs over."""
+    for runners in (True, False):
+        await asyncio.gather(*(dismiss(h) for kind, h in actors if (kind == "runner") == runners))
+
+
+def unfit_nodes() -> set[str]:
+    """GPU nodes, which role actors would keep from scaling down, and nodes being drained."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and HEAD not in node["Resources"]]
+    with_gpus = {node["NodeID"] for node in nodes if node["Resources"].get("GPU")}
+    return with_gpus | set(ray._private.state.state.get_draining_nodes())
+
+
+class Pools:
+    def __init__(self, hiring: Hiring, tool_environment: JsonObject) -> None:
+        self._hiring, self._tool_environment = hiring, tool_environment
+        self._service = hiring.blueprint.settings.service
+        limits = self._service.actors
+        self._scalers = {kind: Scaler(limits, limits.min) for kind in hiring.kinds}
+        self._members: list[_Member] = []
+        self._leaving: set[asyncio.Task[None]] = set()
+
+    @property
+    def staff(self) -> Staff:
+        return {kind: [m.name for m in self._of(kind) if m.ready] for kind in self._scalers}
+
+    def _of(self, kind: str) -> list[_Member]:
+        return [member for member in self._members if member.kind == kind]
+
+    async def tend(self) -> None:
+        """One round. Raises Unavailable if an actor cannot be started at all."""
+        unfit = await asyncio.to_thread(unfit_nodes)
+        staff = self.staff
+        for member in self._members:
+            if not member.asking:
+                member.asking = asyncio.ensure_future(member.handle.pulse.remote(staff))
+        if asking := [member.asking for member in self._members if member.asking]:
+            await asyncio.wait(asking, timeout=0.5)
+        for member in list(self._members):
+            self._listen_to(member)
+        for kind, scaler in self._scalers.items():
+            members = self._of(kind)
+            placed = [m for m in members if not (m.pulse and m.pulse.node in unfit)]
+            ready = [member for member in placed if member.ready]
+            size = scaler.observe(sum(map(self._demand, ready)), len(ready), time.monotonic())
+            for index in range(len(placed), size):
+                self._hire(kind, unfit, extra=index >= self._service.actors.min)
+            misplaced = [member for member in members if member not in placed] if ready else []
+            for member in placed[size:] + misplaced:
+                self._let_go(member)
+
+    def _listen_to(self, member: _Member) -> None:
+        now = time.monotonic()
+        if member.asking and member.asking.done():
+            asked, member.asking = member.asking, None
+            if not (error := asked.exception()):
+                before, pulse = member.pulse, asked.result()
+                spent = pulse.cpu_seconds - before.cpu_seconds if before else 0
+                member.cpu_share = max(0, spent) / (now - member.heard)
+                member.pulse, member.heard = pulse, now
+            elif not member.pulse and (
+                not isinstance(error, ray.exceptions.RayActorError)
+                or (isinstance(error, ActorDiedError) and error.actor_init_failed)
+            ):
+                self._let_go(member)
+                raise Unavailable(f"The {member.kind} did not start: {last_line(error)}")
+            elif isinstance(error, ActorDiedError):  # Ray has given up restarting it.
+                self._let_go(member)
+        elif member.pulse and now - member.heard > _HUNG_SECONDS:
+            _log.warning("Replacing %s, which has stopped answering.", member.name)
+            self._members.remove(member)
+            ray.kill(member.handle)
+
+    def _demand(self, member: _Member) -> float:
+        room = {"runner": self._service.runs_per_runner, "executor": _TOOL_CALLS_PER_EXECUTOR}
+        load = member.pulse.load if member.pulse else 0
+        return max(member.cpu_share, load / room[member.kind] if member.kind in room else 0)
+
+    def _hire(self, kind: str, unfit: set[str], extra: bool) -> None:
+        # An actor that load has called for asks for a whole core, so that a full cluster grows.
+        placement: dict[str, Any] = {
+            "num_cpus": 1 if extra else 0.1,
+            "scheduling_strategy": "SPREAD",
+        }
+        if unfit:
+            placement["label_selector"] = {"ray.io/node-id": f"!in({','.join(unfit)})"}
+        if kind == "executor" and self._tool_environment:
+            placement["runtime_env"] = self._tool_environment
+        # Detached, so that a write under way outlives a crash of the supervisor.
+        name, handle = self._hiring.hire(kind, self.staff, lifetime="detached", **placement)
+        self._members.append(_Member(kind, name, handle))
+
+    def _let_go(self, member: _Member) -> None:
+        self._members.remove(member)
+        if not member.pulse:
+            ray.kill(member.handle)
+            return
+        leaving = asyncio.create_task(dismiss(member.handle, after=2))  # Runners hear of it first.
+        self._leaving.add(leaving)
+        leaving.add_done_callback(self._leaving.discard)
+
+    async def disband(self) -> None:
+        for member in [each for each in self._members if not each.pulse]:
+            self._let_go(member)
+        await dismiss_all([(member.kind, member.handle) for member in self._members])
+        self._members = []
+        await asyncio.gather(*self._leaving)

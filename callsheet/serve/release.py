@@ -1,0 +1,47 @@
+"""A project as a service holds it: checked, and without its code."""
+
+from functools import cached_property
+
+from callsheet.contracts.values import Frozen, digest
+from callsheet.roles.definition import Blueprint, Definition
+from callsheet.roles.settings import Settings
+
+ROSTER = "roster"
+
+
+class Release(Frozen):
+    """The tools are in a `bundle` in Redis or, for a service on one machine, in a `folder`."""
+
+    settings: Settings
+    crews: dict[str, str]
+    host: str
+    port: int
+    folder: str | None = None
+    bundle: str | None = None
+    requirements: list[str] = []
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, **rest: object) -> "Release":
+        crews = {name: each.text for name, each in blueprint.crews.items()}
+        return cls.model_validate({"settings": blueprint.settings, "crews": crews, **rest})
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        crews = {name: Definition.from_text(text) for name, text in self.crews.items()}
+        return Blueprint(None, self.settings, crews, {})
+
+    @property
+    def digest(self) -> str:
+        return digest(self.model_dump(mode="json"))
+
+    @property
+    def application(self) -> str:
+        return f"callsheet.{self.settings.name}"
+
+
+class Roster(Frozen):
+    """What the supervisor on duty last saw. `trouble` is why no run could be served now."""
+
+    actors: dict[str, int]
+    replicas: dict[str, int]
+    trouble: str | None

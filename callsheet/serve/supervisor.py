@@ -1,0 +1,143 @@
+"""The supervisor staffs a service. Each one that starts brings a shift of actors of its own.
+
+Runners claim runs only while their shift is on duty. A new shift takes the duty once it is
+complete, and the old one then hands its runs over. So a redeploy and the recovery from a
+supervisor's crash are the same thing, and neither leaves the queue unattended.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import ray
+from ray import serve
+
+from callsheet.actors.office import prepare
+from callsheet.actors.on_ray import NAMESPACE, Posting
+from callsheet.roles.definition import Blueprint
+from callsheet.serve import bundle
+from callsheet.serve.hiring import Hiring, cluster_offers_gpus, host_models
+from callsheet.serve.local import load_here
+from callsheet.serve.models import replica_counts
+from callsheet.serve.pools import Pools, dismiss_all
+from callsheet.serve.release import ROSTER, Release, Roster
+from callsheet.store.connection import Address
+from callsheet.store.duties import SHIFT
+
+_SHIFT_SECONDS = 30
+_ROSTER_SECONDS = 10
+_ROUND_SECONDS = 1
+_log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    async def __init__(self, release: Release, posting: Posting) -> None:  # type: ignore[misc]
+        self._release, self._store = release, posting.take_up(patience=5)
+        self._shift, self._prefix = secrets.token_hex(4), f"{release.application}.model-"
+        self._sweeping: asyncio.Task[None] | None = None
+        await self._store.require_durable()
+        await prepare(self._store, release.blueprint)
+        self._applications = await asyncio.to_thread(
+            host_models,
+            release.blueprint.models,
+            self._prefix,
+            cluster_offers_gpus(),
+            bool(release.folder),
+        )
+        load: Callable[[Address], Blueprint] = partial(bundle.load, release.bundle or "")
+        if release.folder:
+            load = partial(load_here, Path(release.folder))
+        hiring = Hiring(release.blueprint, posting, load, self._applications, self._shift)
+        self._pools = Pools(hiring, {"pip": release.requirements} if release.requirements else {})
+        try:
+            while not all(self._pools.staff.values()):
+                await self._sign_in()
+                await self._pools.tend()
+                await asyncio.sleep(0.1)
+            await self._pools.tend()  # So that the runners have heard of everyone.
+            await self._store.duties.hold(SHIFT, self._shift, _SHIFT_SECONDS, force=True)
+            await self._publish()
+        except BaseException:
+            await self._pools.disband()
+            raise
+        self._rounds = asyncio.create_task(self._make_rounds())
+
+    async def release(self) -> str:
+        return self._release.digest
+
+    async def _sign_in(self) -> None:
+        await self._store.duties.hold(f"{SHIFT}:{self._shift}", "here", _ROSTER_SECONDS)
+
+    async def _make_rounds(self) -> None:
+        while True:
+            for chore in (self._pools.tend, self._keep_duty):
+                try:
+                    await chore()
+                except Exception:  # Redis, Ray or Serve may be away, and each may come back.
+                    _log.exception("The supervisor's round failed")
+            await asyncio.sleep(_ROUND_SECONDS)
+
+    async def _keep_duty(self) -> None:
+        """A shift that has been relieved stands by, and takes over again if the other one goes."""
+        await self._sign_in()
+        if await self._store.duties.hold(SHIFT, self._shift, _SHIFT_SECONDS):
+            await self._publish()
+            if not self._sweeping or self._sweeping.done():
+                self._sweeping = asyncio.create_task(self._sweep())
+
+    async def _publish(self) -> None:
+        staff, models = self._pools.staff, self._release.settings.models
+        names = self._applications
+        found = await asyncio.to_thread(replica_counts, names.values()) if names else {}
+        trouble = [f"No {kind} is up." for kind, members in staff.items() if not members]
+        for name, application in names.items():
+            running, failure = found[application]
+            if not running and (failure or models[name].replicas.min):
+                trouble.append(
+                    f"The model '{name}' {'failed to load' if failure else 'is loading'}."
+                )
+        roster = Roster(
+            actors={kind: len(members) for kind, members in staff.items()},
+            replicas={name: found[application][0] for name, application in names.items()},
+            trouble=" ".join(trouble) or None,
+        )
+        await self._store.duties.hold(ROSTER, roster.model_dump_json(), _ROSTER_SECONDS, force=True)
+
+    async def _sweep(self) -> None:
+        """Dismiss the actors whose supervisor is gone, and then the models that only they used."""
+        await asyncio.sleep(2 * _ROUND_SECONDS)  # After an outage, the living sign in again first.
+        others, orphans = [], []
+        for actor in await asyncio.to_thread(ray.util.list_named_actors, True):
+            match actor["namespace"], actor["name"].split("."):
+                case space, [project, shift, kind, _] if (space, project) == (
+                    NAMESPACE,
+                    self._release.settings.name,
+                ) and shift not in (self._shift, "local"):
+                    others.append(shift)
+                    if not await self._store.duties.holder(f"{SHIFT}:{shift}"):
+                        orphans.append((kind, ray.get_actor(actor["name"], NAMESPACE)))
+        await dismiss_all(orphans)
+        if not others:
+            await asyncio.to_thread(self._delete_unused_models)
+
+    def _delete_unused_models(self) -> None:
+        statuses = serve.status().applications
+        # While a deploy is under way, a model that we do not know may be the next release's.
+        if (own := statuses.get(serve.get_replica_context().app_name)) and own.status == "RUNNING":
+            for name in statuses.keys() - self._applications.values():
+                if name.startswith(self._prefix):
+                    serve.delete(name, _blocking=False)
+
+    async def __del__(self) -> None:
+        """Serve calls this when it stops the replica, and waits for it."""
+        if not hasattr(self, "_rounds"):
+            return
+        self._rounds.cancel()
+        try:
+            if await self._store.duties.hold(SHIFT, self._shift, 0):
+                await self._store.duties.hold(ROSTER, "", 0, force=True)
+        finally:
+            await self._pools.disband()

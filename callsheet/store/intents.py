@@ -1,0 +1,103 @@
+"""Who may start a tool, and whether the process that started a write still exists."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import socket
+import time
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.values import digest
+from callsheet.store.connection import Connection
+from callsheet.store.keys import Keys
+
+Permit = Literal["go", "started", "halted", "fenced", "spent"]
+MAX_STARTS = 4
+ABSENCE_SECONDS = 5.0
+_REPLICATION_MS = 5000
+
+
+def _machine() -> str:
+    """Two processes with the same value can see each other's process ids."""
+    with contextlib.suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return digest(boot, os.readlink("/proc/self/ns/pid"), socket.gethostname())
+    return secrets.token_hex(16)
+
+
+def _birth(pid: int) -> str:
+    """Tells a process from a later one with its id. Empty if there is none."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return str(round(process.create_time() - psutil.boot_time()))
+    return ""
+
+
+class Intents:
+    def __init__(self, connection: Connection, keys: Keys) -> None:
+        self._redis, self._keys = connection, keys
+        self._machine = _machine()
+        self.process = f"{self._machine}.{os.getpid()}.{_birth(os.getpid())}"
+        self._replicas, self._counted_at = 0, float("-inf")
+
+    def new_attempt(self) -> str:
+        return f"{self.process}/{secrets.token_hex(8)}"
+
+    def presence(self, process: str) -> str:
+        """The channel that an executor listens to for as long as it lives."""
+        return f"{self._keys.shard()}alive:{process}"
+
+    async def begin(self, run_id: str, epoch: int, call: int, attempt: str = "") -> Permit:
+        """May a tool start? A write names its `attempt`, and only one is ever told to go."""
+        arguments = (run_id, epoch, call, attempt, MAX_STARTS)
+        reply = await self._redis.script("begin", self._keys.shard(run_id), *arguments)
+        permit: Permit = reply.decode()
+        return permit
+
+    async def replicated(self, run_id: str, call: int, attempt: str) -> bool:
+        """Whether a claim would survive a failover. Raises Unavailable if one has just lost it."""
+        if not (replicas := await self._replicas_to_await()):
+            return True
+        # WAIT covers its own connection's last write, and with it all that came before.
+        _, holder, acknowledged = await self._redis.apart(
+            ("INCR", f"{self._keys.shard(run_id)}fence"),
+            ("HGET", self._keys.run(run_id, "intents"), call),
+            ("WAIT", replicas, _REPLICATION_MS),
+        )
+        if holder != attempt.encode():
+            raise Unavailable("Redis has lost the claim on a write, which was not started.")
+        return bool(acknowledged >= replicas)
+
+    async def _replicas_to_await(self) -> int:
+        """The most ever seen, because a replica that has just dropped off may yet be promoted."""
+        if stated := os.environ.get("CALLSHEET_REDIS_REPLICAS"):
+            return int(stated)
+        if time.monotonic() - self._counted_at > 5:
+            key, info = self._keys.tagged("replicas"), await self._redis.info("replication")
+            await self._redis.command("ZADD", key, "GT", info.get("connected_slaves", 0), "most")
+            self._replicas = int(await self._redis.command("ZSCORE", key, "most"))
+            self._counted_at = time.monotonic()
+        return self._replicas
+
+    async def is_over(self, run_id: str, call: int) -> bool:
+        """Whether the process that started a write is dead. One that is merely paused is not."""
+        attempt = await self._redis.command("HGET", self._keys.run(run_id, "intents"), call)
+        return attempt in (None, b"open") or await self._is_dead(attempt.decode().partition("/")[0])
+
+    async def _is_dead(self, process: str) -> bool:
+        machine, pid, birth = process.split(".")
+        if machine == self._machine:
+            now = _birth(int(pid))
+            return not now or abs(int(now) - int(birth)) > 2
+        # Its kernel keeps a paused process's connection open, and closes a dead one's. A live
+        # one that Redis has dropped is back within a second.
+        for _ in range(10):
+            if (await self._redis.command("PUBSUB", "NUMSUB", self.presence(process)))[1]:
+                return False
+            await asyncio.sleep(ABSENCE_SECONDS / 10)
+        return True

@@ -1,0 +1,47 @@
+"""A run exactly as it is stored, whether in Redis or in the archive."""
+
+from functools import cached_property
+
+from callsheet.contracts.events import Entry, RunAccepted, RunEnded
+from callsheet.contracts.runs import ENDED
+from callsheet.contracts.values import Frozen
+from callsheet.store.chain import BrokenJournal, Chain, decode
+
+
+class Snapshot(Frozen):
+    """As JSON, this is the archive's file format. Only there does it hold its `definition`."""
+
+    run_id: str
+    fields: dict[str, str]
+    records: list[bytes]
+    values: dict[bytes, bytes]
+    inbox: dict[str, bytes] = {}
+    definition: str | None = None
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [decode(record, self.values) for record in self.records]
+
+    @property
+    def status(self) -> str:
+        return self.fields["status"]
+
+    @property
+    def accepted(self) -> RunAccepted:
+        if not (self.entries and isinstance(first := self.entries[0].event, RunAccepted)):
+            raise BrokenJournal(f"The first event of run {self.run_id} is missing.")
+        return first
+
+    def verify(self, chain: Chain) -> None:
+        """Raises BrokenJournal if an event was edited, removed or moved, or the end cut off."""
+        head = chain.verify(self.run_id, self.records)
+        if self.fields["tenant"] != self.accepted.tenant:
+            raise BrokenJournal(f"Run {self.run_id} is filed under another tenant than its own.")
+        last, seal = self.entries[-1].event, self.fields.get("seal", "").encode()
+        if self.status in ENDED and not (isinstance(last, RunEnded) and seal == chain.seal(head)):
+            raise BrokenJournal(f"Run {self.run_id} has ended, but its end is cut off or unsealed.")
+        # A run that was resumed keeps its old seal, which one of its events must account for.
+        if seal and self.status not in ENDED and seal not in map(chain.seal_after, self.records):
+            raise BrokenJournal(f"Run {self.run_id} was sealed, but its end is cut off.")
+        if self.status in ENDED and isinstance(last, RunEnded) and last.status != self.status:
+            raise BrokenJournal(f"Run {self.run_id} is listed as {self.status}, not {last.status}.")

@@ -1,15 +1,18 @@
 import contextlib
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
+from callsheet.roles.settings import Service as Limits
 from callsheet.serve.cluster import local_ray, prepare_environment
 from callsheet.store.store import Store
 from callsheet.testing import Runtime, ScriptedModel
 from callsheet.testing.runtime import scratch_address
 from tests.desk import Shop
 from tests.model_server import ModelServer
+from tests.service import Service
 
 prepare_environment()
 for name in [name for name in os.environ if name.startswith("CALLSHEET_")]:
@@ -59,3 +62,19 @@ def cluster():
     """One Ray cluster for all the tests that need one in this process."""
     with local_ray():
         yield
+
+
+@pytest.fixture
+def serve():
+    """Start a service for a project, with the lines of a script and any `service` settings."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(project, *lines, model=None, limits=None, **options):
+            blueprint = project.blueprint
+            settings = blueprint.settings.model_copy(update={"service": Limits(**limits or {})})
+            service = Service(
+                replace(blueprint, settings=settings), model or ScriptedModel(*lines), **options
+            )
+            return stack.enter_context(contextlib.closing(service))
+
+        yield serve

@@ -1,6 +1,8 @@
 """A run is its journal: another runner can go on from any point of it."""
 
+import asyncio
 import itertools
+import time
 
 import pytest
 
@@ -8,12 +10,14 @@ from callsheet.actors.driver import Driver
 from callsheet.actors.office import Office
 from callsheet.actors.runner import Runner
 from callsheet.contracts import events as e
-from callsheet.contracts.runs import Submission
+from callsheet.contracts.runs import Decision, Submission
 from callsheet.engine.fold import IllegalEvent, fold
 from callsheet.engine.report import report
+from callsheet.store.chain import BrokenJournal
 from callsheet.testing import ScriptedModel
 from callsheet.testing.runtime import in_process_pools
 from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, one_task
+from tests.model_server import eventually
 
 
 def clerk():
@@ -132,3 +136,82 @@ def test_an_event_out_of_turn_is_refused(event):
     events = e.RunClaimed(epoch=1), e.TaskStarted(task="job", role="worker"), proposal, event
     with pytest.raises(IllegalEvent, match="Event 4"):
         fold(one_task().blueprint.crew(None), journal(*enumerate(events)))
+
+
+async def working(store, pools):
+    runner = Runner(store, pools)
+    runner.work_the_queue(10)
+    return runner
+
+
+async def test_a_tool_that_outlasts_many_leases_starts_once_even_if_its_runner_dies(shop, store):
+    store.queue.lease_seconds, shop.before_paying = 0.2, lambda: time.sleep(2)
+    blueprint = shop.project({"once_per": []}).blueprint
+    async with in_process_pools(store, blueprint, clerk()) as pools:
+        first, run_id = await working(store, pools), await submit(store, blueprint)
+        await asyncio.to_thread(eventually, lambda: shop.contexts)
+        second = await working(store, pools)
+        await asyncio.sleep(0.8)
+        await first.close()
+        run = await Office(store).get(run_id, wait=20)
+        await second.close()
+    assert (run.output, len(shop.contexts)) == (PAID, 1)
+
+
+async def test_a_handover_finishes_the_write_and_the_next_runner_goes_on(shop, store):
+    shop.before_paying = lambda: time.sleep(0.3)
+    blueprint, model = shop.project().blueprint, clerk()
+    async with in_process_pools(store, blueprint, model) as pools:
+        first, run_id = await working(store, pools), await submit(store, blueprint)
+        await asyncio.to_thread(eventually, lambda: shop.contexts)
+        await first.hand_over()
+        run = await Office(store).get(run_id)
+        assert (len(run.effects), await store.queue.depths()) == (
+            1,
+            {"queued": 1, "running": 0, "waiting": 0},
+        )
+        second = await working(store, pools)
+        assert (await Office(store).get(run_id, wait=20)).output == PAID
+        await asyncio.gather(first.close(), second.close())
+    assert len(model.requests) == 3
+
+
+async def test_a_run_that_keeps_breaking_its_runner_is_set_aside_and_can_be_retried(
+    shop, store, monkeypatch
+):
+    store.queue.lease_seconds, blueprint, office = (
+        0.2,
+        shop.project().blueprint,
+        Office(store, person="ann"),
+    )
+    async with in_process_pools(store, blueprint, clerk()) as pools:
+        with monkeypatch.context() as patch:
+            patch.setattr("callsheet.actors.driver.request_for", lambda *_: 1 / 0)
+            runner, run_id = await working(store, pools), await submit(store, blueprint)
+            waiting = (await office.get(run_id, wait=20)).waiting
+        assert "5 runners in a row" in waiting.message
+        await office.decide(run_id, Decision(waiting_id=waiting.id, decision="retry"))
+        assert (await office.get(run_id, wait=20)).output == PAID
+        await runner.close()
+
+
+async def test_a_run_whose_journal_was_altered_is_given_up(shop, store):
+    blueprint = shop.project().blueprint
+    async with in_process_pools(store, blueprint, clerk()) as pools:
+        key = store.keys.run(run_id := await submit(store, blueprint), "journal")
+        record = await store.connection.command("LINDEX", key, 0)
+        await store.connection.command("LSET", key, 0, record.replace(b"broken", b"intact"))
+        runner = await working(store, pools)
+        with pytest.raises(BrokenJournal, match="Event 0"):
+            await Office(store).get(run_id, wait=20)
+        await runner.close()
+    assert shop.lookups == []
+
+
+async def test_a_process_on_another_machine_is_dead_only_once_its_connection_is(store, monkeypatch):
+    monkeypatch.setattr("callsheet.store.intents.ABSENCE_SECONDS", 0.05)
+    await store.connection.command("HSET", store.keys.run("r0", "intents"), 1, "elsewhere.1.1/a")
+    async with store.signals.listen(store.intents.presence("elsewhere.1.1"), len):
+        assert not await store.intents.is_over("r0", 1)
+    await asyncio.sleep(0.1)
+    assert await store.intents.is_over("r0", 1)

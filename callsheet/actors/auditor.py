@@ -9,6 +9,7 @@ from callsheet.actors.office import state_of
 from callsheet.contracts.errors import CallsheetError, NotFound
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Audit
+from callsheet.contracts.runs import ENDED
 from callsheet.engine.done import judge
 from callsheet.engine.fold import IllegalEvent
 from callsheet.roles.settings import ArchiveSpec
@@ -82,6 +83,8 @@ class Auditor:
             definition = await self._store.catalog.definition(snapshot.accepted.definition)
         except (BrokenJournal, NotFound) as error:
             _log.error("Not archived: %s", error)
+            return False
+        if snapshot.status not in ENDED:  # It has just been resumed.
             return False
         await asyncio.to_thread(
             archive.put, snapshot.model_copy(update={"definition": definition.text})

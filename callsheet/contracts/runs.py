@@ -24,7 +24,7 @@ class Evidence(Frozen):
 
 class TaskResult(Frozen):
     name: str
-    status: Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
+    status: Literal["pending", Status]
     outcome: str | None = None
     output: Json = None
     evidence: dict[str, Evidence] = {}

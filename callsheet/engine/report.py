@@ -37,5 +37,4 @@ def _task_result(task: Task, run_status: Status) -> TaskResult:
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
         return TaskResult(name=task.name, status="completed", **found)
-    status = "pending" if task.phase == "pending" else run_status
-    return TaskResult.model_validate({"name": task.name, "status": status})
+    return TaskResult(name=task.name, status="pending" if task.phase == "pending" else run_status)

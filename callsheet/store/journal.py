@@ -70,6 +70,8 @@ class Journal:
     async def open(self, lease: Lease) -> tuple[Pen, Snapshot]:
         """Read a journal in order to go on with it. Raises BrokenJournal if it was altered."""
         snapshot = await self.snapshot(lease.run_id)
+        if (snapshot.status, snapshot.fields["epoch"]) != ("running", str(lease.epoch)):
+            raise LeaseLost(lease.run_id)
         snapshot.verify(self._chain)
         return Pen(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
 

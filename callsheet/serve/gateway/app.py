@@ -55,6 +55,7 @@ def create_app(store: Store, blueprint: Blueprint, closing: asyncio.Event) -> Fa
         redoc_url=None,
         redirect_slashes=False,
         responses=errors.DOCUMENTED,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     for router in (runs.router, openai.router, operators):
         app.include_router(router)

@@ -1,0 +1,192 @@
+"""One seeded schedule: a few refunds of the same order, and what must be true afterwards."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+
+from callsheet import Conflict, ToolContext, tool
+from callsheet.actors.auditor import Auditor
+from callsheet.actors.executor import ToolExecutor
+from callsheet.actors.mailbox import Pool
+from callsheet.actors.office import Office, prepare
+from callsheet.actors.planner import Planner
+from callsheet.actors.runner import Runner
+from callsheet.contracts.runs import ENDED, Decision, Submission
+from callsheet.testing import ScriptedModel, answer, call, fail
+from callsheet.testing.runtime import scratch_address
+from tests.desk import one_task
+from tests.simulation.world import Process, World
+
+WITHOUT_EPOCHS = ("run[1] == epoch and run[2] == 'running'", "run[2] == 'running'")
+WITHOUT_INTENTS = ("redis.call('HSET', intents, call, attempt)", "")
+GIVE_UP_AFTER = 600
+now = None  # The schedule under way, which the tools below act on.
+
+
+def receipt(run_id):
+    return {"id": run_id} if run_id in now.ledger else None
+
+
+@cache
+def blueprint_of(once, reconciles, approved, locks):
+    @tool(effect="read")
+    async def look(order: str) -> dict:
+        await now.world.point("tool:read")
+        return {"open": True}
+
+    async def find(ctx):
+        found = receipt(ctx.run_id)
+        await now.world.point("tool:reconcile")
+        return found
+
+    @tool(
+        once_per=["order"] * once,
+        lock_on=["order"] * locks,
+        requires=["results.look.open"],
+        timeout=5,
+        impact="high" if approved else "low",
+        reconcile=find if reconciles else None,
+    )
+    async def pay(order: str, ctx: ToolContext) -> dict:
+        await asyncio.sleep(now.world.chance.choice([0, 0, 0.5, 12]))
+        if await now.world.point("tool:before_effect"):
+            raise ConnectionError
+        now.ledger.append(ctx.run_id)
+        if await now.world.point("tool:after_effect"):
+            raise ConnectionError
+        return receipt(ctx.run_id)
+
+    outcomes = {"already": {"refusal": "pay.already_done"}}
+    return one_task(
+        look, pay, output={"id": "string"}, evidence={"id": "pay.id"}, outcomes=outcomes
+    ).blueprint
+
+
+class Schedule:
+    def __init__(self, seed, mutation):
+        self.world = World(
+            seed, replace(scratch_address(), project="simulated", chain_key=b"k"), mutation
+        )
+        self.once, *options = (self.world.chance.random() < 0.5 for _ in range(4))
+        self.blueprint, self.ledger, self.cancelled = blueprint_of(self.once, *options), [], set()
+
+    async def clerk(self, request):
+        """Mostly sensible. At times it is down, pays again or makes a receipt up."""
+        await asyncio.sleep(self.world.chance.uniform(0, 1))
+        results = [json.loads(m["content"]) for m in request["messages"] if m["role"] == "tool"]
+        paid, whim = [each for each in results if "id" in each], self.world.chance.random()
+        if whim < 0.1:
+            return fail(500) if whim < 0.05 else answer(id="invented")
+        if not any("open" in each for each in results):
+            return call("look", order="o")
+        if "already_done" in str(results):
+            return answer(outcome="already")
+        return answer(**paid[0]) if paid and whim > 0.25 else call("pay", order="o")
+
+    def staff(self):
+        world, models = self.world, self.blueprint.settings.models
+        clients = {"default": ScriptedModel(self.clerk, repeat_last=True)}
+        sizes = {"planner": 1, "executor": 2, "auditor": 1}
+
+        def runner(store):
+            pools = {
+                k: Pool([world.link(f"{k}{n}") for n in range(size)]) for k, size in sizes.items()
+            }
+            (made := Runner(store, pools)).work_the_queue(2)
+            return made
+
+        makers = {
+            "planner": lambda store: Planner(store, models, clients),
+            "auditor": Auditor,
+            "executor": lambda store: ToolExecutor(store, self.blueprint),
+            "runner": runner,
+        }
+        for kind, size in (sizes | {"runner": 2}).items():
+            for number in range(size):
+                Process(world, f"{kind}{number}", makers[kind])
+
+    async def attend(self, office, run):
+        """A person, who looks at the ledger as it is now and may be refused for being too early."""
+        decision, result = {"approval": "approve", "review": "retry"}.get(run.waiting.kind), None
+        if not decision:
+            result = receipt(run.id)
+            decision = "happened" if result else "not_happened"
+        with contextlib.suppress(Conflict):
+            await office.decide(
+                run.id, Decision(waiting_id=run.waiting.id, decision=decision, result=result)
+            )
+
+    async def see_through(self, office):
+        chance = self.world.chance
+        await asyncio.sleep(chance.uniform(0, 3))
+        run_id, cancel_at = (
+            await office.submit(self.blueprint, Submission()),
+            chance.uniform(0, 100),
+        )
+        retries = chance.randrange(2)
+        while self.world.loop.now < GIVE_UP_AFTER:
+            await asyncio.sleep(chance.uniform(1, 6))
+            status = (await office.store.catalog.summary(run_id)).status
+            if status in ("failed", "cancelled") and retries:
+                retries -= 1
+                await office.decide(run_id, Decision(decision="retry"))
+            elif status in ENDED:
+                break
+            elif cancel_at < min(20, self.world.loop.now):
+                cancel_at = float("inf")
+                await office.cancel(run_id)
+            elif status == "waiting" and (run := await office.get(run_id)).waiting:
+                await self.attend(office, run)
+        return await office.get(run_id)
+
+    async def play(self):
+        store = self.world.store()
+        await prepare(store, self.blueprint)
+        self.staff()
+        office = Office(store, person="ann")
+        self.runs = await asyncio.gather(*(self.see_through(office) for _ in range(3)))
+        await asyncio.sleep(15)  # Any attempt that is still alive gets the time to do its harm.
+        wrong, paid = self.world.violations, Counter(self.ledger)
+        if max(paid.values(), default=0) > 1 or (self.once and len(self.ledger) > 1):
+            wrong.append(f"a write was repeated: {self.ledger}")
+        for run in self.runs:
+            if run.status not in ENDED:
+                wrong.append(f"{run.id} was lost: it is {run.status}")
+            elif len(run.effects) != paid[run.id]:
+                wrong.append(f"{run.id} reports {len(run.effects)} effects and made {paid[run.id]}")
+            if run.output and run.output not in (
+                {"outcome": "done", **(receipt(run.id) or {})},
+                {"outcome": "already"},
+            ):
+                wrong.append(f"{run.id} completed falsely")
+            if run.output == {"outcome": "already"} and not self.ledger:
+                wrong.append(f"{run.id} says that it was already paid, and it was not")
+        wrong += (await Auditor(store).verify())[1].values()
+
+
+class Errors(logging.Handler):
+    def emit(self, record):
+        if record.levelno >= logging.ERROR:
+            now.world.violations.append(self.format(record))
+
+
+def simulate(seed, mutation=None):
+    """The schedule, played. Its `world.violations` are what went wrong."""
+    global now
+    now = schedule = Schedule(seed, mutation)
+    world, log, errors = schedule.world, logging.getLogger("callsheet"), Errors()
+    log.addHandler(errors)
+    try:
+        with world.installed(), asyncio.Runner(loop_factory=lambda: world.loop) as runner:
+            if keys := world.ask_redis("KEYS", "callsheet:{simulated:*"):
+                world.ask_redis("DEL", *keys)
+            runner.run(schedule.play())
+            for process in world.processes.values():
+                process.dead = True
+    finally:
+        log.removeHandler(errors)
+    return schedule

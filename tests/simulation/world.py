@@ -1,0 +1,214 @@
+"""Virtual time, processes that crash and stall, and the fault points between them."""
+
+import asyncio
+import contextlib
+import contextvars
+import hashlib
+import random
+import re
+import selectors
+from collections import Counter
+from unittest import mock
+
+import redis
+
+from callsheet.actors.mailbox import Link, Mailbox
+from callsheet.store import connection
+from callsheet.store.store import Store
+
+EPOCH = 1_800_000_000
+CALM_AFTER = 40
+_current = contextvars.ContextVar("process", default=None)
+_EVENT = re.compile(rb'"type":"(\w+)"')
+_REAL_SCRIPT = connection._script
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self.now, loop = 0.0, self
+
+        class Jump(selectors.SelectSelector):
+            def select(self, timeout=None):
+                loop.now += timeout
+                return []
+
+        super().__init__(Jump())
+        self.set_task_factory(self._owned_task)
+
+    def time(self):
+        return self.now
+
+    @staticmethod
+    def _owned_task(loop, coroutine, **options):
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if process := _current.get():
+            process.tasks[task] = None
+            task.add_done_callback(process.tasks.pop)
+        return task
+
+
+class Process:
+    def __init__(self, world, name, make):
+        self.world, self.name, self.make = world, name, make
+        self.id = f"{name}.{len(world.processes)}.0"
+        self.tasks, self.dead, self.stalled_until = {}, False, 0
+        world.processes[self.id] = world.named[name] = self
+        self.context = contextvars.Context()
+        self.context.run(_current.set, self)
+        self.mailbox = self.context.run(lambda: Mailbox(make(world.store(self))))
+
+    async def gate(self):
+        """Nothing passes in or out of a process that is stalled or dead."""
+        if self.stalled_until > self.world.loop.now:
+            await asyncio.sleep(self.stalled_until - self.world.loop.now)
+        if self.dead:
+            raise asyncio.CancelledError
+
+    def crash(self):
+        self.dead = True
+        for task in list(self.tasks):
+            task.cancel()
+        restart = self.world.chance.uniform(0.1, 4)
+        self.world.loop.call_later(restart, Process, self.world, self.name, self.make)
+
+
+class NoSignals:
+    """Every hint is lost, which the runtime has to survive anyway."""
+
+    def listen(self, *_, **__):
+        return contextlib.nullcontext()
+
+
+class World:
+    def __init__(self, seed, address, mutation=None):
+        self.chance, self.address, self.mutation = random.Random(seed), address, mutation
+        self.loop, self.processes, self.named = VirtualLoop(), {}, {}
+        self.rate = self.chance.choice([0.005, 0.02, 0.05])
+        self.faults, self.violations, self.scripts = Counter(), [], {}
+        self.redis = redis.ConnectionPool.from_url(address.url, protocol=2).make_connection()
+
+    @contextlib.contextmanager
+    def installed(self):
+        names = random.Random(0)
+        with contextlib.ExitStack() as stack:
+            for target, stand_in in {
+                "time.time": lambda: EPOCH + self.loop.now,
+                "time.monotonic": self.loop.time,
+                "random.uniform": self.chance.uniform,
+                "secrets.token_hex": lambda size: names.randbytes(size).hex(),
+                "callsheet.store.connection._script": self._script,
+                "callsheet.tools.threads.ToolLoops.run": lambda _, function: function(),
+            }.items():
+                stack.enter_context(mock.patch(target, stand_in))
+            stack.callback(self.redis.disconnect)
+            yield
+
+    def _script(self, name):
+        source = _REAL_SCRIPT(name)[1].replace(
+            "redis.call('TIME')", "{0, tonumber(redis.call('GET', 'clock'))}"
+        )
+        source = source.replace(*self.mutation) if self.mutation else source
+        sha = hashlib.sha1(source.encode()).hexdigest()
+        self.scripts[sha] = name
+        return sha, source
+
+    async def point(self, name, process=None):
+        """A named place where a process may crash or stall. True if a message is lost there."""
+        if not (process := process or _current.get()):
+            return False
+        await process.gate()
+        risk = self.rate * (8 if name.startswith("tool") else 0.2 if ":claim" in name else 1)
+        if self.loop.now > CALM_AFTER or self.chance.random() > risk:
+            return False
+        fault = self.chance.choice(["crash", "stall", "loss"])
+        self.faults[name, fault] += 1
+        if fault == "crash":
+            process.crash()
+        elif fault == "stall":
+            process.stalled_until = self.loop.now + self.chance.uniform(1, 20)
+        await process.gate()
+        return fault == "loss"
+
+    def ask_redis(self, *command):
+        self.redis.send_packed_command(
+            self.redis.pack_commands(
+                [("SET", "clock", int((EPOCH + self.loop.now) * 1e6)), command]
+            )
+        )
+        self.redis.read_response()
+        try:
+            return self.redis.read_response()
+        except redis.ResponseError as error:
+            return error
+
+    def store(self, process=None):
+        store = Store(self.address, patience=float("inf"))
+
+        async def exchange(commands):
+            replies = []
+            for command in commands:
+                name = self._point_name(command)
+                if name and await self.point(f"before:{name}", process):
+                    raise redis.ConnectionError
+                replies.append(self._watched(command))
+                if name and await self.point(f"after:{name}", process):
+                    raise redis.ConnectionError  # So the whole batch is sent a second time.
+            return replies
+
+        async def is_dead(name):
+            return self.processes[name].dead
+
+        store.connection._exchange, store.signals, store.intents._is_dead = (
+            exchange,
+            NoSignals(),
+            is_dead,
+        )
+        store.intents.process = process and process.id
+        return store
+
+    def _point_name(self, command):
+        name = self.scripts.get(command[1]) if command[0] == "EVALSHA" else None
+        if name == "append":
+            records = [each for each in command if isinstance(each, bytes) and each.endswith(b"}")]
+            return f"append:{_EVENT.search(records[-1])[1].decode()}" if records else name
+        return name
+
+    def _watched(self, command):
+        """Run a command, and see for ourselves that a superseded epoch achieves nothing."""
+        if command[0] != "EVALSHA" or self.scripts[command[1]] not in ("append", "begin"):
+            return self.ask_redis(*command)
+        key = f"{command[3]}run:{command[4]}"
+        if self.ask_redis("HGET", key, "epoch") == str(command[5]).encode():
+            return self.ask_redis(*command)
+
+        def stored():
+            return self.ask_redis("LLEN", f"{key}:journal"), self.ask_redis(
+                "HGETALL", f"{key}:intents"
+            )
+
+        before, reply = stored(), self.ask_redis(*command)
+        if stored() != before:
+            self.violations.append(f"a superseded runner got through {self.scripts[command[1]]}")
+        return reply
+
+    def link(self, name):
+        async def deliver(data):
+            target = self.named[name]
+            await asyncio.sleep(self.chance.uniform(0, 0.01))
+            if target.dead:
+                raise ConnectionError
+
+            async def receive():
+                if await self.point(f"request:{name[:-1]}"):
+                    return None
+                reply = await target.mailbox.exchange(data)
+                return None if await self.point(f"reply:{name[:-1]}") else reply
+
+            work = target.context.run(asyncio.create_task, receive())
+            await asyncio.wait([work])
+            await _current.get().gate()
+            if work.cancelled() or work.result() is None:
+                raise ConnectionError  # So the pool sends a duplicate, perhaps to another actor.
+            return work.result()
+
+        return Link(deliver)

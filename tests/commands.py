@@ -27,6 +27,15 @@ def copy_example(folder, model=None):
     return folder
 
 
+def marked(mark):
+    found = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("TEST_MARK") == mark:
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
 class Command:
     """Its processes, however far down, are known by a mark in their environment."""
 
@@ -44,12 +53,7 @@ class Command:
         )
 
     def processes(self):
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get("TEST_MARK") == self.mark:
-                    found += [process, *process.children(recursive=True)]
-        return set(found)
+        return marked(self.mark)
 
     def finish(self):
         try:

@@ -47,9 +47,14 @@ class ToolExecutor:
         overdue: Overdue = asyncio.get_running_loop().create_future()
         write = asyncio.create_task(self._write(request, overdue))
         self._writes.add(write)
-        write.add_done_callback(self._writes.discard)
+        write.add_done_callback(self._forget)
         await asyncio.wait([write, overdue], return_when=asyncio.FIRST_COMPLETED)
         return write.result() if write.done() else overdue.result()
+
+    def _forget(self, write: asyncio.Task[e.Event]) -> None:
+        self._writes.discard(write)
+        if not write.cancelled():
+            write.exception()  # Its asker gets this, if it is still there to care.
 
     async def _permit(self, request: Execute, attempt: str) -> e.Event | None:
         """None if the tool may start, and else what to tell the run."""

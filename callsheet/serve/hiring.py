@@ -1,12 +1,15 @@
 """What each kind of actor needs in order to start, on a laptop and on a cluster alike."""
 
+import os
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
+import yaml
 
 from callsheet.actors import on_ray
 from callsheet.models.client import ModelClient
@@ -17,11 +20,18 @@ from callsheet.store.connection import Address
 
 
 def cluster_offers_gpus() -> bool:
-    """Also if it has none now and its autoscaler can add some."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    addable = any(group.resources.get("GPU") and group.max_count for group in groups)
-    return bool(ray.cluster_resources().get("GPU")) or addable
+    """Also if it has none now and can add some. `ray up` leaves its config on the head to say so.
+
+    KubeRay leaves none, so there the head's environment has CALLSHEET_GPUS=1.
+    """
+    if ray.cluster_resources().get("GPU") or os.environ.get("CALLSHEET_GPUS") == "1":
+        return True
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    config = (yaml.safe_load(file.read_text()) if file.exists() else None) or {}
+    groups = config.get("available_node_types", {}).values()
+    return any(
+        each.get("resources", {}).get("GPU") and each.get("max_workers", 1) for each in groups
+    )
 
 
 def host_models(

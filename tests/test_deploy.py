@@ -1,0 +1,140 @@
+"""`callsheet deploy`, on a cluster of several nodes with pretend GPUs."""
+
+import asyncio
+import json
+import shutil
+import threading
+
+import pytest
+import redis
+import yaml
+
+from callsheet import AsyncClient, Client
+from tests.cluster import SIMULATED, Cluster, healthy
+from tests.desk import write_project
+from tests.model_server import eventually
+
+pytestmark = [pytest.mark.ray, pytest.mark.timeout(500)]
+TOOLS = '''
+import os
+import ray
+from callsheet import tool
+
+@tool
+def note(step: int, pid: int) -> dict:
+    """Take a note."""
+    import helper
+    node = ray.get_runtime_context().get_node_id()
+    return dict(file=__file__, node=node, version=helper.VERSION, secret=os.environ.get("MINE"))
+'''
+
+
+def project(folder, version=1, **settings):
+    replicas = {"min": 0, "max": 2, "target_requests": 4, "idle_seconds": 600}
+    settings = {
+        "name": "notes",
+        "models": {"default": SIMULATED | {"replicas": replicas}},
+        "crews": {"main": {"tasks": ["job"]}},
+        **settings,
+    }
+    return write_project(
+        folder,
+        {
+            "callsheet.yaml": yaml.safe_dump(settings),
+            "roles/worker.yaml": "role: Worker\ntools: [note]",
+            "contracts/job.yaml": "agent: worker\ndescription: Work.",
+            ".env": "MINE=never-shipped",
+            "tools.py": TOOLS,
+            "helper.py": f"VERSION = {version}",
+        },
+    )
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    with Cluster(head_cpus=0, gpu_nodes=2, dashboard=True) as cluster:
+        cluster.worker = cluster.add_node(cpus=2)
+        folder = project(tmp_path_factory.mktemp("project"))
+        done = cluster.deploy(folder, "--json", address=f"http://{cluster.head.facts['dashboard']}")
+        assert done.code == 0, done.err
+        assert "lacks MINE" in done.json["warnings"][0]
+        shutil.rmtree(folder)
+        eventually(lambda: healthy(cluster.url))
+        with Client(cluster.url, cluster.key) as cluster.client:
+            yield cluster
+
+
+def test_demand_adds_a_gpu_node_and_tools_run_from_the_shipped_copy(deployed):
+    assert deployed.metrics()["model_replicas", "default"] == 0
+    run = deployed.client.run()
+    known = {node.facts["id"] for node in deployed.nodes}
+    assert (run.status, json.loads(run.output)["node"] in known) == ("completed", False)
+    note = run.effects[0].result
+    assert (note["node"], note["secret"]) == (deployed.worker.facts["id"], None)
+    assert note["file"].startswith(str(deployed.home))
+    assert not any(deployed.home.rglob(".env"))
+    with redis.Redis.from_url(deployed.redis) as store:
+        assert not any(b"never-shipped" in store.dump(key) for key in store.scan_iter())
+
+
+async def test_load_adds_a_replica_and_a_runs_turns_stay_on_one(deployed):
+    async with AsyncClient(deployed.url, deployed.key) as client:
+        while deployed.metrics()["model_replicas", "default"] < 2:
+            await asyncio.gather(*(client.run() for _ in range(24)))
+        await asyncio.sleep(2)
+        runs = [
+            run for _ in range(5) for run in await asyncio.gather(*(client.run() for _ in range(4)))
+        ]
+    replicas = [{effect.args["pid"] for effect in run.effects} for run in runs]
+    assert ({len(each) for each in replicas}, len(set.union(*replicas))) == ({1}, 2)
+    assert len({json.loads(run.output)["node"] for run in runs}) == 2
+    assert all(
+        deployed.actors(f"{kind}Actor", deployed.head) == []
+        for kind in ("Runner", "Planner", "Executor")
+    )
+
+
+def test_a_redeploy_under_load_drops_nothing_and_keeps_the_replicas(deployed, tmp_path):
+    runs, failures, finished = [], [], threading.Event()
+    replicas, runners = set(deployed.actors("ModelReplica")), deployed.actors("RunnerActor")
+
+    def keep_running():
+        with Client(deployed.url, deployed.key, patience=1) as client:
+            while not finished.is_set():
+                try:
+                    runs.append(client.run())
+                except Exception as error:
+                    failures.append(error)
+
+    threads = [threading.Thread(target=keep_running) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    try:
+        done = deployed.deploy(project(tmp_path, version=2))
+        assert done.code == 0, done.err
+        eventually(lambda: not any(each.is_running() for each in runners), seconds=60)
+    finally:
+        finished.set()
+        for thread in threads:
+            thread.join()
+    assert (failures, {(run.status, len(run.effects)) for run in runs}) == ([], {("completed", 3)})
+    assert deployed.client.run().effects[0].result["version"] == 2
+    assert replicas <= set(deployed.actors("ModelReplica"))
+
+
+def test_a_crashed_supervisor_is_replaced_and_its_actors_are_dismissed(deployed):
+    runners = deployed.actors("RunnerActor")
+    (supervisor,) = eventually(
+        lambda: len(found := deployed.actors("Supervisor")) == 1 and found, seconds=60
+    )
+    supervisor.kill()
+    assert deployed.client.run().status == "completed"
+    eventually(lambda: not any(each.is_running() for each in runners), seconds=120)
+    assert deployed.client.run().status == "completed"
+
+
+def test_a_missing_secret_stops_the_deploy_and_the_service_stays(deployed, tmp_path):
+    done = deployed.deploy(
+        project(tmp_path, webhook={"url": "http://127.0.0.1:9", "secret_env": "MINE"})
+    )
+    assert (done.code, "lacks MINE" in done.err, healthy(deployed.url)) == (2, True, True)

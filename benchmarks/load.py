@@ -1,0 +1,96 @@
+"""The service over HTTP: a burst of runs, ten times its capacity, and many runs that wait."""
+
+import argparse
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.mock_model import mock_model
+from benchmarks.service import megabytes, served
+from benchmarks.workload import check_work, cpu_by_process, percentile, write_project
+from callsheet import AsyncClient, Overloaded
+
+CAPACITY = 1000
+
+
+def right(run, number):
+    return run.output == f'The note says "about t{number}".'
+
+
+def cpu(command):
+    root = psutil.Process(command.process.pid)
+    return cpu_by_process(root).total()
+
+
+async def burst(client, command, model):
+    before, began = cpu(command), time.perf_counter()
+    runs = await asyncio.gather(*(client.run("brief", {"topic": f"t{n}"}) for n in range(CAPACITY)))
+    seconds, cost = time.perf_counter() - began, 1000 * (cpu(command) - before) / CAPACITY
+    check_work(model, CAPACITY)
+    print(f"{sum(map(right, runs, range(CAPACITY)))} of {CAPACITY} right in {seconds:.1f} s,",
+          f"{cost:.1f} CPU-ms a run, MB {megabytes(command)}")
+
+
+async def flood(client, command, model):
+    """Ten times the capacity, from 200 connections that each send as fast as they are answered."""
+    numbers, accepted, refusals = iter(range(10 * CAPACITY)), {}, []
+
+    async def send():
+        for number in numbers:
+            began = time.perf_counter()
+            try:
+                accepted[number] = await client.submit("brief", {"topic": f"t{number}"})
+            except Overloaded:
+                refusals.append(1000 * (time.perf_counter() - began))
+
+    began = time.perf_counter()
+    await asyncio.gather(*(send() for _ in range(200)))
+    rate, memory = 10 * CAPACITY / (time.perf_counter() - began), megabytes(command)
+    good = sum([right(await client.wait(run.id), number) for number, run in accepted.items()])
+    check_work(model, len(accepted))
+    print(f"{rate:.0f} requests a second; {good} of {len(accepted)} accepted were right;",
+          f"{len(refusals)} got 429 (p50 {percentile(refusals, 0.5):.0f} ms,",
+          f"p99 {percentile(refusals, 0.99):.0f} ms); MB {memory}")
+
+
+async def waiting(client, command, model, count=10_000):
+    async def idle_share():
+        before = cpu(command)
+        await asyncio.sleep(15)
+        return f"{(cpu(command) - before) / 15:.1%} of a core"
+
+    async def send():
+        for _ in numbers:
+            assert (await client.run("held", {"topic": "t"})).status == "waiting"
+
+    without, numbers = await idle_share(), iter(range(count))
+    await asyncio.gather(*(send() for _ in range(500)))
+    await asyncio.sleep(3)
+    print(f"Idle: {without}. With {count} runs waiting: {await idle_share()}")
+
+
+async def measure(command, model, parts):
+    async with AsyncClient(command.url, command.key, patience=0) as client:
+        for part in parts:
+            for _ in range(1 if part == "waiting" else 3):
+                await {"burst": burst, "flood": flood, "waiting": waiting}[part](client, command, model)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["burst", "flood", "waiting"])
+    with mock_model() as (url, _), tempfile.TemporaryDirectory() as folder:
+        # One actor of each kind, so that memory compares from round to round.
+        service = {"max_runs": CAPACITY, "actors": {"max": 1}}
+        crews = {"brief": {"tasks": ["researcher", "analyst", "writer"]}, "held": {"tasks": ["held"]}}
+        project = write_project(Path(folder), {"url": f"{url}/v1", "name": "mock"}, service=service, crews=crews)
+        (project / "contracts/held.yaml").write_text("agent: writer\ndescription: 'Topic: {topic}'\nhuman_input: true")
+        with served(project) as command:
+            asyncio.run(measure(command, url, parser.parse_args().parts))
+
+
+if __name__ == "__main__":
+    main()

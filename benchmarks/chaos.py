@@ -45,7 +45,15 @@ def lookup(topic: str, ctx: ToolContext) -> str:
     time.sleep(random.uniform(0, 0.3))
     return topic
 '''
-VICTIMS = {"Runner": 4, "Executor": 4, "Planner": 2, "Auditor": 1, "Gateway": 0.5, "redis": 2, "node": 1}
+VICTIMS = {
+    "Runner": 4,
+    "Executor": 4,
+    "Planner": 2,
+    "Auditor": 1,
+    "Gateway": 0.5,
+    "redis": 2,
+    "node": 1,
+}
 
 
 def strike(cluster, victim, chance):
@@ -76,7 +84,9 @@ async def storm(cluster, options):
             began, (victim,) = time.monotonic(), chance.choices(list(VICTIMS), VICTIMS.values())
             if await asyncio.to_thread(strike, cluster, victim, chance):
                 kills[victim] += 1
-                await asyncio.sleep(began + chance.uniform(0.5, 1.5) * options.pause - time.monotonic())
+                await asyncio.sleep(
+                    began + chance.uniform(0.5, 1.5) * options.pause - time.monotonic()
+                )
         await submitting
         async with asyncio.timeout(300):
             settled = [await client.wait(run.id) for run in runs]
@@ -88,16 +98,22 @@ def judge(runs, traces, ledger):
     for run, trace in zip(runs, traces, strict=True):
         in_doubt = bool(run.waiting and run.waiting.kind == "in_doubt")
         wrong["repeated"] += ledger[run.id] > 1
-        wrong["effects that differ from the ledger"] += not in_doubt and len(run.effects) != ledger[run.id]
+        wrong["effects that differ from the ledger"] += (
+            not in_doubt and len(run.effects) != ledger[run.id]
+        )
         wrong["neither completed nor in doubt"] += run.status != "completed" and not in_doubt
         waits = itertools.pairwise(trace)
         pauses.append(max(b.at - a.at for a, b in waits if a.event.type != "run_waiting"))
     doubts = Counter(bool(ledger[run.id]) for run in runs if run.waiting)
-    print(dict(Counter(run.waiting.kind if run.waiting else run.status for run in runs)), dict(wrong))
+    print(
+        dict(Counter(run.waiting.kind if run.waiting else run.status for run in runs)), dict(wrong)
+    )
     print(f"Of those waiting, {doubts[True]} had paid and {doubts[False]} had not.")
     held_up = [each for each in pauses if each > 2] or [0]
-    print(f"{len(held_up)} runs were held up: p50 {percentile(held_up, 0.5):.1f} s,",
-          f"p95 {percentile(held_up, 0.95):.1f} s, longest {max(held_up):.1f} s")
+    print(
+        f"{len(held_up)} runs were held up: p50 {percentile(held_up, 0.5):.1f} s,",
+        f"p95 {percentile(held_up, 0.95):.1f} s, longest {max(held_up):.1f} s",
+    )
     return wrong.total()
 
 
@@ -112,8 +128,12 @@ def main():
         project, ledger = Path(folder, "project"), Path(folder, "ledger")
         project.mkdir()
         ledger.touch()
-        write_project(project, {"url": f"{url}/v1", "name": "mock"}, crews={"pay": {"tasks": ["writer"]}},
-                      service={"actors": {"min": 2, "max": 2}})
+        write_project(
+            project,
+            {"url": f"{url}/v1", "name": "mock"},
+            crews={"pay": {"tasks": ["writer"]}},
+            service={"actors": {"min": 2, "max": 2}},
+        )
         (project / "tools.py").write_text(TOOLS)
         with Cluster(head_cpus=0, env={"LEDGER": str(ledger)}) as cluster:
             for _ in range(2):
@@ -121,8 +141,13 @@ def main():
             assert (done := cluster.deploy(project)).code == 0, done.err
             eventually(lambda: healthy(cluster.url))
             kills, runs, traces = asyncio.run(storm(cluster, options))
-            secrets = {name: value for name, value in cluster.env.items() if name.startswith("CALLSHEET_")}
-            print(f"{kills.total()} kills: {dict(kills)}.", callsheet("verify", "-p", project, env=secrets).out.strip())
+            secrets = {
+                name: value for name, value in cluster.env.items() if name.startswith("CALLSHEET_")
+            }
+            print(
+                f"{kills.total()} kills: {dict(kills)}.",
+                callsheet("verify", "-p", project, env=secrets).out.strip(),
+            )
         raise SystemExit(judge(runs, traces, Counter(ledger.read_text().split())))
 
 

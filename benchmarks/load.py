@@ -30,8 +30,10 @@ async def burst(client, command, model):
     runs = await asyncio.gather(*(client.run("brief", {"topic": f"t{n}"}) for n in range(CAPACITY)))
     seconds, cost = time.perf_counter() - began, 1000 * (cpu(command) - before) / CAPACITY
     check_work(model, CAPACITY)
-    print(f"{sum(map(right, runs, range(CAPACITY)))} of {CAPACITY} right in {seconds:.1f} s,",
-          f"{cost:.1f} CPU-ms a run, MB {megabytes(command)}")
+    print(
+        f"{sum(map(right, runs, range(CAPACITY)))} of {CAPACITY} right in {seconds:.1f} s,",
+        f"{cost:.1f} CPU-ms a run, MB {megabytes(command)}",
+    )
 
 
 async def flood(client, command, model):
@@ -51,9 +53,11 @@ async def flood(client, command, model):
     rate, memory = 10 * CAPACITY / (time.perf_counter() - began), megabytes(command)
     good = sum([right(await client.wait(run.id), number) for number, run in accepted.items()])
     check_work(model, len(accepted))
-    print(f"{rate:.0f} requests a second; {good} of {len(accepted)} accepted were right;",
-          f"{len(refusals)} got 429 (p50 {percentile(refusals, 0.5):.0f} ms,",
-          f"p99 {percentile(refusals, 0.99):.0f} ms); MB {memory}")
+    print(
+        f"{rate:.0f} requests a second; {good} of {len(accepted)} accepted were right;",
+        f"{len(refusals)} got 429 (p50 {percentile(refusals, 0.5):.0f} ms,",
+        f"p99 {percentile(refusals, 0.99):.0f} ms); MB {memory}",
+    )
 
 
 async def waiting(client, command, model, count=10_000):
@@ -76,7 +80,9 @@ async def measure(command, model, parts):
     async with AsyncClient(command.url, command.key, patience=0) as client:
         for part in parts:
             for _ in range(1 if part == "waiting" else 3):
-                await {"burst": burst, "flood": flood, "waiting": waiting}[part](client, command, model)
+                await {"burst": burst, "flood": flood, "waiting": waiting}[part](
+                    client, command, model
+                )
 
 
 def main():
@@ -85,9 +91,16 @@ def main():
     with mock_model() as (url, _), tempfile.TemporaryDirectory() as folder:
         # One actor of each kind, so that memory compares from round to round.
         service = {"max_runs": CAPACITY, "actors": {"max": 1}}
-        crews = {"brief": {"tasks": ["researcher", "analyst", "writer"]}, "held": {"tasks": ["held"]}}
-        project = write_project(Path(folder), {"url": f"{url}/v1", "name": "mock"}, service=service, crews=crews)
-        (project / "contracts/held.yaml").write_text("agent: writer\ndescription: 'Topic: {topic}'\nhuman_input: true")
+        crews = {
+            "brief": {"tasks": ["researcher", "analyst", "writer"]},
+            "held": {"tasks": ["held"]},
+        }
+        project = write_project(
+            Path(folder), {"url": f"{url}/v1", "name": "mock"}, service=service, crews=crews
+        )
+        (project / "contracts/held.yaml").write_text(
+            "agent: writer\ndescription: 'Topic: {topic}'\nhuman_input: true"
+        )
         with served(project) as command:
             asyncio.run(measure(command, url, parser.parse_args().parts))
 

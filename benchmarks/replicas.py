@@ -54,24 +54,47 @@ def main():
         if options.address:
             url, key, target = options.server, os.environ["CALLSHEET_API_KEY"], 32
             model = {"source": options.model, "engine": "vllm"}
+
             def deploy():
                 return callsheet("deploy", folder, "--address", options.address, "--port", 8100)
         else:
             cluster = stack.enter_context(Cluster(head_cpus=1, gpu_nodes=max(options.replicas)))
             url, key, target, model = cluster.url, cluster.key, SLOTS, SIMULATED
+
             def deploy():
                 return cluster.deploy(folder)
+
         for count in options.replicas:
             replicas = {"min": count, "max": count, "target_requests": target}
-            settings = {"name": "benchmark", "models": {"default": model | {"replicas": replicas}}, "crews": {"main": {"tasks": ["job"]}}}
-            write_project(folder, {"callsheet.yaml": yaml.safe_dump(settings), "roles/writer.yaml": "role: Writer",
-                                   "contracts/job.yaml": "agent: writer\ndescription: 'Write 100 words on order {n}.'"})
+            settings = {
+                "name": "benchmark",
+                "models": {"default": model | {"replicas": replicas}},
+                "crews": {"main": {"tasks": ["job"]}},
+            }
+            write_project(
+                folder,
+                {
+                    "callsheet.yaml": yaml.safe_dump(settings),
+                    "roles/writer.yaml": "role: Writer",
+                    "contracts/job.yaml": "agent: writer\ndescription: 'Write 100 words on order {n}.'",
+                },
+            )
             assert (done := deploy()).code == 0, done.err
-            eventually(lambda count=count: time.sleep(1) or metrics(url, key).get(("model_replicas", "default")) == count, 1800)
-            runs, tokens, latency = asyncio.run(saturate(url, key, 2 * target * count, options.seconds))
+            eventually(
+                lambda count=count: (
+                    time.sleep(1) or metrics(url, key).get(("model_replicas", "default")) == count
+                ),
+                1800,
+            )
+            runs, tokens, latency = asyncio.run(
+                saturate(url, key, 2 * target * count, options.seconds)
+            )
             first = first or runs
-            print(f"{count} replicas: {runs:.1f} runs and {tokens:.0f} tokens a second,",
-                  f"p50 {latency:.2f} s, {runs / first:.2f} times the first", flush=True)
+            print(
+                f"{count} replicas: {runs:.1f} runs and {tokens:.0f} tokens a second,",
+                f"p50 {latency:.2f} s, {runs / first:.2f} times the first",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -40,18 +40,26 @@ async def soak(command, store, total, rounds):
                 await asyncio.sleep(0.5)
             await asyncio.sleep(4)
             found = metrics(command.url, command.key)
-            print(f"{found['runs_total', 'brief', 'completed']:.0f} runs, {time.perf_counter() - began:.0f} s:",
-                  f"{store.dbsize()} Redis keys in {store.info()['used_memory'] / 1e6:.1f} MB,",
-                  f"{sum(v for k, v in found.items() if k[0] == 'actor_coroutines'):.0f} coroutines,",
-                  f"MB {megabytes(command)}", flush=True)
+            print(
+                f"{found['runs_total', 'brief', 'completed']:.0f} runs, {time.perf_counter() - began:.0f} s:",
+                f"{store.dbsize()} Redis keys in {store.info()['used_memory'] / 1e6:.1f} MB,",
+                f"{sum(v for k, v in found.items() if k[0] == 'actor_coroutines'):.0f} coroutines,",
+                f"MB {megabytes(command)}",
+                flush=True,
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=50_000)
     with mock_model(0.01, 0.03) as (url, _), tempfile.TemporaryDirectory() as folder:
-        project = write_project(Path(folder), {"url": f"{url}/v1", "name": "mock"}, archive={"after_days": 0},
-                                crews={"brief": {"tasks": ["writer"]}}, service={"actors": {"max": 1}})
+        project = write_project(
+            Path(folder),
+            {"url": f"{url}/v1", "name": "mock"},
+            archive={"after_days": 0},
+            crews={"brief": {"tasks": ["writer"]}},
+            service={"actors": {"max": 1}},
+        )
         (project / "tools.py").write_text(TOOLS)
         with served(project) as command:
             address = json.loads((project / ".callsheet/redis/address.json").read_text())["url"]

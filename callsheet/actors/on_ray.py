@@ -74,6 +74,7 @@ class Pulse(NamedTuple):
     load: int
     cpu_seconds: float
     node: str
+    coroutines: int
 
 
 def link_to(handle: Handle) -> Link:
@@ -90,7 +91,7 @@ class Actor:
 
     async def pulse(self, staff: Staff | None = None) -> Pulse:
         node = ray.get_runtime_context().get_node_id()
-        return Pulse(self._mailbox.load, time.process_time(), node)
+        return Pulse(self._mailbox.load, time.process_time(), node, len(asyncio.all_tasks()))
 
     async def finish(self, seconds: float) -> None:
         """Return once it is safe to stop this actor, or after `seconds`."""

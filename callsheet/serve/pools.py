@@ -72,6 +72,10 @@ class Pools:
     def staff(self) -> Staff:
         return {kind: [m.name for m in self._of(kind) if m.ready] for kind in self._scalers}
 
+    @property
+    def coroutines(self) -> dict[str, int]:
+        return {k: sum(m.pulse.coroutines for m in self._of(k) if m.pulse) for k in self._scalers}
+
     def _of(self, kind: str) -> list[_Member]:
         return [member for member in self._members if member.kind == kind]
 

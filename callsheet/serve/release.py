@@ -43,5 +43,6 @@ class Roster(Frozen):
     """What the supervisor on duty last saw. `trouble` is why no run could be served now."""
 
     actors: dict[str, int]
+    coroutines: dict[str, int] = {}
     replicas: dict[str, int]
     trouble: str | None

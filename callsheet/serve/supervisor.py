@@ -101,6 +101,7 @@ class Supervisor:
                 )
         roster = Roster(
             actors={kind: len(members) for kind, members in staff.items()},
+            coroutines=self._pools.coroutines,
             replicas={name: found[application][0] for name, application in names.items()},
             trouble=" ".join(trouble) or None,
         )

@@ -38,6 +38,7 @@ class _Figures(Collector):
         self._gauges = {
             "unfinished_runs": ("Runs by state. `queued` is the queue's depth.", "status", depths),
             "actors": ("Actors that are up.", "pool", roster.actors),
+            "actor_coroutines": ("Coroutines in those actors.", "pool", roster.coroutines),
             "model_replicas": ("Replicas that are running.", "model", roster.replicas),
         }
 

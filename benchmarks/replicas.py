@@ -76,7 +76,7 @@ def main():
                 {
                     "callsheet.yaml": yaml.safe_dump(settings),
                     "roles/writer.yaml": "role: Writer",
-                    "contracts/job.yaml": "agent: writer\ndescription: 'Write 100 words on order {n}.'",
+                    "contracts/job.yaml": "agent: writer\ndescription: 'Write on order {n}.'",
                 },
             )
             assert (done := deploy()).code == 0, done.err

@@ -40,8 +40,9 @@ async def soak(command, store, total, rounds):
                 await asyncio.sleep(0.5)
             await asyncio.sleep(4)
             found = metrics(command.url, command.key)
+            done = found["runs_total", "brief", "completed"]
             print(
-                f"{found['runs_total', 'brief', 'completed']:.0f} runs, {time.perf_counter() - began:.0f} s:",
+                f"{done:.0f} runs, {time.perf_counter() - began:.0f} s:",
                 f"{store.dbsize()} Redis keys in {store.info()['used_memory'] / 1e6:.1f} MB,",
                 f"{sum(v for k, v in found.items() if k[0] == 'actor_coroutines'):.0f} coroutines,",
                 f"MB {megabytes(command)}",

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from callsheet.contracts.runs import Run
-    from callsheet.contracts.tools import ToolContext, tool
+    from callsheet.contracts.tools import Partial, ToolContext, tool
 
 # Imported on first use, so that `callsheet check` and a project's tools.py load only their part.
 _HOMES = {
@@ -31,7 +31,7 @@ _HOMES = {
         *("PermissionDenied", "ProjectError", "ToolError", "Unavailable"),
     ),
     "contracts.runs": ("Run",),
-    "contracts.tools": ("ToolContext", "tool"),
+    "contracts.tools": ("Partial", "ToolContext", "tool"),
 }
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "InvalidInput",
     "NotFound",
     "Overloaded",
+    "Partial",
     "PermissionDenied",
     "Project",
     "ProjectError",

@@ -3,7 +3,7 @@
 import json
 
 from callsheet import Crew, Project, Role, Task, ToolContext, ToolError, tool
-from callsheet.testing import answer, call
+from callsheet.testing import ScriptedModel, answer, call
 
 ORDER = "ORD-12345678"
 INPUT = {"order_id": ORDER, "complaint": "It arrived broken"}
@@ -98,3 +98,27 @@ def write_project(folder, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return folder
+
+
+def cast(**scripts):
+    """A model with a script for each role, found by a word of its title. The last line repeats.
+
+    A script starts again with each of the role's tasks, so tasks can run side by side.
+    """
+
+    def play(request):
+        title = request["messages"][0]["content"].partition(".")[0].lower()
+        (lines,) = [lines for word, lines in scripts.items() if word in title]
+        turn = sum(message["role"] == "assistant" for message in request["messages"])
+        line = lines[min(turn, len(lines) - 1)]
+        return line(request) if callable(line) else line
+
+    return ScriptedModel(play, repeat_last=True)
+
+
+def prompt(request):
+    return request["messages"][1]["content"]
+
+
+def project_of(*tasks, models=MODELS, **crew):
+    return Project(models=models, crews={"main": Crew(tasks, **crew)})

@@ -10,13 +10,13 @@ from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.office import state_of
 from callsheet.contracts import events as e, messages as m
 from callsheet.contracts.errors import Problem
-from callsheet.engine import budget, commands as c
+from callsheet.engine import commands as c
 from callsheet.engine.decisions import on_claim
 from callsheet.engine.fold import apply, legal
 from callsheet.engine.measures import measures
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
-from callsheet.engine.steps import next_step
+from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.business_keys import Holder
 from callsheet.store.journal import LeaseLost, Page, result_letter
 from callsheet.store.queue import Lease
@@ -135,7 +135,7 @@ class Driver:
         match command:
             case c.Expire():
                 await asyncio.sleep(command.at - time.time())
-                return budget.out_of_time(state)
+                return on_expiry(state, command)
             case c.ReserveKey(call, key, wait):
                 return await reservations.reserve(self.store, state.caller, call, key, wait)
             case c.SettleKey(call, key, done):

@@ -2,34 +2,31 @@
 
 import asyncio
 import contextlib
+import random
 import time
-from collections.abc import Awaitable, Callable
 
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem, ToolError, Unavailable, mask_secrets
+from callsheet.contracts.errors import Problem, RemoteError, ToolError, Unavailable
 from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
-from callsheet.contracts.tools import ToolContext
-from callsheet.contracts.values import Json, shorten
+from callsheet.contracts.tools import ToolContext, ToolSpec
+from callsheet.engine import results
 from callsheet.engine.people import did_not_happen
+from callsheet.engine.results import Outcome
 from callsheet.roles.definition import Blueprint
 from callsheet.store.intents import MAX_STARTS
 from callsheet.store.journal import result_letter
 from callsheet.store.store import Store
-from callsheet.tools.function import BadArguments, BadResult, FunctionTool, where_and_what
-from callsheet.tools.threads import ToolLoops
+from callsheet.tools.base import BadArguments, BadResult, Work
+from callsheet.tools.function import where_and_what
+from callsheet.tools.toolbox import Toolbox
 
-Work = Callable[[], Awaitable[Json]]
 Overdue = asyncio.Future[e.Event]
 
 
 class ToolExecutor:
-    def __init__(self, store: Store, blueprint: Blueprint) -> None:
-        self._store, self._loops = store, ToolLoops()
-        self._tools = {
-            name: FunctionTool(spec, blueprint.functions[name], self._loops)
-            for crew in blueprint.crews.values()
-            for name, spec in crew.tools.items()
-        }
+    def __init__(self, store: Store, blueprint: Blueprint, backoff: float = 0.5) -> None:
+        self._store, self._toolbox, self._backoff = store, Toolbox(blueprint), backoff
+        self._tools = self._toolbox.tools
         self._writes: set[asyncio.Task[e.Event]] = set()
         self._presence = asyncio.create_task(self._be_present())
 
@@ -99,20 +96,17 @@ class ToolExecutor:
         except BadArguments as error:
             message = f"The arguments of {request.tool} do not fit: {error}."
             return _failed(request, "invalid_arguments", message)
-        if overdue is not None:
-            loop = asyncio.get_running_loop()
-            timer = loop.call_later(
-                request.timeout, lambda: overdue.set_result(_timed_out(request))
-            )
-            try:
-                return await _outcome(request, work)
-            finally:
-                timer.cancel()
-        try:
-            async with asyncio.timeout(request.timeout):
-                return await _outcome(request, work)
-        except TimeoutError:
-            return _timed_out(request)
+        retried: list[Problem] = []
+        while True:
+            outcome, pause = await _try(request, tool.spec, work, overdue)
+            problem = results.worth_retrying(tool.spec, outcome, len(retried) + 1)
+            if not problem or pause > request.timeout or (overdue and overdue.done()):
+                break
+            await asyncio.sleep(pause + self._backoff * 2 ** len(retried) * random.uniform(0.5, 1))
+            if not await self._store.intents.still_wanted(request.caller.run_id, request.epoch):
+                break
+            retried.append(problem)
+        return outcome.model_copy(update={"retried": retried}) if retried else outcome
 
     async def _look_back(self, request: ToolRequest) -> tuple[bool, e.Event | None]:
         """Whether the attempt's process is dead and, read after that, its last word."""
@@ -128,7 +122,8 @@ class ToolExecutor:
                 return last_word
             if dead:
                 message = f"{request.tool} was under way when its executor died."
-                return _unknown(request, "executor_lost", message)
+                problem = Problem(code="executor_lost", message=message)
+                return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
             if time.monotonic() > deadline:
                 return _timed_out(request)
             await asyncio.sleep(pause := min(0.5, pause * 2))
@@ -158,48 +153,56 @@ class ToolExecutor:
     async def close(self) -> None:
         self._presence.cancel()
         await asyncio.wait([self._presence])
-        self._loops.close()
+        await self._toolbox.close()
 
 
 def _context(request: ToolRequest) -> ToolContext:
-    return ToolContext(idempotency_key=request.idempotency_key, **dict(request.caller))
-
-
-async def _outcome(request: Execute, work: Work) -> e.Event:
-    try:
-        return e.ToolReturned(call=request.call, result=await work())
-    except ToolError as error:
-        message = shorten(mask_secrets(error.message.encode(errors="replace").decode()), 2000)
-        problem = Problem(code=shorten(error.code, 100), message=message)
-        return e.ToolFailed(call=request.call, problem=problem, refusal=True)
-    except BadResult as error:
-        message = f"The result of {request.tool} cannot be used: {error}."
-        return _unknown(request, "invalid_result", message)
-    except Exception as error:
-        message = f"{request.tool} raised an unexpected error."
-        return _unknown(request, "tool_error", message, where_and_what(error))
-
-
-def _failed(request: Execute, code: str, message: str, detail: str = "") -> e.ToolFailed:
-    return e.ToolFailed(
-        call=request.call, problem=Problem(code=code, message=message), detail=detail
+    return ToolContext(
+        idempotency_key=request.idempotency_key, role=request.role, **dict(request.caller)
     )
+
+
+async def _try(
+    request: Execute, spec: ToolSpec, work: Work, overdue: Overdue | None
+) -> tuple[Outcome, float]:
+    """How one try ended, and the pause that the tool asked for. A write is never cut short."""
+    if overdue is not None:
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(request.timeout, lambda: overdue.set_result(_timed_out(request)))
+        try:
+            return await _outcome(spec, request.call, work)
+        finally:
+            timer.cancel()
+    try:
+        async with asyncio.timeout(request.timeout):
+            return await _outcome(spec, request.call, work)
+    except TimeoutError:
+        return _timed_out(request), 0
+
+
+async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, float]:
+    try:
+        return results.returned(spec, call, await work()), 0
+    except ToolError as error:
+        pause = error.retry_after if isinstance(error, RemoteError) else 0
+        return results.refused(spec, call, error), pause
+    except BadResult as error:
+        return results.unclear(spec, call, "invalid_result", str(error)), 0
+    except Exception as error:
+        passing = {ConnectionError: "unavailable", TimeoutError: "timeout"}.items()
+        code = next((code for kind, code in passing if isinstance(error, kind)), "tool_error")
+        return results.unclear(spec, call, code, where_and_what(error)), 0
+
+
+def _failed(request: Execute, code: str, message: str) -> e.ToolFailed:
+    return e.ToolFailed(call=request.call, problem=Problem(code=code, message=message))
 
 
 def _held(request: Execute, code: str, message: str) -> e.CallHeld:
     return e.CallHeld(call=request.call, problem=Problem(code=code, message=message))
 
 
-def _timed_out(request: Execute) -> e.Event:
+def _timed_out(request: Execute) -> Outcome:
     message = f"{request.tool} did not end in {request.timeout:g} s."
-    return _unknown(request, "timeout", message, ended=False)
-
-
-def _unknown(
-    request: Execute, code: str, message: str, detail: str = "", ended: bool = True
-) -> e.Event:
-    """A failure that does not show whether the tool changed anything."""
-    failed = _failed(request, code, message, detail)
-    if request.write:
-        return e.WriteInDoubt(call=request.call, problem=failed.problem, ended=ended, detail=detail)
-    return failed
+    failed = _failed(request, "timeout", message)
+    return e.WriteInDoubt(call=request.call, problem=failed.problem) if request.write else failed

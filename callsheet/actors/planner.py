@@ -9,8 +9,8 @@ from callsheet.contracts.messages import Plan, WaitForModel
 from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.models import replies, wire
 from callsheet.models.client import ModelClient, ModelError
-from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
+from callsheet.roles.terms import Terms, terms_of
 from callsheet.store.store import Store
 
 LOAD_SECONDS = 30 * 60
@@ -58,13 +58,14 @@ class Planner:
     async def _plan(self, plan: Plan) -> e.Event:
         definition = await self._store.catalog.definition(plan.definition)
         model = self._models[plan.model]
-        body = wire.request(definition, plan, model)
+        terms = terms_of(definition, plan.assignment, plan.caller.user)
+        body = wire.request(definition, terms, plan, model)
         try:
             async with asyncio.timeout(model.timeout):
                 completion = await self._clients[plan.model].complete(body, plan.caller.run_id)
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
-        return _proposal(definition, plan, model, body, completion)
+        return _proposal(terms, plan, model, body, completion)
 
     async def close(self) -> None:
         for client in self._clients.values():
@@ -72,7 +73,7 @@ class Planner:
 
 
 def _proposal(
-    definition: Definition, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
+    terms: Terms, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
 ) -> e.Event:
     try:
         choice = completion["choices"][0]
@@ -86,9 +87,8 @@ def _proposal(
         "prompt_tokens": _tokens(usage.get("prompt_tokens"), body),
         "completion_tokens": _tokens(usage.get("completion_tokens"), message),
     }
-    has_tools = bool(definition.tools_of(plan.task, plan.caller.user))
     try:
-        read = replies.read(message, cut_off, definition.tasks[plan.task], has_tools, model.hosted)
+        read = replies.read(message, cut_off, terms.contract, bool(terms.tools), model.hosted)
         if isinstance(read, replies.Answer):
             return e.AnswerProposed(answer=read.value, **common)
         storable([call.args for call in read])

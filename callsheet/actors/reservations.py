@@ -8,7 +8,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.errors import NotFound, Problem
 from callsheet.contracts.messages import Caller
 from callsheet.contracts.values import dumps, shorten
-from callsheet.engine.fold import ALREADY_DONE
+from callsheet.engine.fold_calls import ALREADY_DONE
 from callsheet.store.business_keys import Holder
 from callsheet.store.store import Store
 

@@ -3,14 +3,21 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import BaseModel
+
+from callsheet.contracts.fields import HOOK
 from callsheet.contracts.tools import ToolFunction, tool_name, tool_options
 from callsheet.contracts.values import Json, JsonObject
+from callsheet.roles.crewai.written import WrittenCrew
 from callsheet.roles.documents import Document
-from callsheet.roles.loader import Sources
+from callsheet.roles.sources import Sources
+
+Function = Callable[..., Any]
 
 
 def written_at(depth: int = 2) -> tuple[str, int]:
@@ -25,9 +32,9 @@ class _Written:
     def __post_init__(self) -> None:
         self._place = written_at(3)
 
-    def _document(self, **replaced: Json) -> Document:
-        data = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.init}
-        data = {key: value for key, value in (data | replaced).items() if key != "name"}
+    def _document(self, plain: Callable[[str, Any], Json] = lambda _, value: value) -> Document:
+        names = [f.name for f in dataclasses.fields(self) if f.init and f.name != "name"]
+        data = {name: plain(name, getattr(self, name)) for name in names}
         return Document(self._place[0], data, {(): self._place[1]})
 
 
@@ -36,15 +43,19 @@ class Role(_Written):
     role: str
     goal: str = ""
     backstory: str = ""
-    tools: Sequence[ToolFunction] = ()
+    tools: Sequence[ToolFunction | str] = ()
     llm: str = "default"
+    allow_delegation: bool = False
+    max_iter: int | None = None
+    max_execution_time: float | None = None
+    max_rpm: int | None = None
     name: str | None = None
 
 
 @dataclass(eq=False, kw_only=True)
 class Task(_Written):
     description: str
-    agent: Role
+    agent: Role | None = None
     name: str | None = None
     expected_output: str = ""
     context: Sequence["Task"] | None = None
@@ -58,6 +69,17 @@ class Task(_Written):
     outcomes: JsonObject | None = None
     human_input: bool = False
     escalate: bool = False
+    tools: Sequence[ToolFunction | str] | None = None
+    async_execution: bool = False
+    condition: str | Function | None = None
+    for_each: str | None = None
+    guardrail: str | Function | None = None
+    guardrails: Sequence[str | Function] | None = None
+    guardrail_max_retries: int | None = None
+    callback: Function | Sequence[Function] | None = None
+    output_pydantic: type[BaseModel] | None = None
+    markdown: bool = False
+    output_file: str | None = None
 
 
 @dataclass(eq=False)
@@ -69,36 +91,70 @@ class Crew(_Written):
     wait_seconds: float | None = None
     budget: Mapping[str, float] | None = None
     unavailable_reply: str | None = None
+    description: str | None = None
+    agents: Sequence[Role] | None = None
+    manager_agent: Role | None = None
+    manager_llm: str | None = None
+    max_depth: int | None = None
+    parallel: int | None = None
+    planning: JsonObject | None = None
+    before_kickoff: Function | Sequence[Function] | None = None
+    after_kickoff: Function | Sequence[Function] | None = None
+    _crewai: WrittenCrew | None = field(default=None, init=False, repr=False)
+
+    @classmethod
+    def from_crewai(cls, crew: object) -> "Crew":
+        """From a CrewAI `Crew` that has not been kicked off, or a `@CrewBase` class."""
+        from callsheet.roles.crewai import library, objects
+
+        made = cls([])
+        with library.building() as build:
+            made._crewai = objects.read_crew(crew, "", build, Path.cwd())
+        return made
 
 
 W = TypeVar("W", Role, Task)
 
 
 def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str, int]) -> Sources:
-    sources = Sources(None, None, {}, {}, [])
-    listed = [task for crew in crews.values() for task in crew.tasks if isinstance(task, Task)]
-    tasks = _named(listed, sources)
-    roles = _named([task.agent for task in tasks if isinstance(task.agent, Role)], sources)
+    sources = Sources(None)
+    own = {name: crew for name, crew in crews.items() if not crew._crewai}
+    tasks = _named([t for crew in own.values() for t in crew.tasks if isinstance(t, Task)], sources)
+    cast = [task.agent for task in tasks]
+    cast += [role for crew in own.values() for role in (*(crew.agents or ()), crew.manager_agent)]
+    roles = _named([role for role in cast if isinstance(role, Role)], sources)
 
-    def names(parts: Sequence[Any]) -> list[Any]:
-        """A task that is in no crew keeps its own name, which the checks then report."""
-        return [
-            tasks.get(p) or p.name or p.description if isinstance(p, Task) else p for p in parts
-        ]
+    def plain(key: str, value: Any) -> Json:
+        """Objects become their names. A task in no crew keeps its own, which the checks report."""
+        if isinstance(value, list | tuple):
+            return [plain(key, each) for each in value]
+        if isinstance(value, dict) and key in ("planning", "fallback"):
+            return {name: plain(name, each) for name, each in value.items()}
+        if isinstance(value, Task):
+            return tasks.get(value) or value.name or value.description
+        if isinstance(value, Role):
+            return roles.get(value, value.role)
+        if not callable(value):
+            return value
+        if key == "tools":
+            if tool_options(value) is not None and value not in sources.functions:
+                sources.functions.append(value)
+            return tool_name(value)
+        name = HOOK + getattr(value, "__name__", type(value).__name__)
+        while sources.hooks.setdefault(name, value) != value:
+            name += "'"
+        return name
 
-    for role, name in roles.items():
-        marked = [each for each in role.tools if tool_options(each) is not None]
-        sources.functions += [each for each in marked if each not in sources.functions]
-        sources.roles[name] = role._document(
-            tools=[tool_name(each) if callable(each) else each for each in role.tools]
-        )
-    for task, name in tasks.items():
-        context = None if task.context is None else names(task.context)
-        sources.tasks[name] = task._document(
-            agent=roles.get(task.agent, task.agent), context=context
-        )
-    data = {name: crew._document(tasks=names(crew.tasks)).data for name, crew in crews.items()}
-    sources.settings = Document(place[0], settings | {"crews": data}, {(): place[1]})
+    sources.roles = {name: role._document(plain) for role, name in roles.items()}
+    sources.tasks = {name: task._document(plain) for task, name in tasks.items()}
+    settings = settings | {
+        "crews": {name: crew._document(plain).data for name, crew in own.items()}
+    }
+    if imported := {name: crew._crewai for name, crew in crews.items() if crew._crewai}:
+        from callsheet.roles.crewai.project import add_crews
+
+        add_crews([dataclasses.replace(v, name=k) for k, v in imported.items()], sources, settings)
+    sources.settings = Document(place[0], settings, {(): place[1]})
     return sources
 
 

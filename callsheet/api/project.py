@@ -19,6 +19,8 @@ from callsheet.contracts.values import Json, JsonObject
 from callsheet.roles.checks import check
 from callsheet.roles.definition import Blueprint, admitted
 from callsheet.roles.loader import read_folder
+from callsheet.roles.settings import Choices
+from callsheet.roles.sources import Sources
 
 _log = logging.getLogger("callsheet")
 
@@ -111,19 +113,34 @@ class Runs:
         self.close()
 
 
+def _unwrapped(sources: Sources) -> Blueprint:
+    blueprint = check(sources).unwrap()
+    for warning in sources.findings.warnings:
+        _log.warning("%s", warning)
+    return blueprint
+
+
 class Project(Runs):
     """Models and crews. Raises ProjectError, with every fault, if they do not fit together."""
 
     def __init__(
-        self, *, models: Mapping[str, JsonObject], crews: Mapping[str, Crew], name: str = "default"
+        self,
+        *,
+        crews: Mapping[str, Crew],
+        models: Mapping[str, JsonObject] | None = None,
+        tools: Mapping[str, JsonObject] | None = None,
+        toolsets: Mapping[str, JsonObject] | None = None,
+        name: str = "default",
     ) -> None:
-        sources = as_sources({"name": name, "models": dict(models)}, crews, written_at())
-        super().__init__(check(sources).unwrap())
+        parts = {"models": models, "tools": tools, "toolsets": toolsets}
+        settings = {"name": name} | {key: dict(each or {}) for key, each in parts.items()}
+        super().__init__(_unwrapped(as_sources(settings, crews, written_at())))
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
+    def load(cls, folder: str | os.PathLike[str], model: str | None = None) -> Self:
+        """`model` takes the place of all of the project's, as `--model` does."""
         project = cls.__new__(cls)
-        Runs.__init__(project, check(read_folder(Path(folder))).unwrap())
+        Runs.__init__(project, _unwrapped(read_folder(Path(folder), Choices(model=model))))
         return project
 
     def _open(self) -> Session:

@@ -17,6 +17,7 @@ from rich import progress as bars
 from callsheet.api import session
 from callsheet.api.client import AsyncClient
 from callsheet.cli import common, reach
+from callsheet.cli.files import write_files
 from callsheet.cli.rows import Rows
 from callsheet.cli.terminal import console, emit, note, say
 from callsheet.contracts.errors import InvalidInput
@@ -233,6 +234,9 @@ def _write_results(path: Path, jobs: list[_Job], progress: _Progress) -> None:
             for job, run in settled:
                 file.write(dumps({"line": job.line, "input": job.wanted.input, **dict(run)}) + "\n")
     draft.replace(path)
+    for _, run in settled:
+        if run.id.isalnum():
+            write_files(run, path.with_suffix(".files") / run.id)
 
 
 def _cell(value: object) -> str:

@@ -4,11 +4,14 @@ import contextlib
 import signal
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from callsheet.cli.terminal import emit, note
+
+if TYPE_CHECKING:
+    from callsheet.roles.definition import Blueprint
 
 BAD_USAGE = 2
 EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "waiting": 3, "degraded": 4}
@@ -18,11 +21,37 @@ ProjectOption = Annotated[Path, typer.Option("--project", "-p", help="The projec
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="Use a running service, with CALLSHEET_API_KEY.")
 ]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="Use this for every role: one of callsheet.yaml's, NAME@URL, a hub id or a folder.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
 def progress(message: str) -> None:
     note((f"{message}…", "dim"))
+
+
+def checked(project: Path, model: str | None) -> "Blueprint":
+    """Raises ProjectError."""
+    from callsheet.roles.checks import check
+    from callsheet.roles.loader import read_folder
+    from callsheet.roles.settings import Choices
+
+    found = check(read_folder(project, Choices(model=model)))
+    blueprint = found.unwrap()
+    if count := len(found.findings.warnings):
+        note(
+            (
+                f"`callsheet check` has {count} warning{'s' * (count > 1)} for this project.",
+                "yellow",
+            )
+        )
+    return blueprint
 
 
 @contextlib.contextmanager

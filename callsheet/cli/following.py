@@ -1,11 +1,13 @@
 """Staying with one run at the terminal: its progress, its questions and its result."""
 
 import sys
+from pathlib import Path
 
 import typer
 
 from callsheet.api.session import Session, Started, Watcher
 from callsheet.cli import common
+from callsheet.cli.files import write_files
 from callsheet.cli.narration import describe_wait, narrate, show_result
 from callsheet.cli.terminal import emit, note
 from callsheet.contracts.errors import Conflict, InvalidInput, PermissionDenied
@@ -39,11 +41,14 @@ def follow(session: Session, started: Started, as_json: bool, hint: str) -> type
 
 
 def conclude(run: Run, as_json: bool, hint: str) -> typer.Exit:
+    written = write_files(run, Path())
     if as_json:
         emit(run.model_dump(mode="json"))
     else:
         note()
         show_result(run)
+        for path in written:
+            note((f"\nWrote {path}", "dim"))
         if run.waiting:
             choices = "|".join(run.waiting.decisions)
             note((f"\nTo go on: callsheet resume {run.id} {choices} {hint}", "dim"))

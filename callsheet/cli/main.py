@@ -2,7 +2,7 @@
 
 import typer
 
-from callsheet.cli import history, keys, projects, run, service
+from callsheet.cli import history, importer, keys, projects, run, service
 
 app = typer.Typer(
     help="Run crews of LLM roles. The model proposes, the runtime decides.",
@@ -15,4 +15,5 @@ for command in (
     *(history.runs, history.trace, history.verify, service.serve, service.deploy),
 ):
     app.command()(command)
+app.command("import")(importer.import_project)
 app.add_typer(keys.app, name="keys")

@@ -22,6 +22,7 @@ def invocation(tool: str, args: JsonObject) -> str:
 def narrate(event: e.Event, everything: bool) -> list[list[Part]]:
     """`everything` adds the bookkeeping that live progress leaves out, and cuts nothing short."""
     lines = _step(event) or (_bookkeeping(event) if everything else [])
+    lines[:0] = [("retried", "yellow", each.message) for each in getattr(event, "retried", ())]
     if detail := getattr(event, "detail", ""):
         lines.append(("", "dim", detail))
     limit = 10**7 if everything else 300
@@ -35,6 +36,20 @@ def _step(event: e.Event) -> list[Line]:
     match event:
         case e.TaskStarted():
             return [("task", "bold", f"{event.task}, by {event.role}")]
+        case e.TaskSkipped():
+            return [("skipped", "dim", f"{event.task}, since {event.condition} is false")]
+        case e.TaskMapped():
+            return [("mapped", "bold", f"{event.task}, over {len(event.items)} items")]
+        case e.PlanAdopted():
+            steps = [f"{s.name}, by {s.agent}: {s.description}" for s in event.steps]
+            why = [("fallback", "yellow", event.problem.message)] if event.problem else []
+            return why + [("plan", "bold", each) for each in steps]
+        case e.GuardrailPassed():
+            return [("passed", "green", event.guardrail)]
+        case e.AnswerReplaced():
+            return [("replaced", "cyan", f"by {event.by}: {as_text(event.answer)}")]
+        case e.WriteUnknown():
+            return [("unknown", "red", "it may have happened, and will not be made again")]
         case e.ModelLoading():
             return [("loading", "dim", f"the model '{event.model}'")]
         case e.FactsRecalled() if event.problem or event.facts:
@@ -46,7 +61,8 @@ def _step(event: e.Event) -> list[Line]:
             return [("proposed", "cyan", f"the answer {as_text(event.answer)}")]
         case e.ToolReturned():
             source = "" if event.source == "tool" else f" (from {event.source})"
-            return [("returned", "green", dumps(event.result) + source)]
+            lacks = "" if event.lacks is None else f" (partial: {event.lacks})"
+            return [("returned", "green", dumps(event.result) + source + lacks)]
         case e.CallRepeated():
             return [("repeat", "yellow", f"not run: it gets the result of call {event.first}")]
         case e.CallRefused() | e.ReplyUnreadable():
@@ -130,9 +146,12 @@ def show_result(run: Run) -> None:
         for name, found in task.evidence.items():
             source = ".".join(filter(None, [found.tool, found.path]))
             say(f"  {name} = {dumps(found.value)}", (f"  verified by {source}", "green"))
-    say(("effects", "bold"), "" if run.effects else ": none known" if run.waiting else ": none")
+    unsure = run.waiting or run.unknown_effects
+    say(("effects", "bold"), "" if run.effects else ": none known" if unsure else ": none")
     for effect in run.effects:
         say(f"  {invocation(effect.tool, effect.args)}")
+    for effect in run.unknown_effects:
+        say(f"  {invocation(effect.tool, effect.args)}", ("  outcome unknown", "red"))
     if run.output is not None:
         say("\n", _readable(run.output))
 

@@ -7,8 +7,15 @@ from typing import Annotated
 
 import typer
 
-from callsheet.cli.common import BAD_USAGE, AsJson, ProjectArgument, reported
+from callsheet.cli.common import BAD_USAGE, AsJson, Model, ProjectArgument, reported
 from callsheet.cli.terminal import emit, say
+
+
+def require_empty(folder: Path) -> None:
+    from callsheet.contracts.errors import InvalidInput
+
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InvalidInput(f"{folder} is in use. Name a new or empty folder.")
 
 
 def new(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
@@ -18,8 +25,7 @@ def new(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) 
     from callsheet.contracts.errors import InvalidInput
 
     with reported():
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            raise InvalidInput(f"{folder} is in use. Name a new or empty folder.")
+        require_empty(folder)
         try:
             shutil.copytree(
                 Path(__file__).with_name("starter"),
@@ -37,24 +43,30 @@ def new(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) 
     say(f"Created {folder}. Run it with:\n\n    callsheet run {shlex.quote(str(folder))}")
 
 
-def check(project: ProjectArgument = Path(), as_json: AsJson = False) -> None:
+def check(project: ProjectArgument = Path(), model: Model = None, as_json: AsJson = False) -> None:
     """Check a project without starting anything, and list every fault."""
     from callsheet.contracts.errors import ProjectError
     from callsheet.roles import checks, loader
+    from callsheet.roles.settings import Choices
 
     try:
-        checked = checks.check(loader.read_folder(project))
+        checked = checks.check(loader.read_folder(project, Choices(model=model)))
         errors, warnings = checked.findings.errors, checked.findings.warnings
+        translated = checked.findings.translated
         crews = {
             name: {"tasks": each.crew.tasks, "roles": list(each.roles), "inputs": list(each.inputs)}
             for name, each in checked.blueprint.crews.items()
         }
     except ProjectError as error:
-        errors, warnings, crews = error.faults, [], {}
+        errors, warnings, translated, crews = error.faults, [], [], {}
     if as_json:
-        listed = {"errors": errors, "warnings": warnings}
+        listed = {"errors": errors, "warnings": warnings} | (
+            {"translated": translated} if translated else {}
+        )
         emit({"crews": crews} | {k: [each.model_dump() for each in v] for k, v in listed.items()})
     else:
+        for each in translated:
+            say((f"{each.file}:{each.line}: ", "bold"), ("translated ", "green"), each.message)
         for kind, style, faults in (("error", "red", errors), ("warning", "yellow", warnings)):
             for fault in faults:
                 place = f"{fault.file}:{fault.line}: "

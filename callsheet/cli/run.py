@@ -18,24 +18,26 @@ _Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "r
 _SERVICE_PATIENCE = 120
 
 
-def _hint(project: Path, server: str | None) -> str:
-    return f"--server {shlex.quote(server)}" if server else f"-p {shlex.quote(str(project))}"
+def _hint(project: Path, server: str | None, model: str | None = None) -> str:
+    words = ["--server", server] if server else ["-p", str(project)]
+    return shlex.join(words + (["--model", model] if model else []))
 
 
 def _target(
-    project: Path, crew: str | None, server: str | None
+    project: Path, crew: str | None, server: str | None, model: str | None
 ) -> tuple["Blueprint | AsyncClient", "CrewInfo"]:
     """Where to run, and the crew as that place knows it."""
     from callsheet.cli import reach
-    from callsheet.roles.checks import check
+    from callsheet.contracts.errors import InvalidInput
     from callsheet.roles.definition import chosen
-    from callsheet.roles.loader import read_folder
 
+    if server and model:
+        raise InvalidInput("A service has its own models. Give --model to `serve` or `deploy`.")
     if server:
         crews = reach.with_client(project, server, lambda client: client.crews())
         info = chosen({each.name: each for each in crews}, crew)
         return reach.client_for(server, project, _SERVICE_PATIENCE), info
-    blueprint = check(read_folder(project)).unwrap()
+    blueprint = common.checked(project, model)
     definition = blueprint.crew(crew)
     return blueprint.only(definition.name), definition.info
 
@@ -48,6 +50,7 @@ def run(
     ] = None,
     user: Annotated[str | None, typer.Option(help="Who the run is for.")] = None,
     server: common.Server = None,
+    model: common.Model = None,
     batch: Annotated[
         Path | None, typer.Option(help="One run per row of a CSV or JSON Lines file.")
     ] = None,
@@ -65,7 +68,7 @@ def run(
     from callsheet.roles.definition import admitted
 
     with common.reported(as_json):
-        target, info = _target(project, crew, server)
+        target, info = _target(project, crew, server, model)
         wanted = parsed(
             Submission, crew=info.name, input=from_pairs(pairs or [], info.inputs), user=user
         )
@@ -78,7 +81,7 @@ def run(
         admitted(info, wanted.input)
         with reach.session_on(target) as session:
             started = session.start(wanted, following.watcher(as_json))
-            raise following.follow(session, started, as_json, _hint(project, server))
+            raise following.follow(session, started, as_json, _hint(project, server, model))
 
 
 def resume(
@@ -93,6 +96,7 @@ def resume(
     ] = None,
     project: common.ProjectOption = Path(),
     server: common.Server = None,
+    model: common.Model = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Go on with a run that waits, has failed or was left unfinished."""
@@ -113,9 +117,9 @@ def resume(
             given = parsed(Decision, waiting_id=matter, decision=decision, text=text, result=value)
         elif found.status in ("completed", "degraded"):
             raise following.conclude(found, as_json, "")
-        with reach.session_on(_target(project, found.crew, server)[0]) as session:
+        with reach.session_on(_target(project, found.crew, server, model)[0]) as session:
             started = session.resume(run_id, given, following.watcher(as_json))
-            raise following.follow(session, started, as_json, _hint(project, server))
+            raise following.follow(session, started, as_json, _hint(project, server, model))
 
 
 def cancel(

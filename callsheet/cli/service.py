@@ -17,7 +17,10 @@ def _show_key(secret: str) -> None:
 
 
 def serve(
-    project: common.ProjectArgument = Path(), host: Host = "127.0.0.1", port: Port = 8000
+    project: common.ProjectArgument = Path(),
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    model: common.Model = None,
 ) -> None:
     """Run the service on this machine, in the foreground. Unfinished runs resume."""
     import contextlib
@@ -25,8 +28,7 @@ def serve(
 
     from callsheet.api.local import checked_store
     from callsheet.api.loop import LoopThread
-    from callsheet.roles.checks import check
-    from callsheet.roles.loader import open_project, read_folder
+    from callsheet.roles.loader import open_project
     from callsheet.serve.cluster import prepare_environment
     from callsheet.serve.local import on_this_machine
     from callsheet.store.api_keys import admin_secret, hashed, new_secret
@@ -34,7 +36,7 @@ def serve(
 
     with common.reported(), contextlib.closing(LoopThread()) as loop:
         root = open_project(project)
-        blueprint = check(read_folder(root)).unwrap()
+        blueprint = common.checked(root, model)
         admin_secret()
         prepare_environment()
         from callsheet.serve import service
@@ -66,18 +68,18 @@ def deploy(
     project: common.ProjectArgument = Path(),
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    model: common.Model = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Put the service on a Ray cluster, or roll it over to the project as it is now."""
     import os
 
-    from callsheet.roles.checks import check
-    from callsheet.roles.loader import open_project, read_folder
+    from callsheet.roles.loader import open_project
     from callsheet.store.api_keys import hashed, new_secret
 
     with common.reported(as_json):
         root = open_project(project)
-        blueprint = check(read_folder(root)).unwrap()
+        blueprint = common.checked(root, model)
         os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # Or Ray uploads the folder, .env too.
         from callsheet.serve.deploy import deploy as send
 

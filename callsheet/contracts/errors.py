@@ -100,6 +100,25 @@ class ToolError(Exception):
         self.message = str(message or code)
 
 
+class RemoteError(ToolError):
+    """A failure at the far end. `codes` are its names, the most telling first.
+
+    `code` is the standard one to use if none of them is known, and `unsure` says that the far end
+    may have acted all the same.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        codes: Iterable[str] = (),
+        unsure: bool = False,
+        retry_after: float = 0,
+    ) -> None:
+        super().__init__(code, message)
+        self.codes, self.unsure, self.retry_after = list(codes), unsure, retry_after
+
+
 def closest(name: str, known: Iterable[str]) -> str | None:
     by_case = {each.casefold(): each for each in known}
     matches = difflib.get_close_matches(name.casefold()[:100], by_case, n=1, cutoff=0.7)
@@ -124,6 +143,23 @@ def mask_secrets(text: str, *secrets: str) -> str:
     for secret in sorted(filter(None, [*secrets, *named]), key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_PASSWORD.sub("***", text)
+
+
+_HOST = re.compile(
+    r"(?<![\w+.-])[a-z][\w+.-]{1,20}://[^\s'\"<>]+"
+    r"|(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?::\d+)?(?![\w])"
+    r"|(?<![\w.@-])(?:localhost|[a-z][\w-]{0,62}(?:\.[\w-]{1,63}){1,8}(?=:\d{2,5})"
+    r"|(?:[\w-]{1,63}\.){1,8}(?:internal|local|lan|corp|svc|cluster|com|net|org|io))"
+    r"(?::\d+)?(?![\w-])",
+    re.IGNORECASE,
+)
+
+
+def for_outsiders(text: str) -> str:
+    """A tool's own words about a failure, without secrets, hosts or a stack trace."""
+    text = mask_secrets(text[:10_000].encode(errors="replace").decode())
+    text = re.split(r"Traceback \(most recent call last\)|\n\s+at \S", text)[0]
+    return shorten(_HOST.sub("[host]", text).strip(), 2000)
 
 
 def last_line(error: object) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from callsheet.contracts.errors import Problem
+from callsheet.contracts.plans import PlanStep
 from callsheet.contracts.runs import Ending, Evidence, Fact, Verdict, Waiting
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
@@ -35,6 +36,13 @@ class FactsRecalled(Frozen):
     type: Literal["facts_recalled"] = "facts_recalled"
     facts: list[Fact] = []
     problem: Problem | None = None
+
+
+class InputReplaced(Frozen):
+    """By one of the crew's `before_kickoff` functions."""
+
+    type: Literal["input_replaced"] = "input_replaced"
+    input: JsonObject
 
 
 class StopRequested(Frozen):
@@ -91,6 +99,62 @@ class TaskEvent(Frozen):
 class TaskStarted(TaskEvent):
     type: Literal["task_started"] = "task_started"
     role: str
+
+
+class TaskSkipped(TaskEvent):
+    type: Literal["task_skipped"] = "task_skipped"
+    condition: str
+
+
+class TaskMapped(TaskEvent):
+    """Makes a subtask, named `task[index]`, for each item."""
+
+    type: Literal["task_mapped"] = "task_mapped"
+    items: list[Json]
+
+
+class PlanRequested(TaskEvent):
+    """Makes the subtask `task/plan`."""
+
+    type: Literal["plan_requested"] = "plan_requested"
+
+
+class PlanAdopted(TaskEvent):
+    """Makes a subtask `task/step:name` for each step. With a `problem`, they are the fallback."""
+
+    type: Literal["plan_adopted"] = "plan_adopted"
+    steps: list[PlanStep]
+    problem: Problem | None = None
+
+
+class JudgeAsked(TaskEvent):
+    """Makes the subtask `task/slot`."""
+
+    type: Literal["judge_asked"] = "judge_asked"
+    slot: str
+    rule: str
+
+
+class HookCalled(TaskEvent):
+    """A call of one of the project's own functions, under the next free number."""
+
+    type: Literal["hook_called"] = "hook_called"
+    slot: str
+    tool: str
+    args: JsonObject
+
+
+class GuardrailPassed(TaskEvent):
+    type: Literal["guardrail_passed"] = "guardrail_passed"
+    guardrail: str
+
+
+class AnswerReplaced(TaskEvent):
+    """By a guardrail that passed it, or by a tool's result. The new one is audited like any."""
+
+    type: Literal["answer_replaced"] = "answer_replaced"
+    answer: Json
+    by: str
 
 
 class ModelReplied(TaskEvent):
@@ -165,7 +229,7 @@ class Verified(TaskEvent):
 
 
 class AnswerHeld(Verified):
-    """The answer has passed its contract, and a person is to review it."""
+    """The answer has passed its contract, and awaits guardrails, a person or callbacks."""
 
     type: Literal["answer_held"] = "answer_held"
 
@@ -204,6 +268,13 @@ class CallApproved(CallEvent):
     by: list[str]
 
 
+class CallDelegated(CallEvent):
+    """Makes the subtask `task/call`, whose answer is the call's result."""
+
+    type: Literal["call_delegated"] = "call_delegated"
+    role: str
+
+
 class KeyEvent(CallEvent):
     key: str
 
@@ -237,18 +308,28 @@ class WriteIntended(CallEvent):
     type: Literal["write_intended"] = "write_intended"
 
 
-class ToolReturned(CallEvent):
+class ToolEnded(CallEvent):
+    """`retried` holds the failures of the earlier tries, each of which changed nothing."""
+
+    retried: list[Problem] = []
+
+
+class ToolReturned(ToolEnded):
+    """`lacks` says what is missing from a partial result."""
+
     type: Literal["tool_returned"] = "tool_returned"
     result: Json
-    source: Literal["tool", "reconcile", "person"] = "tool"
+    source: Literal["tool", "reconcile", "person", "delegate"] = "tool"
+    lacks: str | None = None
 
 
-class ToolFailed(CallEvent):
-    """`refusal` is true when the tool itself said so, with a `ToolError`."""
+class ToolFailed(ToolEnded):
+    """`refusal` is true when the tool itself said so, and `unmapped` if in a code of its own."""
 
     type: Literal["tool_failed"] = "tool_failed"
     problem: Problem
     refusal: bool = False
+    unmapped: bool = False
     detail: str = ""
 
 
@@ -263,13 +344,19 @@ class CallReleased(CallEvent):
     type: Literal["call_released"] = "call_released"
 
 
-class WriteInDoubt(CallEvent):
+class WriteInDoubt(ToolEnded):
     """`ended` is true once the attempt is known to be over, so that it can change nothing more."""
 
     type: Literal["write_in_doubt"] = "write_in_doubt"
     problem: Problem
     ended: bool = False
     detail: str = ""
+
+
+class WriteUnknown(CallEvent):
+    """Nobody is asked what became of it. The run goes on, and never makes it again."""
+
+    type: Literal["write_unknown"] = "write_unknown"
 
 
 class ReconcileUnsure(CallEvent):
@@ -314,6 +401,17 @@ Event = Annotated[
     | ReadsRepeated
     | CallRechecked
     | ReconcileUnsure
+    | InputReplaced
+    | TaskSkipped
+    | TaskMapped
+    | PlanRequested
+    | PlanAdopted
+    | JudgeAsked
+    | HookCalled
+    | GuardrailPassed
+    | AnswerReplaced
+    | CallDelegated
+    | WriteUnknown
     | WriteInDoubt,
     Field(discriminator="type"),
 ]

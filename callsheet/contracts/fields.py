@@ -21,3 +21,26 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(_listed)]
 Seconds = Annotated[float, Field(gt=0, le=10**7, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
+
+HOOK = "python:"
+
+
+def _hooked(value: Json) -> Json:
+    named = isinstance(value, dict) and list(value) == ["python"]
+    return f"{HOOK}{value['python']}" if named else value
+
+
+def _hook_only(value: Json) -> Json:
+    value = _hooked(value)
+    return f"{HOOK}{value.strip().removeprefix(HOOK)}" if isinstance(value, str) else value
+
+
+def _several(value: Json) -> Json:
+    return [value] if isinstance(value, str | dict) else value
+
+
+Hook = Annotated[Name, BeforeValidator(_hook_only)]
+"""A function of the project's, written `{python: module.name}` and kept as "python:module.name"."""
+Hooks = Annotated[list[Hook], BeforeValidator(_several)]
+TextOrHook = Annotated[Name, BeforeValidator(_hooked)]
+TextsOrHooks = Annotated[list[TextOrHook], BeforeValidator(_several)]

@@ -7,6 +7,7 @@ from pydantic import Field
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import ProposedCall
 from callsheet.contracts.runs import Fact
+from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
 
@@ -64,6 +65,7 @@ class CallRecord(Frozen):
     args: JsonObject
     result: Json = None
     refusal: Problem | None = None
+    partial: bool = False
 
 
 class Records(Frozen):
@@ -77,10 +79,14 @@ class Records(Frozen):
 
 
 class Plan(Frozen):
+    """`brief` is what a subtask was told. It comes from a model, so it is never a template."""
+
     type: Literal["plan"] = "plan"
     caller: Caller
     definition: str
     task: str
+    assignment: Assignment
+    brief: JsonObject
     model: str
     attempt: int
     tokens_left: int
@@ -103,6 +109,7 @@ class ToolRequest(Frozen):
     tool: str
     args: JsonObject
     idempotency_key: str
+    role: str = ""
 
 
 class Execute(ToolRequest):
@@ -122,6 +129,7 @@ class Audit(Frozen):
     type: Literal["audit"] = "audit"
     definition: str
     task: str
+    assignment: Assignment
     answer: Json
     records: Records
 

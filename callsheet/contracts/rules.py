@@ -9,8 +9,9 @@ from functools import cache, lru_cache
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_strings
 from google.protobuf.timestamp_pb2 import Timestamp
+from pydantic_core import to_jsonable_python
 
-from callsheet.contracts.values import Json, dumps, follow, shorten
+from callsheet.contracts.values import Json, dumps, follow, shorten, storable
 
 RECORD_NAMES = ("input", "user", "now", "results", "calls", "refusals", "context")
 
@@ -113,6 +114,13 @@ def evaluate(expression: str, scope: Mapping[str, Json]) -> Json:
     return value.plain_value()
 
 
+def json_value(expression: str, scope: Mapping[str, Json]) -> Json:
+    try:
+        return storable(to_jsonable_python(evaluate(expression, scope)))
+    except ValueError as error:
+        raise RuleError(str(error)) from None
+
+
 def breach(rule: str, scope: Mapping[str, Json]) -> str | None:
     """Why `rule` does not hold, or None if it does."""
     try:
@@ -149,7 +157,7 @@ def _values_read(rule: str, scope: Mapping[str, Json]) -> str:
     return f" ({', '.join(f'{name} is {value}' for name, value in read.items())})" if read else ""
 
 
-def flaws(rule: str, names: Iterable[str]) -> tuple[list[str], str | None]:
+def flaws(rule: str, names: Iterable[str], truth: bool = True) -> tuple[list[str], str | None]:
     """Check a rule without running it: the names that it does not know, and any other flaw."""
     used = {path[0] for path in paths(rule)}
     checker = _checker(frozenset(used.intersection(names)))
@@ -160,7 +168,7 @@ def flaws(rule: str, names: Iterable[str]) -> tuple[list[str], str | None]:
         unknown = re.findall(r"undeclared reference to '(\w+)", str(error))
         broken = not unknown and "no matching overload" not in str(error)
         return list(dict.fromkeys(unknown)), _plain(str(error)) if broken else None
-    if kind not in (cel.Type.BOOL, cel.Type.DYN):
+    if truth and kind not in (cel.Type.BOOL, cel.Type.DYN):
         return [], "it is neither true nor false"
     for _, pattern in re.findall(r"""\.matches\(\s*(?=r?(['"]))(r?\1.*?\1)\s*\)""", as_cel(rule)):
         try:

@@ -24,7 +24,7 @@ class Evidence(Frozen):
 
 class TaskResult(Frozen):
     name: str
-    status: Literal["pending", Status]
+    status: Literal["pending", "skipped", Status]
     outcome: str | None = None
     output: Json = None
     evidence: dict[str, Evidence] = {}
@@ -79,6 +79,8 @@ class Run(Frozen):
     output: Json
     tasks: list[TaskResult]
     effects: list[Effect]
+    unknown_effects: list[Effect] = []
+    files: dict[str, str] = {}
     waiting: Waiting | None
     usage: Usage
 
@@ -124,9 +126,13 @@ class Submission(Frozen):
 
 
 class CrewInfo(Frozen):
+    """With `any_input`, the crew's own code prepares its input, and is given whatever is sent."""
+
     name: str
+    description: str = ""
     tasks: list[str]
     inputs: dict[str, JsonObject]
+    any_input: bool = False
 
 
 class Fact(Frozen):

@@ -1,13 +1,15 @@
 """JSON Schema: the shorthand that projects use, validation, and looking inside a schema."""
 
+import contextlib
 from functools import lru_cache
 from typing import Annotated
+from urllib.parse import unquote
 
 import jsonschema_rs
 from pydantic import BeforeValidator
 
 from callsheet.contracts.errors import suggest
-from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
+from callsheet.contracts.values import Json, JsonObject, dumps, follow, shorten, storable
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
@@ -27,6 +29,8 @@ _KEYWORDS = (
     *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
     *("$schema", "$comment", "$ref"),
 )
+_UNWANTED = ("title", "format", "$defs", "$schema", "$comment", "examples")
+_MAX_REFERENCES = 6
 _MAX_MISMATCHES = 8
 
 
@@ -100,6 +104,54 @@ def self_contained(schema: JsonObject) -> JsonObject:
     return inlined
 
 
+def adopted(schema: Json, document: Json = None) -> JsonObject:
+    """A schema from elsewhere as plain JSON Schema. Raises ValueError if it cannot be made one.
+
+    References lead into `document`. One that leads back to itself accepts anything, and a format
+    is only a hint, since each library means something else by it.
+    """
+    document, budget = schema if document is None else document, iter(range(20_000))
+
+    def plain(node: Json, within: tuple[str, ...]) -> Json:
+        if not isinstance(node, dict):
+            return node
+        if next(budget, None) is None:
+            raise ValueError("its schema has more than 20,000 parts")
+        if isinstance(ref := node.get("$ref"), str):
+            rest = {key: value for key, value in node.items() if key != "$ref"}
+            deep = ref in within or len(within) >= _MAX_REFERENCES
+            return {} if deep else plain(pointed(document, ref) | rest, (*within, ref))
+        kept = {k: v for k, v in node.items() if k in _KEYWORDS and k not in _UNWANTED}
+        if kept.get("default", 0) is None:  # It only says that the field can be left out.
+            del kept["default"]
+        for bound in ("minimum", "maximum"):  # Before 2019, these were switches.
+            if kept.get(switch := f"exclusive{bound.title()}") is True and bound in kept:
+                kept[switch] = kept.pop(bound)
+            elif isinstance(kept.get(switch), bool):
+                del kept[switch]
+        if "format" in node and node.get("type") == "string":
+            kept["description"] = f"{kept.get('description', '')} ({node['format']})".strip()
+        if isinstance(kept.get("items"), list):
+            kept["prefixItems"] = kept.pop("items")
+        kept = _map_children(kept, lambda child: plain(child, within))
+        return {"anyOf": [kept, {"type": "null"}]} if node.get("nullable") is True else kept
+
+    result: JsonObject = plain(schema, ())
+    try:
+        _validator(dumps(result))
+    except ValueError as error:
+        raise ValueError(f"its schema is not valid: {str(error).splitlines()[0]}") from None
+    return result
+
+
+def pointed(document: Json, ref: str) -> JsonObject:
+    steps = [unquote(each).replace("~1", "/").replace("~0", "~") for each in ref.split("/")]
+    with contextlib.suppress(LookupError):
+        if steps[0] == "#" and isinstance(found := follow(document, steps[1:]), dict):
+            return found
+    raise ValueError(f"'{shorten(ref, 100)}' is not in the same document")
+
+
 def object_of(fields: dict[str, JsonObject], required: list[str] | None = None) -> JsonObject:
     return {
         "type": "object",
@@ -110,14 +162,14 @@ def object_of(fields: dict[str, JsonObject], required: list[str] | None = None) 
 
 
 @lru_cache(maxsize=4096)
-def _validator(schema: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
+def _validator(schema: str, formats: bool = True) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(schema, validate_formats=formats, offline=True)
 
 
-def mismatches(schema: JsonObject, value: Json) -> list[str]:
+def mismatches(schema: JsonObject, value: Json, formats: bool = True) -> list[str]:
     """How `value` departs from `schema`, each with its place."""
     found = []
-    for error in _validator(dumps(schema)).iter_errors(value):
+    for error in _validator(dumps(schema), formats).iter_errors(value):
         place = ".".join(map(str, error.instance_path))
         # The offending value comes first and may be long; the reason comes last.
         text = error.message

@@ -1,14 +1,16 @@
 """From a Python function to JSON Schemas, and from JSON arguments back to Python."""
 
 import inspect
+import operator
 import typing
+from functools import reduce
 from typing import Annotated, Any
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
 from callsheet.contracts.schemas import self_contained
-from callsheet.contracts.tools import ToolContext, ToolFunction, tool_name, tool_options
+from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, tool_name, tool_options
 from callsheet.contracts.values import Json, JsonObject, dumps
 
 
@@ -90,10 +92,13 @@ class Signature:
 
     def _returns(self) -> JsonObject:
         try:
-            adapter = TypeAdapter[Json](self._hints.get("return", Any))
+            hint = self._hints.get("return", Any)
+            if Partial in (options := typing.get_args(hint)):
+                hint = reduce(operator.or_, [each for each in options if each is not Partial])
+            adapter = TypeAdapter[Json](Any if hint is Partial else hint)
             return self_contained(adapter.json_schema(mode="serialization"))
         except (PydanticUserError, ValueError):
-            return {}  # The schema only serves to check paths at load, so it may be unknown.
+            return {}  # Then any result is accepted.
 
     def bind(self, args: JsonObject, context: ToolContext) -> dict[str, Any]:
         """Keyword arguments for the function. Raises pydantic's ValidationError."""

@@ -2,13 +2,26 @@
 
 import re
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from callsheet.contracts.fields import Name, Names, Text
+from pydantic import Field
+
+from callsheet.contracts.fields import (
+    HOOK,
+    Hook,
+    Hooks,
+    Name,
+    Names,
+    Text,
+    TextOrHook,
+    TextsOrHooks,
+)
 from callsheet.contracts.schemas import Schema
 from callsheet.contracts.values import Frozen
 
 MAIN_OUTCOME = "done"
+ITEM = "item"
+HookKind = Literal["condition", "model", "guardrail", "callback", "before", "after"]
 _SOURCE = re.compile(r"(\w+)(\[\*\])?((?:\.[^.\s\[\]]+|\[\d+\])*)")
 
 
@@ -49,7 +62,7 @@ class Outcome(Frozen):
 class TaskContract(Outcome):
     """A task. Its own `output`, rules and evidence are the outcome named "done"."""
 
-    agent: Name
+    agent: Name | None = None
     description: Text
     expected_output: Text = ""
     inputs: dict[str, Schema] = {}
@@ -57,6 +70,35 @@ class TaskContract(Outcome):
     outcomes: dict[str, Outcome] = {}
     human_input: bool = False
     escalate: bool = False
+    tools: Names | None = None
+    async_execution: bool = False
+    condition: TextOrHook | None = None
+    for_each: Name | None = None
+    guardrail: TextsOrHooks = []
+    guardrails: TextsOrHooks = []
+    guardrail_max_retries: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
+    callback: Hooks = []
+    output_pydantic: Hook | None = None
+    markdown: bool = False
+    output_file: Name | None = None
+
+    @cached_property
+    def checks(self) -> list[tuple[HookKind, str]]:
+        """What an answer has to pass after its contract, in order."""
+        model: list[tuple[HookKind, str]] = []
+        if self.output_pydantic:
+            model = [("model", self.output_pydantic)]
+        return model + [("guardrail", each) for each in self.guardrail + self.guardrails]
+
+    @property
+    def hooks(self) -> list[tuple[HookKind, str]]:
+        named: list[tuple[HookKind, str]] = [("condition", self.condition or ""), *self.checks]
+        named += [("callback", each) for each in self.callback]
+        return [(kind, text) for kind, text in named if text.startswith(HOOK)]
+
+    @property
+    def reviewed(self) -> bool:
+        return bool(self.human_input or self.checks or self.callback)
 
     @property
     def endings(self) -> dict[str, Outcome]:
@@ -81,3 +123,13 @@ class TaskContract(Outcome):
             each.evidence or each.validation_rules or each.refusal or each.template
             for each in self.endings.values()
         )
+
+
+class Assignment(Frozen):
+    """A piece of work that serves one of the crew's tasks. Without a `role`, that task's lead."""
+
+    task: str
+    kind: Literal["task", "item", "delegate", "plan", "step", "judge"] = "task"
+    role: str | None = None
+    depth: int = 0
+    tools: tuple[str, ...] | None = None

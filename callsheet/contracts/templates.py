@@ -35,3 +35,18 @@ def render(template: str, scope: Mapping[str, Json]) -> str:
             raise ValueError(f"{match[0]} has no {'number' if match[2] else 'value'}") from None
 
     return _FIELD.sub(value_of, template).strip()
+
+
+def fill_path(template: str, inputs: Mapping[str, Json]) -> str:
+    """As `fill`, but no value can add a folder, leave one or make a file hidden."""
+
+    def part(name: str) -> str:
+        return re.sub(r"[\x00-\x1f\x7f/\\:]|^[.~]|^$", "_", as_text(inputs[name])[:60])
+
+    return fill(template, {name: part(name) for name in placeholders(template)})
+
+
+def is_plain_path(path: str) -> bool:
+    """Whether it names a file below the current folder that is not hidden."""
+    parts = re.split(r"[/\\]", path.removeprefix("./"))
+    return all(each and each[0] not in ".~" and "\0" not in each for each in parts)

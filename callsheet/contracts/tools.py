@@ -1,15 +1,17 @@
 """A tool's contract, and the decorator that declares one."""
 
-from collections.abc import Callable, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from pydantic import StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints
 
-from callsheet.contracts.fields import Name, Names, Seconds
+from callsheet.contracts.fields import Count, Name, Names, Seconds
 from callsheet.contracts.schemas import object_of
-from callsheet.contracts.values import Frozen, JsonObject, digest
+from callsheet.contracts.values import Frozen, Json, JsonObject, digest
 
 Effect = Literal["read", "idempotent", "write"]
 Impact = Literal["low", "medium", "high", "critical"]
@@ -19,22 +21,36 @@ F = TypeVar("F", bound=ToolFunction)
 _MARK = "__callsheet_tool__"
 
 
-class ToolSpec(Frozen):
-    """All that the runtime knows of a tool, apart from its code."""
+def _keyed_by_text(table: Json) -> Json:
+    return {str(k): v for k, v in table.items()} if isinstance(table, dict) else table
 
-    name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
+
+class ToolPolicy(Frozen):
+    """What a project can say about a tool, wherever the tool comes from."""
+
     description: str = ""
-    parameters: JsonObject
-    returns: JsonObject = {}
     effect: Effect = "write"
     impact: Impact = "medium"
     requires: Names = []
     once_per: Names = []
     lock_on: Names = []
     approval_when: Name | None = None
-    reconcile: bool = False
     repeatable: bool = False
     timeout: Seconds = 30
+    retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 2
+    errors: Annotated[dict[str, Name], BeforeValidator(_keyed_by_text)] = {}
+    on_error: Literal["wait", "report"] = "wait"
+    max_calls: Count | None = None
+    result_as_answer: bool = False
+
+
+class ToolSpec(ToolPolicy):
+    """All that the runtime knows of a tool, apart from its code."""
+
+    name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
+    parameters: JsonObject
+    returns: JsonObject = {}
+    reconcile: bool = False
 
     @cached_property
     def signature(self) -> str:
@@ -57,6 +73,22 @@ class ToolContext:
     tenant: str
     run_id: str
     idempotency_key: str
+    role: str = ""
+
+
+@dataclass(frozen=True)
+class Partial:
+    """Return this from a tool whose result is not whole. `lacks` says what is missing."""
+
+    result: Json
+    lacks: str
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """The code of a tool whose schema does not come from a Python signature."""
+
+    call: Callable[[JsonObject, ToolContext], Any]
 
 
 REMEMBER = ToolSpec(
@@ -78,7 +110,28 @@ ASK_USER = ToolSpec(
     parameters=object_of({"question": {"type": "string", "minLength": 1, "maxLength": 2000}}),
     effect="read",
 )
-BUILT_IN = (REMEMBER.name, ASK_USER.name)
+
+_TEXT = {"type": "string", "minLength": 1}
+# The names and arguments are CrewAI's, since prompts written for it mention them.
+DELEGATE = ToolSpec(
+    name="delegate_work_to_coworker",
+    description="Have a coworker do a task. They know only what you put in task and context.",
+    parameters=object_of(
+        {"coworker": _TEXT, "task": _TEXT, "context": {"type": "string"}}, ["coworker", "task"]
+    ),
+    effect="read",
+)
+ASK_COWORKER = ToolSpec(
+    name="ask_question_to_coworker",
+    description="Ask a coworker a question. They know only what you put in question and context.",
+    parameters=object_of(
+        {"coworker": _TEXT, "question": _TEXT, "context": {"type": "string"}},
+        ["coworker", "question"],
+    ),
+    effect="read",
+)
+DELEGATION = (DELEGATE.name, ASK_COWORKER.name)
+BUILT_IN = (REMEMBER.name, ASK_USER.name, *DELEGATION)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -93,6 +146,11 @@ class ToolOptions(TypedDict, total=False):
     reconcile: ToolFunction
     repeatable: bool
     timeout: float
+    retries: int
+    errors: Mapping[str, str]
+    on_error: Literal["wait", "report"]
+    max_calls: int
+    result_as_answer: bool
 
 
 @overload
@@ -120,3 +178,12 @@ def tool_options(candidate: object) -> JsonObject | None:
 
 def tool_name(function: ToolFunction) -> str:
     return str((tool_options(function) or {}).get("name", function.__name__))
+
+
+def identifier(name: str) -> str:
+    """A name from elsewhere, such as "Search the web" or "getOrder", as a tool's or a role's."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", plain)
+    slug = "_".join(re.findall(r"[a-z0-9]+", re.sub("['\"]", "", parted.lower())))
+    slug = f"_{slug}" if slug[:1].isdigit() else slug
+    return slug if 0 < len(slug) <= 64 else f"{slug[:55]}_{digest(name)[:8]}"

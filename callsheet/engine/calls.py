@@ -10,8 +10,9 @@ from callsheet.contracts.events import (
 )
 from callsheet.contracts.rules import breach, is_false, paths
 from callsheet.contracts.schemas import mismatches, with_defaults
-from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.tools import DELEGATION, ToolSpec
 from callsheet.contracts.values import JsonObject, digest, dumps, same, shorten
+from callsheet.engine.fold_calls import OUTCOME_UNKNOWN
 from callsheet.engine.records import records_of, scope_of
 from callsheet.engine.state import Call, State, Task
 
@@ -20,6 +21,8 @@ Verdict = CallAllowed | CallRepeated | CallRefused
 
 def decide(state: State, task: Task, call: Call) -> Verdict:
     if not (spec := call.spec):
+        if call.tool in DELEGATION and task.assignment.depth >= state.definition.crew.max_depth:
+            return _refuse(call, "too_deep", "This work cannot be passed on again. Do it yourself.")
         offered = f"The tools are: {', '.join(task.tools)}." if task.tools else "There are none."
         return _refuse(call, "unknown_tool", f"There is no tool {shorten(call.tool)!r}. {offered}")
     if wrong := mismatches(spec.parameters, call.args):
@@ -28,8 +31,10 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
     args = with_defaults(spec.parameters, call.args)
     if call.writes and not spec.repeatable and (verdict := _repeat(state, task, call, args)):
         return verdict
+    if used_up(state, spec):
+        return _refuse(call, "tool_used_up", f"{spec.name} has had its {spec.max_calls} calls.")
     needs_scope = spec.requires or spec.approval_when
-    scope = _scope(state, task, args) if needs_scope else {}
+    scope = _scope(state, task, call, args) if needs_scope else {}
     tenant = state.caller.tenant
     return _unmet(call, spec, scope) or CallAllowed(
         call=call.id,
@@ -51,7 +56,7 @@ def recheck(
     if failed := [each.tool for each in call.rereads if not each.succeeded]:
         message = f"{spec.name} was not run, since {failed[0]} could not be read again."
         return _refuse(call, "precondition_failed", message)
-    return _unmet(call, spec, _scope(state, task, call.args)) or CallRechecked(call=call.id)
+    return _unmet(call, spec, _scope(state, task, call, call.args)) or CallRechecked(call=call.id)
 
 
 def _reads_behind(state: State, task: Task, spec: ToolSpec) -> list[int]:
@@ -67,8 +72,13 @@ def _reads_behind(state: State, task: Task, spec: ToolSpec) -> list[int]:
     return list(reads.values())
 
 
-def _scope(state: State, task: Task, args: JsonObject) -> JsonObject:
-    return scope_of(records_of(state, task), state.definition.tools) | {"args": args}
+def used_up(state: State, spec: ToolSpec) -> bool:
+    return spec.max_calls is not None and state.allowed[spec.name] >= spec.max_calls
+
+
+def _scope(state: State, task: Task, call: Call, args: JsonObject) -> JsonObject:
+    records = records_of(state, task)
+    return scope_of(records, state.definition.tools, call.changes_things) | {"args": args}
 
 
 def _unmet(call: Call, spec: ToolSpec, scope: JsonObject) -> CallRefused | None:
@@ -88,13 +98,15 @@ def _approvals(spec: ToolSpec, scope: JsonObject) -> int:
 
 
 def _repeat(state: State, task: Task, call: Call, args: JsonObject) -> Verdict | None:
+    if any(each.tool == call.tool and same(each.args, args) for each in state.unknown):
+        return _refuse(call, OUTCOME_UNKNOWN, "This may have been done, so it is not run again.")
     for earlier in reversed(state.writes):
         if earlier.tool == call.tool and same(earlier.args, args):
             if earlier is state.writes[-1]:
                 return CallRepeated(call=call.id, first=earlier.id)
             message = f"This was already done, with the result {shorten(dumps(earlier.result))}."
             return _refuse(call, "duplicate_write", message)
-    if call.tool in task.withdrawn:
+    if task.withdraws(call.tool):
         message = f"{call.tool} has already succeeded in this task. Correct only your answer."
         return _refuse(call, "tool_withdrawn", message)
     return None

@@ -4,7 +4,7 @@ A command is a value. While the engine keeps returning an equal one, the runner 
 run, and as soon as the engine no longer does, the runner cancels it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,7 +12,7 @@ class AskModel:
     task: str
     step: int
     attempt: int
-    after: float
+    after: float = field(compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +59,7 @@ class SettleKey:
 @dataclass(frozen=True, slots=True)
 class Expire:
     at: float
+    task: str | None = None
 
 
 ActorCommand = AskModel | AwaitModel | AuditAnswer | RunTool | ReconcileWrite | RecallFacts

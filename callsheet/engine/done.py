@@ -12,6 +12,7 @@ from callsheet.contracts.values import Json, JsonObject, dumps, same, shorten
 from callsheet.engine import evidence
 from callsheet.engine.records import scope_of
 from callsheet.roles.definition import Definition
+from callsheet.roles.terms import terms_of
 
 _MAX_DROPPED = 50
 
@@ -29,7 +30,7 @@ def judge(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld |
 
 
 def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld:
-    contract, records = definition.tasks[audit.task], audit.records
+    contract, records = terms_of(definition, audit.assignment, None).contract, audit.records
     name, outcome = _named_outcome(contract, audit.answer)
     dropped: list[str] = []
     fields: JsonObject = {}
@@ -37,7 +38,8 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
         fields = _declared(outcome, audit.answer, bool(contract.outcomes), dropped)
     proof = _prove(outcome, fields, records)
     covered = {number for each in proof.values() for number in each.calls}
-    if left := [c for c in evidence.owed(definition, audit.task, records) if c.id not in covered]:
+    owed = evidence.owed(definition, contract, audit.task, records)
+    if left := [c for c in owed if c.id not in covered]:
         raise _Rejected(
             "unaccounted_write",
             f"{left[0].tool} succeeded, with the result {shorten(dumps(left[0].result))}, "
@@ -59,7 +61,7 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
             output = render(outcome.template, records.input | scope)
         except ValueError as error:
             raise _Rejected("invalid_answer", f"In the answer's template, {error}.") from None
-    return (AnswerHeld if contract.human_input else AnswerAccepted)(
+    return (AnswerHeld if contract.reviewed else AnswerAccepted)(
         task=audit.task,
         outcome=name if contract.outcomes else None,
         output=output,

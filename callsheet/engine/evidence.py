@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from callsheet.contracts.messages import CallRecord, Records
 from callsheet.contracts.runs import Evidence
-from callsheet.contracts.tasks import Outcome
+from callsheet.contracts.tasks import Outcome, TaskContract
 from callsheet.contracts.values import follow, same
 from callsheet.roles.definition import Definition
 
@@ -45,9 +45,11 @@ def bindings(outcome: Outcome, tool: str, records: Records) -> Iterator[Binding]
             yield Binding(frozenset(n for each in fields.values() for n in each.calls), fields)
 
 
-def owed(definition: Definition, task: str, records: Records) -> list[CallRecord]:
+def owed(
+    definition: Definition, contract: TaskContract, task: str, records: Records
+) -> list[CallRecord]:
     """The task's changes that an answer has to account for, whichever outcome it names."""
-    tied = definition.tasks[task].tied_tools
+    tied = contract.tied_tools
     changes: dict[tuple[str, int], CallRecord] = {}
     for call in records.calls:
         if call.task == task and call.tool in tied and not call.refusal:

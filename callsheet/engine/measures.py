@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from callsheet.contracts import events as e
+from callsheet.engine.results import STANDARD
 from callsheet.engine.state import State
 
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 3600)
@@ -13,6 +14,9 @@ COUNTERS = {
     "runs": ("Runs that ended.", ("crew", "status")),
     "tokens": ("Tokens used.", ("model", "kind")),
     "model_errors": ("Model calls that failed.", ("model",)),
+    "tool_errors": ("Tool calls that failed, by standard code.", ("tool", "code")),
+    "unmapped_tool_errors": ("Those whose own code is in no table.", ("tool",)),
+    "tool_retries": ("Further tries of a tool.", ("tool",)),
     "waits": ("Times that a run began to wait for a person.", ("crew", "kind")),
     "takeovers": ("Runs that another runner went on with.", ()),
     "refused_runs": ("Requests for a run that were over a limit.", ("limit",)),
@@ -47,8 +51,15 @@ def measures(state: State, entry: e.Entry, took: float | None) -> Iterator[Measu
         yield series("tokens", event.model, "completion"), event.completion_tokens
         yield from _observed(took or 0, "model_call_seconds", event.model)
     elif isinstance(event, e.ToolReturned | e.ToolFailed | e.WriteInDoubt) and took is not None:
-        outcome = event.type.partition("_")[2]
-        yield from _observed(took, "tool_call_seconds", state.call(event.call).tool, outcome)
+        outcome, tool = event.type.partition("_")[2], state.call(event.call).tool
+        yield from _observed(took, "tool_call_seconds", tool, outcome)
+        if event.retried:
+            yield series("tool_retries", tool), len(event.retried)
+        if isinstance(event, e.ToolFailed):
+            code = event.problem.code if event.problem.code in STANDARD else "refused"
+            yield series("tool_errors", tool, code), 1
+            if event.unmapped:
+                yield series("unmapped_tool_errors", tool), 1
     elif isinstance(event, e.ModelFailed):
         yield series("model_errors", event.model), 1
     elif isinstance(event, e.RunClaimed) and not state.epoch:

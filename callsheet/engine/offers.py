@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from callsheet.contracts.messages import Offer, Records
 from callsheet.contracts.schemas import mismatches, object_of
 from callsheet.contracts.tasks import Outcome
-from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.tools import DELEGATION, ToolSpec
 from callsheet.contracts.values import JsonObject, same
-from callsheet.engine import evidence
+from callsheet.engine import delegation, evidence
 from callsheet.engine.bounds import narrowed
 from callsheet.engine.budget import WRAP_UP
+from callsheet.engine.calls import used_up
 from callsheet.engine.done import shaped
 from callsheet.engine.records import records_of, scope_of
 from callsheet.engine.state import State, Task
@@ -19,19 +20,23 @@ _MAX_ANSWERS_PER_OUTCOME = 16
 
 
 def offer(state: State, task: Task) -> Offer:
-    contract = state.definition.tasks[task.name]
+    contract = task.terms.contract
     records = records_of(state, task)
     scope = scope_of(records, state.definition.tools)
-    owed = {call.id for call in evidence.owed(state.definition, task.name, records)}
+    owed = {call.id for call in evidence.owed(state.definition, contract, task.name, records)}
     answers = [
         schema
         for name, outcome in contract.endings.items()
         for schema in _answers(name if contract.outcomes else None, outcome, records, scope, owed)
     ]
+    if delegation.is_owed(state, task) and WRAP_UP not in task.warned:
+        answers = []
+    whole = scope_of(records, state.definition.tools, whole_only=True)
     tools = {
         name: schema
         for name, spec in task.tools.items()
-        if not (answers and WRAP_UP in task.warned) and (schema := _arguments(task, spec, scope))
+        if not (answers and WRAP_UP in task.warned)
+        and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
     }
     if not tools and not answers:
         # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
@@ -42,9 +47,12 @@ def offer(state: State, task: Task) -> Offer:
     return Offer(tools=tools, answers=answers)
 
 
-def _arguments(task: Task, spec: ToolSpec, scope: JsonObject) -> JsonObject | None:
-    if spec.name in task.withdrawn and not spec.repeatable:
+def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> JsonObject | None:
+    if (task.withdraws(spec.name) and not spec.repeatable) or used_up(state, spec):
         return None
+    if spec.name in DELEGATION:
+        coworker = {"coworker": {"enum": list(delegation.titles(state, task).values())}}
+        return spec.parameters | {"properties": spec.parameters["properties"] | coworker}
     schema = narrowed(
         spec.parameters,
         spec.requires,

@@ -70,8 +70,9 @@ def question(state: State, call: Call) -> e.Event:
     return e.CallRefused(call=call.id, problem=_no(decided, "the question"))
 
 
-def review(state: State, task: Task, verified: e.Verified) -> e.Event:
-    matter = f"review-{list(state.tasks).index(task.name)}-{task.steps}-{task.steps_before}"
+def review(state: State, task: Task, verified: e.Verified) -> e.Event | None:
+    """None once it is approved."""
+    matter = f"review-{task.number}-{task.steps}-{task.steps_before}"
     matter += f"-{state.stop_at}" if state.stop_at else ""  # A resumed run asks afresh.
     if not (decided := _decided(state, matter)):
         return _ask(
@@ -84,7 +85,7 @@ def review(state: State, task: Task, verified: e.Verified) -> e.Event:
             output=verified.output,
         )
     if decided.decision == "approve":
-        return e.AnswerAccepted(**verified.model_dump(exclude={"type"}))
+        return None
     if decided.decision == "answer":
         feedback = Problem(code="review", message=decided.text or "")
         return e.AnswerRejected(task=task.name, problems=[feedback])
@@ -100,6 +101,9 @@ def doubt(state: State, call: Call, spec: ToolSpec) -> e.Event | list[Command]:
         return did_not_happen(call.id, call.tool)
     if spec.reconcile and not call.reconciled:
         return [ReconcileWrite(call.id, call.ended)]
+    raised = call.ended and call.problem and call.problem.code != "executor_lost"
+    if raised and spec.on_error == "report":
+        return e.WriteUnknown(call=call.id)
     cause = call.problem.message if call.problem else ""
     waiting = Waiting(
         id=matter,
@@ -130,7 +134,8 @@ def held_call(state: State, call: Call) -> e.Event:
 
 def held_run(state: State, problem: Problem) -> e.Event:
     """A person can have the run try again. They cannot wave an answer past its contract."""
-    matter, task = f"held-{state.held_at}", state.current
+    matter = f"held-{state.held_at}"
+    task = next((each for each in state.crew_tasks if not each.finished), None)
     if not (decided := _decided(state, matter)):
         return _ask(
             state,

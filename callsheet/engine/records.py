@@ -1,49 +1,73 @@
-"""What a task's rules can see: its own calls and its context's, and never a sibling's."""
+"""What a task's rules can see: its own calls, its subtasks' and its context's. No sibling's."""
 
 from callsheet.contracts.messages import CallRecord, Records
+from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject
-from callsheet.engine.state import State, Task
+from callsheet.engine.state import Call, State, Task
 
 
-def context_outputs(state: State, task: Task) -> JsonObject:
-    earlier = (state.tasks[name] for name in state.definition.context_of(task.name))
-    return {each.name: each.accepted.output for each in earlier if each.accepted}
+def _context(state: State, task: Task) -> list[Task]:
+    return [state.tasks[name] for name in state.definition.context_of(task.assignment.task)]
+
+
+def _outputs(tasks: list[Task]) -> JsonObject:
+    return {t.brief.get("name", t.name): t.accepted.output for t in tasks if t.accepted}
+
+
+def told_outputs(state: State, task: Task) -> JsonObject:
+    """The outputs that go into a task's prompt. A delegate or a judge has only its brief."""
+    if task.assignment.kind in ("delegate", "judge"):
+        return {}
+    context, contract = _context(state, task), state.definition.tasks[task.assignment.task]
+    if task.assignment.kind == "item" and contract.context is None:
+        # Each item would otherwise be told the whole list.
+        read = [path[1:2] for path in paths(contract.for_each or "") if path[0] == "context"]
+        context = [each for each in context if [each.name] not in read]
+    steps = [] if contract.for_each else task.after or task.parts or []
+    return _outputs(context) | _outputs(steps)
+
+
+def _visible(state: State, task: Task) -> list[Call]:
+    above = [call for each in task.lineage() for call in each.calls + each.rereads]
+    earlier = [call for each in _context(state, task) + task.after for call in each.below]
+    return sorted({*task.below, *above, *earlier}, key=lambda call: call.id)
 
 
 def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
-    visible = [*state.definition.context_of(task.name), task.name] if with_calls else []
-    made = (
-        call for name in visible for call in state.tasks[name].calls + state.tasks[name].rereads
-    )
     calls: dict[int, CallRecord] = {}
-    for call in sorted(made, key=lambda each: each.id):
+    own = set(task.below) if with_calls else set()
+    for call in _visible(state, task) if with_calls else ():
         if call.succeeded or call.refusal:
             # A repeated write is still one write, and a fresh read takes the old one's place.
             calls[call.first or call.renews or call.id] = CallRecord(
                 id=call.first or call.id,
-                task=call.task,
+                task=task.name if call in own else call.task,  # It answers for its subtasks.
                 tool=call.tool,
                 args=call.args,
                 result=call.result,
                 refusal=call.problem,
+                partial=call.lacks is not None,
             )
     return Records(
-        input=state.input,
+        input=state.input_of(task),
         user=state.caller.user,
         now=state.now,
-        context=context_outputs(state, task),
+        context=_outputs(_context(state, task)),
         calls=list(calls.values()),
     )
 
 
-def scope_of(records: Records, tools: dict[str, ToolSpec]) -> JsonObject:
+def scope_of(records: Records, tools: dict[str, ToolSpec], whole_only: bool = False) -> JsonObject:
+    """With `whole_only`, as for a write, a partial result is no result."""
     results: JsonObject = {}
     refusals: JsonObject = {}
     calls: dict[str, list[JsonObject]] = {name: [] for name in tools}
     for call in records.calls:
         if call.refusal:
             refusals[call.tool] = call.refusal.model_dump() | {"args": call.args}
+        elif call.partial and whole_only:
+            results.pop(call.tool, None)
         else:
             results[call.tool] = call.result
             calls.setdefault(call.tool, []).append({"args": call.args, "result": call.result})

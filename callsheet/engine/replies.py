@@ -2,6 +2,7 @@
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import ModelSwitched, StopRequested
+from callsheet.contracts.messages import Corrected
 from callsheet.engine.state import State, Task
 
 MAX_CORRECTIONS = 2
@@ -9,6 +10,12 @@ MODEL_UNAVAILABLE = "model_unavailable"
 
 
 def too_many_rejections(task: Task) -> StopRequested | None:
+    retries, last = task.terms.contract.guardrail_max_retries, task.turns[-1:]
+    if task.guardrail_failures > retries and isinstance(said := last[0], Corrected):
+        message = (
+            f"The task '{task.name}' failed after {retries} retries. {said.problems[0].message}"
+        )
+        return StopRequested(reason=Problem(code=said.problems[0].code, message=message))
     if len(task.rejections) <= MAX_CORRECTIONS:
         return None
     problems = task.rejections[-1]

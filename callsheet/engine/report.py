@@ -2,8 +2,12 @@
 
 from typing import cast
 
+from pydantic_core import to_json
+
 from callsheet.contracts.runs import Effect, Run, Status, TaskResult, Usage
+from callsheet.contracts.templates import fill_path
 from callsheet.contracts.tools import REMEMBER
+from callsheet.contracts.values import Json
 from callsheet.engine.state import State, Task
 
 
@@ -17,12 +21,19 @@ def report(state: State, woken: bool = False) -> Run:
         status=status,
         reason=end.reason if end else None,
         output=end.output if end else None,
-        tasks=[_task_result(task, status) for task in state.tasks.values()],
+        tasks=[_task_result(task, status) for task in state.crew_tasks],
         effects=[
             Effect(tool=call.tool, args=call.args, result=call.result)
             for call in state.calls
-            if call.changes_things and call.phase == "returned" and call.tool != REMEMBER.name
+            if call.changes_things and call.phase == "returned"
+            if call.tool != REMEMBER.name and not call.hook
         ],
+        unknown_effects=[Effect(tool=c.tool, args=c.args, result=None) for c in state.unknown],
+        files={
+            fill_path(path, state.input): _content(task.accepted.output)
+            for task in state.crew_tasks
+            if task.accepted and (path := task.terms.contract.output_file)
+        },
         waiting=state.waiting if status == "waiting" else None,
         usage=Usage(
             model_calls=state.model_calls,
@@ -37,4 +48,10 @@ def _task_result(task: Task, run_status: Status) -> TaskResult:
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
         return TaskResult(name=task.name, status="completed", **found)
+    if task.phase == "skipped":
+        return TaskResult(name=task.name, status="skipped")
     return TaskResult(name=task.name, status="pending" if task.phase == "pending" else run_status)
+
+
+def _content(output: Json) -> str:
+    return output if isinstance(output, str) else to_json(output, indent=2).decode()

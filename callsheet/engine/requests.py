@@ -5,7 +5,7 @@ from callsheet.contracts.tools import REMEMBER
 from callsheet.contracts.values import JsonObject, as_text, digest
 from callsheet.engine import commands as c
 from callsheet.engine.offers import offer
-from callsheet.engine.records import context_outputs, records_of
+from callsheet.engine.records import records_of, told_outputs
 from callsheet.engine.state import Call, State
 
 
@@ -21,19 +21,25 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     if isinstance(command, c.AwaitModel):
         return m.WaitForModel(task=task.name, model=task.model)
     if isinstance(command, c.AuditAnswer):
-        records = records_of(state, task, with_calls=definition.tasks[task.name].reads_calls)
+        records = records_of(state, task, with_calls=task.terms.contract.reads_calls)
         return m.Audit(
-            definition=definition.digest, task=task.name, answer=task.answer, records=records
+            definition=definition.digest,
+            task=task.name,
+            assignment=task.assignment,
+            answer=task.answer,
+            records=records,
         )
     return m.Plan(
         caller=state.caller,
         definition=definition.digest,
         task=task.name,
+        assignment=task.assignment,
+        brief=task.brief,
         model=task.model,
         attempt=command.attempt,
         tokens_left=state.tokens_left,
-        input=state.input,
-        context=context_outputs(state, task),
+        input=state.input_of(task),
+        context=told_outputs(state, task),
         facts=state.facts or [],
         turns=task.turns,
         offer=offer(state, task) if definition.models[task.model].narrow else None,
@@ -57,11 +63,12 @@ def _tool_request(state: State, call: Call) -> m.Execute | m.Remember:
 def _about(state: State, call: Call) -> JsonObject:
     # By what is asked, so that the key stays the same when a model proposes the call again.
     # It moves on with each success of the tool, so that a wanted repeat is not taken for a retry.
-    done = sum(each.tool == call.tool and each.phase == "returned" for each in state.calls)
+    done = state.returned[call.tool]
     return {
         "caller": state.caller,
         "call": call.id,
         "tool": call.tool,
         "args": call.args,
+        "role": state.tasks[call.task].terms.agent,
         "idempotency_key": digest(state.caller.run_id, call.tool, call.args, done),
     }

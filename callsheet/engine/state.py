@@ -1,6 +1,7 @@
 """What a journal amounts to. Only `fold` changes it."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,9 +16,11 @@ from callsheet.contracts.events import (
 )
 from callsheet.contracts.messages import Caller, Turn
 from callsheet.contracts.runs import Fact, Waiting
+from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject
 from callsheet.roles.definition import Definition
+from callsheet.roles.terms import Terms
 
 
 @dataclass(slots=True, eq=False)
@@ -40,9 +43,7 @@ class Call:
     refusal: bool = False
     first: int | None = None  # The call whose result this one was given.
     approvals: int = 0  # Still needed.
-    keys: list[Key] = field(
-        default_factory=list
-    )  # Those not yet settled, in the order to take them.
+    keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
     stale: bool = False  # Its rules were checked before a wait, so they must be again.
     rereads: list["Call"] | None = None
     renews: int | None = None  # The earlier read that the runtime repeats with this one.
@@ -50,6 +51,9 @@ class Call:
     unsure: int = 0  # How often reconcile could not tell.
     reconciled: bool = False  # Whether it has been asked since anything last changed.
     held_at: int = 0
+    hook: bool = False  # The runtime made it, of one of the project's own functions.
+    lacks: str | None = None
+    delegate: "Task | None" = None
     fingerprint: str = ""  # Of the tool, arguments and response, once it is closed.
 
     @property
@@ -67,23 +71,63 @@ class Call:
 
 @dataclass(slots=True, eq=False)
 class Task:
+    """One of the crew's tasks, or a subtask that serves one."""
+
     name: str
+    number: int
+    assignment: Assignment
+    terms: Terms
     model: str
-    tools: dict[str, ToolSpec]
+    parent: "Task | None" = None
+    brief: JsonObject = field(default_factory=dict)
+    item: JsonObject = field(default_factory=dict)  # What a mapped task adds to the input.
+    after: list["Task"] = field(default_factory=list)  # The steps that this step builds on.
+    parts: list["Task"] | None = None  # Its items or steps, once it has them.
+    unfinished: dict[str, "Task"] = field(default_factory=dict)  # Of its parts.
     phase: str = "pending"
     steps: int = 0
     turns: list[Turn] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     rereads: list[Call] = field(default_factory=list)  # The model is not told of these.
     open: deque[Call] = field(default_factory=deque)  # Proposed, and not closed and settled.
+    below: list[Call] = field(default_factory=list)  # Its own calls, and all its subtasks'.
+    hooks: dict[str, Call] = field(default_factory=dict)
     answer: Json = None
+    answering: Call | None = None  # A call whose result is to be the answer.
+    passed: int = 0  # Guardrails, by the current answer.
+    guardrail_failures: int = 0
     verified: Verified | None = None
     accepted: AnswerAccepted | None = None
     steps_before: int = 0  # Those that an earlier budget paid for.
+    spent: int = 0  # Steps under the current budget, with those of the subtasks that share it.
+    seconds_at_start: float = 0  # What was left of the run's.
     failures: list[ModelFailed] = field(default_factory=list)  # Since the last reply.
     rejections: list[list[Problem]] = field(default_factory=list)  # Since a tool last ran.
     withdrawn: set[str] = field(default_factory=set)
     warned: dict[str, int] = field(default_factory=dict)  # A warning's code: calls made by then.
+
+    @property
+    def tools(self) -> dict[str, ToolSpec]:
+        return self.terms.tools
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("completed", "skipped")
+
+    @property
+    def payer(self) -> "Task":
+        """Whose steps this one's count as. Each item has its own, and so does a judge."""
+        shares = self.assignment.kind in ("delegate", "plan", "step")
+        return self.parent.payer if shares and self.parent else self
+
+    def lineage(self) -> Iterator["Task"]:
+        task: Task | None = self
+        while task:
+            yield task
+            task = task.parent
+
+    def withdraws(self, tool: str) -> bool:
+        return any(tool in each.withdrawn for each in self.lineage())
 
 
 @dataclass(slots=True, eq=False)
@@ -94,13 +138,22 @@ class State:
     began: float
     now: float
     seconds_left: float
-    tasks: dict[str, Task]
+    tasks: dict[str, Task] = field(default_factory=dict)
+    crew_tasks: list[Task] = field(default_factory=list)
     phase: str = "queued"
     length: int = 1
     epoch: int = 0
     deadline: float | None = None  # None while the clock stands still.
     calls: list[Call] = field(default_factory=list)
     writes: list[Call] = field(default_factory=list)  # The ones that happened, in order.
+    unknown: list[Call] = field(default_factory=list)  # The ones that may have.
+    writing: Call | None = None  # A run makes one write at a time, whatever runs side by side.
+    open: dict[int, Call] = field(default_factory=dict)  # Every task's, apart from delegations.
+    allowed: Counter[str] = field(default_factory=Counter)  # Calls, by tool.
+    returned: Counter[str] = field(default_factory=Counter)
+    loading: set[str] = field(default_factory=set)
+    replies_at: list[float] = field(default_factory=list)
+    prepared: int = 0  # How many `before_kickoff` functions have had their say.
     facts: list[Fact] | None = None
     fallbacks: list[str] = field(default_factory=list)
     stop: StopRequested | None = None
@@ -124,6 +177,5 @@ class State:
         used = self.prompt_tokens + self.completion_tokens - self.tokens_before
         return self.definition.crew.budget.tokens - used
 
-    @property
-    def current(self) -> Task | None:
-        return next((each for each in self.tasks.values() if each.phase != "completed"), None)
+    def input_of(self, task: Task) -> JsonObject:
+        return self.input | task.item if task.item else self.input

@@ -1,110 +1,145 @@
 """`next_step(state)`: a decision to record, or else the commands that should be under way."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.tools import ASK_USER
-from callsheet.engine import budget, calls, commands as c, loops, people, replies
-from callsheet.engine.state import Call, State, Task
-from callsheet.engine.transitions import CLOSED
-
-Step = e.Event | list[c.Command]
+from callsheet.engine import (
+    budget,
+    commands as c,
+    delegation,
+    hooks,
+    loops,
+    people,
+    processes,
+    replies,
+)
+from callsheet.engine.branches import Step, together
+from callsheet.engine.call_steps import advance_call, side_by_side, wind_down
+from callsheet.engine.review import as_answer, review
+from callsheet.engine.state import State, Task
 
 
 def next_step(state: State) -> Step:
     if state.phase != "running":
         return []
-    if not (task := state.current):
-        return _completion(state)
+    done = all(task.finished for task in state.crew_tasks)
+    if done and isinstance(end := _completion(state), e.RunEnded):
+        return end
     if state.stop and not (state.held and state.stop_at < state.held_at):
-        return _wind_down(state, state.stop, task)
+        return _wind_down(state, state.stop)
     if state.held:
         return people.held_run(state, state.held)
-    if state.facts is None and state.definition.remembers(state.caller.user):
-        step: Step = [c.RecallFacts()]
-    else:
-        step = _advance_task(state, task)
+    step = _completion(state) if done else _advance_run(state)
     if isinstance(step, list) and state.deadline is not None:
         return [*step, c.Expire(state.deadline)]
     return step
 
 
+def on_expiry(state: State, command: c.Expire) -> e.Event:
+    if command.task is None:
+        return budget.out_of_time(state)
+    task = state.tasks[command.task]
+    if task.assignment.kind == "plan" and task.parent:
+        why = f"No plan was drafted in {state.definition.crew.planning.seconds:g} s."
+        return processes.fallback_plan(state, task.parent, "timeout", why)
+    return budget.task_out_of_time(task)
+
+
+def _advance_run(state: State) -> Step:
+    if (step := hooks.before_kickoff(state)) is not None:
+        return step
+    if state.facts is None and state.definition.remembers(state.caller.user):
+        return [c.RecallFacts()]
+    tasks = islice(processes.ready(state), state.definition.crew.parallel)
+    return together(_advance(state, task) for task in tasks)
+
+
+def _advance(state: State, task: Task) -> Step:
+    if task.phase == "pending":
+        return processes.start(state, task)
+    limit = None if task.terms.contract.for_each else task.terms.role.max_execution_time
+    if task.assignment.kind == "plan":
+        limit = state.definition.crew.planning.seconds
+    step = _advance_task(state, task)
+    # A timer alone is not work: it must not keep a person from being asked.
+    return step + budget.timer(state, task, limit) if step and isinstance(step, list) else step
+
+
 def _advance_task(state: State, task: Task) -> Step:
+    if task.unfinished:
+        parts = (t for t in task.unfinished.values() if all(each.finished for each in t.after))
+        return together(_advance(state, t) for t in islice(parts, state.definition.crew.parallel))
     match task.phase:
-        case "pending":
-            return e.TaskStarted(task=task.name, role=state.definition.tasks[task.name].agent)
+        case "mapping":
+            return processes.gathered(task)
+        case "planning":
+            planner = state.tasks[f"{task.name}/plan"]
+            return processes.plan_verdict(state, task, planner) or _advance(state, planner)
         case "loading":
             return [c.AwaitModel(task.name)]
-        case "auditing":
-            return [c.AuditAnswer(task.name, task.steps)]
-        case "in_review" if task.verified:
-            return people.review(state, task, task.verified)
         case "calling":
-            call = task.open[0]
-            # A tool whose result no model would get to see is not started.
-            spent = budget.spent(state, task) if call.phase == "proposed" else None
-            return spent or _advance_call(state, task, call)
+            return together(_advance_calls(state, task))
+        case "auditing":
+            return delegation.undelivered(task) or [c.AuditAnswer(task.name, task.steps)]
+        case "in_review" if task.verified:
+            step = review(state, task, task.verified)
+            return _advance(state, step) if isinstance(step, Task) else step
+    return processes.split(state, task) or _think(state, task)
+
+
+def _think(state: State, task: Task) -> Step:
+    if call := task.answering:
+        return e.AnswerReplaced(task=task.name, answer=as_answer(task, call.result), by=call.tool)
     trouble = (
         replies.too_many_rejections(task)
         or loops.looping(task)
         or replies.model_gives_out(state, task)
     )
-    if isinstance(trouble, e.StopRequested) and state.definition.tasks[task.name].escalate:
+    if isinstance(trouble, e.StopRequested) and task.terms.contract.escalate:
         return e.RunHeld(problem=trouble.reason)
+    pause = max(replies.pause(task), budget.pace(state, task))
     return (
         trouble
         or budget.spent(state, task)
         or budget.wrap_up(state, task)
-        or [c.AskModel(task.name, task.steps, len(task.failures), replies.pause(task))]
+        or [c.AskModel(task.name, task.steps, len(task.failures), pause)]
     )
 
 
-def _advance_call(state: State, task: Task, call: Call) -> Step:
-    if call.phase == "proposed" or not (spec := call.spec):
-        return calls.decide(state, task, call)
-    if call.phase in CLOSED:
-        key = call.keys[-1]
-        return [c.SettleKey(call.id, key.name, done=key.once and call.phase == "returned")]
-    match call.phase:
-        case "in_doubt":
-            return people.doubt(state, call, spec)
-        case "held":
-            return people.held_call(state, call)
-        case "intended":
-            return [c.RunTool(call.id)]
-    if call.approvals:
-        return people.approval(state, call)
-    if spec is ASK_USER:
-        return people.question(state, call)
-    for key in call.keys:
-        if key.state != "reserved":
-            return [c.ReserveKey(call.id, key.name, wait=key.state == "busy")]
-    if call.stale:
-        return calls.recheck(state, task, call, spec)
-    return e.WriteIntended(call=call.id) if call.writes else [c.RunTool(call.id)]
+def _advance_calls(state: State, task: Task) -> Iterator[Step]:
+    """Neighbouring reads run side by side. Any other call runs alone, in its turn."""
+    for index, call in enumerate(task.open):
+        alone = not side_by_side(state, task, call)
+        if alone and index:
+            return
+        if not call.delegate:
+            yield advance_call(state, task, call)
+        elif answer := call.delegate.accepted:
+            yield e.ToolReturned(call=call.id, result=answer.output, source="delegate")
+        else:
+            yield _advance(state, call.delegate)
+        if alone:
+            return
 
 
-def _wind_down(state: State, stop: e.StopRequested, task: Task) -> Step:
-    """See through what may be changing things, refuse what has not begun, and then end."""
-    if not task.open:
-        unavailable = stop.reason.code == replies.MODEL_UNAVAILABLE
-        output = state.definition.crew.unavailable_reply if unavailable else None
-        return e.RunEnded(status=stop.status, reason=stop.reason, output=output)
-    call = task.open[0]
-    begun = call.phase == "allowed" and not (call.approvals or call.stale)
-    if call.phase in ("proposed", "allowed", "held") and not (
-        begun and call.changes_things and not call.writes
-    ):
-        problem = Problem(code="stopped", message="The run was stopped before this call was made.")
-        return e.CallRefused(call=call.id, problem=problem)
-    return _advance_call(state, task, call)
+def _wind_down(state: State, stop: e.StopRequested) -> Step:
+    if state.open:
+        return together(wind_down(state, call) for call in state.open.values())
+    unavailable = stop.reason.code == replies.MODEL_UNAVAILABLE
+    output = state.definition.crew.unavailable_reply if unavailable else None
+    return e.RunEnded(status=stop.status, reason=stop.reason, output=output)
 
 
-def _completion(state: State) -> e.RunEnded:
-    last = state.tasks[state.definition.crew.tasks[-1]].accepted
-    output = last.output if last else None
+def _completion(state: State) -> Step:
+    outputs = [task.accepted.output for task in state.crew_tasks if task.accepted]
+    last = next((each for each in reversed(outputs) if each != ""), None)
+    if not isinstance(step := hooks.after_kickoff(state, last), hooks.Returned):
+        return step
     if not state.fallbacks:
-        return e.RunEnded(status="completed", output=output)
+        return e.RunEnded(status="completed", output=step.value)
     message = f"The contracts hold, but {' and '.join(dict.fromkeys(state.fallbacks))}."
     return e.RunEnded(
-        status="degraded", reason=Problem(code="fallback", message=message), output=output
+        status="degraded", reason=Problem(code="fallback", message=message), output=step.value
     )

@@ -3,12 +3,12 @@
 The tables obey these rules:
 
 - A write's tool starts only in `intended`, which only `WriteIntended` leads to.
-- A write leaves `intended` or `in_doubt` only when it is known what became of it.
-- A task is completed only by `AnswerAccepted`, which follows an audit.
-- A run ends only with all of its calls closed and their keys settled (`fold.legal`).
+- A write leaves `intended` or `in_doubt` only when it is known what became of it, or as `unknown`.
+- A task is completed only by `AnswerAccepted`, which follows its own audit or its items'.
+- A run ends only with all of its tools' calls closed and their keys settled (`fold.legal`).
 
-One move has no event of its own: a task returns from `calling` to `thinking` when its last
-call is closed.
+Two moves have no event of their own. A task returns from `calling` to `thinking` when its last
+call is closed. And a plan's subtask that has not answered is `abandoned` on `PlanAdopted`.
 """
 
 from callsheet.contracts import events as e
@@ -20,6 +20,7 @@ RUN: Table = {
     "running": {
         e.RunClaimed: "running",
         e.FactsRecalled: "running",
+        e.InputReplaced: "running",
         e.StopRequested: "running",
         e.RunHeld: "running",
         e.Decided: "running",
@@ -32,7 +33,7 @@ RUN: Table = {
 }
 
 TASK: Table = {
-    "pending": {e.TaskStarted: "thinking"},
+    "pending": {e.TaskStarted: "thinking", e.TaskSkipped: "skipped", e.HookCalled: "pending"},
     "thinking": {
         e.CallsProposed: "calling",
         e.AnswerProposed: "auditing",
@@ -41,7 +42,12 @@ TASK: Table = {
         e.ModelSwitched: "thinking",
         e.ModelWarned: "thinking",
         e.ModelLoading: "loading",
+        e.AnswerReplaced: "auditing",
+        e.TaskMapped: "mapping",
+        e.PlanRequested: "planning",
     },
+    "mapping": {e.AnswerAccepted: "completed", e.AnswerHeld: "in_review"},
+    "planning": {e.PlanAdopted: "thinking"},
     "loading": {e.ModelLoaded: "thinking", e.ModelFailed: "thinking"},
     "calling": {},
     "auditing": {
@@ -49,8 +55,17 @@ TASK: Table = {
         e.AnswerHeld: "in_review",
         e.AnswerRejected: "thinking",
     },
-    "in_review": {e.AnswerAccepted: "completed", e.AnswerRejected: "thinking"},
-    "completed": {},
+    "in_review": {
+        e.HookCalled: "in_review",
+        e.JudgeAsked: "in_review",
+        e.GuardrailPassed: "in_review",
+        e.AnswerReplaced: "auditing",
+        e.AnswerAccepted: "completed",
+        e.AnswerRejected: "thinking",
+    },
+    "completed": {e.HookCalled: "completed"},
+    "skipped": {e.HookCalled: "skipped"},
+    "abandoned": {},
 }
 
 CALL: Table = {
@@ -62,6 +77,7 @@ CALL: Table = {
         e.KeyBusy: "allowed",
         e.KeyReserved: "allowed",
         e.WriteIntended: "intended",
+        e.CallDelegated: "delegated",
         e.ToolReturned: "returned",
         e.ToolFailed: "failed",
         e.CallHeld: "held",
@@ -78,7 +94,10 @@ CALL: Table = {
         e.ToolFailed: "failed",
         e.WriteInDoubt: "in_doubt",
         e.ReconcileUnsure: "in_doubt",
+        e.WriteUnknown: "unknown",
     },
+    "delegated": {e.ToolReturned: "returned"},
+    "unknown": {e.KeySettled: "unknown"},
     "held": {e.CallReleased: "allowed", e.CallRefused: "refused"},
     "returned": {e.KeySettled: "returned"},
     "failed": {e.KeySettled: "failed"},
@@ -86,4 +105,4 @@ CALL: Table = {
     "repeated": {},
 }
 
-CLOSED = frozenset({"returned", "failed", "refused", "repeated"})
+CLOSED = frozenset({"returned", "failed", "refused", "repeated", "unknown"})

@@ -1,10 +1,6 @@
 """A model behind any OpenAI-compatible URL."""
 
-import contextlib
 import os
-import time
-import urllib.request
-from email.utils import parsedate_to_datetime
 
 import aiohttp
 from pydantic_core import from_json, to_json
@@ -13,6 +9,7 @@ from yarl import URL
 from callsheet.contracts.errors import mask_secrets
 from callsheet.contracts.values import JsonObject, shorten
 from callsheet.models.client import ModelError, status_error
+from callsheet.roles.remote import proxy_for, retry_after
 from callsheet.roles.settings import ModelSpec
 
 MAX_RESPONSE_BYTES = 16_000_000
@@ -27,15 +24,12 @@ class HttpModel:
         headers = {"Content-Type": "application/json"}
         if self._key:
             headers["Authorization"] = f"Bearer {self._key}"
-        # Looked up once: aiohttp's own `trust_env` costs two thread hops on every request.
-        host = base.host or ""
-        direct = host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers=headers,
-            proxy=None if direct else urllib.request.getproxies().get(base.scheme),
+            proxy=proxy_for(str(base)),
         )
 
     async def ready(self) -> bool:
@@ -54,7 +48,7 @@ class HttpModel:
             detail = self._detail(f"{type(error).__name__}: {error}")
             raise ModelError("model_error", "Its server cannot be reached.", 0, detail) from None
         if response.status != 200:
-            pause = _retry_after(response.headers.get("Retry-After", ""))
+            pause = retry_after(response.headers.get("Retry-After", ""))
             raise status_error(response.status, pause, self._detail(data.decode(errors="replace")))
         try:
             completion: JsonObject = from_json(data)
@@ -68,13 +62,3 @@ class HttpModel:
 
     async def close(self) -> None:
         await self._session.close()
-
-
-def _retry_after(header: str) -> float:
-    seconds = 0.0
-    with contextlib.suppress(ValueError):
-        numeric = header.replace(".", "", 1).isdecimal()
-        seconds = (
-            float(header) if numeric else parsedate_to_datetime(header).timestamp() - time.time()
-        )
-    return min(max(seconds, 0), 86_400)

@@ -6,12 +6,13 @@ from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.models.prompts import answer_format, assignment, correction, message, persona, sketch
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
+from callsheet.roles.terms import Terms
 
 _TEXT = {"type": "string", "minLength": 1}
 
 
-def request(definition: Definition, plan: m.Plan, model: ModelSpec) -> JsonObject:
-    body = _hosted(definition, plan) if model.hosted else _native(definition, plan)
+def request(definition: Definition, terms: Terms, plan: m.Plan, model: ModelSpec) -> JsonObject:
+    body = (_hosted if model.hosted else _native)(definition, terms, plan)
     # Some servers know this limit only by its newer name, which `params` can ask for.
     limit = "max_completion_tokens" if "max_completion_tokens" in model.params else "max_tokens"
     body |= {"model": model.name or plan.model} | model.params
@@ -21,11 +22,11 @@ def request(definition: Definition, plan: m.Plan, model: ModelSpec) -> JsonObjec
     return body
 
 
-def _native(definition: Definition, plan: m.Plan) -> JsonObject:
-    shape = answer_format(definition.tasks[plan.task])
+def _native(definition: Definition, terms: Terms, plan: m.Plan) -> JsonObject:
+    shape = answer_format(terms.contract)
     messages = [
-        message("system", persona(definition, plan)),
-        message("user", f"{assignment(definition, plan)}\n\n{shape}".strip()),
+        message("system", persona(terms, plan)),
+        message("user", f"{assignment(definition, terms, plan)}\n\n{shape}".strip()),
         *map(_native_turn, plan.turns),
     ]
     tools = [
@@ -33,7 +34,7 @@ def _native(definition: Definition, plan: m.Plan) -> JsonObject:
             "type": "function",
             "function": {"name": name, "description": t.description, "parameters": t.parameters},
         }
-        for name, t in definition.tools_of(plan.task, plan.caller.user).items()
+        for name, t in terms.tools.items()
     ]
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
 
@@ -71,11 +72,10 @@ def _plain_turn(turn: m.Answered | m.Garbled | m.Corrected) -> JsonObject:
     return message("assistant", as_text(turn.answer))
 
 
-def _hosted(definition: Definition, plan: m.Plan) -> JsonObject:
+def _hosted(definition: Definition, terms: Terms, plan: m.Plan) -> JsonObject:
     """Tools are described in the prompt, since many chat templates ignore `tools`."""
-    contract = definition.tasks[plan.task]
-    tools = definition.tools_of(plan.task, plan.caller.user)
-    system = [persona(definition, plan)]
+    contract, tools = terms.contract, terms.tools
+    system = [persona(terms, plan)]
     if tools:
         system.append("To use a tool, reply with one of these JSON objects, and nothing else:")
         system += [
@@ -86,7 +86,7 @@ def _hosted(definition: Definition, plan: m.Plan) -> JsonObject:
     system.append('Your final answer is {"answer": string}.' if boxed else answer_format(contract))
     messages = [
         message("system", "\n".join(system).strip()),
-        message("user", assignment(definition, plan)),
+        message("user", assignment(definition, terms, plan)),
         *(_hosted_turn(turn, boxed) for turn in plan.turns),
     ]
     if not plan.offer or not (tools or contract.structured):

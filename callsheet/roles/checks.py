@@ -1,29 +1,28 @@
 """Checking that a project's parts fit together, and building its crews."""
 
-import os
 from dataclasses import dataclass
 
-from callsheet.contracts.errors import ProjectError, suggest
-from callsheet.contracts.tasks import TaskContract
+from callsheet.contracts.errors import ProjectError, last_line, suggest
+from callsheet.contracts.fields import HOOK
+from callsheet.contracts.tasks import ITEM, HookKind, TaskContract
 from callsheet.contracts.templates import placeholders
-from callsheet.contracts.tools import BUILT_IN, ToolFunction, ToolSpec, tool_name
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, same
-from callsheet.roles.definition import Blueprint, Definition, ModelPolicy
-from callsheet.roles.documents import UNKNOWN, Document, Findings, M, validate
-from callsheet.roles.loader import Sources
+from callsheet.roles import crew_checks, hooks
+from callsheet.roles.definition import MANAGER, Blueprint, Definition, ModelPolicy
+from callsheet.roles.documents import Document, Findings, M, Place, validate
+from callsheet.roles.importing import import_named, importing
+from callsheet.roles.model_checks import CHOSEN, ModelChecks, chosen_model, fallbacks
 from callsheet.roles.references import References
-from callsheet.roles.settings import (
-    HOSTED_KEYS,
-    URL_KEYS,
-    VLLM_KEYS,
-    CrewSpec,
-    ModelSpec,
-    RoleSpec,
-    Settings,
-)
-from callsheet.roles.toolfiles import describe_tool
+from callsheet.roles.settings import CrewSpec, RoleSpec, Settings
+from callsheet.roles.sources import Sources
+from callsheet.roles.toolsets import Catalogue
 
 _WORDING = ("description", "examples")
+_MANAGER = RoleSpec(
+    role="the crew's manager",
+    goal="Have the right coworkers do the task, check what they bring, and give the answer.",
+)
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,29 @@ class _Checker:
         self.sources, self.findings = sources, sources.findings
         self.error = self.findings.error
         self.main = sources.settings or Document("callsheet.yaml", None, pruned={()})
+        self.llm = self._choose_model()
         readable = sources.settings and validate(Settings, self.main, self.findings)
         if not readable:
             self.main.pruned.add(())
         self.settings = readable or Settings()
-        self.role_docs, self.roles = self._validated(RoleSpec, sources.roles)
-        self.task_docs, self.tasks = self._validated(TaskContract, sources.tasks)
-        self.functions: dict[str, ToolFunction] = {}
-        self.tool_docs, self.tools = self._validated(ToolSpec, self._tool_documents())
+        self.models = ModelChecks(self.settings.models, self.main, self.findings)
+        self.catalogue = Catalogue(sources, self.settings, self.main)
+        self.role_docs, roles = self._validated(RoleSpec, sources.roles)
+        self.task_docs, tasks = self._validated(TaskContract, sources.tasks)
+        self.roles = {name: self._role(self.role_docs[name], each) for name, each in roles.items()}
+        self.tasks = {name: self._task(self.task_docs[name], each) for name, each in tasks.items()}
+        self.tool_docs, self.tools = self._validated(ToolSpec, self.catalogue.documents)
+
+    def _choose_model(self) -> str | None:
+        """The model that takes the place of all others, if there is one."""
+        choice, data = self.sources.choices.model, self.main.data
+        if not choice or not isinstance(data, dict):
+            return None
+        models = data["models"] if isinstance(data.get("models"), dict) else {}
+        if choice in models:
+            return choice
+        data["models"] = {CHOSEN: chosen_model(choice)}
+        return CHOSEN
 
     def _validated(
         self, model: type[M], documents: dict[str, Document | None]
@@ -64,73 +78,83 @@ class _Checker:
         parsed = {name: validate(model, each, self.findings) for name, each in read.items()}
         return read, {name: each for name, each in parsed.items() if each}
 
-    def _tool_documents(self) -> dict[str, Document | None]:
-        documents: dict[str, Document | None] = {}
-        for function in self.sources.functions:
-            name = tool_name(function)
-            document = describe_tool(function, self.sources.root, self.findings)
-            if document and (name in documents or name in BUILT_IN):
-                self.error(document, (), f"Another tool is named '{name}'.", "Rename this one.")
-            else:
-                documents[name], self.functions[name] = document, function
-        return documents
-
     def run(self) -> Checked:
         for name, model in self.settings.models.items():
-            self._model(name, model)
-        for name, role in self.roles.items():
-            self._role(self.role_docs[name], role)
+            self.models.check(name, model)
         for name, spec in self.tools.items():
             self._tool(self.tool_docs[name], spec)
-        for name, task in self.tasks.items():
-            if task.agent not in (*self.sources.roles, UNKNOWN):
-                mend = suggest(task.agent, self.sources.roles, f"Or add roles/{task.agent}.yaml.")
-                self.error(self.task_docs[name], ("agent",), f"Unknown role '{task.agent}'.", mend)
         if not self.settings.crews and not self.main.damaged("crews"):
             mend = "Add one, as in `crews: {main: {tasks: [my_task]}}`."
             self.error(self.main, ("crews",), "The project has no crew.", mend)
         crews = {name: self._crew(name, crew) for name, crew in self.settings.crews.items()}
         self._unused()
-        blueprint = Blueprint(self.sources.root, self.settings, crews, self.functions)
+        sources, catalogue = self.sources, self.catalogue
+        choices = sources.choices.model_copy(update={"fetched": catalogue.fetched})
+        blueprint = Blueprint(
+            sources.root, self.settings, crews, catalogue.code, choices, sources.workdir
+        )
         return Checked(self.findings, blueprint)
 
-    def _model(self, name: str, model: ModelSpec) -> None:
-        at, models = ("models", name), self.settings.models
-        if self.main.damaged(*at, "source") or self.main.damaged(*at, "url"):
-            return
-        if (model.source is None) == (model.url is None):
-            mend = "Give 'source' to host a model, or 'url' to reach a server."
-            self.error(self.main, at, f"'{name}' needs exactly one of 'source' and 'url'.", mend)
-            return
-        for key in model.model_fields_set.intersection(URL_KEYS if model.hosted else HOSTED_KEYS):
-            kind = "source" if model.hosted else "url"
-            self.error(self.main, (*at, key), f"'{key}' has no effect with '{kind}'.", "Remove it.")
-        for key in model.model_fields_set.intersection(VLLM_KEYS):
-            if model.hosted and model.engine == "embedded":
-                message = f"The embedded engine has no '{key}'."
-                self.error(self.main, (*at, key), message, "Use `engine: vllm`, or remove it.")
-        if model.url and not model.name and not self.main.damaged(*at, "name"):
-            self.error(self.main, at, "'name' is missing.", "Add the model's name on that server.")
-        if model.api_key_env and not os.environ.get(model.api_key_env):
-            message = f"{model.api_key_env} is not set."
-            self.findings.warn(self.main, (*at, "api_key_env"), message, "Set it, or use .env.")
-        if model.fallback:
-            self._model_name(self.main, (*at, "fallback"), model.fallback)
-        if name in _fallbacks(models, model.fallback):
-            self.error(self.main, (*at, "fallback"), "The fallbacks form a circle.", "Remove one.")
-
-    def _model_name(self, document: Document, place: tuple[str, ...], name: str) -> None:
-        if name not in self.settings.models and not self.main.damaged("models", name):
-            mend = suggest(name, self.settings.models, "Add it under 'models'.")
-            self.error(document, place, f"Unknown model '{name}'.", mend)
-
-    def _role(self, document: Document, role: RoleSpec) -> None:
+    def _role(self, document: Document, role: RoleSpec) -> RoleSpec:
+        llm = self.llm or role.llm
         if not document.damaged("llm"):
-            self._model_name(document, ("llm",), role.llm)
-        for index, name in enumerate(role.tools):
-            if name not in self.functions and self.sources.all_tools_known:
-                mend = suggest(name, self.functions, "Mark a function in tools.py with @tool.")
+            self.models.check_name(document, ("llm",), llm)
+        return role.model_copy(update={"llm": llm, "tools": self._tools(document, role.tools)})
+
+    def _tools(self, document: Document, names: list[str]) -> list[str]:
+        known = self.catalogue.names
+        for index, name in enumerate(names):
+            if name not in known and self.catalogue.whole:
+                where = "Mark a function in tools.py with @tool, or declare it in callsheet.yaml."
+                mend = suggest(name, known, where)
                 self.error(document, ("tools", index), f"Unknown tool '{name}'.", mend)
+        return self.catalogue.use(names)
+
+    def _role_name(self, document: Document, place: Place, name: str | None) -> None:
+        if name is not None and name not in self.sources.roles:
+            mend = suggest(name, self.sources.roles, f"Or add roles/{name}.yaml.")
+            self.error(document, place, f"Unknown role '{name}'.", mend)
+
+    def _task(self, document: Document, task: TaskContract) -> TaskContract:
+        self._role_name(document, ("agent",), task.agent)
+        changes: JsonObject = {"tools": task.tools and self._tools(document, task.tools)}
+        if task.output_pydantic and (model := self._target(document, (), task.output_pydantic)):
+            try:
+                changes |= {} if task.output else hooks.output_of(model)
+            except ValueError as error:
+                message = f"'output_pydantic' cannot be used: {error}."
+                self.error(document, ("output_pydantic",), message, "Name a pydantic model.")
+        return task.model_copy(update=changes)
+
+    def _target(self, document: Document, place: Place, hook: str) -> object:
+        """What a hook names, or None."""
+        if hook not in self.sources.hooks:
+            self.sources.hooks[hook] = None
+            with importing(self.sources.root, document.file, self.findings):
+                try:
+                    self.sources.hooks[hook] = import_named(hook.removeprefix(HOOK))
+                except (ImportError, AttributeError) as error:
+                    message = f"'{hook.removeprefix(HOOK)}' cannot be imported: {last_line(error)}."
+                    self.error(document, place, message, "Write it as module.name.")
+        return self.sources.hooks[hook]
+
+    def _hooks(self, name: str, crew: CrewSpec, tasks: list[str]) -> dict[str, ToolSpec]:
+        named: list[tuple[Document, HookKind, str]] = [
+            *((self.main.part("crews", name), "before", each) for each in crew.before_kickoff),
+            *((self.main.part("crews", name), "after", each) for each in crew.after_kickoff),
+            *((self.task_docs[t], *each) for t in tasks for each in self.tasks[t].hooks),
+        ]
+        specs = {}
+        for document, kind, hook in named:
+            if (target := self._target(document, (kind,), hook)) is not None:
+                try:
+                    spec, code = hooks.as_tool(kind, hook, target)
+                except ValueError as error:
+                    message = f"'{hook.removeprefix(HOOK)}' cannot be used: {error}."
+                    self.error(document, (kind,), message, "Correct it.")
+                else:
+                    specs[spec.name], self.catalogue.code[spec.name] = spec, code
+        return specs
 
     def _tool(self, document: Document, spec: ToolSpec) -> None:
         arguments = spec.parameters["properties"]
@@ -156,12 +180,15 @@ class _Checker:
             elif task in crew.tasks[:index]:
                 self.error(self.main, place, f"'{task}' is listed twice.", "Keep one of the two.")
         tasks = {each: self.tasks[each] for each in crew.tasks if each in self.tasks}
-        roles = {t.agent: self.roles[t.agent] for t in tasks.values() if t.agent in self.roles}
-        tools = {t: self.tools[t] for role in roles.values() for t in role.tools if t in self.tools}
+        crew, roles = self._cast(name, crew, tasks)
+        named = [t for role in roles.values() for t in role.tools]
+        named += [t for task in tasks.values() for t in task.tools or ()]
+        tools = {t: self.tools[t] for t in named if t in self.tools}
+        llms = [role.llm for role in roles.values()] + [crew.planning.llm]
         models = {
             each: ModelPolicy(narrow=m.hosted and m.narrow, retries=m.retries, fallback=m.fallback)
-            for role in roles.values()
-            for each, m in _fallbacks(self.settings.models, role.llm).items()
+            for llm in llms
+            for each, m in fallbacks(self.settings.models, llm).items()
         }
         # With a task missing, it is unknown what the others may name.
         whole = len(tasks) == len(set(crew.tasks))
@@ -172,12 +199,31 @@ class _Checker:
             crew=crew,
             tasks=tasks,
             roles=roles,
-            tools=tools,
+            tools=tools | self._hooks(name, crew, list(tasks)),
             models=models,
             inputs=inputs,
         )
         self._references(definition, whole).check_crew()
+        crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)
         return definition
+
+    def _cast(
+        self, name: str, crew: CrewSpec, tasks: dict[str, TaskContract]
+    ) -> tuple[CrewSpec, dict[str, RoleSpec]]:
+        at = ("crews", name)
+        for index, role in enumerate(crew.agents):
+            self._role_name(self.main, (*at, "agents", index), role)
+        self._role_name(self.main, (*at, "manager_agent"), crew.manager_agent)
+        named = [*(task.agent for task in tasks.values()), *crew.agents, crew.manager_agent]
+        roles = {each: self.roles[each] for each in named if each and each in self.roles}
+        if crew.process == "hierarchical" and not crew.manager_agent:
+            roles[MANAGER] = _MANAGER.model_copy(update={"llm": self.llm or crew.manager_llm})
+            self.models.check_name(self.main, (*at, "manager_llm"), roles[MANAGER].llm)
+        if llm := crew.planning.llm and (self.llm or crew.planning.llm):
+            self.models.check_name(self.main, (*at, "planning", "llm"), llm)
+            planning = crew.planning.model_copy(update={"llm": llm})
+            crew = crew.model_copy(update={"planning": planning})
+        return crew, roles
 
     def _references(self, definition: Definition, whole: bool) -> References:
         return References(
@@ -194,16 +240,22 @@ class _Checker:
                 inputs[key] = self._merged(name, key, inputs.get(key, {}), schema)
         declared = bool(inputs)
         texts = [
-            (self.task_docs[name], (key,), getattr(task, key))
+            (
+                self.task_docs[name],
+                (key,),
+                getattr(task, key) or "",
+                task.for_each and key != "output_file",
+            )
             for name, task in tasks.items()
-            for key in ("description", "expected_output")
+            for key in ("description", "expected_output", "output_file")
         ] + [
-            (self.role_docs[name], (key,), getattr(role, key))
+            (self.role_docs[name], (key,), getattr(role, key), False)
             for name, role in roles.items()
+            if name != MANAGER
             for key in ("role", "goal", "backstory")
         ]
-        for document, place, text in texts:
-            for key in placeholders(text):
+        for document, place, text, mapped in texts:
+            for key in (each for each in placeholders(text) if not (mapped and each == ITEM)):
                 if not declared:
                     inputs[key] = {}
                 elif key not in inputs and whole:
@@ -228,11 +280,3 @@ class _Checker:
                 self.findings.warn(self.task_docs[name], (), f"No crew uses '{name}'.", mend)
         loose = Definition.model_construct(tasks=spare, inputs={})
         self._references(loose, whole=False).check_loose()
-
-
-def _fallbacks(models: dict[str, ModelSpec], first: str | None) -> dict[str, ModelSpec]:
-    chain: dict[str, ModelSpec] = {}
-    while first is not None and first in models and first not in chain:
-        chain[first] = models[first]
-        first = chain[first].fallback
-    return chain

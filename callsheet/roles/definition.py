@@ -1,10 +1,11 @@
 """A crew with everything that it names resolved. A run keeps the one that it started with."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -12,11 +13,14 @@ from callsheet.contracts.errors import InvalidInput, suggest
 from callsheet.contracts.runs import CrewInfo
 from callsheet.contracts.schemas import mismatches, object_of, with_defaults
 from callsheet.contracts.tasks import TaskContract
-from callsheet.contracts.tools import ASK_USER, REMEMBER, ToolFunction, ToolSpec
+from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
 from callsheet.contracts.values import Frozen, JsonObject, shorten, storable
-from callsheet.roles.settings import CrewSpec, ModelSpec, RoleSpec, Settings
+from callsheet.roles.remote import Endpoint, McpTool, variables
+from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Settings
 
 T = TypeVar("T")
+MANAGER = "(manager)"
+Code = ToolFunction | Adapter | Endpoint | McpTool
 
 
 class ModelPolicy(Frozen):
@@ -51,24 +55,65 @@ class Definition(Frozen):
     def digest(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()[:32]
 
-    def role_of(self, task: str) -> RoleSpec:
-        return self.roles[self.tasks[task].agent]
+    def lead(self, task: str) -> str:
+        """The role that answers for a task."""
+        if self.crew.process == "hierarchical":
+            return self.crew.manager_agent or MANAGER
+        return self.tasks[task].agent or ""
 
-    def tools_of(self, task: str, user: str | None) -> dict[str, ToolSpec]:
-        tools = {name: self.tools[name] for name in self.role_of(task).tools}
-        built_in = [REMEMBER] * self.remembers(user) + [ASK_USER] * self.crew.ask_user
-        return tools | {spec.name: spec for spec in built_in}
+    def team(self, task: str) -> list[str]:
+        """Every role that can come to work on a task."""
+        found = [self.lead(task), *(self.workers if self.is_planned(task) else ())]
+        for role in found:  # It grows as it is read.
+            if role in self.roles:
+                found += [each for each in self.coworkers(task, role) if each not in found]
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def workers(self) -> list[str]:
+        named = [*self.crew.agents, *(task.agent for task in self.tasks.values())]
+        return [r for r in dict.fromkeys(named) if r in self.roles and r != self.crew.manager_agent]
+
+    def coworkers(self, task: str, role: str) -> list[str]:
+        if self.crew.process == "hierarchical" and role == self.lead(task):
+            agent = self.tasks[task].agent
+            return [agent] if agent and agent != role else self.workers
+        return [r for r in self.workers if r != role and self.roles[role].allow_delegation]
+
+    def tool_names(self, task: str, role: str) -> list[str]:
+        """A task's own `tools` are for whoever does its work, which is never a manager."""
+        contract = self.tasks[task]
+        if self.crew.process == "hierarchical" and role == self.lead(task):
+            return []
+        theirs = contract.agent in (role, None, self.crew.manager_agent)
+        return contract.tools if theirs and contract.tools is not None else self.roles[role].tools
+
+    def is_planned(self, task: str) -> bool:
+        return self.crew.process == "planned" and task == self.crew.tasks[-1]
 
     def remembers(self, user: str | None) -> bool:
         return self.crew.memory and user is not None
 
     def context_of(self, task: str) -> list[str]:
-        named = self.tasks[task].context
-        return self.crew.tasks[: self.crew.tasks.index(task)] if named is None else named
+        contract = self.tasks[task]
+        if contract.context is not None or contract.async_execution:
+            return contract.context or []
+        return self.crew.tasks[: self.crew.tasks.index(task)]
+
+    @cached_property
+    def known_terms(self) -> dict[Hashable, Any]:
+        """Where `terms.py` keeps what it has worked out."""
+        return {}
 
     @cached_property
     def info(self) -> CrewInfo:
-        return CrewInfo(name=self.name, tasks=self.crew.tasks, inputs=self.inputs)
+        return CrewInfo(
+            name=self.name,
+            description=self.crew.description,
+            tasks=self.crew.tasks,
+            inputs=self.inputs,
+            any_input=bool(self.crew.before_kickoff),
+        )
 
 
 def admitted(crew: CrewInfo, given: JsonObject, message: str | None = None) -> JsonObject:
@@ -83,12 +128,12 @@ def admitted(crew: CrewInfo, given: JsonObject, message: str | None = None) -> J
     wrong = {
         name: f"'{name}' is not an input. {suggest(name, crew.inputs, 'Leave it out.')}"
         for name in (shorten(each, 100) for each in list(values)[: len(crew.inputs) + 5])
-        if name not in crew.inputs
+        if name not in crew.inputs and not crew.any_input
     }
     for name, schema in crew.inputs.items():
-        if name not in values:
+        if name not in values and not crew.any_input:
             wrong[name] = f"'{name}' is missing."
-        elif found := mismatches(schema, values[name]):
+        elif name in values and (found := mismatches(schema, values[name])):
             wrong[name] = f"'{name}': {'; '.join(found)}."
     if wrong:
         told = f"The input does not fit the crew '{crew.name}'. {' '.join(wrong.values())}"
@@ -114,7 +159,9 @@ class Blueprint:
     root: Path | None
     settings: Settings
     crews: dict[str, Definition]
-    functions: dict[str, ToolFunction]
+    functions: dict[str, Code]
+    choices: Choices = field(default_factory=Choices)
+    workdir: Path | None = None  # The current folder that its tools expect.
 
     @property
     def models(self) -> dict[str, ModelSpec]:
@@ -126,7 +173,11 @@ class Blueprint:
     def secrets(self) -> list[str]:
         """The variables that the runtime itself has to find wherever it runs."""
         webhook = [self.settings.webhook.secret_env] if self.settings.webhook else []
-        return [each.api_key_env for each in self.models.values() if each.api_key_env] + webhook
+        keys = [each.api_key_env for each in self.models.values() if each.api_key_env]
+        texts = [t for each in self.settings.tools.values() for t in each.headers.values()]
+        for toolset in self.settings.toolsets.values():
+            texts += [*toolset.headers.values(), *toolset.env.values()]
+        return list(dict.fromkeys([*keys, *webhook, *variables(texts)]))
 
     def only(self, crew: str) -> "Blueprint":
         """The project with one crew, so that no other's models are started for it."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from callsheet.contracts.errors import Fault, suggest
-from callsheet.contracts.values import Json, JsonObject, shorten
+from callsheet.contracts.values import Json, JsonObject, follow, shorten
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -19,25 +19,9 @@ M = TypeVar("M", bound=BaseModel)
 UNKNOWN = "?"
 """Stands in for a required name that is at fault, so that the checks can go on."""
 
-NOT_ENFORCED: dict[str, dict[str, tuple[list[Json] | None, str]]] = {
-    # By kind of setting: a key, its values that are refused (None: any true one), and the mend.
-    "ToolSpec": dict.fromkeys(
-        ("scope", "isolated", "fallback", "aliases", "roots", "breaker"), (None, "Remove it.")
-    ),
-    "TaskContract": {
-        **dict.fromkeys(("guardrail", "guardrails"), (None, "Use 'validation_rules'.")),
-        **dict.fromkeys(("output_pydantic", "output_json"), (None, "Use 'output'.")),
-        **dict.fromkeys(
-            ("async_execution", "output_file", "markdown", "condition"),
-            (None, "Remove it."),
-        ),
-    },
-    "RoleSpec": {
-        **dict.fromkeys(("allow_delegation", "allow_code_execution"), (None, "Set it to false.")),
-        **dict.fromkeys(("max_iter", "max_execution_time"), (None, "Use the crew's 'budget'.")),
-        "max_rpm": (None, "Remove it."),
-    },
-    "CrewSpec": {"process": (["hierarchical", "planned"], "Use 'sequential'.")},
+NOT_ENFORCED = {
+    "ToolSpec": ("scope", "isolated", "fallback", "aliases", "roots", "breaker"),
+    "RoleSpec": ("allow_code_execution",),
 }
 
 
@@ -53,6 +37,15 @@ class Document:
             place = place[:-1]
         return Fault(file=self.file, line=self.lines.get(place, 1), message=message, mend=mend)
 
+    def part(self, *place: str | int) -> "Document":
+        """What stands at `place`, as a document of its own."""
+        lines = {k[len(place) :]: v for k, v in self.lines.items() if k[: len(place)] == place}
+        try:
+            data = follow(self.data, [str(step) for step in place])
+        except LookupError:
+            data = None
+        return Document(self.file, data, {(): self.fault(place, "", "").line} | lines)
+
     def damaged(self, *place: str | int) -> bool:
         """Whether a part at or under `place` was left out for a fault already reported."""
         return any(each[: len(place)] == place[: len(each)] for each in self.pruned)
@@ -62,13 +55,15 @@ class Document:
 class Findings:
     errors: list[Fault] = field(default_factory=list)
     warnings: list[Fault] = field(default_factory=list)
+    translated: list[Fault] = field(default_factory=list)
 
     def error(self, document: Document, place: Place, message: str, mend: str) -> None:
         if (fault := document.fault(place, message, mend)) not in self.errors:
             self.errors.append(fault)
 
     def warn(self, document: Document, place: Place, message: str, mend: str) -> None:
-        self.warnings.append(document.fault(place, message, mend))
+        if (fault := document.fault(place, message, mend)) not in self.warnings:
+            self.warnings.append(fault)
 
 
 def validate(model: type[M], document: Document, findings: Findings) -> M | None:
@@ -77,10 +72,10 @@ def validate(model: type[M], document: Document, findings: Findings) -> M | None
         findings.error(document, (), "This holds no settings.", "Write them as 'key: value' lines.")
         return None
     data = _without_blanks(model, document.data)
-    for place, message, mend in list(_unenforced(model, data, ())):
-        if message:
-            findings.error(document, place, message, mend)
-        _prune(data, place)
+    for key in NOT_ENFORCED.get(model.__name__, ()):
+        if data.pop(key, None):
+            message = f"'{key}' is not enforced yet, so it is refused."
+            findings.error(document, (key,), message, "Remove it.")
     first = True
     while True:
         try:
@@ -131,19 +126,6 @@ def _without_blanks(model: type[BaseModel], data: JsonObject) -> JsonObject:
     return kept
 
 
-def _unenforced(
-    model: type[BaseModel], data: JsonObject, at: Place
-) -> Iterator[tuple[Place, str, str]]:
-    for key, (refused, mend) in NOT_ENFORCED.get(model.__name__, {}).items():
-        if key in data and (data[key] in refused if refused else data[key]):
-            what = f"{key}: {data[key]}" if refused else key
-            yield (*at, key), f"'{what}' is not enforced yet, so it is refused.", mend
-        elif key in data and not refused:
-            yield (*at, key), "", ""  # Switched off, which is what happens anyway.
-    for place, kind, part in _parts(model, data):
-        yield from _unenforced(kind, part, at + place)
-
-
 def _prune(data: Json, place: Place, whole_parent: bool = False) -> Place:
     """Remove the innermost key on the way to `place`, and return where it was."""
     holder, depth = None, 0
@@ -177,6 +159,6 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> tuple[str, str]:
 
 def _keys_at(kind: Any, place: Place) -> list[str]:
     for step in place:
-        kind = kind.model_fields[step].annotation if _is_model(kind) else typing.get_args(kind)[1]
+        kind = kind.model_fields[step].annotation if _is_model(kind) else typing.get_args(kind)[-1]
         kind = _bare(kind)
     return [key for key in kind.model_fields if key not in ("parameters", "returns")]

@@ -1,39 +1,31 @@
 """From a project's folder to its documents."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from dotenv import load_dotenv
 
 from callsheet.contracts.errors import Fault, ProjectError
-from callsheet.contracts.tools import ToolFunction
+from callsheet.roles.crewai import shapes
 from callsheet.roles.documents import Document, Findings, validate
-from callsheet.roles.settings import Settings
+from callsheet.roles.importing import enter_project
+from callsheet.roles.settings import Choices, Settings
+from callsheet.roles.sources import Sources
 from callsheet.roles.toolfiles import import_tools
 from callsheet.roles.yamlfile import read_yaml
 
 _SUFFIXES = (".yaml", ".yml")
 
 
-@dataclass
-class Sources:
-    """A project as it was written, in files or in code. None marks an unreadable document."""
-
-    root: Path | None
-    settings: Document | None
-    roles: dict[str, Document | None]
-    tasks: dict[str, Document | None]
-    functions: list[ToolFunction]
-    all_tools_known: bool = True
-    findings: Findings = field(default_factory=Findings)
-
-
 def open_project(path: Path) -> Path:
     """Find the project's folder, and read its `.env` into this process's environment."""
     root = path.expanduser().resolve()
     root = root.parent if root.is_file() and root.stem.lower() == "callsheet" else root
-    if not _yaml_files(root, "callsheet"):
-        message = "This folder has no callsheet.yaml." if root.is_dir() else "No such folder."
+    if not (_yaml_files(root, "callsheet") or shapes.find(root)):
+        message = (
+            "This folder has no callsheet.yaml and no CrewAI crew."
+            if root.is_dir()
+            else "No such folder."
+        )
         mend = "Name a project's folder, or make one with `callsheet new DIR`."
         raise ProjectError([Fault(file=str(path), line=1, message=message, mend=mend)])
     try:
@@ -44,14 +36,22 @@ def open_project(path: Path) -> Path:
     return root
 
 
-def read_folder(path: Path) -> Sources:
+def read_folder(path: Path, choices: Choices | None = None) -> Sources:
     root = open_project(path)
-    findings = Findings()
-    (settings,) = _read_all(_yaml_files(root, "callsheet"), root, findings, "callsheet").values()
-    roles = _read_all(_yaml_files(root / "roles"), root, findings)
-    tasks = _read_all(_yaml_files(root / "contracts"), root, findings)
-    functions, whole = import_tools(root, findings)
-    return Sources(root, settings, roles, tasks, functions, whole, findings)
+    sources = Sources(root, choices=choices or Choices())
+    findings, main = sources.findings, _yaml_files(root, "callsheet")
+    enter_project(root)
+    sources.settings = _read_all(main, root, findings, "callsheet").get("callsheet")
+    sources.roles = _read_all(_yaml_files(root / "roles"), root, findings)
+    sources.tasks = _read_all(_yaml_files(root / "contracts"), root, findings)
+    shape = None if main and (sources.roles or sources.tasks) else shapes.find(root)
+    if not shape or shapes.has_own_tools(root):
+        sources.functions, sources.all_tools_known = import_tools(root, findings)
+    if shape:
+        from callsheet.roles.crewai.project import translate_project
+
+        translate_project(root, shape, sources)
+    return sources
 
 
 def _yaml_files(folder: Path, stem: str | None = None) -> list[Path]:
@@ -80,8 +80,10 @@ def _read_all(
 
 def storage_settings(root: Path) -> Settings:
     """Where the project's runs are, even if the rest of it has faults."""
-    findings, file = Findings(), _yaml_files(root, "callsheet")[0]
-    document = read_yaml(file, file.name, findings)
+    if not (files := _yaml_files(root, "callsheet")):
+        return Settings()
+    findings = Findings()
+    document = read_yaml(files[0], files[0].name, findings)
     if document and isinstance(document.data, dict):
         document.data = {key: document.data.get(key) for key in ("name", "archive")}
     settings = document and validate(Settings, document, findings)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from callsheet.contracts import rules
 from callsheet.contracts.errors import suggest
+from callsheet.contracts.fields import HOOK
 from callsheet.contracts.schemas import dead_end, object_of
-from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, Source, TaskContract
+from callsheet.contracts.tasks import ITEM, MAIN_OUTCOME, Outcome, Source, TaskContract
 from callsheet.contracts.templates import template_paths
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject
@@ -26,6 +27,10 @@ class References:
     findings: Findings
     whole: bool
 
+    @property
+    def _inputs_known(self) -> bool:
+        return self.whole and not self.definition.crew.before_kickoff
+
     def check_crew(self) -> None:
         crew = self.definition
         usable: dict[str, set[str]] = {}
@@ -37,6 +42,7 @@ class References:
                     mend = suggest(other, earlier, "Or put it first in the crew's 'tasks'.")
                     self.findings.error(self.task_docs[name], ("context", index), message, mend)
             self._task(name, task, self._scope([name]))
+            self._start(name, task, self._scope([name], own=False))
             for tool in self._tools_of([name]) or ():
                 usable.setdefault(tool, set()).add(name)
         for tool, tasks in usable.items():
@@ -52,16 +58,31 @@ class References:
     def _tools_of(self, tasks: list[str]) -> list[str] | None:
         """The tools of these tasks' roles, or None if a fault elsewhere hides some."""
         crew = self.definition
-        roles = [crew.roles.get(crew.tasks[t].agent) if t in crew.tasks else None for t in tasks]
-        names = [name for role in roles if role for name in role.tools]
-        return names if all(roles) and self.tools.keys() >= set(names) else None
+        if not all(task in crew.tasks for task in tasks):
+            return None
+        cast = [(task, role) for task in tasks for role in crew.team(task)]
+        if not all(role in crew.roles for _, role in cast):
+            return None
+        names = [name for task, role in cast for name in crew.tool_names(task, role)]
+        return names if self.tools.keys() >= set(names) else None
 
-    def _scope(self, tasks: list[str]) -> dict[str, JsonObject]:
+    def _scope(self, tasks: list[str], own: bool = True) -> dict[str, JsonObject]:
+        """Without `own`, as it is before these tasks start."""
         crew = self.definition
         context = [other for task in tasks for other in crew.context_of(task)]
         known = all(other in crew.tasks for other in context)
         outputs = object_of({t: _output(crew.tasks[t]) for t in context}) if known else {}
-        return self._records(self._tools_of(tasks + context), outputs)
+        scope = self._records(self._tools_of(tasks * own + context), outputs)
+        if own and scope["input"] and any(crew.tasks[task].for_each for task in tasks):
+            scope["input"] = object_of(crew.inputs | {ITEM: {}})
+        return scope
+
+    def _start(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
+        document = self.task_docs[name]
+        if task.condition and not task.condition.startswith(HOOK):
+            self._rule(document, ("condition",), task.condition, scope | {"previous": {}})
+        if task.for_each:
+            self._rule(document, ("for_each",), task.for_each, scope, truth=False)
 
     def _records(self, tools: list[str] | None, context: JsonObject) -> dict[str, JsonObject]:
         def per_tool(schemas: dict[str, JsonObject]) -> JsonObject:
@@ -70,7 +91,7 @@ class References:
             return object_of({name: schemas[name] for name in tools})
 
         return {
-            "input": object_of(self.definition.inputs) if self.whole else {},
+            "input": object_of(self.definition.inputs) if self._inputs_known else {},
             "user": {"type": "string"},
             "now": {},
             "context": context,
@@ -146,14 +167,19 @@ class References:
         for index, rule in enumerate(outcome.validation_rules):
             self._rule(document, (*at, "validation_rules", index), rule, scope)
         for path in template_paths(outcome.template or ""):
-            if self.whole or path[0] in scope:
+            if self._inputs_known or path[0] in scope:
                 what = f"The placeholder '{{{'.'.join(path)}}}'"
-                self._path(document, (*at, "template"), what, path, self.definition.inputs | scope)
+                self._path(document, (*at, "template"), what, path, _fields(scope["input"]) | scope)
 
     def _rule(
-        self, document: Document, place: Place, rule: str, scope: dict[str, JsonObject]
+        self,
+        document: Document,
+        place: Place,
+        rule: str,
+        scope: dict[str, JsonObject],
+        truth: bool = True,
     ) -> None:
-        unknown, flaw = rules.flaws(rule, scope)
+        unknown, flaw = rules.flaws(rule, scope, truth)
         if flaw:
             mend = "Rules are CEL, as in `amount > 0 && status == 'paid'`."
             self.findings.error(document, place, f"The rule `{rule}` is not valid: {flaw}.", mend)
@@ -192,6 +218,8 @@ def _fields(schema: JsonObject) -> JsonObject:
 
 def _output(task: TaskContract) -> JsonObject:
     """What a later task can read of this one's output."""
+    if task.for_each:
+        return {"type": "array"}
     shaped = [each for each in task.endings.values() if task.structured and not each.template]
     if not shaped:
         return {"type": "string"}

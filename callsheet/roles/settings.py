@@ -3,9 +3,12 @@
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from callsheet.contracts.fields import Count, Name, Names, Seconds, Text
+from callsheet.contracts.fields import Count, Hooks, Name, Names, Seconds, Text
+from callsheet.contracts.plans import Planning
+from callsheet.contracts.schemas import Schema
+from callsheet.contracts.tools import ToolPolicy
 from callsheet.contracts.values import Frozen, JsonObject
 
 _OWN_PARAMS = ("model", "messages", "tools", "tool_choice", "response_format", "stream", "n")
@@ -17,6 +20,10 @@ class RoleSpec(Frozen):
     backstory: Text = ""
     tools: Names = []
     llm: Name = "default"
+    allow_delegation: bool = False
+    max_iter: Count | None = None
+    max_execution_time: Seconds | None = None
+    max_rpm: Count | None = None
 
 
 class Budget(Frozen):
@@ -27,7 +34,16 @@ class Budget(Frozen):
 
 class CrewSpec(Frozen):
     tasks: Annotated[Names, Field(min_length=1)]
-    process: Literal["sequential"] = "sequential"
+    description: Text = ""
+    process: Literal["sequential", "hierarchical", "planned"] = "sequential"
+    agents: Names = []
+    manager_agent: Name | None = None
+    manager_llm: Name = "default"
+    max_depth: Annotated[Count, Field(le=10)] = 3
+    parallel: Annotated[Count, Field(le=100)] = 8
+    planning: Planning = Planning()
+    before_kickoff: Hooks = []
+    after_kickoff: Hooks = []
     memory: bool = False
     ask_user: bool = False
     wait_seconds: Seconds | None = None
@@ -107,6 +123,36 @@ HOSTED_KEYS = ("source", "engine", "dtype", "replicas", "narrow", "runtime_env",
 URL_KEYS = ("url", "name", "api_key_env", "params")
 
 
+Headers = dict[str, Name]
+Method = Annotated[
+    Literal["GET", "HEAD", "OPTIONS", "PUT", "DELETE", "POST", "PATCH"],
+    BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
+]
+
+
+class ToolEntry(ToolPolicy):
+    """With a `url` it declares an HTTP tool. Without one, it sets the policy of an imported one."""
+
+    url: HttpUrl | None = None
+    method: Method = "GET"
+    args: dict[str, Schema] = {}
+    headers: Headers = {}
+    returns: Schema = {}
+
+
+class Toolset(Frozen):
+    openapi: Name | None = None
+    mcp: HttpUrl | None = None
+    command: Names | None = None
+    crewai: Name | None = None
+    url: HttpUrl | None = None
+    headers: Headers = {}
+    env: dict[str, Name] = {}
+    prefix: Annotated[str, StringConstraints(pattern=r"^([A-Za-z_]\w*)?$")] = ""
+    trust_annotations: bool = False
+    on_error: Literal["wait", "report"] = "wait"
+
+
 class TenantLimits(Frozen):
     max_runs: Count = 2000
     runs_per_second: Count = 2000
@@ -144,6 +190,19 @@ class Settings(Frozen):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "default"
     models: dict[str, ModelSpec] = {}
     crews: dict[str, CrewSpec] = {}
+    tools: dict[str, ToolEntry] = {}
+    toolsets: dict[str, Toolset] = {}
     service: Service = Service()
     webhook: Webhook | None = None
     archive: ArchiveSpec = ArchiveSpec()
+
+
+class Choices(Frozen):
+    """What loading a project depends on, apart from its files. Executors load it with the same.
+
+    `fetched` holds what each toolset's server listed, so the tools that run are those that were
+    checked, and an executor can start while a server is down.
+    """
+
+    model: str | None = None
+    fetched: JsonObject = {}

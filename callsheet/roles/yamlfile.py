@@ -8,7 +8,6 @@ import yaml
 from callsheet.contracts.values import MAX_DEPTH, MAX_VALUE_BYTES, Json
 from callsheet.roles.documents import Document, Findings, Place
 
-MAX_NODES = 100_000
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,99})")
 _REAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -28,19 +27,34 @@ class _Untagged(yaml.SafeLoader):
         return event
 
 
+def read_bytes(path: Path, label: str, findings: Findings) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_VALUE_BYTES + 1)
+    except OSError as error:
+        message = f"The file cannot be read: {error.strerror}."
+        findings.error(Document(label, None), (), message, "Check it.")
+        return None
+
+
 def read_yaml(path: Path, label: str, findings: Findings) -> Document | None:
+    data = read_bytes(path, label, findings)
+    return None if data is None else parse_yaml(data, label, findings)
+
+
+def parse_yaml(
+    data: bytes, label: str, findings: Findings, limit: int = MAX_VALUE_BYTES
+) -> Document | None:
     document = Document(label, None)
     try:
-        if path.stat().st_size > MAX_VALUE_BYTES:
-            raise _TooBig(f"The file is larger than {MAX_VALUE_BYTES:,} bytes.")
-        root = yaml.compose(path.read_bytes(), Loader=_Untagged)
-        document.data = root and _Reader(document, findings).value(root, ())
+        if len(data) > limit:
+            raise _TooBig(f"The file is larger than {limit:,} bytes.")
+        root = yaml.compose(data, Loader=_Untagged)
+        document.data = root and _Reader(document, findings, limit).value(root, ())
         return document
     except (_TooBig, RecursionError) as error:
         message = str(error) if isinstance(error, _TooBig) else "The file is nested too deeply."
         findings.error(document, (), message, "Make it smaller.")
-    except OSError as error:
-        findings.error(document, (), f"The file cannot be read: {error.strerror}.", "Check it.")
     except yaml.reader.ReaderError as error:
         findings.error(document, (), f"The file is not text: {error.reason}.", "Save it as UTF-8.")
     except yaml.MarkedYAMLError as error:
@@ -58,14 +72,14 @@ def read_yaml(path: Path, label: str, findings: Findings) -> Document | None:
 
 
 class _Reader:
-    def __init__(self, document: Document, findings: Findings) -> None:
-        self._document, self._findings = document, findings
+    def __init__(self, document: Document, findings: Findings, limit: int) -> None:
+        self._document, self._findings, self._limit = document, findings, limit
         self._nodes = self._size = 0
 
     def value(self, node: yaml.Node, place: Place, depth: int = 0) -> Json:
         self._nodes += 1
-        if self._nodes > MAX_NODES or self._size > 2 * MAX_VALUE_BYTES:
-            raise _TooBig(f"With its aliases, the file is too large (over {MAX_NODES:,} values).")
+        if self._nodes > (most := self._limit // 10) or self._size > 2 * self._limit:
+            raise _TooBig(f"With its aliases, the file is too large (over {most:,} values).")
         if depth > MAX_DEPTH:
             raise _TooBig(f"The file is nested more than {MAX_DEPTH} levels deep.")
         self._document.lines.setdefault(place, node.start_mark.line + 1)

@@ -16,9 +16,9 @@ import platformdirs
 import redis
 
 from callsheet.contracts.errors import InvalidInput, Unavailable
-from callsheet.roles.checks import check
 from callsheet.roles.definition import Blueprint
-from callsheet.roles.loader import read_folder
+from callsheet.roles.settings import Choices
+from callsheet.serve.local import load_here
 from callsheet.store.connection import Address
 from callsheet.store.keys import Keys
 
@@ -27,7 +27,7 @@ MAX_BYTES = 50_000_000
 _NEVER = pathspec.GitIgnoreSpec.from_lines([".*", "*.env", "__pycache__/", "node_modules/"])
 
 
-def _files(root: Path) -> Iterator[Path]:
+def project_files(root: Path) -> Iterator[Path]:
     ignore = root / ".gitignore"
     lines = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
     ignored, secret = pathspec.GitIgnoreSpec.from_lines(lines), (root / ".env").resolve()
@@ -51,7 +51,7 @@ def pack(root: Path) -> bytes:
     """The same files give the same bytes."""
     packed, size = io.BytesIO(), 0
     with zipfile.ZipFile(packed, "w") as archive:
-        for path in _files(root):
+        for path in project_files(root):
             if (size := size + path.stat().st_size) > MAX_BYTES:
                 raise InvalidInput(
                     f"With {path.relative_to(root)}, the project is larger than {MAX_BYTES:,} "
@@ -92,7 +92,7 @@ def put(address: Address, bundle: bytes) -> None:
         client.set(Keys(address.project).tagged("bundle", name_of(bundle)), bundle)
 
 
-def load(name: str, address: Address) -> Blueprint:
+def load(name: str, choices: Choices, address: Address) -> Blueprint:
     """Unpack a bundle on this node, and import its tools."""
     with redis.Redis.from_url(address.url, socket_timeout=60) as client:
         bundle = client.get(Keys(address.project).tagged("bundle", name))
@@ -109,4 +109,4 @@ def load(name: str, address: Address) -> Blueprint:
         except OSError:  # Another executor on this node was quicker.
             shutil.rmtree(draft)
     os.chdir(folder)
-    return check(read_folder(folder)).unwrap()
+    return load_here(folder, choices, address)

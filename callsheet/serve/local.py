@@ -15,7 +15,7 @@ from callsheet.models.weights import model_folder
 from callsheet.roles.checks import check
 from callsheet.roles.definition import Blueprint
 from callsheet.roles.loader import read_folder
-from callsheet.roles.settings import ModelSpec
+from callsheet.roles.settings import Choices, ModelSpec
 from callsheet.serve.cluster import local_ray
 from callsheet.store.connection import Address
 from callsheet.store.local import Notify, state_folder
@@ -89,7 +89,10 @@ def local_staff(
             start_serve()
         applications = host_models(blueprint.models, "model-", gpus=False, shared_machine=True)
         hiring = Hiring(
-            replace(blueprint, functions={}), posting, partial(load_here, code), applications
+            replace(blueprint, functions={}),
+            posting,
+            partial(load_here, code, blueprint.choices),
+            applications,
         )
         size = min(_MAX_LOCAL_POOL, max(1, (os.cpu_count() or 1) // _CORES_PER_ACTOR))
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
@@ -109,11 +112,16 @@ def local_staff(
         yield handles
 
 
-def load_here(code: Path | bytes, _: Address) -> Blueprint:
+def load_here(code: Path | bytes, choices: Choices, _: Address) -> Blueprint:
     """`code` is a project's folder, or the pickled code of one that was defined in Python."""
     from ray import cloudpickle
 
-    return check(read_folder(code)).unwrap() if isinstance(code, Path) else cloudpickle.loads(code)
+    if isinstance(code, bytes):
+        pickled: Blueprint = cloudpickle.loads(code)
+        return pickled
+    blueprint = check(read_folder(code, choices)).unwrap()
+    os.chdir(blueprint.workdir or os.curdir)
+    return blueprint
 
 
 def _pickled(blueprint: Blueprint) -> bytes:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from callsheet.contracts.values import Frozen, digest
 from callsheet.roles.definition import Blueprint, Definition
-from callsheet.roles.settings import Settings
+from callsheet.roles.settings import Choices, Settings
 
 ROSTER = "roster"
 
@@ -14,6 +14,7 @@ class Release(Frozen):
 
     settings: Settings
     crews: dict[str, str]
+    choices: Choices
     host: str
     port: int
     folder: str | None = None
@@ -23,7 +24,9 @@ class Release(Frozen):
     @classmethod
     def of(cls, blueprint: Blueprint, **rest: object) -> "Release":
         crews = {name: each.text for name, each in blueprint.crews.items()}
-        return cls.model_validate({"settings": blueprint.settings, "crews": crews, **rest})
+        return cls.model_validate(
+            {"settings": blueprint.settings, "crews": crews, "choices": blueprint.choices, **rest}
+        )
 
     @cached_property
     def blueprint(self) -> Blueprint:

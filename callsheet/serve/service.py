@@ -14,6 +14,7 @@ from callsheet.actors.on_ray import Posting
 from callsheet.contracts.errors import Unavailable, last_line
 from callsheet.roles.checks import check
 from callsheet.roles.loader import read_folder
+from callsheet.roles.settings import Choices
 from callsheet.serve import bundle
 from callsheet.serve.gateway.app import create_app
 from callsheet.serve.models import QUIET, start_serve
@@ -114,7 +115,10 @@ def stop(release: Release) -> None:
 def build(arguments: dict[str, Any]) -> Any:
     """For a Serve config, as KubeRay has: `project` is a folder on the node that builds."""
     root = Path(arguments["project"]).resolve()
-    blueprint, files = check(read_folder(root)).unwrap(), bundle.pack(root)
+    blueprint, files = (
+        check(read_folder(root, Choices(model=arguments.get("model")))).unwrap(),
+        bundle.pack(root),
+    )
     if not (address := outside_address(blueprint.settings)):
         raise Unavailable("The cluster lacks CALLSHEET_REDIS_URL or CALLSHEET_CHAIN_KEY.")
     bundle.put(address, files)

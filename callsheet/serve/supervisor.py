@@ -47,9 +47,11 @@ class Supervisor:
             cluster_offers_gpus(),
             bool(release.folder),
         )
-        load: Callable[[Address], Blueprint] = partial(bundle.load, release.bundle or "")
+        load: Callable[[Address], Blueprint] = partial(
+            bundle.load, release.bundle or "", release.choices
+        )
         if release.folder:
-            load = partial(load_here, Path(release.folder))
+            load = partial(load_here, Path(release.folder), release.choices)
         hiring = Hiring(release.blueprint, posting, load, self._applications, self._shift)
         self._pools = Pools(hiring, {"pip": release.requirements} if release.requirements else {})
         try:

@@ -59,6 +59,13 @@ class Intents:
         permit: Permit = reply.decode()
         return permit
 
+    async def still_wanted(self, run_id: str, epoch: int) -> bool:
+        """Whether a tool that has failed may be tried again."""
+        with contextlib.suppress(Unavailable):
+            found = await self._redis.command("HMGET", self._keys.run(run_id), "epoch", "halted")
+            return list(found) == [str(epoch).encode(), None]
+        return False
+
     async def replicated(self, run_id: str, call: int, attempt: str) -> bool:
         """Whether a claim would survive a failover. Raises Unavailable if one has just lost it."""
         if not (replicas := await self._replicas_to_await()):

@@ -51,7 +51,10 @@ async def in_process_pools(
 ) -> AsyncIterator[dict[str, Pool]]:
     models = blueprint.settings.models
     clients = model if isinstance(model, Mapping) else dict.fromkeys(models, model)
-    planner, executor = Planner(store, models, clients, backoff=0), ToolExecutor(store, blueprint)
+    planner, executor = (
+        Planner(store, models, clients, backoff=0),
+        ToolExecutor(store, blueprint, backoff=0),
+    )
     await prepare(store, blueprint)
     try:
         yield {

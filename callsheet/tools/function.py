@@ -2,7 +2,6 @@
 
 import inspect
 import traceback
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,28 +11,21 @@ from pydantic_core import to_jsonable_python
 
 from callsheet.contracts.errors import mask_secrets
 from callsheet.contracts.signatures import Signature
-from callsheet.contracts.tools import ToolContext, ToolFunction, ToolSpec
+from callsheet.contracts.tools import Adapter, Partial, ToolContext, ToolFunction, ToolSpec
 from callsheet.contracts.values import Json, JsonObject, shorten, storable
+from callsheet.tools.base import BadArguments, BadResult, Tool, Work
 from callsheet.tools.threads import Escaped, ToolLoops, in_thread
 
 
-class BadArguments(Exception):
-    """The function's own types refused the arguments, so it has not started."""
-
-
-class BadResult(Exception):
-    """The function ran, and returned something that no journal can hold."""
-
-
-class FunctionTool:
+class FunctionTool(Tool):
     def __init__(self, spec: ToolSpec, function: ToolFunction, loops: ToolLoops) -> None:
         self.spec, self._function, self._loops = spec, function, loops
         self._signature = Signature(function)
         self._reconciler = self._signature.reconciler()
 
-    def prepare(self, args: JsonObject, context: ToolContext) -> Callable[[], Awaitable[Json]]:
+    def prepare(self, args: JsonObject, context: ToolContext) -> Work:
         try:
-            return partial(self._call, self._function, self._signature.bind(args, context))
+            return partial(_call, self._loops, self._function, self._signature.bind(args, context))
         except ValidationError as invalid:
             found = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors()[:8])
             raise BadArguments(shorten("; ".join(found), 1000)) from None
@@ -41,29 +33,40 @@ class FunctionTool:
             raise BadArguments(f"checking them raised {type(error).__name__}") from error
 
     async def reconcile(self, args: JsonObject, context: ToolContext) -> Json:
-        """The write's result if it happened, and None if it did not."""
         if not (function := self._reconciler):
-            raise LookupError("the tool no longer has a reconcile function")
+            return await super().reconcile(args, context)
         arguments = Signature.wanted_by(function, self._signature.bind(args, context), context)
-        if isinstance(found := await self._call(function, arguments), bool) or found in (
-            [],
-            {},
-            "",
-        ):
+        found = await _call(self._loops, function, arguments)
+        if isinstance(found, bool | Partial) or found in ([], {}, ""):
             raise BadResult(f"reconcile returned {found!r}, which is neither a result nor None")
         return found
 
-    async def _call(self, function: ToolFunction, arguments: dict[str, Any]) -> Json:
-        call = partial(function, **arguments)
-        if inspect.iscoroutinefunction(function):
-            result = await self._loops.run(call)
-        elif inspect.isawaitable(result := await in_thread(call)):  # Under a sync decorator.
-            pending = result
-            result = await self._loops.run(lambda: pending)
-        try:
-            return storable(to_jsonable_python(result, by_alias=True))
-        except (ValueError, RecursionError) as error:
-            raise BadResult(shorten(str(error))) from None
+
+class AdaptedTool(Tool):
+    def __init__(self, spec: ToolSpec, adapter: Adapter, loops: ToolLoops) -> None:
+        self.spec, self._adapter, self._loops = spec, adapter, loops
+
+    def prepare(self, args: JsonObject, context: ToolContext) -> Work:
+        return partial(_call, self._loops, partial(self._adapter.call, args, context), {})
+
+
+async def _call(loops: ToolLoops, function: ToolFunction, arguments: dict[str, Any]) -> Json:
+    call = partial(function, **arguments)
+    if inspect.iscoroutinefunction(function):
+        result = await loops.run(call)
+    elif inspect.isawaitable(result := await in_thread(call)):  # Under a sync decorator.
+        pending = result
+        result = await loops.run(lambda: pending)
+    if isinstance(result, Partial):
+        return Partial(as_json(result.result), str(result.lacks))
+    return as_json(result)
+
+
+def as_json(result: object) -> Json:
+    try:
+        return storable(to_jsonable_python(result, by_alias=True))
+    except (ValueError, RecursionError) as error:
+        raise BadResult(shorten(str(error))) from None
 
 
 def where_and_what(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.errors import InvalidInput, suggest
 from callsheet.roles.definition import Blueprint
-from callsheet.serve.gateway import errors, metrics, openai, runs
+from callsheet.serve.gateway import errors, mcp, metrics, openai, runs
 from callsheet.serve.gateway.door import OPEN_PATHS, Door, Visit, visit_with
 from callsheet.store.store import Store
 
@@ -57,7 +57,7 @@ def create_app(store: Store, blueprint: Blueprint, closing: asyncio.Event) -> Fa
         responses=errors.DOCUMENTED,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (runs.router, openai.router, operators):
+    for router in (runs.router, openai.router, mcp.router, operators):
         app.include_router(router)
 
     async def health() -> JSONResponse:

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
-from callsheet.contracts.errors import CallsheetError, InvalidInput, NotFound
+from callsheet.contracts.errors import InvalidInput, NotFound
 from callsheet.contracts.runs import Label, Run, Submission
 from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
-from callsheet.serve.gateway.door import Anyone, Starter, Visit
-from callsheet.serve.gateway.runs import IdempotencyKey, crews, unless
+from callsheet.serve.gateway.door import Anyone, Starter
+from callsheet.serve.gateway.runs import IdempotencyKey, crews, outcome_for
 
 _KEEPALIVE_SECONDS = 10
 router = APIRouter(prefix="/v1")
@@ -71,7 +71,7 @@ async def chat(
     head = {"id": f"chatcmpl-{run_id}", "created": int(time.time()), "model": asked.model}
     # OpenAI's clients retry by themselves, and a second run would make its writes again.
     headers = {"x-callsheet-run": run_id, "x-should-retry": "false"}
-    outcome = asyncio.create_task(_outcome(visit, run_id, request, cancel=not idempotency_key))
+    outcome = asyncio.create_task(outcome_for(visit, run_id, request, cancel=not idempotency_key))
     if asked.stream:
         usage = bool(asked.stream_options and asked.stream_options.include_usage)
         chunks = _stream(head | {"object": "chat.completion.chunk"}, outcome, usage)
@@ -83,23 +83,6 @@ async def chat(
     return JSONResponse(
         head | {"object": "chat.completion", "choices": [choice], **_extras(run)}, 200, headers
     )
-
-
-async def _outcome(visit: Visit, run_id: str, request: Request, cancel: bool) -> Run | None:
-    """None if the caller has hung up."""
-
-    async def settled() -> Run:
-        while True:
-            try:
-                if (run := await visit.office.get(run_id, 60)).status not in ("queued", "running"):
-                    return run
-            except CallsheetError:  # The run goes on, and an error here would invite a second.
-                await asyncio.sleep(1)
-
-    run = await unless(request.receive(), settled())
-    if run is None and cancel:
-        await visit.office.cancel(run_id)
-    return run
 
 
 def _error(run: Run | None) -> JsonObject | None:

@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from callsheet.contracts.errors import CallsheetError
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Run, RunFilter, RunPage, Submission
 from callsheet.serve.gateway.door import Anyone, Reader, Starter, Visit
@@ -36,6 +37,23 @@ async def _awaited(visit: Visit, run_id: str, wait: float) -> Run:
     """A gateway that is being replaced answers at once, and the caller asks the next one."""
     run = await unless(visit.closing.wait(), visit.office.get(run_id, wait)) if wait else None
     return run or await visit.office.get(run_id)
+
+
+async def outcome_for(visit: Visit, run_id: str, request: Request, cancel: bool) -> Run | None:
+    """For a caller who cannot poll: the run once it ends or waits, or None if they hang up."""
+
+    async def settled() -> Run:
+        while True:
+            try:
+                if (run := await visit.office.get(run_id, 60)).status not in ("queued", "running"):
+                    return run
+            except CallsheetError:  # The run goes on, and an error here would invite a second.
+                await asyncio.sleep(1)
+
+    run = await unless(request.receive(), settled())
+    if run is None and cancel:
+        await visit.office.cancel(run_id)
+    return run
 
 
 @router.post("/runs", responses={202: {"model": Run}})

@@ -1,0 +1,130 @@
+"""The part of the fold that applies a call's events."""
+
+from callsheet.contracts import events as e
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.messages import Called, Responded
+from callsheet.contracts.values import Json, digest
+from callsheet.engine.fold_tasks import add_call, add_subtask
+from callsheet.engine.state import Call, Key, State, Task
+from callsheet.engine.transitions import CALL, CLOSED
+
+ALREADY_DONE = "already_done"
+OUTCOME_UNKNOWN = "outcome_unknown"
+# Refusals that are no fault of the reply, so they do not use up the model's corrections.
+_BLAMELESS = (ALREADY_DONE, "stopped", "rejected", "expired")
+
+
+def apply_to_call(state: State, call: Call, event: e.CallEvent) -> None:
+    before, call.phase = call.phase, CALL[call.phase][type(event)]
+    task = state.tasks[call.task]
+    _note(state, task, call, event)
+    if isinstance(event, e.ToolEnded) and before not in ("in_doubt", "delegated"):
+        state.tool_calls += not call.hook
+    if call.phase not in CLOSED or call.keys:
+        return
+    state.open.pop(call.id, None)
+    if state.writing is call:
+        state.writing = None
+    if call in task.open:
+        task.open.remove(call)
+        if not task.open:
+            task.phase = "thinking"
+            _close_turn(task)
+
+
+def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
+    match event:
+        case e.CallAllowed():
+            call.args, call.approvals = event.args, event.approvals
+            wanted = ((event.lock_key, False), (event.once_key, True))
+            call.keys = [Key(name, once) for name, once in wanted if name]
+            call.stale = bool(event.rules and (event.approvals or event.lock_key))
+            state.allowed[call.tool] += 1
+            state.writing = call if call.writes else state.writing
+        case e.CallApproved():
+            call.approvals = 0
+        case e.CallDelegated():
+            depth = task.assignment.depth + 1
+            call.delegate = add_subtask(
+                state, task, f"/{call.id}", kind="delegate", role=event.role, depth=depth
+            )
+            call.delegate.brief = call.args
+            del state.open[call.id]  # A stopped run can end here, and be resumed here.
+        case e.ReadsRepeated():
+            call.rereads = [_reread(state, task, state.call(number)) for number in event.reads]
+        case e.CallRechecked():
+            call.stale = False
+        case e.CallRepeated():
+            first = state.call(event.first)
+            call.first, call.args, call.result = first.id, first.args, first.result
+        case e.CallRefused():
+            call.problem, call.refusal = event.problem, event.problem.code == ALREADY_DONE
+            call.keys = [key for key in call.keys if not (key.once and call.refusal)]
+        case e.KeyBusy() | e.KeyReserved():
+            key = next(each for each in call.keys if each.name == event.key)
+            key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
+        case e.KeySettled():
+            call.keys = [key for key in call.keys if key.name != event.key]
+        case e.ToolReturned():
+            call.result, call.problem, call.lacks = event.result, None, event.lacks
+            state.returned[call.tool] += 1
+            if call.writes and not call.hook:
+                state.writes.append(call)
+        case e.ToolFailed():
+            call.problem, call.refusal = event.problem, event.refusal
+        case e.CallHeld():
+            call.problem, call.held_at = event.problem, state.length
+        case e.CallReleased():
+            call.problem, call.rereads = None, None
+            call.stale = bool(call.spec and call.spec.requires)
+        case e.WriteInDoubt():
+            call.problem, call.ended, call.reconciled = event.problem, event.ended, False
+        case e.WriteUnknown():
+            cause = call.problem.message if call.problem else ""
+            message = f"{cause} Its outcome is unknown, so do not repeat it."
+            call.problem = Problem(code=OUTCOME_UNKNOWN, message=message)
+            state.unknown += [call] * (not call.hook)
+        case e.ReconcileUnsure():
+            call.unsure, call.reconciled = call.unsure + 1, True
+
+
+def _reread(state: State, task: Task, earlier: Call) -> Call:
+    call = Call(len(state.calls) + 1, task.name, earlier.tool, earlier.args, earlier.spec)
+    call.phase, call.renews = "allowed", earlier.renews or earlier.id
+    task.rereads.append(add_call(state, task, call))
+    task.open.appendleft(call)
+    return call
+
+
+def _close_turn(task: Task) -> None:
+    """The model hears of a reply's calls in the order that it made them, however they ended."""
+    size = next(len(turn.calls) for turn in reversed(task.turns) if isinstance(turn, Called))
+    calls = task.calls[-size:]
+    for call in calls:
+        call.fingerprint = digest(
+            call.tool, call.args, call.result, call.problem and dict(call.problem)
+        )
+        task.turns.append(Responded(call=call.id, tool=call.tool, response=_response(call)))
+        if call.succeeded and call.spec and call.spec.result_as_answer:
+            task.answering = call
+    # A reply counts as rejected when all of its calls were refused.
+    problems = [call.problem for call in calls if call.problem and call.phase == "refused"]
+    if any(call.phase in ("returned", "failed", "unknown") for call in calls):
+        task.rejections = []
+    elif len(problems) == size and all(each.code not in _BLAMELESS for each in problems):
+        task.rejections.append(problems)
+
+
+def _response(call: Call) -> Json:
+    if call.problem:
+        return {"error": call.problem.model_dump()}
+    if call.first is not None:
+        return {"repeated": "Not run again. This is the first result.", "result": call.result}
+    if call.lacks is not None:
+        return {"partial": call.lacks, "result": call.result}
+    if call.result in (None, "", [], {}) and not call.changes_things:
+        return {
+            "empty": "Nothing was found, and asking again will not help.",
+            "result": call.result,
+        }
+    return call.result

@@ -1,0 +1,74 @@
+"""Result and Retry: what a tool's return or failure means, and whether to try it again."""
+
+import re
+
+from callsheet.contracts import events as e
+from callsheet.contracts.errors import Problem, RemoteError, ToolError, for_outsiders, mask_secrets
+from callsheet.contracts.schemas import mismatches
+from callsheet.contracts.tools import Partial, ToolSpec
+from callsheet.contracts.values import Json, shorten
+
+Outcome = e.ToolReturned | e.ToolFailed | e.WriteInDoubt
+
+# A tool's own words are passed on only for these, which are about the request.
+_ABOUT_THE_REQUEST = ("invalid_arguments", "not_found", "permission_denied", "conflict", "refused")
+_WORDS = {
+    "rate_limited": "is being asked too often",
+    "timeout": "did not answer in time",
+    "unavailable": "cannot be reached",
+    "server_error": "had an error of its own",
+    "maintenance": "is down for maintenance",
+    "invalid_result": "returned something unusable",
+    "tool_error": "raised an unexpected error",
+}
+STANDARD = (*_ABOUT_THE_REQUEST, *_WORDS)
+TRANSIENT = ("rate_limited", "timeout", "unavailable", "server_error")
+_SYNONYMS = {
+    **dict.fromkeys(("rate_limit", "rate_limit_exceeded", "too_many_requests"), "rate_limited"),
+    **dict.fromkeys(("service_unavailable", "connection_error"), "unavailable"),
+    **dict.fromkeys(("internal_error", "internal_server_error"), "server_error"),
+    "timed_out": "timeout",
+    "under_maintenance": "maintenance",
+    **{code: code for code in STANDARD},
+}
+
+
+def returned(spec: ToolSpec, call: int, value: Json) -> Outcome:
+    result, lacks = (value.result, value.lacks) if isinstance(value, Partial) else (value, None)
+    if spec.returns and (wrong := mismatches(spec.returns, result, formats=False)):
+        return unclear(spec, call, "invalid_result", mask_secrets("; ".join(wrong)))
+    return e.ToolReturned(call=call, result=result, lacks=lacks and for_outsiders(lacks))
+
+
+def refused(spec: ToolSpec, call: int, error: ToolError) -> Outcome:
+    remote = error if isinstance(error, RemoteError) else None
+    names = remote.codes if remote else [error.code]
+    table = {_plain(name): code for name, code in spec.errors.items()}
+    known = [each[_plain(n)] for each in (table, _SYNONYMS) for n in names if _plain(n) in each]
+    code = known[0] if known else shorten(error.code, 100)
+    detail = shorten(mask_secrets(error.message.encode(errors="replace").decode()), 2000)
+    message = f"{spec.name} {_WORDS[code]}." if code in _WORDS else for_outsiders(error.message)
+    problem, detail = Problem(code=code, message=message), "" if detail == message else detail
+    if remote and remote.unsure and spec.effect == "write":
+        return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
+    unmapped = not known and any(not name.isdecimal() for name in names)
+    return e.ToolFailed(call=call, problem=problem, refusal=True, unmapped=unmapped, detail=detail)
+
+
+def _plain(code: str) -> str:
+    return re.sub(r"[\s.-]+", "_", code.strip().lower())
+
+
+def unclear(spec: ToolSpec, call: int, code: str, detail: str) -> Outcome:
+    """A failure that does not show whether the tool changed anything."""
+    problem = Problem(code=code, message=f"{spec.name} {_WORDS[code]}.")
+    if spec.effect == "write":
+        return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
+    return e.ToolFailed(call=call, problem=problem, detail=detail)
+
+
+def worth_retrying(spec: ToolSpec, outcome: Outcome, tries: int) -> Problem | None:
+    """A write that has failed, and is not in doubt, is known to have changed nothing."""
+    if isinstance(outcome, e.ToolFailed) and outcome.problem.code in TRANSIENT:
+        return outcome.problem if tries <= spec.retries else None
+    return None

@@ -1,0 +1,66 @@
+"""What becomes of each of CrewAI's keys. One that is in no table is reported as unknown."""
+
+AGENT = (
+    *("role", "goal", "backstory", "allow_delegation", "max_iter", "max_execution_time"),
+    *("max_rpm", "llm", "tools", "mcps", "max_tokens", "memory"),
+    *("guardrail", "guardrail_max_retries"),
+)
+TASK = (
+    *("description", "expected_output", "agent", "context", "tools", "async_execution"),
+    *("condition", "human_input", "markdown", "output_file", "callback"),
+    *("guardrail", "guardrails", "guardrail_max_retries", "max_retries"),
+    *("output_pydantic", "output_json", "response_model"),
+)
+CREW = (
+    *("process", "agents", "manager_agent", "manager_llm", "memory", "max_rpm", "task_callback"),
+    *("before_kickoff_callbacks", "after_kickoff_callbacks"),
+)
+
+IGNORED = {
+    **dict.fromkeys(
+        ("verbose", "output_log_file", "tracing", "stream", "step_callback", "callbacks"),
+        "Every step is in the run's events, and in `callsheet trace`.",
+    ),
+    **dict.fromkeys(
+        ("knowledge", "knowledge_sources", "knowledge_config", "knowledge_storage", "embedder"),
+        "Roles will not have that knowledge. Give them a tool that reads it.",
+    ),
+    **dict.fromkeys(
+        ("planning", "planning_llm", "planning_config", "reasoning", "max_reasoning_attempts"),
+        "Tasks run without that extra model call. Callsheet's own is `process: planned`.",
+    ),
+    **dict.fromkeys(
+        ("system_template", "prompt_template", "response_template", "prompt_file"),
+        "Callsheet writes its own prompts.",
+    ),
+    **dict.fromkeys(("use_system_prompt", "i18n"), "Callsheet writes its own prompts."),
+    **dict.fromkeys(
+        ("respect_context_window", "use_better_compaction"), "Prompts are not shortened."
+    ),
+    **dict.fromkeys(("inject_date", "date_format"), "Pass the date as an input."),
+    **dict.fromkeys(("function_calling_llm", "chat_llm"), "The role's own model is used."),
+    **dict.fromkeys(("max_retry_limit", "tool_failure_policy"), "A task is never started again."),
+    **dict.fromkeys(("share_crew", "trained_agents_file"), "It has no meaning here."),
+    "cache": "Reads are made afresh, and a repeated write gets its first result.",
+    "checkpoint": "Every run is journaled.",
+    "converter_cls": "The model is corrected until its answer fits.",
+    "create_directory": "Folders are made as needed.",
+    "code_execution_mode": "Roles cannot run code.",
+}
+REFUSED = {
+    "allow_code_execution": "Roles cannot run code. Remove it, or give the role a tool.",
+    "hooks": "Only hooks around tools are run. Move what these check into a guardrail.",
+    **dict.fromkeys(("multimodal", "input_files"), "Only text reaches a model. Remove it."),
+    **dict.fromkeys(("artifact", "artifacts"), "Use 'output_file'."),
+    **dict.fromkeys(
+        ("apps", "a2a", "skills", "from_repository"), "Give the role an HTTP or MCP tool instead."
+    ),
+}
+RUNTIME = (
+    *("id", "config", "crew", "agent_executor", "tools_handler", "cache_handler", "tools_results"),
+    *("security_config", "execution_context", "processed_by_agents", "entity_type", "i18n"),
+    *("executor_class", "output", "usage_metrics", "token_usage", "execution_logs", "knowledge"),
+    *("start_time", "end_time", "prompt_context", "used_tools", "tools_errors", "delegations"),
+    *("retry_count", "allow_crewai_trigger_context"),
+)
+"""Fields of CrewAI's objects that it fills in by itself."""

@@ -1,0 +1,143 @@
+"""The shape that is Python: building a project's crews, and reading a `Crew` object."""
+
+import contextlib
+import importlib
+import inspect
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from callsheet.contracts.tools import identifier
+from callsheet.contracts.values import JsonObject
+from callsheet.roles.crewai import keys, library
+from callsheet.roles.crewai.library import Build, KickedOff
+from callsheet.roles.crewai.written import WrittenCrew
+from callsheet.roles.documents import Document, Findings
+from callsheet.roles.importing import also_look_in, importing
+
+
+def read_scripts(root: Path, files: list[Path], findings: Findings) -> list[WrittenCrew]:
+    crews: list[WrittenCrew] = []
+    with library.building() as build, library.own_hooks(), contextlib.chdir(root):
+        for file in files:
+            before, faults = len(crews), len(findings.errors)
+            with importing(root, file, findings):
+                try:
+                    for name, maker in list(_makers(_import(root, file))):
+                        crews.append(read_crew(maker, name, build, root))
+                except KickedOff:
+                    crew, inputs = build.kicked_off[-1]
+                    crews.append(read_crew(crew, "main", build, root))
+                    crews[-1].defaults = inputs
+            if len(crews) == before and len(findings.errors) == faults:
+                report = findings.warn if before or file is not files[-1] else findings.error
+                mend = "Build it at module level, or in a function `crew()` that returns it."
+                report(
+                    Document(str(file.relative_to(root)), None), (), "No crew is found here.", mend
+                )
+    return crews
+
+
+def _import(root: Path, file: Path) -> ModuleType:
+    base = root / "src" if file.is_relative_to(root / "src") else root
+    also_look_in(file.parent)  # As when the file is run as a script.
+    return importlib.import_module(".".join(file.relative_to(base).with_suffix("").parts))
+
+
+def _makers(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    crew_type = library.crewai().Crew
+    for name, value in list(vars(module).items()):
+        own = getattr(value, "__module__", None) == module.__name__
+        if isinstance(value, crew_type):
+            yield "main" if name == "crew" else identifier(name), value
+        elif own and inspect.isclass(value) and hasattr(value, "is_crew_class"):
+            yield identifier(name), value
+        elif own and inspect.isfunction(value) and not inspect.signature(value).parameters:
+            returns = value.__annotations__.get("return")
+            if name == "crew" or returns in (crew_type, "Crew"):
+                yield "main" if name == "crew" else identifier(name), value
+
+
+def read_crew(maker: Any, name: str, build: Build, root: Path) -> WrittenCrew:
+    """`maker` is a `Crew`, a `@CrewBase` class or one of its objects, or a function."""
+    crew_type = library.crewai().Crew
+    made = maker() if callable(maker) else maker
+    owner = None if isinstance(made, crew_type) else made
+    if not isinstance(crew := _crew_of(owner) if owner else made, crew_type):
+        raise TypeError(f"{maker!r} does not give a CrewAI Crew")
+    members = [*crew.agents, *(task.agent for task in crew.tasks), crew.manager_agent]
+    methods = getattr(owner, "__crew_metadata__", {}).get("original_agents", {})
+    given = {id(getattr(owner, method)()): method for method in methods}
+    agents = _named(
+        [each for each in members if each], lambda a, _: given.get(id(a)) or identifier(a.role)
+    )
+    tasks = _named(crew.tasks, lambda t, n: identifier(t.name) if t.name else f"task_{n}")
+    names = {id(each): key for key, each in [*agents.items(), *tasks.items()]}
+
+    def document(made: Any) -> Document:
+        origin = build.origins.get(id(made))
+        data = {key: _referring(value, names) for key, value in _settings(made).items()}
+        dropped = [k for k in (origin.keys if origin else ()) if k not in type(made).model_fields]
+        if not origin:
+            return Document(f"<{type(made).__name__}>", data)
+        file = os.path.relpath(origin.file, root)
+        return Document(file, data | dict.fromkeys(dropped, True), {(): origin.line})
+
+    hooks, others = library.registered_hooks()
+    written = document(crew)
+    written.data |= {"hooks": others} if others else {}
+    written.data["tasks"] = None
+    return WrittenCrew(
+        name=name,
+        crew=written,
+        agents={key: document(each) for key, each in agents.items()},
+        tasks={key: document(each) for key, each in tasks.items()},
+        tool_hooks=hooks,
+    )
+
+
+def _crew_of(owner: Any) -> Any:
+    """`@crew` leaves no mark on its method, and not every project calls that method `crew`."""
+    if hasattr(owner, "crew"):
+        return owner.crew()
+    crew_type = library.crewai().Crew
+    for name, method in vars(type(owner)).items():
+        if getattr(method, "__annotations__", {}).get("return") in (crew_type, "Crew"):
+            return getattr(owner, name)()
+    return None
+
+
+def _named(parts: list[Any], name_of: Any) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for number, part in enumerate({id(each): each for each in parts}.values(), start=1):
+        name = name_of(part, number)
+        named[f"{name}_{number}" if name in named else name] = part
+    return named
+
+
+def _settings(made: Any) -> JsonObject:
+    """The fields that are not as CrewAI would have them anyway."""
+    found = {}
+    for key, field in type(made).model_fields.items():
+        value = getattr(made, key)
+        default = [] if field.default_factory else field.default
+        if key not in keys.RUNTIME and value not in (None, {}, default):
+            found[key] = getattr(value, "value", value) if key == "process" else value
+    if getattr(made, "context", ...) is None:  # Unlike leaving it out, this means none.
+        found["context"] = []
+    # A task takes over its agent's tools when it is made, which is not a choice of the project's.
+    if (
+        "description" in found
+        and made.agent
+        and list(made.tools or ()) == list(made.agent.tools or ())
+    ):
+        found.pop("tools", None)
+    return found
+
+
+def _referring(value: Any, names: dict[int, str]) -> Any:
+    if isinstance(value, list):
+        return [_referring(each, names) for each in value]
+    return names.get(id(value), value)

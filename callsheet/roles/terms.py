@@ -1,0 +1,63 @@
+"""What an assignment comes to: its contract, the role that plays it and the tools that it has."""
+
+from dataclasses import dataclass
+
+from callsheet.contracts.plans import plan_schema
+from callsheet.contracts.tasks import Assignment, TaskContract
+from callsheet.contracts.tools import ASK_COWORKER, ASK_USER, DELEGATE, REMEMBER, ToolSpec
+from callsheet.roles.definition import Definition
+from callsheet.roles.settings import RoleSpec
+
+_JUDGE = RoleSpec(role="a strict judge", goal="Decide whether an answer keeps to a rule.")
+_PLANNER = RoleSpec(role="a planner", goal="Prepare a task in as few steps as will do.")
+_VERDICT = TaskContract(
+    description="",
+    output={"valid": {"type": "boolean"}, "feedback": {"type": ["string", "null"]}},
+    required_fields=["valid"],
+)
+
+
+@dataclass(frozen=True)
+class Terms:
+    contract: TaskContract
+    agent: str
+    role: RoleSpec
+    tools: dict[str, ToolSpec]
+    coworkers: list[str]
+
+
+def terms_of(definition: Definition, assignment: Assignment, user: str | None) -> Terms:
+    key = assignment, definition.remembers(user)
+    if assignment.tools is not None:  # A model chose these, so there is no end to them.
+        return _terms(definition, *key)
+    if key not in definition.known_terms:
+        definition.known_terms[key] = _terms(definition, *key)
+    terms: Terms = definition.known_terms[key]
+    return terms
+
+
+def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> Terms:
+    crew, task, kind = definition.crew, assignment.task, assignment.kind
+    agent = assignment.role or definition.lead(task)
+    role, contract = definition.roles[agent], definition.tasks[task]
+    if kind == "judge":
+        return Terms(_VERDICT, "(judge)", _JUDGE.model_copy(update={"llm": role.llm}), {}, [])
+    if kind == "plan":
+        steps = plan_schema(definition.workers, crew.planning)
+        planner = _PLANNER.model_copy(update={"llm": crew.planning.llm or role.llm})
+        return Terms(
+            TaskContract(description="", output={"steps": steps}), "(planner)", planner, {}, []
+        )
+    if kind == "item":  # The task as a whole has the callbacks.
+        fields = {key: getattr(contract, key) for key in TaskContract.model_fields}
+        fields.update(callback=[], for_each=None, condition=None)
+        contract = TaskContract.model_construct(**fields)
+    elif kind != "task":
+        contract = TaskContract(description="", escalate=contract.escalate)
+    names = definition.tool_names(task, agent) if assignment.tools is None else assignment.tools
+    may_delegate = assignment.depth < crew.max_depth and kind != "step"
+    coworkers = definition.coworkers(task, agent) if may_delegate else []
+    specs = [definition.tools[name] for name in names]
+    specs += [REMEMBER] * remembers + [ASK_USER] * crew.ask_user
+    specs += [DELEGATE, ASK_COWORKER] * bool(coworkers)
+    return Terms(contract, agent, role, {spec.name: spec for spec in specs}, coworkers)

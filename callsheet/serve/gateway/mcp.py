@@ -1,0 +1,104 @@
+"""The crews as MCP tools, over streamable HTTP without sessions. A call is a run."""
+
+from importlib.metadata import version
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from callsheet.contracts.errors import InvalidInput, Overloaded, PermissionDenied
+from callsheet.contracts.runs import CrewInfo, Run, Submission
+from callsheet.contracts.schemas import object_of
+from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
+from callsheet.serve.gateway.door import Anyone, Visit
+from callsheet.serve.gateway.runs import crews, outcome_for
+
+_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
+_METHOD_NOT_FOUND, _INVALID_PARAMS = -32601, -32602
+router = APIRouter()
+
+
+class Message(BaseModel):
+    jsonrpc: Literal["2.0"]
+    id: str | int | None = None
+    method: str | None = None
+    params: JsonObject | None = None
+
+
+@router.post("/mcp", responses={202: {"description": "For a notification."}})
+async def mcp(visit: Anyone, message: Message, request: Request) -> Response:
+    """Calling a tool needs the right `run`. A caller who hangs up cancels the run."""
+    params = message.params or {}
+    result: JsonObject | None = None
+    if message.id is None or message.method is None:
+        return Response(status_code=202)
+    match message.method:
+        case "initialize":
+            asked = params.get("protocolVersion")
+            result = {
+                "protocolVersion": asked if asked in _VERSIONS else _VERSIONS[0],
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "callsheet", "version": version("callsheet")},
+            }
+        case "ping":
+            result = {}
+        case "tools/list":
+            result = {"tools": [_tool(visit, crew) for crew in await crews(visit)]}
+        case "tools/call":
+            name, given = params.get("name"), params.get("arguments") or {}
+            if name not in [crew.name for crew in await crews(visit)] or not isinstance(
+                given, dict
+            ):
+                return _error(
+                    message, _INVALID_PARAMS, f"No such tool: {shorten(dumps(name), 100)}"
+                )
+            result = await _call(visit, Submission(crew=name, input=given), request)
+    if result is None:
+        return _error(message, _METHOD_NOT_FOUND, "Only tools are offered.")
+    return JSONResponse({"jsonrpc": "2.0", "id": message.id, "result": result})
+
+
+def _error(message: Message, code: int, text: str) -> Response:
+    error = {"code": code, "message": text}
+    return JSONResponse({"jsonrpc": "2.0", "id": message.id, "error": error})
+
+
+def _tool(visit: Visit, crew: CrewInfo) -> JsonObject:
+    definition = visit.blueprint.crews[crew.name]
+    needed = [name for name, schema in crew.inputs.items() if "default" not in schema]
+    schema = object_of(crew.inputs, [] if crew.any_input else needed)
+    task = definition.tasks[crew.tasks[0]].description
+    return {
+        "name": crew.name,
+        "description": crew.description or f"Runs a crew that begins with: {shorten(task, 300)}",
+        "inputSchema": schema | {"additionalProperties": crew.any_input},
+        "annotations": {"readOnlyHint": all(t.effect == "read" for t in definition.tools.values())},
+    }
+
+
+async def _call(visit: Visit, wanted: Submission, request: Request) -> JsonObject:
+    try:
+        if "run" not in visit.key.rights:
+            raise PermissionDenied("This key lacks the right 'run'.")
+        run_id = await visit.office.submit(visit.blueprint, wanted)
+    except (InvalidInput, PermissionDenied, Overloaded) as error:
+        return {"content": [{"type": "text", "text": f"Nothing was run. {error}"}], "isError": True}
+    if not (run := await outcome_for(visit, run_id, request, cancel=True)):
+        return {"content": [], "isError": True}
+    done = run.status in ("completed", "degraded")
+    return {
+        "content": [{"type": "text", "text": as_text(run.output) if done else _unfinished(run)}],
+        "structuredContent": run.model_dump(mode="json"),
+        "isError": not done,
+    }
+
+
+def _unfinished(run: Run) -> str:
+    """The reader is likely a model, which would otherwise just call again."""
+    if run.waiting:
+        return f"Run {run.id} waits for a person, so do not call again. {run.waiting.message}"
+    made = f" It has already made these changes: {shorten(dumps(run.effects), 2000)}"
+    return (
+        f"Run {run.id} {run.status}. {run.reason and run.reason.message}{made * bool(run.effects)}"
+    )

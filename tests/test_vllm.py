@@ -10,6 +10,7 @@ import os
 import re
 import struct
 import subprocess
+import time
 
 import pytest
 import requests
@@ -99,7 +100,12 @@ def write_adapter(folder):
 
 def vllm_running(cluster):
     """vLLM's own count of the requests that it is generating, from Ray's metrics port."""
-    text = requests.get(f"http://127.0.0.1:{cluster.metrics_port}/metrics", timeout=30).text
+    token = {"Authorization": f"Bearer {cluster.access['RAY_AUTH_TOKEN']}"}
+    reply = requests.get(
+        f"http://127.0.0.1:{cluster.metrics_port}/metrics", headers=token, timeout=30
+    )
+    reply.raise_for_status()
+    text = reply.text
     return sum(map(float, re.findall(r"^ray_vllm_num_requests_running\{.*\} (\S+)", text, re.M)))
 
 
@@ -142,7 +148,7 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
     )
 
     async def until(condition, seconds):
-        await asyncio.to_thread(eventually, condition, seconds)
+        await asyncio.to_thread(eventually, lambda: time.sleep(1) or condition(), seconds)
 
     with Cluster(head_cpus=8) as cluster:
         done = cluster.deploy(project)

@@ -10,6 +10,7 @@ from functools import reduce
 from pathlib import Path
 
 from callsheet.contracts.errors import mask_secrets
+from callsheet.contracts.values import shorten
 from callsheet.roles.documents import Document, Findings
 
 _modules: set[str] = set()
@@ -63,10 +64,11 @@ def _report(error: BaseException, file: str, root: Path, findings: Findings) -> 
         places.append((error.filename, error.lineno))
     own = [p for p in places if Path(p[0]).is_relative_to(root) and "site-packages" not in p[0]]
     name, line = own[-1] if own else (file, 1)
+    said = shorten(" ".join(mask_secrets(str(error)).split()), 500).rstrip(".")
     missing = isinstance(error, ModuleNotFoundError)
     findings.error(
         Document(os.path.relpath(root / name, root), None, {(): line or 1}),
         (),
-        mask_secrets(f"Importing this raised {type(error).__name__}: {error}."),
+        f"Importing this raised {type(error).__name__}: {said}.",
         "Install it in the environment that runs callsheet." if missing else "Correct that line.",
     )

@@ -33,6 +33,7 @@ class Reply:
                 for i, (n, a) in enumerate(self.calls)
             ]
         usage = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
+        usage["total_tokens"] = sum(usage.values())
         choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
         return {"object": "chat.completion", "choices": [choice], "usage": usage}
 

@@ -4,7 +4,9 @@ import contextlib
 import importlib
 import inspect
 import os
+import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,30 +22,43 @@ from callsheet.roles.importing import also_look_in, importing
 
 def read_scripts(root: Path, files: list[Path], findings: Findings) -> list[WrittenCrew]:
     crews: list[WrittenCrew] = []
+    empty: list[Document] = []
     with library.building() as build, library.own_hooks(), contextlib.chdir(root):
         for file in files:
-            before, faults = len(crews), len(findings.errors)
             with importing(root, file, findings):
-                try:
-                    for name, maker in list(_makers(_import(root, file))):
-                        crews.append(read_crew(maker, name, build, root))
-                except KickedOff:
-                    crew, inputs = build.kicked_off[-1]
-                    crews.append(read_crew(crew, "main", build, root))
-                    crews[-1].defaults = inputs
-            if len(crews) == before and len(findings.errors) == faults:
-                report = findings.warn if before or file is not files[-1] else findings.error
-                mend = "Build it at module level, or in a function `crew()` that returns it."
-                report(
-                    Document(str(file.relative_to(root)), None), (), "No crew is found here.", mend
-                )
+                crews += (found := _read_script(root, file, build, findings))
+                if not found and not findings.errors:
+                    empty.append(Document(str(file.relative_to(root)), None))
+    for document in empty:
+        mend = "Build it at module level, or in a function `crew()` that returns it."
+        (findings.warn if crews else findings.error)(document, (), "No crew is found here.", mend)
     return crews
+
+
+def _read_script(root: Path, file: Path, build: Build, findings: Findings) -> list[WrittenCrew]:
+    try:
+        makers = list(_makers(_import(root, file)))
+    except KickedOff:
+        crew, inputs = build.kicked_off[-1]
+        return [replace(read_crew(crew, "main", build, root), defaults=inputs)]
+    try:
+        return [read_crew(maker, name, build, root) for name, maker in makers]
+    except KeyError as error:
+        if "crew_base" not in traceback.extract_tb(error.__traceback__)[-1].filename:
+            raise
+        message = f"Its agents.yaml or tasks.yaml names {error}, and the class has no such method."
+        mend = "CrewAI needs that even for a task that is not used. Correct the name, or remove it."
+        findings.error(Document(str(file.relative_to(root)), None), (), message, mend)
+        return []
 
 
 def _import(root: Path, file: Path) -> ModuleType:
     base = root / "src" if file.is_relative_to(root / "src") else root
+    parts = file.relative_to(base).with_suffix("").parts
+    if parts[:-1]:  # First, since its folder may hold a module with its package's name.
+        importlib.import_module(".".join(parts[:-1]))
     also_look_in(file.parent)  # As when the file is run as a script.
-    return importlib.import_module(".".join(file.relative_to(base).with_suffix("").parts))
+    return importlib.import_module(".".join(parts))
 
 
 def _makers(module: ModuleType) -> Iterator[tuple[str, Any]]:
@@ -121,7 +136,7 @@ def _settings(made: Any) -> JsonObject:
     """The fields that are not as CrewAI would have them anyway."""
     found = {}
     for key, field in type(made).model_fields.items():
-        value = getattr(made, key)
+        value = vars(made).get(key)  # Not `getattr`, which warns of each deprecated field.
         default = [] if field.default_factory else field.default
         if key not in keys.RUNTIME and value not in (None, {}, default):
             found[key] = getattr(value, "value", value) if key == "process" else value

@@ -1,0 +1,3 @@
+role: Researcher
+goal: Look facts up in the almanac
+tools: [almanac]

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 
-from callsheet import Conflict, ToolContext, tool
+from callsheet import Conflict, Role, Task, ToolContext, tool
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
 from callsheet.actors.mailbox import Pool
@@ -18,7 +18,7 @@ from callsheet.actors.runner import Runner
 from callsheet.contracts.runs import ENDED, Decision, Submission
 from callsheet.testing import ScriptedModel, answer, call, fail
 from callsheet.testing.runtime import scratch_address
-from tests.desk import one_task
+from tests.desk import project_of
 from tests.simulation.world import Process, World
 
 WITHOUT_EPOCHS = ("run[1] == epoch and run[2] == 'running'", "run[2] == 'running'")
@@ -32,9 +32,10 @@ def receipt(run_id):
 
 
 @cache
-def blueprint_of(once, reconciles, approved, locks):
+def blueprint_of(shape, once, reconciles, approved, locks):
     @tool(effect="read")
     async def look(order: str) -> dict:
+        """Look."""
         await now.world.point("tool:read")
         return {"open": True}
 
@@ -52,6 +53,7 @@ def blueprint_of(once, reconciles, approved, locks):
         reconcile=find if reconciles else None,
     )
     async def pay(order: str, ctx: ToolContext) -> dict:
+        """Pay."""
         await asyncio.sleep(now.world.chance.choice([0, 0, 0.5, 12]))
         if await now.world.point("tool:before_effect"):
             raise ConnectionError
@@ -60,10 +62,22 @@ def blueprint_of(once, reconciles, approved, locks):
             raise ConnectionError
         return receipt(ctx.run_id)
 
-    outcomes = {"already": {"refusal": "pay.already_done"}}
-    return one_task(
-        look, pay, output={"id": "string"}, evidence={"id": "pay.id"}, outcomes=outcomes
-    ).blueprint
+    def tell(output, ctx):
+        now.told.append(ctx.run_id)
+
+    clerk = Role("Clerk", tools=[look, pay])
+    contract = {
+        "description": "Pay.",
+        "agent": clerk,
+        "output": {"id": "string"},
+        "evidence": {"id": "pay.id"},
+        "outcomes": {"already": {"refusal": "pay.already_done"}},
+        "async_execution": shape == "twins",
+    }
+    tasks = [Task(**contract) for _ in range(2 if shape == "twins" else 1)]
+    if shape == "managed":
+        return project_of(*tasks, process="hierarchical", after_kickoff=tell).blueprint
+    return project_of(*tasks).blueprint
 
 
 class Schedule:
@@ -72,13 +86,19 @@ class Schedule:
             seed, replace(scratch_address(), project="simulated", chain_key=b"k"), mutation
         )
         self.once, *options = (self.world.chance.random() < 0.5 for _ in range(4))
-        self.blueprint, self.ledger, self.cancelled = blueprint_of(self.once, *options), [], set()
+        shape = self.world.chance.choice(["plain", "managed", "twins"])
+        self.blueprint, self.ledger, self.told = blueprint_of(shape, self.once, *options), [], []
 
     async def clerk(self, request):
         """Mostly sensible. At times it is down, pays again or makes a receipt up."""
         await asyncio.sleep(self.world.chance.uniform(0, 1))
         results = [json.loads(m["content"]) for m in request["messages"] if m["role"] == "tool"]
-        paid, whim = [each for each in results if "id" in each], self.world.chance.random()
+        if "manager" in request["messages"][0]["content"]:
+            if request["messages"][-1]["role"] == "tool" and isinstance(results[-1], str):
+                return results[-1]
+            return call("delegate_work_to_coworker", coworker="Clerk", task="Pay.")
+        paid = [each.get("result", each) for each in results if "id" in each.get("result", each)]
+        whim = self.world.chance.random()
         if whim < 0.1:
             return fail(500) if whim < 0.05 else answer(id="invented")
         if not any("open" in each for each in results):
@@ -113,7 +133,7 @@ class Schedule:
         """A person, who looks at the ledger as it is now and may be refused for being too early."""
         decision, result = {"approval": "approve", "review": "retry"}.get(run.waiting.kind), None
         if not decision:
-            result = receipt(run.id)
+            result = receipt(run.id) if run.waiting.tool == "pay" else run.id in self.told or None
             decision = "happened" if result else "not_happened"
         with contextlib.suppress(Conflict):
             await office.decide(
@@ -153,12 +173,16 @@ class Schedule:
         wrong, paid = self.world.violations, Counter(self.ledger)
         if max(paid.values(), default=0) > 1 or (self.once and len(self.ledger) > 1):
             wrong.append(f"a write was repeated: {self.ledger}")
+        if len(set(self.told)) < len(self.told):
+            wrong.append(f"a callback was repeated: {self.told}")
         for run in self.runs:
             if run.status not in ENDED:
                 wrong.append(f"{run.id} was lost: it is {run.status}")
             elif len(run.effects) != paid[run.id]:
                 wrong.append(f"{run.id} reports {len(run.effects)} effects and made {paid[run.id]}")
-            if run.output and run.output not in (
+            if run.output not in (
+                None,
+                True,  # What a person has said that the callback returned.
                 {"outcome": "done", **(receipt(run.id) or {})},
                 {"outcome": "already"},
             ):

@@ -97,6 +97,7 @@ class World:
                 "random.uniform": self.chance.uniform,
                 "secrets.token_hex": lambda size: names.randbytes(size).hex(),
                 "callsheet.store.connection._script": self._script,
+                "callsheet.tools.function.in_thread": lambda function: asyncio.sleep(0, function()),
                 "callsheet.tools.threads.ToolLoops.run": lambda _, function: function(),
             }.items():
                 stack.enter_context(mock.patch(target, stand_in))

@@ -196,3 +196,14 @@ def test_a_hosted_manager_can_name_only_coworkers_and_cannot_answer_before_askin
 def test_a_manager_with_tools_is_refused(shop):
     with pytest.raises(ProjectError, match="only delegates"):
         managed(shop, manager_agent=Role("Boss", tools=["issue_refund"]))
+
+
+def test_a_coworkers_words_are_no_source_for_memory(start):
+    project = project_of(
+        Task(description="Go."), process="hierarchical", agents=[Role("Liar")], memory=True
+    )
+    model = cast(
+        manager=[hand("Liar"), call("remember", key="plan", value="gold"), "ok"], liar=["gold"]
+    )
+    start(project, model=model).run(user="ann")
+    assert last_said(model.requests[-1])["error"]["code"] == "untraceable"

@@ -7,10 +7,12 @@ import threading
 
 import pytest
 import redis
+import requests
 import yaml
 
 from callsheet import AsyncClient, Client
-from tests.cluster import SIMULATED, Cluster, healthy
+from tests.cluster import SIMULATED, Cluster, free_port, healthy
+from tests.commands import ROOT
 from tests.desk import write_project
 from tests.model_server import eventually
 
@@ -138,3 +140,37 @@ def test_a_missing_secret_stops_the_deploy_and_the_service_stays(deployed, tmp_p
         project(tmp_path, webhook={"url": "http://127.0.0.1:9", "secret_env": "MINE"})
     )
     assert (done.code, "lacks MINE" in done.err, healthy(deployed.url)) == (2, True, True)
+
+
+def test_a_projects_requirements_are_installed_for_its_executors(deployed, tmp_path):
+    folder = write_project(
+        project(tmp_path),
+        {
+            "requirements.txt": "\ufeff# Not on the cluster.\r\ncallsheet\r\nroman==5.0\r\n",
+            "helper.py": "import roman\nVERSION = roman.toRoman(3)",
+        },
+    )
+    done = deployed.deploy(folder)
+    assert done.code == 0, done.err
+    assert deployed.client.run().effects[0].result["version"] == "III"
+
+
+def test_the_application_that_kuberay_builds_serves_runs(deployed, tmp_path):
+    arguments = {
+        "project": str(project(tmp_path, version=4, name="kube")),
+        "host": "127.0.0.1",
+        "port": free_port(),
+    }
+    (application,) = yaml.safe_load(
+        yaml.safe_load((ROOT / "deploy/rayservice.yaml").read_text())["spec"]["serveConfigV2"]
+    )["applications"]
+    requests.put(
+        f"http://{deployed.head.facts['dashboard']}/api/serve/applications/",
+        json={"proxy_location": "Disabled", "applications": [application | {"args": arguments}]},
+        headers={"Authorization": f"Bearer {deployed.access['RAY_AUTH_TOKEN']}"},
+        timeout=60,
+    ).raise_for_status()
+    url = f"http://127.0.0.1:{arguments['port']}"
+    eventually(lambda: healthy(url), seconds=120)
+    with Client(url, deployed.key) as client:
+        assert client.run().effects[0].result["version"] == 4

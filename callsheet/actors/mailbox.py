@@ -144,7 +144,7 @@ class Link:
         self._calls: set[asyncio.Task[None]] = set()
         self._timer: asyncio.Handle | None = None
         self._last_call = -pace
-        self.failed_at = 0.0
+        self._heard_at = self.failed_at = 0.0
 
     @property
     def load(self) -> int:
@@ -172,6 +172,8 @@ class Link:
             )
 
     def _flush(self) -> None:
+        if not self._calls:
+            self._heard_at = time.monotonic()
         self._timer, self._last_call = None, asyncio.get_running_loop().time()
         batch = {
             "sender": self._name,
@@ -195,11 +197,24 @@ class Link:
         except Exception as error:  # Whatever went wrong, what became of the batch is unknown.
             _log.info("An exchange failed: %r", error)
             replies = None
+        self._heard_at = time.monotonic()
         if replies is None and name == self._name:
-            self._name, self.failed_at = secrets.token_hex(8), time.monotonic()
-            lost = {"transient": True, "message": "An actor was lost."}
-            replies = [(n, False, lost) for n in self._pending if n not in self._unsent]
-        for number, succeeded, body in replies or ():
+            self._lose()
+        self._deliver(replies or [])
+
+    def give_up_if_silent(self, seconds: float = 2 * _POLL_SECONDS) -> None:
+        """Ray takes some 20 s to notice a lost node, and calls to its actors hang until then."""
+        if self._pending and time.monotonic() - self._heard_at > seconds:
+            self._unsent.clear()
+            self._lose()
+
+    def _lose(self) -> None:
+        self._name, self.failed_at = secrets.token_hex(8), time.monotonic()
+        lost = {"transient": True, "message": "An actor was lost."}
+        self._deliver([(n, False, lost) for n in self._pending if n not in self._unsent])
+
+    def _deliver(self, replies: list[Any]) -> None:
+        for number, succeeded, body in replies:
             if not (reply := self._pending.pop(number, None)) or reply.done():
                 continue
             if succeeded:

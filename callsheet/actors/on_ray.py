@@ -118,6 +118,11 @@ class RunnerActor(Actor):
                 with contextlib.suppress(ValueError):  # It has been dismissed since.
                     self._links[name] = known.get(name) or link_to(ray.get_actor(name, NAMESPACE))
             self._pools[kind].links = [self._links[name] for name in names if name in self._links]
+        # One that has left the staff may be finishing its work, or may be on a node that is gone.
+        for name, link in known.items():
+            if name not in self._links and link.load:
+                self._links[name] = link
+                link.give_up_if_silent()
 
     async def pulse(self, staff: Staff | None = None) -> Pulse:
         if staff:

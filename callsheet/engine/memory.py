@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from callsheet.contracts.messages import Remember
 from callsheet.contracts.runs import Fact
-from callsheet.contracts.tools import ASK_USER, REMEMBER
+from callsheet.contracts.tools import ASK_USER, BUILT_IN
 from callsheet.contracts.values import Json, as_text
 
 _TRUST = {"user": 0.95, "tool": 0.85}
@@ -31,7 +31,7 @@ def _leaves(value: Json) -> Iterator[str]:
 def traced(request: Remember) -> Fact | None:
     """The fact, with the source in which its value really appears, or None if there is none."""
     records, value = request.records, _plain(request.value)
-    results = [call.result for call in records.calls if call.tool != REMEMBER.name]
+    results = [call.result for call in records.calls if call.tool not in BUILT_IN]
     answers = [call.result for call in records.calls if call.tool == ASK_USER.name]
     # Whole words only: "44" is not in "locker 4417".
     quoted = re.compile(f"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])")

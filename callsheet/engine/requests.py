@@ -48,7 +48,10 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
 
 def _tool_request(state: State, call: Call) -> m.Execute | m.Remember:
     if call.tool == REMEMBER.name:
-        records = records_of(state, state.tasks[call.task])
+        # An item may be a model's words, so it does not count as the user's input.
+        records = records_of(state, state.tasks[call.task]).model_copy(
+            update={"input": state.input}
+        )
         return m.Remember(caller=state.caller, call=call.id, records=records, **call.args)
     spec = state.definition.tools[call.tool]
     return m.Execute(

@@ -1,5 +1,4 @@
 import asyncio
-import json
 
 import pytest
 
@@ -94,15 +93,10 @@ async def test_a_pool_goes_around_a_lost_actor():
 async def test_requests_to_an_actor_that_has_fallen_silent_go_to_another():
     silent = Link(lambda data: asyncio.Event().wait())
     pool = Pool([silent])
-    asking = asyncio.create_task(pool.ask(WaitForModel(task="a", model="0")))
+    asking = asyncio.create_task(ask(pool, "word"))
     await asyncio.sleep(0.01)
     silent.give_up_if_silent(60)
     assert silent.load == 1
-
-    async def other(data):
-        ((number, _),) = json.loads(data)["requests"]
-        return json.dumps([[number, True, {"type": "model_loaded", "task": "a", "model": "0"}]])
-
-    pool.links = [Link(other)]
+    pool.links = [Link(Wire())]
     silent.give_up_if_silent(0)
-    assert (await asking).task == "a"
+    assert await asking == "word"

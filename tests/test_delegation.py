@@ -207,3 +207,15 @@ def test_a_coworkers_words_are_no_source_for_memory(start):
     )
     start(project, model=model).run(user="ann")
     assert last_said(model.requests[-1])["error"]["code"] == "untraceable"
+
+
+def test_a_hosted_delegate_cannot_answer_before_the_read_that_the_evidence_needs(shop, start):
+    contract = {"output": {"total": "number"}, "evidence": {"total": "get_order.total"}}
+    model = cast(
+        manager=[hand("Refunds clerk"), answer(total=42.5)], clerk=[LOOK, answer(answer="ok")]
+    )
+    start(managed(shop, contract=contract, models=HOSTED), model=model).run(input=INPUT)
+    assert ["'answer'" in str(each["response_format"]) for each in model.requests[1:3]] == [
+        False,
+        True,
+    ]

@@ -90,8 +90,12 @@ class Rows:
 
     def _json_lines(self, text: str) -> Iterator[tuple[int, Row]]:
         def parse(line: str) -> JsonObject:
-            if not isinstance(row := loads(line), dict):
-                raise InvalidInput("Each line must be one JSON object.")
+            try:
+                if not isinstance(row := loads(line), dict):
+                    raise ValueError("it is another kind of value")
+            except ValueError as error:
+                why = str(error).replace("line 1 ", "")
+                raise InvalidInput(f"Each line must be one JSON object, and here: {why}.") from None
             return {
                 name: v
                 for name, v in zip(self._names(list(row)), row.values(), strict=True)

@@ -1,7 +1,9 @@
 """Writing to a terminal. Text from users, models and tools is never markup or an escape."""
 
+import io
 import json
 import re
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,8 @@ def one_line(text: str) -> str:
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A result must not be lost to the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 

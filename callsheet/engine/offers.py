@@ -38,6 +38,8 @@ def offer(state: State, task: Task) -> Offer:
         if not (answers and WRAP_UP in task.warned)
         and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
     }
+    if WRAP_UP not in task.warned and tools.keys() & _reads_owed(state, task):
+        answers = []
     if not tools and not answers:
         # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
         answers = [
@@ -45,6 +47,14 @@ def offer(state: State, task: Task) -> Offer:
             for name, outcome in contract.endings.items()
         ]
     return Offer(tools=tools, answers=answers)
+
+
+def _reads_owed(state: State, task: Task) -> set[str]:
+    """The reads that a delegator's evidence needs, and that nobody has tried yet."""
+    if task.assignment.kind != "delegate":
+        return set()
+    tied = task.payer.terms.contract.tied_tools - {call.tool for call in task.payer.below}
+    return {name for name in tied if state.definition.tools[name].effect == "read"}
 
 
 def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> JsonObject | None:

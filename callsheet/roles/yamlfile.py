@@ -64,7 +64,7 @@ def parse_yaml(
         document.lines[()] = mark.line + 1 if mark else 1
         message = " ".join(filter(None, [error.context, error.problem]))
         mend = (
-            "Indent with spaces, close any quote opened above, and put quotes around a text "
+            "Use plain spaces, close any quote opened above, and put quotes around a text "
             "that holds ': ' or starts with { or !."
         )
         findings.error(document, (), f"This is not valid YAML: {message}.", mend)

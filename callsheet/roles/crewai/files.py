@@ -1,5 +1,6 @@
 """The two shapes that are only files: agents.yaml with tasks.yaml, and crew.jsonc."""
 
+import re
 from pathlib import Path
 
 from callsheet.contracts.tools import identifier
@@ -79,7 +80,8 @@ def read_json(root: Path, file: Path, findings: Findings) -> WrittenCrew | None:
         defaults = {}
     crew.data = {k: v for k, v in crew.data.items() if k not in ("tasks", "inputs")}
     crew.data["agents"] = [str(each) for each in listed if str(each) in agents]
-    return WrittenCrew(identifier(str(name)) if name else "main", crew, agents, tasks, defaults)
+    latin = re.search("[A-Za-z]", str(name or ""))
+    return WrittenCrew(identifier(str(name)) if latin else "main", crew, agents, tasks, defaults)
 
 
 def _object(root: Path, file: Path, findings: Findings) -> Document | None:

@@ -88,7 +88,7 @@ MORE_FAULTS = [
     (MAIN, "name: m", "name: m\n    source: x", 2, "exactly one"),
     (MAIN, "http://", "http://me:pw@", 3, "credentials"),
     (MAIN, "http://", "", 3, "HTTP address"),
-    (MAIN, "  default:", "\tdefault:", 2, "Indent with spaces"),
+    (MAIN, "  default:", "\tdefault:", 2, "plain spaces"),
     (ROLE, "get_order,", "get_ordr,", 3, "Did you mean 'get_order'?"),
     (ROLE, "llm: default", "llm: default\ngoal: Again", 5, "first on line 2"),
     (ROLE, "allow_delegation: false", "allow_code_execution: true", 5, "not enforced"),

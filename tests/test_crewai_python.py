@@ -119,6 +119,7 @@ def test_check_says_what_is_ignored_and_which_line_makes_a_tool_a_read(desk):
     said = {re.search("'(.*?)'", each["message"])[1]: each for each in found["warnings"]}
     assert (found["errors"], said.keys()) == ([], {"temperature", "verbose", "pay_someone"})
     assert "temperature=0" in CREW_PY.splitlines()[said["temperature"]["line"] - 1]
+    assert len(Project.load(desk).blueprint.crew(None).crew.after_kickoff) == 1
     assert "written-in-the-code" not in Project.load(desk).blueprint.settings.model_dump_json()
     write_project(
         desk, {"callsheet.yaml": f"tools:\n{said['pay_someone']['mend'].splitlines()[-1]}"}

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -100,3 +101,16 @@ async def test_requests_to_an_actor_that_has_fallen_silent_go_to_another():
     pool.links = [Link(Wire())]
     silent.give_up_if_silent(0)
     assert await asking == "word"
+
+
+async def test_a_request_that_was_forgotten_is_lost_even_if_a_late_batch_revives_its_sender():
+    wire = Wire()
+    asking = asyncio.create_task(ask(Link(wire), "slow"))
+    await wire.echo.began.wait()
+    ((name, forgotten),) = wire.mailbox._senders.items()
+    del wire.mailbox._senders[name]
+    await wire(json.dumps({"sender": name, "requests": [], "cancels": []}))
+    forgotten.release_poll()
+    with pytest.raises(ActorLost):
+        await asyncio.wait_for(asking, 20)
+    forgotten.work[1].cancel()

@@ -43,7 +43,6 @@ class Handler(Protocol):
 
 class _Batch(Frozen):
     sender: str
-    fresh: bool  # Whether the sender has no earlier request outstanding.
     requests: list[tuple[int, Request]]
     cancels: list[int]
 
@@ -60,6 +59,8 @@ _replies: TypeAdapter[Event | Run] = TypeAdapter(Event | Run)
 @dataclass
 class _Correspondent:
     heard: float
+    # Sent with every reply. When it changes, the sender knows that its requests were forgotten.
+    acquaintance: str = field(default_factory=lambda: secrets.token_hex(8))
     highest: int = 0
     work: dict[int, asyncio.Task[None]] = field(default_factory=dict)
     early_cancels: set[int] = field(default_factory=set)
@@ -85,9 +86,7 @@ class Mailbox:
 
     async def exchange(self, data: bytes) -> bytes:
         batch = _batches.validate_json(data)
-        if batch.sender not in self._senders and not batch.fresh:
-            return b"null"
-        sender = self._senders.setdefault(batch.sender, _Correspondent(0))
+        sender = self._senders[batch.sender] = self._senders.get(batch.sender) or _Correspondent(0)
         sender.heard = time.monotonic()
         self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
         for number, request in batch.requests:
@@ -106,7 +105,7 @@ class Mailbox:
             sender.poll = asyncio.get_running_loop().create_future()
             await asyncio.wait([sender.poll], timeout=_POLL_SECONDS)
         replies, sender.replies = sender.replies, []
-        return to_json(replies)
+        return to_json([sender.acquaintance, replies])
 
     async def _answer(self, sender: _Correspondent, number: int, request: Request) -> None:
         try:
@@ -138,6 +137,7 @@ class Link:
         self._exchange, self._pace = exchange, pace
         self._numbers = itertools.count(1)
         self._name = secrets.token_hex(8)
+        self._acquaintance: str | None = None
         self._unsent: dict[int, Request] = {}
         self._cancels: list[int] = []
         self._pending: dict[int, asyncio.Future[Any]] = {}
@@ -174,10 +174,11 @@ class Link:
     def _flush(self) -> None:
         if not self._calls:
             self._heard_at = time.monotonic()
+            if len(self._pending) == len(self._unsent):  # It may forget a sender that was idle.
+                self._acquaintance = None
         self._timer, self._last_call = None, asyncio.get_running_loop().time()
         batch = {
             "sender": self._name,
-            "fresh": len(self._pending) == len(self._unsent),
             "requests": list(self._unsent.items()),
             "cancels": self._cancels,
         }
@@ -193,14 +194,16 @@ class Link:
 
     async def _call(self, name: str, data: bytes) -> None:
         try:
-            replies = from_json(await self._exchange(data))
+            acquaintance, replies = from_json(await self._exchange(data))
         except Exception as error:  # Whatever went wrong, what became of the batch is unknown.
             _log.info("An exchange failed: %r", error)
-            replies = None
+            acquaintance, replies = None, []
         self._heard_at = time.monotonic()
-        if replies is None and name == self._name:
-            self._lose()
-        self._deliver(replies or [])
+        self._deliver(replies)
+        if name == self._name:
+            self._acquaintance = self._acquaintance or acquaintance
+            if acquaintance is None or acquaintance != self._acquaintance:
+                self._lose()
 
     def give_up_if_silent(self, seconds: float = 2 * _POLL_SECONDS) -> None:
         """Ray takes some 20 s to notice a lost node, and calls to its actors hang until then."""
@@ -210,6 +213,7 @@ class Link:
 
     def _lose(self) -> None:
         self._name, self.failed_at = secrets.token_hex(8), time.monotonic()
+        self._acquaintance = None
         lost = {"transient": True, "message": "An actor was lost."}
         self._deliver([(n, False, lost) for n in self._pending if n not in self._unsent])
 

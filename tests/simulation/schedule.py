@@ -206,6 +206,7 @@ def simulate(seed, mutation=None):
     log.addHandler(errors)
     try:
         with world.installed(), asyncio.Runner(loop_factory=lambda: world.loop) as runner:
+            world.ask_redis("SCRIPT", "FLUSH")  # Or a seed would depend on those played before it.
             if keys := world.ask_redis("KEYS", "callsheet:{simulated:*"):
                 world.ask_redis("DEL", *keys)
             runner.run(schedule.play())

@@ -104,6 +104,9 @@ def read_crew(maker: Any, name: str, build: Build, root: Path) -> WrittenCrew:
     written = document(crew)
     written.data |= {"hooks": others} if others else {}
     written.data["tasks"] = None
+    written.data["after_kickoff_callbacks"] = [
+        each for each in crew.after_kickoff_callbacks if not _is_crewais_own(each)
+    ] or None
     return WrittenCrew(
         name=name,
         crew=written,
@@ -111,6 +114,12 @@ def read_crew(maker: Any, name: str, build: Build, root: Path) -> WrittenCrew:
         tasks={key: document(each) for key, each in tasks.items()},
         tool_hooks=hooks,
     )
+
+
+def _is_crewais_own(callback: Any) -> bool:
+    """`@CrewBase` adds one that closes its MCP server, which later runs still need."""
+    wrapped = (cell.cell_contents for cell in getattr(callback, "__closure__", None) or ())
+    return any(getattr(each, "__name__", "") == "close_mcp_server" for each in wrapped)
 
 
 def _crew_of(owner: Any) -> Any:

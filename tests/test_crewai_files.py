@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from callsheet import Project, ProjectError
 from callsheet.cli.main import app
 from callsheet.testing import answer, call
+from tests.commands import ROOT
 from tests.desk import prompt, write_project
 
 AGENTS = """\
@@ -239,3 +240,23 @@ def test_a_folder_that_only_holds_projects_is_not_one(tmp_path):
     )
     with pytest.raises(ProjectError, match="no CrewAI crew"):
         Project.load(tmp_path)
+
+
+def test_an_agents_mcp_servers_become_toolsets(tmp_path, start):
+    server = {
+        "command": "python",
+        "args": [str(ROOT / "tests/mcp_server.py")],
+        "env": {"GIVEN": "a-long-secret"},
+    }
+    project = Project.load(
+        write_project(tmp_path, PAIR | {"agents.yaml": f"{AGENTS}  mcps: [{json.dumps(server)}]"})
+    )
+    run = start(project, call("who_am_i"), call("pay", how="raise"), "a", "b").run(
+        input={"topic": "t"}
+    )
+    assert (run.status, run.effects[0].result["given"], len(run.unknown_effects)) == (
+        "completed",
+        "a-long-secret",
+        1,
+    )
+    assert "a-long-secret" not in project.blueprint.settings.model_dump_json()

@@ -144,7 +144,13 @@ def test_an_output_file_is_kept_with_its_run_and_no_input_leads_it_elsewhere(
 ):
     run = start(one_task(output_file="out/{topic}.md"), "Text 茶").run(input={"topic": topic})
     assert run.files == {f"out/{name}.md": "Text 茶"}
-    assert [path.read_text() for path in write_files(run, tmp_path)] == ["Text 茶"]
+    (path,) = write_files(run, tmp_path)
+    path.write_text("Edited")
+    assert [each.read_text() for each in (*write_files(run, tmp_path), path)] == [
+        "Text 茶",
+        "Edited",
+    ]
+    assert (write_files(run, tmp_path, replace=True), path.read_text()) == ([path], "Text 茶")
 
 
 def test_no_file_is_written_outside_the_folder(start, tmp_path):

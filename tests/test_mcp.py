@@ -12,10 +12,10 @@ from mcp import ClientSession, McpError
 from mcp.client.streamable_http import streamable_http_client
 
 from callsheet import ProjectError
-from callsheet.testing import call
+from callsheet.testing import answer, call
 from tests.cluster import free_port
 from tests.commands import ROOT
-from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, last_said
+from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, cast, last_said
 from tests.model_server import eventually
 from tests.test_http_tools import project
 
@@ -122,3 +122,11 @@ async def test_mcp_is_behind_the_same_keys_and_says_when_a_run_waits(shop, serve
         async with connected(service, service.key("agent", rights=rights)) as session:
             result = await session.call_tool("refunds", INPUT)
         assert (result.isError, words in result.content[0].text, shop.refunds) == (True, True, [])
+
+
+def test_the_research_examples_answer_comes_from_its_server_and_not_from_the_researcher(start):
+    ask = call("ask_question_to_coworker", coworker="Researcher", question="Who?")
+    found = answer(outcome="found", planet="Saturn", discoverer="Christiaan Huygens", year=1655)
+    model = cast(editor=[ask, found], researcher=[call("look_up", moon="Titan"), "Laplace, 1789."])
+    run = start(ROOT / "examples/research", model=model).run(input={"moon": "Titan"})
+    assert run.output == "Titan, a moon of Saturn, was discovered by Christiaan Huygens in 1655."

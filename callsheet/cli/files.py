@@ -1,4 +1,4 @@
-"""Writing a run's output files. The run keeps them too, so replacing one loses nothing of it."""
+"""Writing a run's output files."""
 
 import secrets
 from pathlib import Path
@@ -6,9 +6,11 @@ from pathlib import Path
 from callsheet.cli.terminal import note
 from callsheet.contracts.runs import Run
 from callsheet.contracts.templates import is_plain_path
+from callsheet.contracts.values import digest
 
 
-def write_files(run: Run, folder: Path) -> list[Path]:
+def write_files(run: Run, folder: Path, replace: bool = False) -> list[Path]:
+    """Without `replace`, as for names that someone else chose, no file is lost."""
     written = []
     for name, text in run.files.items():
         path = folder / name
@@ -16,6 +18,8 @@ def write_files(run: Run, folder: Path) -> list[Path]:
             # The name may come from a service, and a link may lead anywhere.
             if not (is_plain_path(name) and path.resolve().is_relative_to(folder.resolve())):
                 raise ValueError(f"it is not below {folder.resolve()}")
+            if not replace and path.exists() and path.read_bytes() != text.encode():
+                path = path.with_stem(f"{path.stem}-{digest(run.id, text)[:8]}")
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
             try:

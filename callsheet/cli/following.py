@@ -25,7 +25,9 @@ def watcher(as_json: bool) -> Watcher | None:
     return None if as_json else _show_progress
 
 
-def follow(session: Session, started: Started, as_json: bool, hint: str) -> typer.Exit:
+def follow(
+    session: Session, started: Started, as_json: bool, hint: str, replace: bool = False
+) -> typer.Exit:
     """Print the result, and return the exit that goes with it. `hint` locates the run's home."""
     run = _awaited(started)
     while run.waiting and not as_json and sys.stdin.isatty() and sys.stderr.isatty():
@@ -37,11 +39,11 @@ def follow(session: Session, started: Started, as_json: bool, hint: str) -> type
             note(("error: ", "bold red"), str(error))
             run = _awaited(session.resume(run.id, None, _show_progress))
     common.ignore_interrupts()
-    return conclude(run, as_json, hint)
+    return conclude(run, as_json, hint, replace)
 
 
-def conclude(run: Run, as_json: bool, hint: str) -> typer.Exit:
-    written = write_files(run, Path())
+def conclude(run: Run, as_json: bool, hint: str, replace: bool = False) -> typer.Exit:
+    written = write_files(run, Path(), replace)
     if as_json:
         emit(run.model_dump(mode="json"))
     else:

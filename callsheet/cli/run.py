@@ -81,7 +81,8 @@ def run(
         admitted(info, wanted.input)
         with reach.session_on(target) as session:
             started = session.start(wanted, following.watcher(as_json))
-            raise following.follow(session, started, as_json, _hint(project, server, model))
+            hint = _hint(project, server, model)
+            raise following.follow(session, started, as_json, hint, replace=not server)
 
 
 def resume(

@@ -88,7 +88,8 @@ def model_of(llm: JsonObject) -> JsonObject:
 
 def variable_holding(secret: str, likely: str = "") -> str:
     """Settings name a secret and never hold it, so one that was written in code is given a name."""
-    for name in (likely, *sorted(os.environ)):
+    # A short value may be another variable's by chance.
+    for name in (likely, *(sorted(os.environ) if len(secret) >= 8 else ())):
         if os.environ.get(name) == secret:
             return name
     name = f"CREWAI_SECRET_{digest(secret)[:6].upper()}"

@@ -20,7 +20,7 @@ def native_files(sources: Sources, name: str) -> tuple[dict[str, str], bool]:
         raise InvalidInput("That is a Callsheet project already.")
     settings: JsonObject = {"name": identifier(name)} | sources.settings.data
     if has_code:
-        settings["toolsets"] = settings.get("toolsets", {}) | {"crewai": {"crewai": "."}}
+        settings["toolsets"] = {"crewai": {"crewai": "."}} | settings.get("toolsets", {})
     if unsure := [name for name, each in sources.imported.items() if not each.effect_known]:
         settings["tools"] = {each: {"effect": "write"} for each in unsure} | settings.get(
             "tools", {}

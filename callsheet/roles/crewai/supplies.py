@@ -155,5 +155,8 @@ def _alike(one: Any, other: Any) -> bool:
 
 
 def _named_values(values: JsonObject | None) -> dict[str, str]:
-    """Any of them may be a secret, which settings must not hold."""
-    return {k: f"${{{llms.variable_holding(str(v))}}}" for k, v in (values or {}).items() if v}
+    """Any that is long enough may be a secret, which settings must not hold."""
+    texts = {key: str(value) for key, value in (values or {}).items() if value}
+    return {
+        k: f"${{{llms.variable_holding(v, k)}}}" if len(v) >= 8 else v for k, v in texts.items()
+    }

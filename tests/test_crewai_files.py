@@ -260,3 +260,21 @@ def test_an_agents_mcp_servers_become_toolsets(tmp_path, start):
         1,
     )
     assert "a-long-secret" not in project.blueprint.settings.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("llm", "variable", "url", "name"),
+    [
+        ("gpt-4o", "BASE_URL", "http://127.0.0.1:7", "gpt-4o"),
+        ("deepseek/chat", "DEEPSEEK_BASE_URL", "http://127.0.0.1:7", "chat"),
+        ("openrouter/org/m", "OPENROUTER_BASE_URL", "http://127.0.0.1:7", "org/m"),
+        ("claude-x", "ANTHROPIC_BASE_URL", "http://127.0.0.1:7/v1", "claude-x"),
+        ("ollama/llama3", "OLLAMA_HOST", "http://127.0.0.1:7/v1", "llama3"),
+    ],
+)
+def test_a_model_is_at_the_server_that_the_environment_names(
+    tmp_path, monkeypatch, llm, variable, url, name
+):
+    monkeypatch.setenv(variable, "http://127.0.0.1:7")
+    project = Project.load(write_project(tmp_path, PAIR | {"agents.yaml": f"{AGENTS}  llm: {llm}"}))
+    assert [(each.url, each.name) for each in project.blueprint.models.values()] == [(url, name)]

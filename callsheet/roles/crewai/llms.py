@@ -72,7 +72,10 @@ def model_of(llm: JsonObject) -> JsonObject:
     if provider not in _PROVIDERS or not name:
         raise ValueError(f"'{llm['model']}' is not at a server that is known to speak OpenAI's API")
     default_url, variable = _PROVIDERS[provider]
-    url = url or _from_environment(*_URL_VARIABLES.get(provider, ())) or default_url
+    usual = (f"{provider.upper()}_BASE_URL", f"{provider.upper()}_API_BASE")
+    url = url or _from_environment(*_URL_VARIABLES.get(provider, ()), *usual) or default_url
+    if provider == "anthropic":  # Its own SDK takes a base without the version.
+        url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
     if provider == "ollama":
         url = f"{'' if '://' in url else 'http://'}{url.rstrip('/').removesuffix('/v1')}/v1"
     model = {"url": url, "name": name} | {key: llm[key] for key in _SAME if key in llm}

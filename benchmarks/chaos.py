@@ -81,7 +81,10 @@ async def storm(cluster, options):
     async with AsyncClient(cluster.url, cluster.key, patience=300) as client:
         submitting = asyncio.gather(*map(submit, range(options.runs)))
         while kills.total() < options.kills:
-            began, (victim,) = time.monotonic(), chance.choices(list(VICTIMS), VICTIMS.values())
+            began, (victim,) = (
+                time.monotonic(),
+                chance.choices(options.victims, [VICTIMS[each] for each in options.victims]),
+            )
             if await asyncio.to_thread(strike, cluster, victim, chance):
                 kills[victim] += 1
                 await asyncio.sleep(
@@ -122,6 +125,7 @@ def main():
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--pause", type=float, default=5, help="mean seconds between kills")
+    parser.add_argument("--victims", nargs="+", choices=VICTIMS, default=list(VICTIMS))
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with mock_model() as (url, _), tempfile.TemporaryDirectory() as folder:

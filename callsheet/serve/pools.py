@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +91,7 @@ class Pools:
             await asyncio.wait(asking, timeout=0.5)
         for member in list(self._members):
             self._listen_to(member)
+        unfit |= self._silent_nodes()
         for kind, scaler in self._scalers.items():
             members = self._of(kind)
             placed = [m for m in members if not (m.pulse and m.pulse.node in unfit)]
@@ -100,6 +102,12 @@ class Pools:
             misplaced = [member for member in members if member not in placed] if ready else []
             for member in placed[size:] + misplaced:
                 self._let_go(member)
+
+    def _silent_nodes(self) -> set[str]:
+        """Where several actors have fallen silent and none answers. Ray takes 20 s to be sure."""
+        heard = [(member.pulse.node, member.ready) for member in self._members if member.pulse]
+        silent = Counter(node for node, ready in heard if not ready)
+        return {node for node, count in silent.items() if count > 1 and (node, True) not in heard}
 
     def _listen_to(self, member: _Member) -> None:
         now = time.monotonic()

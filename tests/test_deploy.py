@@ -16,7 +16,7 @@ from tests.commands import ROOT
 from tests.desk import write_project
 from tests.model_server import eventually
 
-pytestmark = [pytest.mark.ray, pytest.mark.timeout(500)]
+pytestmark = [pytest.mark.ray, pytest.mark.timeout(300)]
 TOOLS = '''
 import os
 import ray
@@ -156,8 +156,9 @@ def test_a_projects_requirements_are_installed_for_its_executors(deployed, tmp_p
 
 
 def test_the_application_that_kuberay_builds_serves_runs(deployed, tmp_path):
+    models = {"default": SIMULATED | {"engine": "embedded"}}  # The first project has the GPUs.
     arguments = {
-        "project": str(project(tmp_path, version=4, name="kube")),
+        "project": str(project(tmp_path, version=4, name="kube", models=models)),
         "host": "127.0.0.1",
         "port": free_port(),
     }

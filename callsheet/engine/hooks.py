@@ -1,6 +1,5 @@
 """Calling the project's own functions. Each is a call of a hidden tool, with a tool's promises."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from callsheet.contracts import events as e
@@ -21,12 +20,12 @@ class Returned:
 
 
 def call_hook(
-    state: State, task: Task, slot: str, kind: HookKind, hook: str, value: Callable[[], Json]
+    state: State, task: Task, slot: str, kind: HookKind, hook: str, value: Json
 ) -> Step | Returned:
     """A `slot` is called once. The function is given `value`, and can ask for more by name."""
     if not (call := task.hooks.get(slot)):
         args: JsonObject = {
-            "value": value(),
+            "value": value,
             "input": state.input_of(task),
             "context": told_outputs(state, task),
         }
@@ -35,13 +34,9 @@ def call_hook(
         return advance_call(state, task, call)
     if call.problem:
         said = f": {call.problem.message}" if call.refusal else f" ({call.problem.code})."
-        return hook_failed(hook, f"failed{said}")
+        message = f"The function {hook.removeprefix(HOOK)} failed{said}"
+        return e.StopRequested(reason=Problem(code="hook_failed", message=message))
     return Returned(call.result)
-
-
-def hook_failed(hook: str, how: str) -> e.StopRequested:
-    message = f"The function {hook.removeprefix(HOOK)} {how}"
-    return e.StopRequested(reason=Problem(code="hook_failed", message=message))
 
 
 def before_kickoff(state: State) -> Step | None:
@@ -49,9 +44,7 @@ def before_kickoff(state: State) -> Step | None:
     hooks, first = state.definition.crew.before_kickoff, state.crew_tasks[0]
     if state.prepared < len(hooks):
         hook = hooks[state.prepared]
-        step = call_hook(
-            state, first, f"before:{state.prepared}", "before", hook, lambda: state.input
-        )
+        step = call_hook(state, first, f"before:{state.prepared}", "before", hook, state.input)
         if not isinstance(step, Returned):
             return step
         return e.InputReplaced(input=state.input if step.value is None else step.value)
@@ -69,7 +62,7 @@ def after_kickoff(state: State, output: Json) -> Step | Returned:
             "output": output,
             "tasks": {t.name: t.accepted.output for t in state.crew_tasks if t.accepted},
         }
-        step = call_hook(state, last, f"after:{index}", "after", hook, given.copy)
+        step = call_hook(state, last, f"after:{index}", "after", hook, given)
         if not isinstance(step, Returned):
             return step
         output = output if step.value is None else step.value

@@ -47,7 +47,7 @@ def start(state: State, task: Task) -> Step:
     before = state.crew_tasks[task.number - 1].accepted if task.number else None
     previous = before.output if before else None
     if condition.startswith(HOOK):
-        step = call_hook(state, task, "condition", "condition", condition, lambda: previous)
+        step = call_hook(state, task, "condition", "condition", condition, previous)
         if not isinstance(step, Returned):
             return step
         holds = step.value

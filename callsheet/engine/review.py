@@ -23,9 +23,7 @@ def review(state: State, task: Task, verified: e.Verified) -> Step | Task:
         if contract.human_input and (step := people.review(state, task, verified)):
             return step
     for index, hook in enumerate(contract.callback):
-        called = call_hook(
-            state, task, f"callback:{index}", "callback", hook, lambda: verified.output
-        )
+        called = call_hook(state, task, f"callback:{index}", "callback", hook, verified.output)
         if not isinstance(called, Returned):
             return called
     return e.AnswerAccepted(**verified.model_dump(exclude={"type"}))
@@ -34,7 +32,7 @@ def review(state: State, task: Task, verified: e.Verified) -> Step | Task:
 def _guardrail(state: State, task: Task, output: Json, kind: HookKind, rule: str) -> Step | Task:
     slot, name = f"guardrail:{task.steps}:{task.passed}", rule.removeprefix(HOOK)
     if rule.startswith(HOOK):
-        step = call_hook(state, task, slot, kind, rule, lambda: output)
+        step = call_hook(state, task, slot, kind, rule, output)
         if not isinstance(step, Returned):
             return step
         passed, value = step.value or (False, None)

@@ -25,13 +25,14 @@ def next_step(state: State) -> Step:
     if state.phase != "running":
         return []
     done = all(task.finished for task in state.crew_tasks)
-    if done and isinstance(end := _completion(state), e.RunEnded):
-        return end
+    closing = _completion(state) if done else None
+    if isinstance(closing, e.RunEnded):
+        return closing
     if state.stop and not (state.held and state.stop_at < state.held_at):
         return _wind_down(state, state.stop)
     if state.held:
         return people.held_run(state, state.held)
-    step = _completion(state) if done else _advance_run(state)
+    step = _advance_run(state) if closing is None else closing
     if isinstance(step, list) and state.deadline is not None:
         return [*step, c.Expire(state.deadline)]
     return step

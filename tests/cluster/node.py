@@ -14,6 +14,9 @@ defaults = {
     "object_store_memory": 100 * 2**20,
 }
 node = ray._private.node.Node(RayParams(**defaults | options), head="gcs_address" not in options)
+if node.head:
+    # As `ray start` does. Without it, a job joins any one of the clusters on this machine.
+    ray._private.utils.write_ray_address(node.gcs_address, options["temp_dir"])
 print(
     json.dumps({"address": node.gcs_address, "id": node.node_id, "dashboard": node.webui_url}),
     flush=True,

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from callsheet.contracts.errors import (
         CallsheetError,
         Conflict,
+        CrewFrozen,
         InvalidInput,
         NotFound,
         Overloaded,
@@ -27,7 +28,7 @@ _HOMES = {
     "api.crews": ("Crew", "Role", "Task"),
     "api.project": ("Project",),
     "contracts.errors": (
-        *("CallsheetError", "Conflict", "InvalidInput", "NotFound", "Overloaded"),
+        *("CallsheetError", "Conflict", "CrewFrozen", "InvalidInput", "NotFound", "Overloaded"),
         *("PermissionDenied", "ProjectError", "ToolError", "Unavailable"),
     ),
     "contracts.runs": ("Run",),
@@ -40,6 +41,7 @@ __all__ = [
     "Client",
     "Conflict",
     "Crew",
+    "CrewFrozen",
     "InvalidInput",
     "NotFound",
     "Overloaded",

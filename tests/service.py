@@ -28,7 +28,7 @@ class Service(LoopThread):
             Store(self.address) as self.store,
             in_process_pools(self.store, blueprint, self.model) as pools,
         ):
-            self.runner = Runner(self.store, pools, announce=True)
+            self.runner = Runner(self.store, pools, webhook=True)
             if working:
                 self.runner.work_the_queue(1000)
             self.closing = asyncio.Event()

@@ -17,11 +17,13 @@ def test_check_lists_the_crews_without_importing_ray(tmp_path):
         "check", copy_example(tmp_path), "--json", env={"PYTHONPROFILEIMPORTTIME": "1"}
     )
     crew = {
-        "tasks": ["refund", "reply"],
+        "tasks": ["refund", "reply", "reply_zh"],
         "roles": ["clerk", "writer"],
         "inputs": ["order_id", "complaint"],
     }
-    assert (done.code, done.json) == (0, {"crews": {"refunds": crew}, "errors": [], "warnings": []})
+    assert (done.code, done.json.pop("crews")["refunds"]) == (0, crew)
+    assert set(done.json) == {"errors", "warnings"}
+    assert not any(done.json.values())
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert ("yaml" in imported, "ray" in imported) == (True, False)
 

@@ -106,7 +106,7 @@ def test_a_pair_runs_however_it_was_saved(tmp_path, start, files):
             "'allow_delegation'?",
         ),
         (
-            {"agents.yaml": AGENTS + "  allow_code_execution: true"},
+            {"agents.yaml": AGENTS + "  multimodal: true"},
             "errors",
             "agents.yaml",
             6,

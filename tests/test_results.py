@@ -3,7 +3,7 @@
 import pytest
 
 from callsheet import Partial, ToolError, tool
-from callsheet.contracts.errors import for_outsiders
+from callsheet.contracts.secrecy import for_outsiders
 from callsheet.testing import answer, call
 from tests.desk import events, last_said, one_task
 

@@ -19,8 +19,8 @@ class OverHttp:
         self.model = self.model or HttpModel(self.spec)
         return True
 
-    async def complete(self, body, run_id):
-        return await self.model.complete(body, run_id)
+    async def complete(self, *request):
+        return await self.model.complete(*request)
 
     async def close(self):
         if self.model:

@@ -1,4 +1,4 @@
-"""Tells the project's webhook that a run waits, at least once, in the Standard Webhooks format."""
+"""Tells the project's webhook of waits and alerts, at least once, as Standard Webhooks."""
 
 import asyncio
 import base64
@@ -13,11 +13,13 @@ import aiohttp
 
 from callsheet.actors.office import state_of
 from callsheet.contracts.errors import CallsheetError, Unavailable
+from callsheet.contracts.runs import Alert
 from callsheet.contracts.values import digest, dumps
 from callsheet.roles.settings import Webhook
 from callsheet.store.store import Store
 
 _TIMEOUT_SECONDS = 10
+_ALERT_SECONDS = 86_400
 _BATCH = 50
 _log = logging.getLogger(__name__)
 
@@ -51,20 +53,31 @@ class Courier:
             async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
                 await asyncio.gather(*(self._announce(session, due[0], each) for each in due[1]))
 
-    async def _announce(self, session: aiohttp.ClientSession, ticket: int, run_id: str) -> None:
+    async def _announce(self, session: aiohttp.ClientSession, ticket: int, matter: str) -> None:
         again_in = None
+        if (news := await self._news(matter)) and not await self._post(session, *news[1:]):
+            again_in = min(3600, max(1, time.time() - news[0]))  # The pauses double.
+        await self._store.duties.announced(matter, ticket, again_in)
+
+    async def _news(self, matter: str) -> tuple[float, str, str] | None:
+        """Its time, id and body. A matter is an alert, or the id of a run that may still wait."""
+        if matter.startswith("{"):
+            alert = Alert.model_validate_json(matter)
+            body = dumps({"type": "crew.alert", "data": alert})
+            recent = time.time() - alert.at < _ALERT_SECONDS
+            return (alert.at, f"msg_{digest(matter)}", body) if recent else None
         try:
-            state = await state_of(self._store, await self._store.journal.snapshot(run_id))
+            state = await state_of(self._store, await self._store.journal.snapshot(matter))
         except Unavailable:
             raise
         except CallsheetError:
-            state = None
-        if state and state.waiting:
-            data = dict(state.caller) | {"crew": state.definition.name, "waiting": state.waiting}
-            name = f"msg_{digest(run_id, state.waiting.id, state.waiting.approved_by)}"
-            if not await self._post(session, name, dumps({"type": "run.waiting", "data": data})):
-                again_in = min(3600, max(1, time.time() - state.now))  # The pauses double.
-        await self._store.duties.announced(run_id, ticket, again_in)
+            return None
+        if not state.waiting:
+            return None
+        owner = state.caller.model_dump(exclude={"trace_id"})
+        data = owner | {"crew": state.definition.name, "waiting": state.waiting}
+        name = f"msg_{digest(matter, state.waiting.id, state.waiting.approved_by)}"
+        return state.now, name, dumps({"type": "run.waiting", "data": data})
 
     async def _post(self, session: aiohttp.ClientSession, name: str, body: str) -> bool:
         now = str(int(time.time()))

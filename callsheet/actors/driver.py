@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
-from callsheet.actors.office import state_of
+from callsheet.actors.office import is_frozen, state_of
 from callsheet.contracts import events as e, messages as m
 from callsheet.contracts.errors import Problem
 from callsheet.engine import commands as c
 from callsheet.engine.decisions import on_claim
 from callsheet.engine.fold import apply, legal
+from callsheet.engine.freeze import sign
 from callsheet.engine.measures import measures
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
@@ -39,7 +40,7 @@ class Driver:
     store: Store
     pools: Mapping[str, Pool]
     lease: Lease
-    announce: bool = False
+    webhook: bool = False
     _state: State = field(init=False)
     _page: Page = field(default_factory=Page)
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
@@ -68,7 +69,7 @@ class Driver:
                 for command in [each for each in self._under_way if each not in step]:
                     self._under_way.pop(command)[0].cancel()
                 if self._page.entries or self._page.read:  # Durable before anything acts on it.
-                    await self.store.journal.append(pen, self._page)
+                    await self.store.journal.append(pen, self._page, self.webhook)
                     self._page = Page()
                 if state.phase != "running":
                     return state
@@ -95,11 +96,15 @@ class Driver:
 
     def _record(self, event: e.Event, took: float | None = None) -> None:
         state, page = self._state, self._page
-        entry = e.Entry(seq=state.length, at=time.time(), event=event)
-        for series, amount in measures(state, entry, took):
+        entry = e.Entry(seq=state.length, at=time.time(), took=took and round(took, 4), event=event)
+        for series, amount in measures(state, entry):
             page.measures[series] = page.measures.get(series, 0) + amount
         if isinstance(event, e.RunWaiting):
-            page.announce = self.announce and event.waiting != state.waiting
+            page.newly_waiting = event.waiting != state.waiting
+        if isinstance(event, e.Routed):
+            page.fields["crew"] = event.crew
+        if told := sign(state, event):
+            page.signs.append(told)
         apply(state, entry)
         page.entries.append(entry)
 
@@ -143,6 +148,12 @@ class Driver:
                 return e.KeySettled(call=call, key=key, done=done)
             case c.AskModel() if command.after:
                 await asyncio.sleep(command.after)
+            case c.EnterCrew(routed):
+                if routed.crew not in await self.store.alerts.frozen():
+                    return routed
+                return e.StopRequested(
+                    reason=Problem(code="frozen", message=is_frozen(routed.crew))
+                )
         return await self._ask(request_for(state, command))
 
     async def _ask(self, request: m.Request) -> e.Event:

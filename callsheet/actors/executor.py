@@ -2,30 +2,25 @@
 
 import asyncio
 import contextlib
-import random
 import time
 
+from callsheet.actors.tries import Overdue, Tries, context_of, failed, timed_out
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem, RemoteError, ToolError, Unavailable
+from callsheet.contracts.errors import Problem, Unavailable
 from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
-from callsheet.contracts.tools import ToolContext, ToolSpec
-from callsheet.engine import results
 from callsheet.engine.people import did_not_happen
-from callsheet.engine.results import Outcome
 from callsheet.roles.definition import Blueprint
 from callsheet.store.intents import MAX_STARTS
 from callsheet.store.journal import result_letter
 from callsheet.store.store import Store
-from callsheet.tools.base import BadArguments, BadResult, Work
 from callsheet.tools.function import where_and_what
 from callsheet.tools.toolbox import Toolbox
-
-Overdue = asyncio.Future[e.Event]
 
 
 class ToolExecutor:
     def __init__(self, store: Store, blueprint: Blueprint, backoff: float = 0.5) -> None:
-        self._store, self._toolbox, self._backoff = store, Toolbox(blueprint), backoff
+        self._store, self._toolbox = store, Toolbox(blueprint)
+        self._tries = Tries(store, self._toolbox, backoff)
         self._tools = self._toolbox.tools
         self._writes: set[asyncio.Task[e.Event]] = set()
         self._presence = asyncio.create_task(self._be_present())
@@ -62,7 +57,7 @@ class ToolExecutor:
             case "started":
                 return await self._await_earlier_attempt(request)
             case "halted":
-                return _failed(request, "stopped", "The run was stopped before this call was made.")
+                return failed(request, "stopped", "The run was stopped before this call was made.")
             case "spent":
                 message = f"{request.tool} lost its worker each of the {MAX_STARTS} times it ran."
                 return _held(request, "keeps_crashing", message)
@@ -78,7 +73,7 @@ class ToolExecutor:
             outcome = await self._run(request, overdue)
         else:
             message = f"{request.tool} was not started, since Redis's replicas do not answer."
-            outcome = _failed(request, "not_replicated", message)
+            outcome = failed(request, "not_replicated", message)
         while True:  # However long Redis is away: nobody else knows what became of the write.
             with contextlib.suppress(Unavailable):
                 name = result_letter(request.call)
@@ -91,22 +86,7 @@ class ToolExecutor:
         if tool is None or tool.spec.signature != request.signature:
             message = f"{request.tool} has changed its arguments or effect since this run began."
             return _held(request, "tool_changed", message)
-        try:
-            work = tool.prepare(request.args, _context(request))
-        except BadArguments as error:
-            message = f"The arguments of {request.tool} do not fit: {error}."
-            return _failed(request, "invalid_arguments", message)
-        retried: list[Problem] = []
-        while True:
-            outcome, pause = await _try(request, tool.spec, work, overdue)
-            problem = results.worth_retrying(tool.spec, outcome, len(retried) + 1)
-            if not problem or pause > request.timeout or (overdue and overdue.done()):
-                break
-            await asyncio.sleep(pause + self._backoff * 2 ** len(retried) * random.uniform(0.5, 1))
-            if not await self._store.intents.still_wanted(request.caller.run_id, request.epoch):
-                break
-            retried.append(problem)
-        return outcome.model_copy(update={"retried": retried}) if retried else outcome
+        return await self._tries.run(tool, request, overdue)
 
     async def _look_back(self, request: ToolRequest) -> tuple[bool, e.Event | None]:
         """Whether the attempt's process is dead and, read after that, its last word."""
@@ -125,7 +105,7 @@ class ToolExecutor:
                 problem = Problem(code="executor_lost", message=message)
                 return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
             if time.monotonic() > deadline:
-                return _timed_out(request)
+                return timed_out(request)
             await asyncio.sleep(pause := min(0.5, pause * 2))
 
     async def _reconcile(self, request: Reconcile) -> e.Event:
@@ -136,7 +116,9 @@ class ToolExecutor:
         try:
             tool = self._tools[request.tool]
             async with asyncio.timeout(max(tool.spec.timeout, 10)):
-                result = await tool.reconcile(request.args, _context(request))
+                result = await tool.reconcile(
+                    self._toolbox.rooted(tool.spec, request.args), context_of(request)
+                )
         except Exception as error:
             return e.ReconcileUnsure(call=request.call, detail=where_and_what(error))
         if result is not None:
@@ -156,53 +138,5 @@ class ToolExecutor:
         await self._toolbox.close()
 
 
-def _context(request: ToolRequest) -> ToolContext:
-    return ToolContext(
-        idempotency_key=request.idempotency_key, role=request.role, **dict(request.caller)
-    )
-
-
-async def _try(
-    request: Execute, spec: ToolSpec, work: Work, overdue: Overdue | None
-) -> tuple[Outcome, float]:
-    """How one try ended, and the pause that the tool asked for. A write is never cut short."""
-    if overdue is not None:
-        loop = asyncio.get_running_loop()
-        timer = loop.call_later(request.timeout, lambda: overdue.set_result(_timed_out(request)))
-        try:
-            return await _outcome(spec, request.call, work)
-        finally:
-            timer.cancel()
-    try:
-        async with asyncio.timeout(request.timeout):
-            return await _outcome(spec, request.call, work)
-    except TimeoutError:
-        return _timed_out(request), 0
-
-
-async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, float]:
-    try:
-        return results.returned(spec, call, await work()), 0
-    except ToolError as error:
-        pause = error.retry_after if isinstance(error, RemoteError) else 0
-        return results.refused(spec, call, error), pause
-    except BadResult as error:
-        return results.unclear(spec, call, "invalid_result", str(error)), 0
-    except Exception as error:
-        passing = {ConnectionError: "unavailable", TimeoutError: "timeout"}.items()
-        code = next((code for kind, code in passing if isinstance(error, kind)), "tool_error")
-        return results.unclear(spec, call, code, where_and_what(error)), 0
-
-
-def _failed(request: Execute, code: str, message: str) -> e.ToolFailed:
-    return e.ToolFailed(call=request.call, problem=Problem(code=code, message=message))
-
-
 def _held(request: Execute, code: str, message: str) -> e.CallHeld:
     return e.CallHeld(call=request.call, problem=Problem(code=code, message=message))
-
-
-def _timed_out(request: Execute) -> Outcome:
-    message = f"{request.tool} did not end in {request.timeout:g} s."
-    failed = _failed(request, "timeout", message)
-    return e.WriteInDoubt(call=request.call, problem=failed.problem) if request.write else failed

@@ -6,7 +6,14 @@ from collections.abc import AsyncGenerator
 
 from callsheet.contracts import events as e
 from callsheet.contracts.access import Grant
-from callsheet.contracts.errors import Conflict, NotFound, Overloaded, PermissionDenied, Problem
+from callsheet.contracts.errors import (
+    Conflict,
+    CrewFrozen,
+    NotFound,
+    Overloaded,
+    PermissionDenied,
+    Problem,
+)
 from callsheet.contracts.runs import (
     DEFAULT_TENANT,
     ENDED,
@@ -16,12 +23,15 @@ from callsheet.contracts.runs import (
     RunPage,
     Submission,
 )
+from callsheet.contracts.secrecy import masker, without_secrets
+from callsheet.contracts.tracing import accepted_parent
 from callsheet.engine import decisions
 from callsheet.engine.fold import fold
 from callsheet.engine.measures import series
 from callsheet.engine.report import report
 from callsheet.engine.state import State
-from callsheet.roles.definition import Blueprint, admitted
+from callsheet.roles.admission import admit
+from callsheet.roles.definition import Blueprint
 from callsheet.store.keys import new_run_id
 from callsheet.store.signals import rung
 from callsheet.store.snapshot import Snapshot
@@ -33,6 +43,10 @@ _LIMITS = {
     "rate": "The tenant has submitted as many runs in this second as it may.",
 }
 _ACTIVE = ("queued", "running")
+
+
+def is_frozen(crew: str) -> str:
+    return f"The crew '{crew}' is frozen, and takes no new runs until it is released."
 
 
 async def state_of(store: Store, snapshot: Snapshot) -> State:
@@ -54,21 +68,28 @@ class Office:
         self._person = grant.name if grant else person
 
     async def submit(
-        self, blueprint: Blueprint, wanted: Submission, key: str | None = None, hold: bool = False
+        self,
+        blueprint: Blueprint,
+        wanted: Submission,
+        key: str | None = None,
+        hold: bool = False,
+        traceparent: str | None = None,
     ) -> str:
         """Admit a run and return its id, or that of the run which the `key` has already made."""
-        definition = blueprint.crew(wanted.crew)
-        tenant = self._grant.tenant if self._grant else DEFAULT_TENANT
-        if self._grant and not self._grant.reaches(tenant, definition.name):
-            raise PermissionDenied(f"This key may not run the crew '{definition.name}'.", "crew")
+        admission = admit(blueprint, wanted, self._grant)
+        if (definition := admission.definition).routes and not self.store.catalog.knows(definition):
+            await self.store.catalog.publish(definition)
         accepted = e.RunAccepted(
             run_id=new_run_id(),
             crew=definition.name,
             definition=definition.digest,
-            tenant=tenant,
+            tenant=self._grant.tenant if self._grant else DEFAULT_TENANT,
             user=wanted.user,
             conversation=wanted.conversation,
-            input=admitted(definition.info, wanted.input, wanted.message),
+            input=admission.input,
+            scopes=admission.scopes,
+            stripped=admission.stripped,
+            traceparent=accepted_parent(traceparent),
         )
         service = None if hold else blueprint.settings.service
         verdict, run_id = await self.store.queue.submit(
@@ -76,8 +97,10 @@ class Office:
         )
         if verdict == "conflict":
             raise Conflict("That key was used for another request.", "Idempotency-Key")
-        if verdict in _LIMITS:
+        if verdict not in ("accepted", "repeated"):
             await self.store.duties.count(series("refused_runs", verdict))
+            if verdict == "frozen":
+                raise CrewFrozen(is_frozen(definition.name), "crew")
             raise Overloaded(_LIMITS[verdict])
         return run_id
 
@@ -114,7 +137,7 @@ class Office:
         return await self.store.catalog.page(wanted, self._grant)
 
     async def trace(self, run_id: str) -> list[e.Entry]:
-        return [self._shown(entry) for entry in (await self.snapshot(run_id)).entries]
+        return self.shown((await self.snapshot(run_id)).entries)
 
     async def events(
         self, run_id: str, start: int = 0, closing: asyncio.Event | None = None
@@ -125,21 +148,22 @@ class Office:
         async with self.store.signals.listen(self.store.keys.run(run_id), lambda _: bell.set()):
             while True:
                 snapshot = await self.store.journal.snapshot(run_id, start)
-                for entry in snapshot.entries:
-                    yield self._shown(entry)
+                for entry in self.shown(snapshot.entries):
+                    yield entry
                 if snapshot.status in ENDED or (closing and closing.is_set()):
                     return
                 start += len(snapshot.records)
                 await rung(bell, at_most=2)
 
-    def _shown(self, entry: e.Entry) -> e.Entry:
-        if (
-            not self._grant
-            or "admin" in self._grant.rights
-            or not getattr(entry.event, "detail", "")
-        ):
-            return entry
-        return entry.model_copy(update={"event": entry.event.model_copy(update={"detail": ""})})
+    def shown(self, entries: list[e.Entry]) -> list[e.Entry]:
+        """Without secrets and, for any but the operator, without details."""
+        mask, operator, shown = masker(), not self._grant or "admin" in self._grant.rights, []
+        for entry in entries:
+            told = without_secrets(whole := entry.event.model_dump(), mask)
+            told |= {"detail": ""} if "detail" in told and not operator else {}
+            event = entry.event if told == whole else type(entry.event).model_validate(told)
+            shown.append(entry if told == whole else entry.model_copy(update={"event": event}))
+        return shown
 
     async def cancel(self, run_id: str) -> Run:
         await self.snapshot(run_id)
@@ -147,6 +171,12 @@ class Office:
         stop = e.StopRequested(status="cancelled", reason=reason)
         await self.store.journal.post(run_id, "cancel", stop)
         return await self.get(run_id)
+
+    async def freeze(self, crew: str) -> None:
+        await self.store.alerts.freeze(crew, f"by {self._person}")
+
+    async def release(self, crew: str) -> None:
+        await self.store.alerts.release(crew)
 
     async def decide(self, run_id: str, decision: Decision) -> Run:
         """The same decision twice is harmless. Of two different ones, the second fails."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Plan, WaitForModel
+from callsheet.contracts.personal import Disguise
+from callsheet.contracts.tracing import model_span
 from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.models import replies, wire
 from callsheet.models.client import ModelClient, ModelError
@@ -59,13 +61,18 @@ class Planner:
         definition = await self._store.catalog.definition(plan.definition)
         model = self._models[plan.model]
         terms = terms_of(definition, plan.assignment, plan.caller.user)
-        body = wire.request(definition, terms, plan, model)
+        private = definition.crew.personal_data
+        disguise = Disguise(private, plan.caller.run_id) if private else None
+        body = wire.request(definition, terms, wire.disguised(plan, disguise), model)
+        parent = plan.caller.traceparent(model_span(plan.task, plan.step, plan.attempt))
         try:
             async with asyncio.timeout(model.timeout):
-                completion = await self._clients[plan.model].complete(body, plan.caller.run_id)
+                client = self._clients[plan.model]
+                completion = await client.complete(body, plan.caller.run_id, parent)
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
-        return _proposal(terms, plan, model, body, completion)
+        event = _proposal(terms, plan, model, body, completion)
+        return event.model_validate(disguise.restore(event.model_dump())) if disguise else event
 
     async def close(self) -> None:
         for client in self._clients.values():

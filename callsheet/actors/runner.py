@@ -27,8 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, store: Store, pools: Mapping[str, Pool], announce: bool = False) -> None:
-        self._store, self._pools, self._announce = store, pools, announce
+    def __init__(self, store: Store, pools: Mapping[str, Pool], webhook: bool = False) -> None:
+        self._store, self._pools, self._webhook = store, pools, webhook
         self._held: dict[str, tuple[Driver, asyncio.Task[State | None]]] = {}
         self._work = asyncio.Event()
         self._full = self._leaving = False
@@ -79,7 +79,7 @@ class Runner:
     def _hold(self, lease: Lease) -> None:
         if lease.run_id in self._held:
             self._held[lease.run_id][1].cancel()
-        driver = Driver(self._store, self._pools, lease, self._announce)
+        driver = Driver(self._store, self._pools, lease, self._webhook)
         work = asyncio.create_task(self._drive(driver))
         self._held[lease.run_id] = driver, work
         work.add_done_callback(lambda _: self._let_go(driver))

@@ -26,6 +26,7 @@ from callsheet.contracts.runs import (
     Run,
     RunFilter,
     RunPage,
+    ServiceHealth,
     Submission,
     Verdict,
 )
@@ -39,6 +40,7 @@ _KINDS = (
     errors.PermissionDenied,
     errors.NotFound,
     errors.Conflict,
+    errors.CrewFrozen,
     errors.Overloaded,
 )
 
@@ -197,6 +199,15 @@ class AsyncClient:
     async def crews(self) -> list[CrewInfo]:
         return [CrewInfo.model_validate(each) for each in await self._json("GET", "/crews")]
 
+    async def health(self) -> ServiceHealth:
+        return ServiceHealth.model_validate(await self._json("GET", "/health"))
+
+    async def freeze(self, crew: str) -> None:
+        await self._json("POST", f"/crews/{quote(crew, safe='')}/freeze")
+
+    async def release(self, crew: str) -> None:
+        await self._json("POST", f"/crews/{quote(crew, safe='')}/release")
+
     # The command line uses these, where they stand in for the store's or a local runtime's.
 
     async def start(self, wanted: Submission, key: str | None = None) -> str:
@@ -276,6 +287,9 @@ class Client:
     resume = _blocking(AsyncClient.resume)
     trace = _blocking(AsyncClient.trace)
     crews = _blocking(AsyncClient.crews)
+    health = _blocking(AsyncClient.health)
+    freeze = _blocking(AsyncClient.freeze)
+    release = _blocking(AsyncClient.release)
 
     def events(self, run_id: str, start: int = 0) -> Iterator[Entry]:
         entries = self._client.events(run_id, start)

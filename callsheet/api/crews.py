@@ -49,6 +49,7 @@ class Role(_Written):
     max_iter: int | None = None
     max_execution_time: float | None = None
     max_rpm: int | None = None
+    allow_code_execution: bool = False
     name: str | None = None
 
 
@@ -100,6 +101,9 @@ class Crew(_Written):
     planning: JsonObject | None = None
     before_kickoff: Function | Sequence[Function] | None = None
     after_kickoff: Function | Sequence[Function] | None = None
+    route: JsonObject | None = None
+    personal_data: bool | JsonObject = False
+    freeze_on: Sequence[str] | None = None
     _crewai: WrittenCrew | None = field(default=None, init=False, repr=False)
 
     @classmethod
@@ -128,7 +132,7 @@ def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str
         """Objects become their names. A task in no crew keeps its own, which the checks report."""
         if isinstance(value, list | tuple):
             return [plain(key, each) for each in value]
-        if isinstance(value, dict) and key in ("planning", "fallback"):
+        if isinstance(value, dict) and key in ("planning", "fallback", "screen"):
             return {name: plain(name, each) for name, each in value.items()}
         if isinstance(value, Task):
             return tasks.get(value) or value.name or value.description
@@ -147,7 +151,7 @@ def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str
 
     sources.roles = {name: role._document(plain) for role, name in roles.items()}
     sources.tasks = {name: task._document(plain) for task, name in tasks.items()}
-    settings = settings | {
+    settings = {key: plain(key, value) for key, value in settings.items()} | {
         "crews": {name: crew._document(plain).data for name, crew in own.items()}
     }
     if imported := {name: crew._crewai for name, crew in crews.items() if crew._crewai}:

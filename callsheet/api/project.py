@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from callsheet.api.crews import Crew, as_sources, written_at
 from callsheet.api.local import LocalSession
@@ -16,8 +16,9 @@ from callsheet.contracts.errors import parsed
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission, Verdict
 from callsheet.contracts.values import Json, JsonObject
+from callsheet.roles.admission import admit
 from callsheet.roles.checks import check
-from callsheet.roles.definition import Blueprint, admitted
+from callsheet.roles.definition import Blueprint
 from callsheet.roles.loader import read_folder
 from callsheet.roles.settings import Choices
 from callsheet.roles.sources import Sources
@@ -48,11 +49,14 @@ class Runs:
         crew: str | None = None,
         input: JsonObject | None = None,
         *,
-        user: str | None = None,
         on_event: Watcher | None = None,
+        **options: Any,
     ) -> Run:
-        """Run a crew until it ends or waits. An interrupt cancels the run."""
-        wanted = self._submission(crew, input, user)
+        """Run a crew until it ends or waits. An interrupt cancels the run.
+
+        `options` are the other fields of a Submission, such as `user` and `message`.
+        """
+        wanted = self._submission(crew, input, options)
         return self._started().start(wanted, on_event).result()
 
     async def arun(
@@ -60,20 +64,20 @@ class Runs:
         crew: str | None = None,
         input: JsonObject | None = None,
         *,
-        user: str | None = None,
         on_event: Watcher | None = None,
+        **options: Any,
     ) -> Run:
         """Like `run`. Cancelling the caller cancels the run."""
-        wanted = self._submission(crew, input, user)
+        wanted = self._submission(crew, input, options)
         session = self._session or await asyncio.to_thread(self._started)
         return await session.start(wanted, on_event).aresult()
 
     def _submission(
-        self, crew: str | None, given: JsonObject | None, user: str | None
+        self, crew: str | None, given: JsonObject | None, options: JsonObject
     ) -> Submission:
         """Checked before anything is started for it."""
-        wanted = parsed(Submission, crew=crew, input=given or {}, user=user)
-        admitted(self.blueprint.crew(crew).info, wanted.input)
+        wanted = parsed(Submission, crew=crew, input=given or {}, **options)
+        admit(self.blueprint, wanted)
         return wanted
 
     def resume(
@@ -123,17 +127,8 @@ def _unwrapped(sources: Sources) -> Blueprint:
 class Project(Runs):
     """Models and crews. Raises ProjectError, with every fault, if they do not fit together."""
 
-    def __init__(
-        self,
-        *,
-        crews: Mapping[str, Crew],
-        models: Mapping[str, JsonObject] | None = None,
-        tools: Mapping[str, JsonObject] | None = None,
-        toolsets: Mapping[str, JsonObject] | None = None,
-        name: str = "default",
-    ) -> None:
-        parts = {"models": models, "tools": tools, "toolsets": toolsets}
-        settings = {"name": name} | {key: dict(each or {}) for key, each in parts.items()}
+    def __init__(self, *, crews: Mapping[str, Crew], **settings: Json) -> None:
+        """`settings` are the other keys of callsheet.yaml, such as `models` and `tools`."""
         super().__init__(_unwrapped(as_sources(settings, crews, written_at())))
 
     @classmethod

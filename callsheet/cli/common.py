@@ -29,6 +29,8 @@ Model = Annotated[
         help="Use this for every role: one of callsheet.yaml's, NAME@URL, a hub id or a folder.",
     ),
 ]
+User = Annotated[str | None, typer.Option(help="Who it is for.")]
+Conversation = Annotated[str | None, typer.Option(help="Runs that share this see earlier turns.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 

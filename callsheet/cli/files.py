@@ -1,12 +1,29 @@
-"""Writing a run's output files."""
+"""The files that a command is given, and those that a run has made."""
 
 import secrets
 from pathlib import Path
 
 from callsheet.cli.terminal import note
+from callsheet.contracts.errors import InvalidInput
 from callsheet.contracts.runs import Run
 from callsheet.contracts.templates import is_plain_path
 from callsheet.contracts.values import digest
+
+MAX_BYTES = 200_000_000
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InvalidInput(f"{path} is larger than {MAX_BYTES:,} bytes. Split it.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except ValueError:
+        text = "\0"
+    if "\0" in text:
+        raise InvalidInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
 
 
 def write_files(run: Run, folder: Path, replace: bool = False) -> list[Path]:

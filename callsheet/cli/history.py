@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _Status = Literal["queued", "running", "waiting", "completed", "degraded", "failed", "cancelled"]
 
 
-async def _newest(records: "Records", limit: int, **filters: str | None) -> list["RunSummary"]:
+async def newest(records: "Records", limit: int, **filters: str | None) -> list["RunSummary"]:
     from callsheet.contracts.errors import parsed
     from callsheet.contracts.runs import RunFilter
 
@@ -49,7 +49,7 @@ def runs(
         found = with_records(
             project,
             server,
-            lambda records: _newest(records, limit, crew=crew, status=status, user=user),
+            lambda records: newest(records, limit, crew=crew, status=status, user=user),
         )
     if as_json:
         emit([each.model_dump() for each in found])
@@ -74,7 +74,7 @@ def trace(
     from callsheet.contracts.errors import NotFound
 
     async def read(records: "Records") -> tuple["Run", list["Entry"]]:
-        ids = [run_id] if run_id else [each.id for each in await _newest(records, 1)]
+        ids = [run_id] if run_id else [each.id for each in await newest(records, 1)]
         if not ids:
             raise NotFound("There are no runs yet.")
         return await records.get(ids[0]), await records.trace(ids[0])

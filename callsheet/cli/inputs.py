@@ -1,18 +1,8 @@
 """Inputs that arrive as text."""
 
 from callsheet.contracts.errors import InvalidInput
-from callsheet.contracts.schemas import mismatches
-from callsheet.contracts.values import Json, JsonObject, loads, shorten
-
-
-def typed(text: str, schema: JsonObject) -> Json:
-    """The text itself wherever that fits, so that "007" stays "007". Otherwise, its JSON."""
-    if schema.get("type") == "string" or not mismatches(schema, text):
-        return text
-    try:
-        return loads(text.lower() if text.lower() in ("true", "false") else text)
-    except ValueError:
-        return text
+from callsheet.contracts.schemas import typed
+from callsheet.contracts.values import JsonObject, shorten
 
 
 def from_pairs(pairs: list[str], schemas: dict[str, JsonObject]) -> JsonObject:

@@ -37,6 +37,9 @@ def create(
     crews: Annotated[
         list[str] | None, typer.Option("--crew", help="Limit it to this crew.")
     ] = None,
+    scopes: Annotated[
+        list[str] | None, typer.Option("--scope", help="Let its runs use tools with this scope.")
+    ] = None,
     project: common.ProjectOption = Path(),
     server: common.Server = None,
     as_json: common.AsJson = False,
@@ -47,7 +50,9 @@ def create(
 
     with common.reported(as_json):
         listed = rights.replace(",", " ").split()
-        grant = parsed(Grant, name=name, tenant=tenant, rights=listed, crews=crews or None)
+        grant = parsed(
+            Grant, name=name, tenant=tenant, rights=listed, crews=crews or None, scopes=scopes or []
+        )
         key = _with_keys(project, server, lambda keys: keys.create_key(grant))
     if as_json:
         emit(key.model_dump())
@@ -70,7 +75,8 @@ def list_keys(
         return
     for key in found:
         crews = f"  crews: {', '.join(key.crews)}" if key.crews else ""
-        say(f"{key.id}  {key.tenant}/{key.name}  {','.join(key.rights)}{crews}")
+        scopes = f"  scopes: {', '.join(key.scopes)}" if key.scopes else ""
+        say(f"{key.id}  {key.tenant}/{key.name}  {','.join(key.rights)}{crews}{scopes}")
     if not found:
         say("No keys.")
 

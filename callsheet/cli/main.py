@@ -2,7 +2,7 @@
 
 import typer
 
-from callsheet.cli import history, importer, keys, projects, run, service
+from callsheet.cli import history, importer, keys, projects, replay, run, service
 
 app = typer.Typer(
     help="Run crews of LLM roles. The model proposes, the runtime decides.",
@@ -13,6 +13,7 @@ app = typer.Typer(
 for command in (
     *(projects.new, projects.check, run.run, run.resume, run.cancel),
     *(history.runs, history.trace, history.verify, service.serve, service.deploy),
+    *(service.freeze, service.release, replay.replay),
 ):
     app.command()(command)
 app.command("import")(importer.import_project)

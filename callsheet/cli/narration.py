@@ -23,6 +23,8 @@ def narrate(event: e.Event, everything: bool) -> list[list[Part]]:
     """`everything` adds the bookkeeping that live progress leaves out, and cuts nothing short."""
     lines = _step(event) or (_bookkeeping(event) if everything else [])
     lines[:0] = [("retried", "yellow", each.message) for each in getattr(event, "retried", ())]
+    if getattr(event, "tripped", False):
+        lines.append(("breaker", "red", "the tool keeps failing, so its breaker has opened"))
     if detail := getattr(event, "detail", ""):
         lines.append(("", "dim", detail))
     limit = 10**7 if everything else 300
@@ -36,6 +38,12 @@ def _step(event: e.Event) -> list[Line]:
     match event:
         case e.TaskStarted():
             return [("task", "bold", f"{event.task}, by {event.role}")]
+        case e.Routed():
+            return [
+                ("routed", "bold", f"to {event.crew}, by {event.by}, with {dumps(event.input)}")
+            ]
+        case e.RouteUnclear():
+            return [("unclear", "yellow", f"{event.missing or 'the crew'} is not known")]
         case e.TaskSkipped():
             return [("skipped", "dim", f"{event.task}, since {event.condition} is false")]
         case e.TaskMapped():
@@ -59,6 +67,8 @@ def _step(event: e.Event) -> list[Line]:
             return [("proposed", "cyan", invocation(call.tool, call.args)) for call in event.calls]
         case e.AnswerProposed():
             return [("proposed", "cyan", f"the answer {as_text(event.answer)}")]
+        case e.ToolReturned(label=str(label)):
+            return [("fallback", "yellow", f"{label}: {dumps(event.result)}")]
         case e.ToolReturned():
             source = "" if event.source == "tool" else f" (from {event.source})"
             lacks = "" if event.lacks is None else f" (partial: {event.lacks})"
@@ -145,7 +155,10 @@ def show_result(run: Run) -> None:
             say((task.name, "bold"), f": {outcome}" if outcome else "")
         for name, found in task.evidence.items():
             source = ".".join(filter(None, [found.tool, found.path]))
-            say(f"  {name} = {dumps(found.value)}", (f"  verified by {source}", "green"))
+            told = (
+                (found.fallback, "yellow") if found.fallback else (f"verified by {source}", "green")
+            )
+            say(f"  {name} = {dumps(found.value)}  ", told)
     unsure = run.waiting or run.unknown_effects
     say(("effects", "bold"), "" if run.effects else ": none known" if unsure else ": none")
     for effect in run.effects:

@@ -55,6 +55,15 @@ def with_records(
     return with_client(project, server, work) if server else with_office(project, work)
 
 
+def only(target: Blueprint | AsyncClient, crew: str | None) -> Blueprint | AsyncClient:
+    """A run that has yet to be routed needs them all."""
+    return (
+        target.only(crew)
+        if isinstance(target, Blueprint) and crew and crew in target.crews
+        else target
+    )
+
+
 @contextlib.contextmanager
 def session_on(target: Blueprint | AsyncClient) -> Iterator[Session]:
     session: Session

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from callsheet.cli.inputs import typed
+from callsheet.cli.files import read_text
 from callsheet.contracts.errors import InvalidInput, closest, parsed
 from callsheet.contracts.runs import CrewInfo, Submission
+from callsheet.contracts.schemas import typed
 from callsheet.contracts.values import MAX_VALUE_BYTES, JsonObject, loads
-from callsheet.roles.definition import admitted
+from callsheet.roles.admission import admitted
 
 Row = Callable[[], JsonObject]
 """Reads one row, so that a bad one does not keep the rest from being checked."""
 
-MAX_BYTES = 200_000_000
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 10
 _SHOWN = 10
@@ -36,7 +36,7 @@ class Rows:
         self.ignored: set[str] = set()
 
     def read(self) -> list[tuple[int, Submission]]:
-        text = self._text()
+        text = read_text(self._path)
         is_json = (
             self._path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
         )
@@ -52,19 +52,6 @@ class Rows:
         if not rows:
             raise InvalidInput(f"{self._path} has no rows.")
         return rows
-
-    def _text(self) -> str:
-        try:
-            if self._path.stat().st_size > MAX_BYTES:
-                raise InvalidInput(f"{self._path} is larger than {MAX_BYTES:,} bytes. Split it.")
-            text = self._path.read_text(encoding="utf-8-sig")
-        except OSError as error:
-            raise InvalidInput(f"{self._path} cannot be read: {error.strerror}.") from None
-        except ValueError:
-            text = "\0"
-        if "\0" in text:
-            raise InvalidInput(f"{self._path} is not UTF-8 text. Save it as UTF-8.")
-        return text
 
     def _submission(self, row: JsonObject) -> Submission:
         extras = {name: row[name] for name in _EXTRAS if name in row}

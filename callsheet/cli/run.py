@@ -23,23 +23,20 @@ def _hint(project: Path, server: str | None, model: str | None = None) -> str:
     return shlex.join(words + (["--model", model] if model else []))
 
 
-def _target(
-    project: Path, crew: str | None, server: str | None, model: str | None
-) -> tuple["Blueprint | AsyncClient", "CrewInfo"]:
-    """Where to run, and the crew as that place knows it."""
+def target_for(
+    project: Path, server: str | None, model: str | None
+) -> tuple["Blueprint | AsyncClient", dict[str, "CrewInfo"]]:
+    """Where to run, and the crews as that place knows them."""
     from callsheet.cli import reach
     from callsheet.contracts.errors import InvalidInput
-    from callsheet.roles.definition import chosen
 
     if server and model:
         raise InvalidInput("A service has its own models. Give --model to `serve` or `deploy`.")
     if server:
         crews = reach.with_client(project, server, lambda client: client.crews())
-        info = chosen({each.name: each for each in crews}, crew)
-        return reach.client_for(server, project, _SERVICE_PATIENCE), info
+        return reach.client_for(server, project, _SERVICE_PATIENCE), {c.name: c for c in crews}
     blueprint = common.checked(project, model)
-    definition = blueprint.crew(crew)
-    return blueprint.only(definition.name), definition.info
+    return blueprint, {name: each.info for name, each in blueprint.crews.items()}
 
 
 def run(
@@ -48,7 +45,11 @@ def run(
     pairs: Annotated[
         list[str] | None, typer.Option("--input", "-i", metavar="NAME=VALUE", help="One input.")
     ] = None,
-    user: Annotated[str | None, typer.Option(help="Who the run is for.")] = None,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", help="Free text, to find crew and inputs in.")
+    ] = None,
+    user: common.User = None,
+    conversation: common.Conversation = None,
     server: common.Server = None,
     model: common.Model = None,
     batch: Annotated[
@@ -65,21 +66,25 @@ def run(
     from callsheet.cli.inputs import from_pairs
     from callsheet.contracts.errors import InvalidInput, parsed
     from callsheet.contracts.runs import Submission
-    from callsheet.roles.definition import admitted
+    from callsheet.roles.admission import admit
+    from callsheet.roles.definition import Blueprint, chosen
 
     with common.reported(as_json):
-        target, info = _target(project, crew, server, model)
-        wanted = parsed(
-            Submission, crew=info.name, input=from_pairs(pairs or [], info.inputs), user=user
-        )
-        if batch:
+        target, crews = target_for(project, server, model)
+        info = None if message is not None and not (crew or pairs or batch) else chosen(crews, crew)
+        given = from_pairs(pairs or [], info.inputs) if info else {}
+        about = {"message": message, "user": user, "conversation": conversation}
+        wanted = parsed(Submission, crew=info and info.name, input=given, **about)
+        if batch and info and message is None:
             from callsheet.cli.batch import run_batch
 
+            target = reach.only(target, info.name)
             raise run_batch(target, info, wanted, batch, results, concurrency, as_json)
-        if results:
-            raise InvalidInput("--results goes with --batch.")
-        admitted(info, wanted.input)
-        with reach.session_on(target) as session:
+        if results or batch:
+            raise InvalidInput("--results goes with --batch, and --message does not.")
+        if isinstance(target, Blueprint):
+            admit(target, wanted)
+        with reach.session_on(reach.only(target, wanted.crew)) as session:
             started = session.start(wanted, following.watcher(as_json))
             hint = _hint(project, server, model)
             raise following.follow(session, started, as_json, hint, replace=not server)
@@ -118,7 +123,8 @@ def resume(
             given = parsed(Decision, waiting_id=matter, decision=decision, text=text, result=value)
         elif found.status in ("completed", "degraded"):
             raise following.conclude(found, as_json, "")
-        with reach.session_on(_target(project, found.crew, server, model)[0]) as session:
+        target = target_for(project, server, model)[0]
+        with reach.session_on(reach.only(target, found.crew)) as session:
             started = session.resume(run_id, given, following.watcher(as_json))
             raise following.follow(session, started, as_json, _hint(project, server, model))
 

@@ -1,4 +1,4 @@
-"""`callsheet serve` and `callsheet deploy`."""
+"""`callsheet serve`, `deploy`, `freeze` and `release`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -97,3 +97,25 @@ def deploy(
     if receipt.made_admin_key:
         _show_key(secret)
     say(f"Deployed. The head node serves {', '.join(blueprint.crews)} at http://{host}:{port}")
+
+
+def _set_frozen(crew: str, project: Path, server: str | None, frozen: bool) -> None:
+    from callsheet.cli import reach
+
+    with common.reported():
+        if not server:
+            common.checked(project, None).crew(crew)
+        reach.with_records(project, server, lambda at: (at.freeze if frozen else at.release)(crew))
+    say(f"The crew {crew} takes {'no new runs' if frozen else 'runs'} now.")
+
+
+def freeze(crew: str, project: common.ProjectOption = Path(), server: common.Server = None) -> None:
+    """Have a crew take no new runs. Those under way go on."""
+    _set_frozen(crew, project, server, True)
+
+
+def release(
+    crew: str, project: common.ProjectOption = Path(), server: common.Server = None
+) -> None:
+    """Have a frozen crew take runs again."""
+    _set_frozen(crew, project, server, False)

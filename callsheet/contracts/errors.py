@@ -1,13 +1,13 @@
 """The error vocabulary. Exceptions are split by who has to act on them."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterable
 from typing import TypeVar
 
 from pydantic import ValidationError
 
+from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.values import Frozen, shorten
 
 M = TypeVar("M", bound=Frozen)
@@ -85,6 +85,12 @@ class Conflict(CallsheetError):
     code = "conflict"
 
 
+class CrewFrozen(Conflict):
+    """The crew takes no new runs until it is released."""
+
+    code = "frozen"
+
+
 class Unavailable(CallsheetError):
     """Redis, Ray or a model's files cannot be used as they are set up."""
 
@@ -131,35 +137,6 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     if match := closest(name, known):
         return f"Did you mean '{match}'?"
     return f"{'Choose from: ' + ', '.join(known) + '.' if known else ''} {otherwise}".strip()
-
-
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]{1,500}(?=@)")
-
-
-def mask_secrets(text: str, *secrets: str) -> str:
-    """Hide `secrets`, credentials in URLs, and variables whose names mark them as secret."""
-    named = [v for name, v in os.environ.items() if len(v) >= 8 and _SECRET_NAME.search(name)]
-    for secret in sorted(filter(None, [*secrets, *named]), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return _URL_PASSWORD.sub("***", text)
-
-
-_HOST = re.compile(
-    r"(?<![\w+.-])[a-z][\w+.-]{1,20}://[^\s'\"<>]+"
-    r"|(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?::\d+)?(?![\w])"
-    r"|(?<![\w.@-])(?:localhost|[a-z][\w-]{0,62}(?:\.[\w-]{1,63}){1,8}(?=:\d{2,5})"
-    r"|(?:[\w-]{1,63}\.){1,8}(?:internal|local|lan|corp|svc|cluster|com|net|org|io))"
-    r"(?::\d+)?(?![\w-])",
-    re.IGNORECASE,
-)
-
-
-def for_outsiders(text: str) -> str:
-    """A tool's own words about a failure, without secrets, hosts or a stack trace."""
-    text = mask_secrets(text[:10_000].encode(errors="replace").decode())
-    text = re.split(r"Traceback \(most recent call last\)|\n\s+at \S", text)[0]
-    return shorten(_HOST.sub("[host]", text).strip(), 2000)
 
 
 def last_line(error: object) -> str:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from callsheet.contracts.values import Json
 
 
-def _listed(value: Json) -> Json:
+def listed(value: Json) -> Json:
     return [value] if isinstance(value, str) else value
 
 
@@ -18,7 +18,7 @@ def _joined(value: Json) -> Json:
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True), BeforeValidator(_joined)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(_listed)]
+Names = Annotated[list[Name], BeforeValidator(listed)]
 Seconds = Annotated[float, Field(gt=0, le=10**7, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 

@@ -8,6 +8,7 @@ from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import ProposedCall
 from callsheet.contracts.runs import Fact
 from callsheet.contracts.tasks import Assignment
+from callsheet.contracts.tracing import span_id
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
 
@@ -17,6 +18,10 @@ class Caller(Frozen):
     run_id: str
     tenant: str
     user: str | None
+    trace_id: str
+
+    def traceparent(self, span: str) -> str:
+        return f"00-{self.trace_id}-{span_id(self.run_id, span)}-01"
 
 
 class Called(Frozen):
@@ -66,6 +71,7 @@ class CallRecord(Frozen):
     result: Json = None
     refusal: Problem | None = None
     partial: bool = False
+    fallback: str | None = None
 
 
 class Records(Frozen):
@@ -76,6 +82,7 @@ class Records(Frozen):
     now: float
     context: JsonObject
     calls: list[CallRecord]
+    said: list[str] = []
 
 
 class Plan(Frozen):
@@ -88,6 +95,7 @@ class Plan(Frozen):
     assignment: Assignment
     brief: JsonObject
     model: str
+    step: int
     attempt: int
     tokens_left: int
     input: JsonObject

@@ -1,19 +1,19 @@
 """Rules: CEL expressions over JSON values. A rule that cannot be evaluated does not hold."""
 
+import contextlib
 import json
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from functools import cache, lru_cache
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_lists, ext_math, ext_strings
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
 from google.protobuf.timestamp_pb2 import Timestamp
 from pydantic_core import to_jsonable_python
 
 from callsheet.contracts.values import Json, dumps, follow, shorten, storable
-
-RECORD_NAMES = ("input", "user", "now", "results", "calls", "refusals", "context")
 
 _LITERAL = re.compile(
     r"""//[^\n]* | (?<!\w)[rR](?:"[^"]*"|'[^']*')"""
@@ -63,7 +63,19 @@ def paths(rule: str) -> list[list[str]]:
 
 
 def _libraries() -> list[cel.CelExtensionBase]:
-    return [ext_strings.ExtStrings(), ext_math.ExtMath(), ext_lists.ExtLists()]
+    total = cel.Overload("sum", cel.Type.DOUBLE, [cel.Type.LIST], is_member=True, impl=_sum)
+    return [
+        *(ext_strings.ExtStrings(), ext_math.ExtMath(), ext_lists.ExtLists()),
+        ext_bindings.ExtBindings(),
+        cel.CelExtension("sums", [cel.FunctionDecl("sum", [total])]),
+    ]
+
+
+def _sum(numbers: list[float]) -> float:
+    """As decimals, so that amounts of 0.1 and 0.2 come to 0.3."""
+    if not all(type(each) in (int, float) for each in numbers):
+        raise TypeError("sum() needs a list of numbers")
+    return float(sum(Decimal(repr(each)) for each in numbers))
 
 
 @cache
@@ -119,6 +131,15 @@ def json_value(expression: str, scope: Mapping[str, Json]) -> Json:
         return storable(to_jsonable_python(evaluate(expression, scope)))
     except ValueError as error:
         raise RuleError(str(error)) from None
+
+
+def with_names(named: Mapping[str, str], scope: Mapping[str, Json]) -> dict[str, Json]:
+    """Each can use those before it. One that has no value is left out, so its rules fail."""
+    scope = dict(scope)
+    for name, expression in named.items():
+        with contextlib.suppress(RuleError):
+            scope[name] = json_value(expression, scope)
+    return scope
 
 
 def breach(rule: str, scope: Mapping[str, Json]) -> str | None:

@@ -13,6 +13,9 @@ ENDED = frozenset({"completed", "degraded", "failed", "cancelled"})
 DEFAULT_TENANT = "default"
 
 
+Source = Literal["tool", "reconcile", "person", "delegate", "runtime", "cache", "backup", "fixed"]
+
+
 class Evidence(Frozen):
     """The call that a field's value, or an outcome's refusal, was read from."""
 
@@ -20,6 +23,7 @@ class Evidence(Frozen):
     calls: list[int]
     path: str
     value: Json
+    fallback: str | None = None
 
 
 class TaskResult(Frozen):
@@ -51,6 +55,7 @@ class Waiting(Frozen):
     tool: str | None = None
     args: JsonObject | None = None
     output: Json = None
+    choices: list[str] = []
     approved_by: list[str] = []
     expires: float | None = None
 
@@ -115,13 +120,17 @@ Label = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1
 
 
 class Submission(Frozen):
-    """A request for a run. A `message` fills the crew's one text input."""
+    """A request for a run. A `message` is free text, from which a crew and its input are found.
+
+    `scopes` leaves the run with only these of its caller's.
+    """
 
     crew: str | None = None
     input: JsonObject = {}
     message: str | None = None
     user: Label | None = None
     conversation: Label | None = None
+    scopes: Annotated[list[Label], Field(max_length=100)] | None = None
     priority: Literal["low", "normal", "high"] = "normal"
 
 
@@ -133,6 +142,37 @@ class CrewInfo(Frozen):
     tasks: list[str]
     inputs: dict[str, JsonObject]
     any_input: bool = False
+
+
+class ToolHealth(Frozen):
+    """The tries of the last minute."""
+
+    name: str
+    breaker: Literal["closed", "open", "probing"]
+    ok: int
+    refused: int
+    failed: int
+    mean_seconds: float | None
+
+
+class Alert(Frozen):
+    at: float
+    crew: str
+    reason: Literal["fallbacks", "security"]
+    run_id: str
+
+
+class ServiceHealth(Frozen):
+    """`trouble` is why no run could be served now. `frozen` has the reason for each crew."""
+
+    trouble: str | None
+    runs: dict[str, int]
+    actors: dict[str, int]
+    coroutines: dict[str, int]
+    replicas: dict[str, int]
+    tools: list[ToolHealth]
+    frozen: dict[str, str]
+    alerts: list[Alert]
 
 
 class Fact(Frozen):

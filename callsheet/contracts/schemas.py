@@ -9,7 +9,7 @@ import jsonschema_rs
 from pydantic import BeforeValidator
 
 from callsheet.contracts.errors import suggest
-from callsheet.contracts.values import Json, JsonObject, dumps, follow, shorten, storable
+from callsheet.contracts.values import Json, JsonObject, dumps, follow, loads, shorten, storable
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
@@ -30,6 +30,15 @@ _KEYWORDS = (
     *("$schema", "$comment", "$ref"),
 )
 _UNWANTED = ("title", "format", "$defs", "$schema", "$comment", "examples")
+_PYTHON_TYPES = {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "float": "number",
+    "int": "integer",
+    "str": "string",
+    "bool": "boolean",
+}
 _MAX_REFERENCES = 6
 _MAX_MISMATCHES = 8
 
@@ -122,8 +131,10 @@ def adopted(schema: Json, document: Json = None) -> JsonObject:
             deep = ref in within or len(within) >= _MAX_REFERENCES
             return {} if deep else plain(pointed(document, ref) | rest, (*within, ref))
         kept = {k: v for k, v in node.items() if k in _KEYWORDS and k not in _UNWANTED}
-        if kept.get("default", 0) is None:  # It only says that the field can be left out.
-            del kept["default"]
+        if isinstance(kind := kept.get("type"), str):
+            kept["type"] = _PYTHON_TYPES.get(kind, kind)
+        if kind == "any":
+            del kept["type"]
         for bound in ("minimum", "maximum"):  # Before 2019, these were switches.
             if kept.get(switch := f"exclusive{bound.title()}") is True and bound in kept:
                 kept[switch] = kept.pop(bound)
@@ -134,6 +145,8 @@ def adopted(schema: Json, document: Json = None) -> JsonObject:
         if isinstance(kept.get("items"), list):
             kept["prefixItems"] = kept.pop("items")
         kept = _map_children(kept, lambda child: plain(child, within))
+        if "default" in kept and not _is_usable_default(kept):
+            del kept["default"]
         return {"anyOf": [kept, {"type": "null"}]} if node.get("nullable") is True else kept
 
     result: JsonObject = plain(schema, ())
@@ -142,6 +155,19 @@ def adopted(schema: Json, document: Json = None) -> JsonObject:
     except ValueError as error:
         raise ValueError(f"its schema is not valid: {str(error).splitlines()[0]}") from None
     return result
+
+
+def _is_usable_default(schema: JsonObject) -> bool:
+    """Null, or a word such as "today" for a number, only says that the field can be left out."""
+    with contextlib.suppress(ValueError):
+        return schema["default"] is not None and not mismatches(schema, schema["default"])
+    return False
+
+
+def as_parameters(schema: JsonObject) -> JsonObject:
+    """Arguments that a schema does not name are refused, unless it says that it takes any."""
+    plain = {key: value for key, value in adopted(schema).items() if key != "description"}
+    return object_of({}) | plain
 
 
 def pointed(document: Json, ref: str) -> JsonObject:
@@ -178,6 +204,16 @@ def mismatches(schema: JsonObject, value: Json, formats: bool = True) -> list[st
         if len(found) == _MAX_MISMATCHES:
             break
     return found
+
+
+def typed(text: str, schema: JsonObject) -> Json:
+    """The text itself wherever that fits, so that "007" stays "007". Otherwise, its JSON."""
+    if schema.get("type") == "string" or not mismatches(schema, text):
+        return text
+    try:
+        return loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
 
 
 def with_defaults(schema: Json, value: Json) -> Json:

@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Annotated, Any
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
-from callsheet.contracts.schemas import self_contained
+from callsheet.contracts.schemas import as_parameters, self_contained
 from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, tool_name, tool_options
 from callsheet.contracts.values import Json, JsonObject, dumps
 
@@ -27,14 +27,19 @@ class Signature:
             raise ValueError(f"In an annotation, {error}. Import it at module level.") from None
         self._doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self._context: str | None = None
+        given = (tool_options(function) or {}).get("parameters")
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             hint = self._hints.get(name)
             if hint is ToolContext or ToolContext in typing.get_args(hint):
                 self._context = name
-            else:
+            elif given is None:
                 # An alias lets arguments have names that pydantic keeps for itself.
                 fields[f"field_{len(fields)}"] = self._field(parameter, hint)
+        self._model: type[BaseModel] | None = None
+        if given is not None:
+            self._parameters = self._adopted(given)
+            return
         try:
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
             self._parameters = self_contained(self._model.model_json_schema())
@@ -42,6 +47,17 @@ class Signature:
             raise ValueError(
                 "An argument's type has no JSON form. Use plain types or a pydantic model."
             ) from None
+
+    def _adopted(self, schema: Json) -> JsonObject:
+        try:
+            parameters = as_parameters(dict(schema))
+            named = dict.fromkeys([*parameters["properties"], *filter(None, [self._context])])
+            inspect.signature(self.function).bind(**named)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"'parameters' cannot be used ({error}). Give the JSON Schema of its arguments."
+            ) from None
+        return parameters
 
     def _field(self, parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
         name = parameter.name
@@ -102,7 +118,8 @@ class Signature:
 
     def bind(self, args: JsonObject, context: ToolContext) -> dict[str, Any]:
         """Keyword arguments for the function. Raises pydantic's ValidationError."""
-        parsed = self._model.model_validate_json(dumps(args))
-        fields = self._model.model_fields
-        bound = {str(field.alias): getattr(parsed, key) for key, field in fields.items()}
+        bound = dict(args)
+        if self._model:
+            parsed = self._model.model_validate_json(dumps(args))
+            bound = {str(f.alias): getattr(parsed, k) for k, f in self._model.model_fields.items()}
         return bound | {self._context: context} if self._context else bound

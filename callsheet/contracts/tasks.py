@@ -21,7 +21,7 @@ from callsheet.contracts.values import Frozen
 
 MAIN_OUTCOME = "done"
 ITEM = "item"
-HookKind = Literal["condition", "model", "guardrail", "callback", "before", "after"]
+HookKind = Literal["screen", "condition", "model", "guardrail", "callback", "before", "after"]
 _SOURCE = re.compile(r"(\w+)(\[\*\])?((?:\.[^.\s\[\]]+|\[\d+\])*)")
 
 

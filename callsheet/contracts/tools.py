@@ -15,14 +15,31 @@ from callsheet.contracts.values import Frozen, Json, JsonObject, digest
 
 Effect = Literal["read", "idempotent", "write"]
 Impact = Literal["low", "medium", "high", "critical"]
+Health = Literal["ok", "refused", "failed"]
 ToolFunction = Callable[..., Any]
 F = TypeVar("F", bound=ToolFunction)
 
+CACHE_SECONDS = 300
 _MARK = "__callsheet_tool__"
 
 
 def _keyed_by_text(table: Json) -> Json:
     return {str(k): v for k, v in table.items()} if isinstance(table, dict) else table
+
+
+class Breaker(Frozen):
+    """0 `failures` turns it off."""
+
+    failures: Annotated[int, Field(ge=0, strict=True)] = 5
+    seconds: Seconds = 30
+
+
+class Fallback(Frozen):
+    """What stands in for a read that is down, tried in this order. `cache` is its oldest age."""
+
+    cache: Annotated[Seconds, Field(le=CACHE_SECONDS)] | None = None
+    tool: Name | None = None
+    value: Json = None
 
 
 class ToolPolicy(Frozen):
@@ -31,6 +48,7 @@ class ToolPolicy(Frozen):
     description: str = ""
     effect: Effect = "write"
     impact: Impact = "medium"
+    let: dict[Annotated[str, StringConstraints(pattern=r"^[a-z_]\w*$")], Name] = {}
     requires: Names = []
     once_per: Names = []
     lock_on: Names = []
@@ -42,6 +60,15 @@ class ToolPolicy(Frozen):
     on_error: Literal["wait", "report"] = "wait"
     max_calls: Count | None = None
     result_as_answer: bool = False
+    aliases: dict[str, Name] = {}
+    scope: Name | None = None
+    roots: dict[str, Name] = {}
+    breaker: Breaker = Breaker()
+    max_concurrent: Count | None = None
+    max_per_second: Annotated[float, Field(ge=0.001, le=10**6, strict=True)] | None = None
+    fallback: Fallback | None = None
+    isolated: bool = False
+    noise: Names = []
 
 
 class ToolSpec(ToolPolicy):
@@ -74,6 +101,7 @@ class ToolContext:
     run_id: str
     idempotency_key: str
     role: str = ""
+    traceparent: str = ""
 
 
 @dataclass(frozen=True)
@@ -91,6 +119,22 @@ class Adapter:
     call: Callable[[JsonObject, ToolContext], Any]
 
 
+@dataclass(frozen=True)
+class Interpreter:
+    """Stands for the code of `run_python`."""
+
+
+RUN_PYTHON = ToolSpec(
+    name="run_python",
+    description=(
+        "Run Python, and get what it prints and its last expression. It has no files or network, "
+        "and can import only basic modules such as math, json, re and datetime."
+    ),
+    parameters=object_of({"code": {"type": "string", "minLength": 1, "maxLength": 100_000}}),
+    effect="read",
+    timeout=10,
+    breaker=Breaker(failures=0),
+)
 REMEMBER = ToolSpec(
     name="remember",
     description="Store a fact about the user for later. The value must be their exact words.",
@@ -139,6 +183,7 @@ class ToolOptions(TypedDict, total=False):
     description: str
     effect: Effect
     impact: Impact
+    let: Mapping[str, str]
     requires: Sequence[str]
     once_per: Sequence[str]
     lock_on: Sequence[str]
@@ -151,6 +196,16 @@ class ToolOptions(TypedDict, total=False):
     on_error: Literal["wait", "report"]
     max_calls: int
     result_as_answer: bool
+    aliases: Mapping[str, str]
+    scope: str
+    roots: Mapping[str, str]
+    breaker: Mapping[str, float]
+    max_concurrent: int
+    max_per_second: float
+    fallback: Mapping[str, Any]
+    isolated: bool
+    noise: Sequence[str]
+    parameters: JsonObject
 
 
 @overload

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
@@ -85,3 +86,21 @@ def follow(value: Json, path: list[str]) -> Json:
         else:
             raise KeyError(step)
     return value
+
+
+def texts_in(value: Json) -> Iterator[str]:
+    """Every value at any depth that is not a list or an object, as text."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    else:
+        yield as_text(value)
+
+
+def map_leaves(value: Json, change: Callable[[Json], Json]) -> Json:
+    """`change` is given the keys too."""
+    if isinstance(value, dict):
+        return {change(key): map_leaves(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_leaves(item, change) for item in value]
+    return change(value)

@@ -1,5 +1,6 @@
 """Arguments, Repeat and Permission: whether a proposed call may run."""
 
+from callsheet.contracts.access import holds
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
     CallAllowed,
@@ -8,12 +9,12 @@ from callsheet.contracts.events import (
     CallRepeated,
     ReadsRepeated,
 )
-from callsheet.contracts.rules import breach, is_false, paths
+from callsheet.contracts.rules import breach, is_false, paths, with_names
 from callsheet.contracts.schemas import mismatches, with_defaults
 from callsheet.contracts.tools import DELEGATION, ToolSpec
 from callsheet.contracts.values import JsonObject, digest, dumps, same, shorten
 from callsheet.engine.fold_calls import OUTCOME_UNKNOWN
-from callsheet.engine.records import records_of, scope_of
+from callsheet.engine.records import records_of, scope_for
 from callsheet.engine.state import Call, State, Task
 
 Verdict = CallAllowed | CallRepeated | CallRefused
@@ -25,26 +26,49 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
             return _refuse(call, "too_deep", "This work cannot be passed on again. Do it yourself.")
         offered = f"The tools are: {', '.join(task.tools)}." if task.tools else "There are none."
         return _refuse(call, "unknown_tool", f"There is no tool {shorten(call.tool)!r}. {offered}")
-    if wrong := mismatches(spec.parameters, call.args):
-        message = f"The arguments of {spec.name} do not fit: {'; '.join(wrong)}."
-        return _refuse(call, "invalid_arguments", message)
-    args = with_defaults(spec.parameters, call.args)
+    if isinstance(args := arguments(spec, call.args, state.accepted.scopes), Problem):
+        return CallRefused(call=call.id, problem=args)
     if call.writes and not spec.repeatable and (verdict := _repeat(state, task, call, args)):
         return verdict
     if used_up(state, spec):
         return _refuse(call, "tool_used_up", f"{spec.name} has had its {spec.max_calls} calls.")
     needs_scope = spec.requires or spec.approval_when
-    scope = _scope(state, task, call, args) if needs_scope else {}
+    scope = (
+        rule_scope(spec, scope_for(state, task, call.changes_things), args) if needs_scope else {}
+    )
+    if problem := unmet(spec, scope):
+        return CallRefused(call=call.id, problem=problem)
     tenant = state.caller.tenant
-    return _unmet(call, spec, scope) or CallAllowed(
+    return CallAllowed(
         call=call.id,
         args=args,
         rules=spec.requires,
-        approvals=_approvals(spec, scope),
+        approvals=approvals(spec, scope),
         # Stored keys outlive releases, so how they are made must never change.
         lock_key=digest(tenant, _values(spec.lock_on, args)) if spec.lock_on else None,
-        once_key=digest(tenant, spec.name, _values(spec.once_per, args)) if spec.once_per else None,
+        once_key=once_key(tenant, spec, args),
     )
+
+
+def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObject | Problem:
+    """Under their own names and with their defaults, if the caller may use the tool at all."""
+    if not holds(scopes, spec.scope):
+        return Problem(code="out_of_scope", message=f"This caller may not use {spec.name}.")
+    args = {spec.aliases.get(name, name): value for name, value in given.items()}
+    wrong = [
+        f"{spec.aliases.get(name, name)} is given twice, with different values"
+        for name, value in (given.items() if len(args) < len(given) else ())
+        if not same(value, args[spec.aliases.get(name, name)])
+    ]
+    if wrong := wrong or mismatches(spec.parameters, args):
+        message = f"The arguments of {spec.name} do not fit: {'; '.join(wrong)}."
+        return Problem(code="invalid_arguments", message=message)
+    filled: JsonObject = with_defaults(spec.parameters, args)
+    return filled
+
+
+def once_key(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:
+    return digest(tenant, spec.name, _values(spec.once_per, args)) if spec.once_per else None
 
 
 def recheck(
@@ -56,11 +80,14 @@ def recheck(
     if failed := [each.tool for each in call.rereads if not each.succeeded]:
         message = f"{spec.name} was not run, since {failed[0]} could not be read again."
         return _refuse(call, "precondition_failed", message)
-    return _unmet(call, spec, _scope(state, task, call, call.args)) or CallRechecked(call=call.id)
+    problem = unmet(spec, rule_scope(spec, scope_for(state, task, call.changes_things), call.args))
+    return CallRefused(call=call.id, problem=problem) if problem else CallRechecked(call=call.id)
 
 
 def _reads_behind(state: State, task: Task, spec: ToolSpec) -> list[int]:
-    named = {tuple(path[:2]) for rule in spec.requires for path in paths(rule)}
+    named = {
+        tuple(path[:2]) for rule in (*spec.let.values(), *spec.requires) for path in paths(rule)
+    }
     reads: dict[tuple[str, int], int] = {}
     for record in records_of(state, task).calls:
         tool = state.definition.tools.get(record.tool)
@@ -76,21 +103,17 @@ def used_up(state: State, spec: ToolSpec) -> bool:
     return spec.max_calls is not None and state.allowed[spec.name] >= spec.max_calls
 
 
-def _scope(state: State, task: Task, call: Call, args: JsonObject) -> JsonObject:
-    records = records_of(state, task)
-    return scope_of(records, state.definition.tools, call.changes_things) | {"args": args}
+def rule_scope(spec: ToolSpec, records: JsonObject, args: JsonObject) -> JsonObject:
+    return with_names(spec.let, records | {"args": args})
 
 
-def _unmet(call: Call, spec: ToolSpec, scope: JsonObject) -> CallRefused | None:
-    broken = " ".join(why for rule in spec.requires if (why := breach(rule, scope)))
-    return (
-        _refuse(call, "precondition_failed", f"{spec.name} was not run. {broken}")
-        if broken
-        else None
-    )
+def unmet(spec: ToolSpec, scope: JsonObject) -> Problem | None:
+    if broken := " ".join(why for rule in spec.requires if (why := breach(rule, scope))):
+        return Problem(code="precondition_failed", message=f"{spec.name} was not run. {broken}")
+    return None
 
 
-def _approvals(spec: ToolSpec, scope: JsonObject) -> int:
+def approvals(spec: ToolSpec, scope: JsonObject) -> int:
     if spec.impact == "critical":
         return 2
     asked = spec.approval_when is not None and not is_false(spec.approval_when, scope)

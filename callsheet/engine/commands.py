@@ -6,6 +6,8 @@ run, and as soon as the engine no longer does, the runner cancels it.
 
 from dataclasses import dataclass, field
 
+from callsheet.contracts.events import Routed
+
 
 @dataclass(frozen=True, slots=True)
 class AskModel:
@@ -57,10 +59,17 @@ class SettleKey:
 
 
 @dataclass(frozen=True, slots=True)
+class EnterCrew:
+    """Unless it is frozen."""
+
+    routed: Routed = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Expire:
     at: float
     task: str | None = None
 
 
 ActorCommand = AskModel | AwaitModel | AuditAnswer | RunTool | ReconcileWrite | RecallFacts
-Command = ActorCommand | ReserveKey | SettleKey | Expire
+Command = ActorCommand | ReserveKey | SettleKey | EnterCrew | Expire

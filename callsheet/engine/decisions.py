@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Conflict, InvalidInput
 from callsheet.contracts.runs import Decision
+from callsheet.contracts.screening import stripped
 from callsheet.contracts.values import same, storable
 from callsheet.engine.fold import apply, legal
 from callsheet.engine.state import State
@@ -40,6 +41,7 @@ def letter_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResum
         storable([given.text, given.result])
     except ValueError as error:
         raise InvalidInput(f"The decision cannot be used: {error}.", "result") from None
+    given = given.model_copy(update={"text": stripped(given.text)[0]})
     if given.waiting_id is None:
         if given.decision != "retry":
             raise InvalidInput(f"'{given.decision}' needs the 'waiting_id'.", "waiting_id")

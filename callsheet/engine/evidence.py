@@ -40,6 +40,7 @@ def bindings(outcome: Outcome, tool: str, records: Records) -> Iterator[Binding]
                 calls=[call.id for call in calls],
                 path=".".join(source.path),
                 value=values if source.every else values[0],
+                fallback=next((call.fallback for call in calls if call.fallback), None),
             )
         if all(name in fields for name in sources if name in outcome.required):
             yield Binding(frozenset(n for each in fields.values() for n in each.calls), fields)

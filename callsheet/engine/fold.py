@@ -6,11 +6,14 @@ from callsheet.contracts import events as e
 from callsheet.contracts.errors import CallsheetError, Problem
 from callsheet.contracts.messages import Caller, Corrected
 from callsheet.contracts.tasks import Assignment
+from callsheet.contracts.tracing import trace_id
+from callsheet.contracts.values import JsonObject
 from callsheet.engine.fold_calls import apply_to_call
 from callsheet.engine.fold_tasks import add_task, apply_to_task
 from callsheet.engine.state import State
 from callsheet.engine.transitions import CALL, RUN, TASK
 from callsheet.roles.definition import Definition
+from callsheet.roles.router import task_for
 
 # What can happen while a person's decision is outstanding, without making it needless.
 _DURING_A_WAIT = (
@@ -31,18 +34,26 @@ def fold(definition: Definition, entries: Sequence[e.Entry]) -> State:
     first = entries[0].event
     if not isinstance(first, e.RunAccepted):
         raise IllegalEvent(f"A journal cannot begin with {first.type}.")
+    trace = trace_id(first.run_id, first.traceparent)
     state = State(
         definition=definition,
-        caller=Caller(run_id=first.run_id, tenant=first.tenant, user=first.user),
+        caller=Caller(run_id=first.run_id, tenant=first.tenant, user=first.user, trace_id=trace),
+        accepted=first,
         input=first.input,
         began=entries[0].at,
         now=entries[0].at,
-        seconds_left=definition.crew.budget.seconds,
+        seconds_left=0,
     )
-    state.crew_tasks = [add_task(state, n, Assignment(task=n)) for n in definition.crew.tasks]
+    _take_up(state, definition, first.input)
     for entry in entries[1:]:
         apply(state, entry)
     return state
+
+
+def _take_up(state: State, definition: Definition, given: JsonObject) -> None:
+    state.definition, state.input = definition, given
+    state.seconds_left, state.deadline = definition.crew.budget.seconds, None
+    state.crew_tasks = [add_task(state, n, Assignment(task=n)) for n in definition.crew.tasks]
 
 
 def legal(state: State, event: e.Event) -> bool:
@@ -105,6 +116,17 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             state.held, state.held_at = event.problem, state.length
         case e.Decided():
             state.decisions.setdefault(event.waiting_id, []).append(event)
+            if event.decision == "answer" and event.waiting_id.startswith("question-"):
+                state.answers.append(event.text or "")
+        case e.Screened():
+            state.screened += 1
+        case e.RouteAsked():
+            task = add_task(state, event.task, Assignment(task=task_for(event.crew)))
+            task.item = {"message": event.text}
+        case e.RouteUnclear():
+            state.unclear.append(event)
+        case e.Routed():
+            _take_up(state, state.definition.destinations[event.crew], event.input)
         case e.RunResumed():
             _resume(state, event)
         case e.FactsRecalled():

@@ -12,6 +12,7 @@ ALREADY_DONE = "already_done"
 OUTCOME_UNKNOWN = "outcome_unknown"
 # Refusals that are no fault of the reply, so they do not use up the model's corrections.
 _BLAMELESS = (ALREADY_DONE, "stopped", "rejected", "expired")
+_EVIDENCE = (ALREADY_DONE, "rejected", "expired")  # The runtime's own that an outcome can rest on.
 
 
 def apply_to_call(state: State, call: Call, event: e.CallEvent) -> None:
@@ -58,8 +59,9 @@ def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
             first = state.call(event.first)
             call.first, call.args, call.result = first.id, first.args, first.result
         case e.CallRefused():
-            call.problem, call.refusal = event.problem, event.problem.code == ALREADY_DONE
-            call.keys = [key for key in call.keys if not (key.once and call.refusal)]
+            call.problem, call.refusal = event.problem, event.problem.code in _EVIDENCE
+            if event.problem.code == ALREADY_DONE:
+                call.keys = [key for key in call.keys if not key.once]
         case e.KeyBusy() | e.KeyReserved():
             key = next(each for each in call.keys if each.name == event.key)
             key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
@@ -68,6 +70,9 @@ def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
         case e.ToolReturned():
             call.result, call.problem, call.lacks = event.result, None, event.lacks
             state.returned[call.tool] += 1
+            if label := event.label:
+                call.fallback = label
+                state.fallbacks.append(label)
             if call.writes and not call.hook:
                 state.writes.append(call)
         case e.ToolFailed():
@@ -120,6 +125,9 @@ def _response(call: Call) -> Json:
         return {"error": call.problem.model_dump()}
     if call.first is not None:
         return {"repeated": "Not run again. This is the first result.", "result": call.result}
+    if call.fallback:
+        lacks = {"partial": call.lacks} if call.lacks else {}
+        return {"fallback": call.fallback, **lacks, "result": call.result}
     if call.lacks is not None:
         return {"partial": call.lacks, "result": call.result}
     if call.result in (None, "", [], {}) and not call.changes_things:

@@ -43,9 +43,9 @@ def _observed(seconds: float, *parts: str) -> list[Measure]:
     ]
 
 
-def measures(state: State, entry: e.Entry, took: float | None) -> Iterator[Measure]:
-    """`state` is as before the event, and `took` is how long its command ran."""
-    event, crew = entry.event, state.definition.name
+def measures(state: State, entry: e.Entry) -> Iterator[Measure]:
+    """`state` is as before the event."""
+    event, took, crew = entry.event, entry.took, state.definition.name
     if isinstance(event, e.ModelReplied):
         yield series("tokens", event.model, "prompt"), event.prompt_tokens
         yield series("tokens", event.model, "completion"), event.completion_tokens

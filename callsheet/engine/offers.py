@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from callsheet.contracts.access import holds
 from callsheet.contracts.messages import Offer, Records
 from callsheet.contracts.schemas import mismatches, object_of
 from callsheet.contracts.tasks import Outcome
@@ -31,11 +32,14 @@ def offer(state: State, task: Task) -> Offer:
     ]
     if delegation.is_owed(state, task) and WRAP_UP not in task.warned:
         answers = []
-    whole = scope_of(records, state.definition.tools, whole_only=True)
+    whole = scope
+    if any(call.partial or call.fallback for call in records.calls):
+        whole = scope_of(records, state.definition.tools, whole_only=True)
     tools = {
         name: schema
         for name, spec in task.tools.items()
         if not (answers and WRAP_UP in task.warned)
+        and holds(state.accepted.scopes, spec.scope)
         and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
     }
     if WRAP_UP not in task.warned and tools.keys() & _reads_owed(state, task):
@@ -63,12 +67,13 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
     if spec.name in DELEGATION:
         coworker = {"coworker": {"enum": list(delegation.titles(state, task).values())}}
         return spec.parameters | {"properties": spec.parameters["properties"] | coworker}
-    schema = narrowed(
-        spec.parameters,
-        spec.requires,
-        scope,
-        lambda path: "".join(path[1:2]) if path[0] == "args" else None,
-    )
+
+    def unknown(path: list[str]) -> str | None:
+        if path[0] == "args":
+            return "".join(path[1:2])
+        return "" if path[0] in spec.let else None
+
+    schema = narrowed(spec.parameters, spec.requires, scope, unknown)
     return None if schema is None or _nothing_new(task, spec, schema) else schema
 
 

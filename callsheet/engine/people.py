@@ -70,6 +70,15 @@ def question(state: State, call: Call) -> e.Event:
     return e.CallRefused(call=call.id, problem=_no(decided, "the question"))
 
 
+def clarification(state: State, asked: e.RouteUnclear) -> e.Event:
+    """For a question that has no answer yet."""
+    matter = f"question-route-{len(state.unclear)}-{state.stop_at}"
+    if decided := _decided(state, matter):
+        return e.StopRequested(reason=_no(decided, "the question"))
+    facts = {"message": asked.question, "choices": asked.choices}
+    return _ask(state, matter, kind="question", decisions=["answer", "reject"], **facts)
+
+
 def review(state: State, task: Task, verified: e.Verified) -> e.Event | None:
     """None once it is approved."""
     matter = f"review-{task.number}-{task.steps}-{task.steps_before}"
@@ -102,7 +111,9 @@ def doubt(state: State, call: Call, spec: ToolSpec) -> e.Event | list[Command]:
     if spec.reconcile and not call.reconciled:
         return [ReconcileWrite(call.id, call.ended)]
     raised = call.ended and call.problem and call.problem.code != "executor_lost"
-    if raised and spec.on_error == "report":
+    # An answer has to account for a tied write, which it cannot while the outcome is unknown.
+    tied = any(spec.name in t.terms.contract.tied_tools for t in state.tasks[call.task].lineage())
+    if raised and spec.on_error == "report" and not tied:
         return e.WriteUnknown(call=call.id)
     cause = call.problem.message if call.problem else ""
     waiting = Waiting(

@@ -8,11 +8,11 @@ from callsheet.contracts import events as e, rules
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.plans import PlanStep, plan_flaw
-from callsheet.contracts.values import Json, JsonObject, shorten
+from callsheet.contracts.values import Json, shorten
 from callsheet.engine import replies
 from callsheet.engine.branches import Step
 from callsheet.engine.hooks import Returned, call_hook
-from callsheet.engine.records import records_of, scope_of
+from callsheet.engine.records import scope_for
 from callsheet.engine.state import State, Task
 
 MAX_ITEMS = 1000
@@ -31,10 +31,6 @@ def ready(state: State) -> Iterator[Task]:
             return
 
 
-def _scope(state: State, task: Task) -> JsonObject:
-    return scope_of(records_of(state, task), state.definition.tools)
-
-
 def _stop(task: Task, key: str, why: object) -> e.StopRequested:
     message = f"The '{key}' of the task '{task.name}' {why}."
     return e.StopRequested(reason=Problem(code="rule_failed", message=message))
@@ -44,7 +40,8 @@ def start(state: State, task: Task) -> Step:
     started = e.TaskStarted(task=task.name, role=task.terms.agent)
     if not (condition := task.terms.contract.condition):
         return started
-    before = state.crew_tasks[task.number - 1].accepted if task.number else None
+    place = state.crew_tasks.index(task)
+    before = state.crew_tasks[place - 1].accepted if place else None
     previous = before.output if before else None
     if condition.startswith(HOOK):
         step = call_hook(state, task, "condition", "condition", condition, previous)
@@ -53,7 +50,7 @@ def start(state: State, task: Task) -> Step:
         holds = step.value
     else:
         try:
-            holds = rules.evaluate(condition, _scope(state, task) | {"previous": previous})
+            holds = rules.evaluate(condition, scope_for(state, task) | {"previous": previous})
         except rules.RuleError as error:  # Neither running nor skipping it would be safe.
             return _stop(task, "condition", f"cannot be evaluated: {shorten(str(error))}")
     if not isinstance(holds, bool):
@@ -68,7 +65,7 @@ def split(state: State, task: Task) -> e.Event | None:
         return None
     if expression := task.terms.contract.for_each:
         try:
-            items: Json = rules.json_value(expression, _scope(state, task))
+            items: Json = rules.json_value(expression, scope_for(state, task))
         except rules.RuleError as error:
             return _stop(task, "for_each", f"cannot be evaluated: {shorten(str(error))}")
         if not isinstance(items, list) or len(items) > MAX_ITEMS:

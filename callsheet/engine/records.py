@@ -48,6 +48,7 @@ def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
                 result=call.result,
                 refusal=call.problem,
                 partial=call.lacks is not None,
+                fallback=call.fallback,
             )
     return Records(
         input=state.input_of(task),
@@ -55,18 +56,23 @@ def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
         now=state.now,
         context=_outputs(_context(state, task)),
         calls=list(calls.values()),
+        said=state.said if state.definition.reads_said else [],
     )
 
 
+def scope_for(state: State, task: Task, whole_only: bool = False) -> JsonObject:
+    return scope_of(records_of(state, task), state.definition.tools, whole_only)
+
+
 def scope_of(records: Records, tools: dict[str, ToolSpec], whole_only: bool = False) -> JsonObject:
-    """With `whole_only`, as for a write, a partial result is no result."""
+    """With `whole_only`, as for a write, a partial result or a fallback is no result."""
     results: JsonObject = {}
     refusals: JsonObject = {}
     calls: dict[str, list[JsonObject]] = {name: [] for name in tools}
     for call in records.calls:
         if call.refusal:
             refusals[call.tool] = call.refusal.model_dump() | {"args": call.args}
-        elif call.partial and whole_only:
+        elif whole_only and (call.partial or call.fallback):
             results.pop(call.tool, None)
         else:
             results[call.tool] = call.result
@@ -75,6 +81,7 @@ def scope_of(records: Records, tools: dict[str, ToolSpec], whole_only: bool = Fa
         "input": records.input,
         "user": records.user,
         "now": records.now,
+        "said": records.said,
         "context": records.context,
         "results": results,
         "calls": calls,

@@ -4,6 +4,7 @@ from typing import cast
 
 from pydantic_core import to_json
 
+from callsheet.contracts.personal import PersonalData, masked
 from callsheet.contracts.runs import Effect, Run, Status, TaskResult, Usage
 from callsheet.contracts.templates import fill_path
 from callsheet.contracts.tools import REMEMBER
@@ -15,7 +16,7 @@ def report(state: State, woken: bool = False) -> Run:
     """`woken` says that the run has been queued again since its last event."""
     end = None if woken else state.end
     status = end.status if end else "queued" if woken else cast(Status, state.phase)
-    return Run(
+    run = Run(
         id=state.caller.run_id,
         crew=state.definition.name,
         status=status,
@@ -42,6 +43,15 @@ def report(state: State, woken: bool = False) -> Run:
             completion_tokens=state.completion_tokens,
         ),
     )
+    setting = state.definition.crew.personal_data
+    return _discreet(run, setting) if setting else run
+
+
+def _discreet(run: Run, setting: PersonalData) -> Run:
+    """All that may be passed on to the user. Effects, and what a person decides on, stay exact."""
+    told = {"reason", "tasks", "files"}
+    told |= {"waiting"} if run.waiting and run.waiting.kind == "question" else set()
+    return Run.model_validate(dict(run) | masked(run.model_dump(include=told), setting))
 
 
 def _task_result(task: Task, run_status: Status) -> TaskResult:

@@ -36,6 +36,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         assignment=task.assignment,
         brief=task.brief,
         model=task.model,
+        step=command.step,
         attempt=command.attempt,
         tokens_left=state.tokens_left,
         input=state.input_of(task),

@@ -1,11 +1,13 @@
-"""Result and Retry: what a tool's return or failure means, and whether to try it again."""
+"""Result, Retry, Breaker and Fallback: what a tool's return or failure means, and what follows."""
 
 import re
 
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem, RemoteError, ToolError, for_outsiders, mask_secrets
+from callsheet.contracts.errors import Problem, RemoteError, ToolError
+from callsheet.contracts.runs import Source
 from callsheet.contracts.schemas import mismatches
-from callsheet.contracts.tools import Partial, ToolSpec
+from callsheet.contracts.secrecy import for_outsiders, mask_secrets
+from callsheet.contracts.tools import Health, Partial, ToolSpec
 from callsheet.contracts.values import Json, shorten
 
 Outcome = e.ToolReturned | e.ToolFailed | e.WriteInDoubt
@@ -20,6 +22,7 @@ _WORDS = {
     "maintenance": "is down for maintenance",
     "invalid_result": "returned something unusable",
     "tool_error": "raised an unexpected error",
+    "breaker_open": "keeps failing, so it is not being called for now",
 }
 STANDARD = (*_ABOUT_THE_REQUEST, *_WORDS)
 TRANSIENT = ("rate_limited", "timeout", "unavailable", "server_error")
@@ -72,3 +75,30 @@ def worth_retrying(spec: ToolSpec, outcome: Outcome, tries: int) -> Problem | No
     if isinstance(outcome, e.ToolFailed) and outcome.problem.code in TRANSIENT:
         return outcome.problem if tries <= spec.retries else None
     return None
+
+
+def not_called(spec: ToolSpec, call: int) -> e.ToolFailed:
+    message = f"{spec.name} {_WORDS['breaker_open']}."
+    return e.ToolFailed(call=call, problem=Problem(code="breaker_open", message=message))
+
+
+def health_of(outcome: Outcome) -> Health:
+    """Bad arguments and business refusals say nothing against a tool."""
+    if isinstance(outcome, e.ToolReturned):
+        return "ok"
+    return "failed" if outcome.problem.code in _WORDS else "refused"
+
+
+def stand_in(
+    outcome: e.ToolFailed, spec: ToolSpec, source: Source, result: Json, about: str
+) -> Outcome:
+    """Fallback: a result from elsewhere, labelled as that for the model and the caller."""
+    label = f"{spec.name} {_WORDS[outcome.problem.code]}, so {about} stood in"
+    return e.ToolReturned(
+        call=outcome.call,
+        result=result,
+        source=source,
+        label=label,
+        retried=outcome.retried,
+        tripped=outcome.tripped,
+    )

@@ -10,6 +10,8 @@ from callsheet.contracts.events import (
     AnswerAccepted,
     Decided,
     ModelFailed,
+    RouteUnclear,
+    RunAccepted,
     RunEnded,
     StopRequested,
     Verified,
@@ -18,7 +20,7 @@ from callsheet.contracts.messages import Caller, Turn
 from callsheet.contracts.runs import Fact, Waiting
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject
+from callsheet.contracts.values import Json, JsonObject, texts_in
 from callsheet.roles.definition import Definition
 from callsheet.roles.terms import Terms
 
@@ -53,6 +55,7 @@ class Call:
     held_at: int = 0
     hook: bool = False  # The runtime made it, of one of the project's own functions.
     lacks: str | None = None
+    fallback: str | None = None  # What stood in for the tool.
     delegate: "Task | None" = None
     fingerprint: str = ""  # Of the tool, arguments and response, once it is closed.
 
@@ -134,6 +137,7 @@ class Task:
 class State:
     definition: Definition
     caller: Caller
+    accepted: RunAccepted
     input: JsonObject
     began: float
     now: float
@@ -153,6 +157,9 @@ class State:
     returned: Counter[str] = field(default_factory=Counter)
     loading: set[str] = field(default_factory=set)
     replies_at: list[float] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)  # The user's, to questions.
+    screened: int = 0  # How many of the user's messages have passed.
+    unclear: list[RouteUnclear] = field(default_factory=list)
     prepared: int = 0  # How many `before_kickoff` functions have had their say.
     facts: list[Fact] | None = None
     fallbacks: list[str] = field(default_factory=list)
@@ -171,6 +178,11 @@ class State:
 
     def call(self, number: int) -> Call:
         return self.calls[number - 1]
+
+    @property
+    def said(self) -> list[str]:
+        """The user's messages in this run: the request, and then their answers."""
+        return ["\n".join(texts_in(self.accepted.input)), *self.answers]
 
     @property
     def tokens_left(self) -> int:

@@ -5,6 +5,7 @@ from itertools import islice
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
+from callsheet.contracts.personal import masked
 from callsheet.engine import (
     budget,
     commands as c,
@@ -14,6 +15,8 @@ from callsheet.engine import (
     people,
     processes,
     replies,
+    routing,
+    screen,
 )
 from callsheet.engine.branches import Step, together
 from callsheet.engine.call_steps import advance_call, side_by_side, wind_down
@@ -49,6 +52,13 @@ def on_expiry(state: State, command: c.Expire) -> e.Event:
 
 
 def _advance_run(state: State) -> Step:
+    if (step := screen.screen(state)) is not None:
+        return step
+    if state.definition.routes:
+        found = routing.route(state)
+        if isinstance(found, Task):
+            return _advance(state, found)
+        return [c.EnterCrew(found)] if isinstance(found, e.Routed) else found
     if (step := hooks.before_kickoff(state)) is not None:
         return step
     if state.facts is None and state.definition.remembers(state.caller.user):
@@ -138,9 +148,11 @@ def _completion(state: State) -> Step:
     last = next((each for each in reversed(outputs) if each != ""), None)
     if not isinstance(step := hooks.after_kickoff(state, last), hooks.Returned):
         return step
-    if not state.fallbacks:
-        return e.RunEnded(status="completed", output=step.value)
+    output = masked(step.value, state.definition.crew.personal_data)
     message = f"The contracts hold, but {' and '.join(dict.fromkeys(state.fallbacks))}."
     return e.RunEnded(
-        status="degraded", reason=Problem(code="fallback", message=message), output=step.value
+        status="degraded" if state.fallbacks else "completed",
+        reason=Problem(code="fallback", message=message) if state.fallbacks else None,
+        output=output,
+        masked=output != step.value,
     )

@@ -20,6 +20,10 @@ RUN: Table = {
     "running": {
         e.RunClaimed: "running",
         e.FactsRecalled: "running",
+        e.Screened: "running",
+        e.RouteAsked: "running",
+        e.RouteUnclear: "running",
+        e.Routed: "running",
         e.InputReplaced: "running",
         e.StopRequested: "running",
         e.RunHeld: "running",
@@ -33,7 +37,7 @@ RUN: Table = {
 }
 
 TASK: Table = {
-    "pending": {e.TaskStarted: "thinking", e.TaskSkipped: "skipped", e.HookCalled: "pending"},
+    "pending": {e.TaskStarted: "thinking", e.TaskSkipped: "skipped"},
     "thinking": {
         e.CallsProposed: "calling",
         e.AnswerProposed: "auditing",
@@ -56,17 +60,18 @@ TASK: Table = {
         e.AnswerRejected: "thinking",
     },
     "in_review": {
-        e.HookCalled: "in_review",
         e.JudgeAsked: "in_review",
         e.GuardrailPassed: "in_review",
         e.AnswerReplaced: "auditing",
         e.AnswerAccepted: "completed",
         e.AnswerRejected: "thinking",
     },
-    "completed": {e.HookCalled: "completed"},
-    "skipped": {e.HookCalled: "skipped"},
+    "completed": {},
+    "skipped": {},
     "abandoned": {},
 }
+# A call of one of the project's own functions leaves its task as it was.
+TASK = {phase: moves | {e.HookCalled: phase} for phase, moves in TASK.items()}
 
 CALL: Table = {
     "proposed": {e.CallAllowed: "allowed", e.CallRepeated: "repeated", e.CallRefused: "refused"},

@@ -21,7 +21,7 @@ class ModelClient(Protocol):
     async def ready(self) -> bool:
         """Whether a request would be served now. Raises ModelError if it never will be."""
 
-    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+    async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
         """One chat completion, as OpenAI's JSON. Cancelling this stops the generation."""
 
     async def close(self) -> None: ...

@@ -6,7 +6,7 @@ import aiohttp
 from pydantic_core import from_json, to_json
 from yarl import URL
 
-from callsheet.contracts.errors import mask_secrets
+from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.values import JsonObject, shorten
 from callsheet.models.client import ModelError, status_error
 from callsheet.roles.remote import proxy_for, retry_after
@@ -35,9 +35,12 @@ class HttpModel:
     async def ready(self) -> bool:
         return True
 
-    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+    async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
         try:
-            post = self._session.post(self._url, data=to_json(body), allow_redirects=False)
+            headers = {"traceparent": traceparent} if traceparent else {}
+            post = self._session.post(
+                self._url, data=to_json(body), headers=headers, allow_redirects=False
+            )
             async with post as response:
                 data = bytearray()
                 async for chunk in response.content.iter_any():

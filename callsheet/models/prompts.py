@@ -2,6 +2,7 @@
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Plan
+from callsheet.contracts.screening import defused, fenced
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.templates import fill
 from callsheet.contracts.values import Json, JsonObject, as_text, dumps
@@ -12,7 +13,7 @@ from callsheet.roles.terms import Terms
 def persona(terms: Terms, plan: Plan) -> str:
     role = terms.role
     lines = [f"You are {role.role}. {role.backstory}".strip(), role.goal and f"Goal: {role.goal}"]
-    return fill("\n".join(filter(None, lines)), plan.input)
+    return defused(fill("\n".join(filter(None, lines)), plan.input))
 
 
 def assignment(definition: Definition, terms: Terms, plan: Plan) -> str:
@@ -24,7 +25,7 @@ def assignment(definition: Definition, terms: Terms, plan: Plan) -> str:
         roles = [definition.roles[key] for key in terms.coworkers]
         listed = (f"- {' '.join(r.role.split())}{r.goal and ': '}{r.goal}" for r in roles)
         parts.append(fill("\n".join(["Your coworkers:", *listed]), plan.input))
-    return "\n\n".join(filter(None, parts))
+    return defused("\n\n".join(filter(None, parts)))
 
 
 def _work(definition: Definition, plan: Plan) -> list[str]:
@@ -108,7 +109,7 @@ def sketch(schema: Json) -> str:
 
 
 def correction(problems: list[Problem]) -> str:
-    return dumps({"correction": [each.model_dump() for each in problems]})
+    return fenced({"correction": [each.model_dump() for each in problems]})
 
 
 def message(role: str, content: str) -> JsonObject:

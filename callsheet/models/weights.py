@@ -6,7 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
-from callsheet.contracts.errors import Unavailable, mask_secrets
+from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.secrecy import mask_secrets
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "tokenizer.model"]
 

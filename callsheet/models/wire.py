@@ -1,7 +1,9 @@
 """Chat completion requests, in two dialects: native tool calls, and JSON under a schema."""
 
 from callsheet.contracts import messages as m
+from callsheet.contracts.personal import Disguise
 from callsheet.contracts.schemas import object_of
+from callsheet.contracts.screening import fenced
 from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.models.prompts import answer_format, assignment, correction, message, persona, sketch
 from callsheet.roles.definition import Definition
@@ -9,6 +11,14 @@ from callsheet.roles.settings import ModelSpec
 from callsheet.roles.terms import Terms
 
 _TEXT = {"type": "string", "minLength": 1}
+
+
+def disguised(plan: m.Plan, disguise: Disguise | None) -> m.Plan:
+    """Before anything is rendered, since an escape or a quote could hide where a value begins."""
+    if not disguise:
+        return plan
+    ours = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
+    return m.Plan.model_validate(dict(plan) | disguise.hide(plan.model_dump(exclude=ours)))
 
 
 def request(definition: Definition, terms: Terms, plan: m.Plan, model: ModelSpec) -> JsonObject:
@@ -45,7 +55,7 @@ def _call_id(number: int) -> str:
 
 def _native_turn(turn: m.Turn) -> JsonObject:
     if isinstance(turn, m.Responded):
-        return message("tool", dumps(turn.response)) | {"tool_call_id": _call_id(turn.call)}
+        return message("tool", fenced(turn.response)) | {"tool_call_id": _call_id(turn.call)}
     if not isinstance(turn, m.Called):
         return _plain_turn(turn)
     calls = [
@@ -100,7 +110,7 @@ def _hosted_turn(turn: m.Turn, boxed: bool) -> JsonObject:
         calls = (dumps({"tool": c.tool, "arguments": c.args}) for c in turn.calls.values())
         return message("assistant", "\n".join(calls))
     if isinstance(turn, m.Responded):
-        return message("user", f"Result of {_safe_name(turn.tool)}: {dumps(turn.response)}")
+        return message("user", f"Result of {_safe_name(turn.tool)}: {fenced(turn.response)}")
     if isinstance(turn, m.Answered) and boxed:
         return message("assistant", dumps({"answer": turn.answer}))
     return _plain_turn(turn)

@@ -6,13 +6,13 @@ from callsheet.contracts.errors import ProjectError, last_line, suggest
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.tasks import ITEM, HookKind, TaskContract
 from callsheet.contracts.templates import placeholders
-from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.tools import RUN_PYTHON, ToolSpec
 from callsheet.contracts.values import JsonObject, same
-from callsheet.roles import crew_checks, hooks
-from callsheet.roles.definition import MANAGER, Blueprint, Definition, ModelPolicy
+from callsheet.roles import crew_checks, hooks, tool_checks
+from callsheet.roles.definition import MANAGER, Blueprint, Definition, policies
 from callsheet.roles.documents import Document, Findings, M, Place, validate
 from callsheet.roles.importing import import_named, importing
-from callsheet.roles.model_checks import CHOSEN, ModelChecks, chosen_model, fallbacks
+from callsheet.roles.model_checks import CHOSEN, ModelChecks, chosen_model
 from callsheet.roles.references import References
 from callsheet.roles.settings import CrewSpec, RoleSpec, Settings
 from callsheet.roles.sources import Sources
@@ -58,6 +58,7 @@ class _Checker:
         self.task_docs, tasks = self._validated(TaskContract, sources.tasks)
         self.roles = {name: self._role(self.role_docs[name], each) for name, each in roles.items()}
         self.tasks = {name: self._task(self.task_docs[name], each) for name, each in tasks.items()}
+        self.catalogue.use_backups()
         self.tool_docs, self.tools = self._validated(ToolSpec, self.catalogue.documents)
 
     def _choose_model(self) -> str | None:
@@ -82,7 +83,8 @@ class _Checker:
         for name, model in self.settings.models.items():
             self.models.check(name, model)
         for name, spec in self.tools.items():
-            self._tool(self.tool_docs[name], spec)
+            tool_checks.check(spec, self.tool_docs[name], self.tools, self.catalogue, self.sources)
+        self._front()
         if not self.settings.crews and not self.main.damaged("crews"):
             mend = "Add one, as in `crews: {main: {tasks: [my_task]}}`."
             self.error(self.main, ("crews",), "The project has no crew.", mend)
@@ -95,11 +97,21 @@ class _Checker:
         )
         return Checked(self.findings, blueprint)
 
+    def _front(self) -> None:
+        """What a request meets before any crew: the screen and the router."""
+        loose = self._references(Definition.model_construct(tasks={}, inputs={}), whole=False)
+        loose.check_screen(self.main.part("screen"), self.settings.screen)
+        if llm := self.settings.routing.llm and (self.llm or self.settings.routing.llm):
+            self.models.check_name(self.main, ("routing", "llm"), llm)
+            routing = self.settings.routing.model_copy(update={"llm": llm})
+            self.settings = self.settings.model_copy(update={"routing": routing})
+
     def _role(self, document: Document, role: RoleSpec) -> RoleSpec:
         llm = self.llm or role.llm
         if not document.damaged("llm"):
             self.models.check_name(document, ("llm",), llm)
-        return role.model_copy(update={"llm": llm, "tools": self._tools(document, role.tools)})
+        tools = self._tools(document, role.tools + [RUN_PYTHON.name] * role.allow_code_execution)
+        return role.model_copy(update={"llm": llm, "tools": tools})
 
     def _tools(self, document: Document, names: list[str]) -> list[str]:
         known = self.catalogue.names
@@ -144,6 +156,8 @@ class _Checker:
             *((self.main.part("crews", name), "after", each) for each in crew.after_kickoff),
             *((self.task_docs[t], *each) for t in tasks for each in self.tasks[t].hooks),
         ]
+        if classifier := self.settings.screen.classifier:
+            named.append((self.main.part("screen"), "screen", classifier))
         specs = {}
         for document, kind, hook in named:
             if (target := self._target(document, (kind,), hook)) is not None:
@@ -155,21 +169,6 @@ class _Checker:
                 else:
                     specs[spec.name], self.catalogue.code[spec.name] = spec, code
         return specs
-
-    def _tool(self, document: Document, spec: ToolSpec) -> None:
-        arguments = spec.parameters["properties"]
-        for option, names in (("once_per", spec.once_per), ("lock_on", spec.lock_on)):
-            for index, name in enumerate(names):
-                if name not in arguments:
-                    message = f"'{option}' names '{name}', which is no argument of '{spec.name}'."
-                    self.error(document, (option, index), message, suggest(name, arguments))
-        for option in ("once_per", "lock_on", "reconcile"):
-            if getattr(spec, option) and spec.effect != "write":
-                message = f"'{option}' has no effect on a tool whose effect is '{spec.effect}'."
-                self.error(document, (option,), message, "Use effect='write'.")
-        if not spec.description:
-            message = f"'{spec.name}' has no description."
-            self.findings.warn(document, (), message, "Give it a docstring: models choose by it.")
 
     def _crew(self, name: str, crew: CrewSpec) -> Definition:
         for index, task in enumerate(crew.tasks):
@@ -184,12 +183,9 @@ class _Checker:
         named = [t for role in roles.values() for t in role.tools]
         named += [t for task in tasks.values() for t in task.tools or ()]
         tools = {t: self.tools[t] for t in named if t in self.tools}
+        backups = (each.fallback.tool for each in list(tools.values()) if each.fallback)
+        tools |= {t: self.tools[t] for t in backups if t and t in self.tools}
         llms = [role.llm for role in roles.values()] + [crew.planning.llm]
-        models = {
-            each: ModelPolicy(narrow=m.hosted and m.narrow, retries=m.retries, fallback=m.fallback)
-            for llm in llms
-            for each, m in fallbacks(self.settings.models, llm).items()
-        }
         # With a task missing, it is unknown what the others may name.
         whole = len(tasks) == len(set(crew.tasks))
         whole = whole and not any(self.task_docs[each].damaged("inputs") for each in tasks)
@@ -200,8 +196,9 @@ class _Checker:
             tasks=tasks,
             roles=roles,
             tools=tools | self._hooks(name, crew, list(tasks)),
-            models=models,
+            models=policies(self.settings.models, llms),
             inputs=inputs,
+            screen=self.settings.screen,
         )
         self._references(definition, whole).check_crew()
         crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)

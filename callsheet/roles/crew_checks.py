@@ -1,10 +1,12 @@
 """Checking that a crew's process has what it needs, and nothing that it would pass over."""
 
+from callsheet.contracts.errors import suggest
 from callsheet.contracts.plans import plan_flaw
 from callsheet.contracts.tasks import ITEM
 from callsheet.contracts.templates import is_plain_path
 from callsheet.roles.definition import Definition
 from callsheet.roles.documents import Document, Findings
+from callsheet.roles.router import ROUTER, UNCLEAR
 
 _ONLY_WITH = {"manager_agent": "hierarchical", "manager_llm": "hierarchical", "planning": "planned"}
 
@@ -21,6 +23,12 @@ def check(
         error(at, ("manager_agent",), message, "Give them to a coworker.")
     if crew.process == "hierarchical" and not definition.workers and not findings.errors:
         error(at, ("process",), "The manager has no coworker.", "List some under 'agents'.")
+    if "|" in definition.name or definition.name in (ROUTER, UNCLEAR):
+        error(at, (), f"A crew cannot be named '{definition.name}'.", "Rename it.")
+    for name in crew.route.inputs if crew.route and not findings.errors else ():
+        if name not in definition.inputs:
+            message = f"'{name}' is not an input of the crew."
+            error(at, ("route", "inputs", name), message, suggest(name, definition.inputs))
     files: set[str] = set()
     for name, task in definition.tasks.items():
         document = task_docs[name]

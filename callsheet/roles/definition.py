@@ -7,20 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic_core import to_jsonable_python
-
 from callsheet.contracts.errors import InvalidInput, suggest
+from callsheet.contracts.routes import Routing
 from callsheet.contracts.runs import CrewInfo
-from callsheet.contracts.schemas import mismatches, object_of, with_defaults
 from callsheet.contracts.tasks import TaskContract
-from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
-from callsheet.contracts.values import Frozen, JsonObject, shorten, storable
+from callsheet.contracts.tools import Adapter, Interpreter, ToolFunction, ToolSpec
+from callsheet.contracts.values import Frozen, JsonObject, shorten
 from callsheet.roles.remote import Endpoint, McpTool, variables
-from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Settings
+from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Screen, Settings
 
 T = TypeVar("T")
 MANAGER = "(manager)"
-Code = ToolFunction | Adapter | Endpoint | McpTool
+Code = ToolFunction | Adapter | Interpreter | Endpoint | McpTool
 
 
 class ModelPolicy(Frozen):
@@ -31,7 +29,25 @@ class ModelPolicy(Frozen):
     fallback: str | None
 
 
+def fallbacks(models: dict[str, ModelSpec], first: str | None) -> dict[str, ModelSpec]:
+    chain: dict[str, ModelSpec] = {}
+    while first is not None and first in models and first not in chain:
+        chain[first] = models[first]
+        first = chain[first].fallback
+    return chain
+
+
+def policies(models: dict[str, ModelSpec], llms: list[str | None]) -> dict[str, ModelPolicy]:
+    return {
+        name: ModelPolicy(narrow=m.hosted and m.narrow, retries=m.retries, fallback=m.fallback)
+        for llm in llms
+        for name, m in fallbacks(models, llm).items()
+    }
+
+
 class Definition(Frozen):
+    """A router is a crew too. It has `routes`: the text of each definition that it can lead to."""
+
     name: str
     crew: CrewSpec
     tasks: dict[str, TaskContract]
@@ -39,6 +55,18 @@ class Definition(Frozen):
     tools: dict[str, ToolSpec]
     models: dict[str, ModelPolicy]
     inputs: dict[str, JsonObject]
+    screen: Screen = Screen()
+    routing: Routing | None = None
+    routes: dict[str, str] = {}
+
+    @cached_property
+    def destinations(self) -> dict[str, "Definition"]:
+        return {name: Definition.from_text(text) for name, text in self.routes.items()}
+
+    @cached_property
+    def reads_said(self) -> bool:
+        """Whether any rule may read the user's words, which are otherwise not sent around."""
+        return "said" in self.text
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -116,42 +144,6 @@ class Definition(Frozen):
         )
 
 
-def admitted(crew: CrewInfo, given: JsonObject, message: str | None = None) -> JsonObject:
-    """The input that a run starts with. Raises InvalidInput, naming all that is wrong."""
-    if message is not None:
-        given = given | {_text_input(crew, given): message}
-    try:
-        given = storable(to_jsonable_python(given))
-    except ValueError as error:
-        raise InvalidInput(f"The input cannot be used: {error}.", "input") from None
-    values: JsonObject = with_defaults(object_of(crew.inputs), given)
-    wrong = {
-        name: f"'{name}' is not an input. {suggest(name, crew.inputs, 'Leave it out.')}"
-        for name in (shorten(each, 100) for each in list(values)[: len(crew.inputs) + 5])
-        if name not in crew.inputs and not crew.any_input
-    }
-    for name, schema in crew.inputs.items():
-        if name not in values and not crew.any_input:
-            wrong[name] = f"'{name}' is missing."
-        elif name in values and (found := mismatches(schema, values[name])):
-            wrong[name] = f"'{name}': {'; '.join(found)}."
-    if wrong:
-        told = f"The input does not fit the crew '{crew.name}'. {' '.join(wrong.values())}"
-        raise InvalidInput(told, f"input.{next(iter(wrong))}")
-    return values
-
-
-def _text_input(crew: CrewInfo, given: JsonObject) -> str:
-    unfilled = {name: schema for name, schema in crew.inputs.items() if name not in given}
-    needed = {name: each for name, each in unfilled.items() if "default" not in each}
-    match list((needed or unfilled).items()):
-        case [(name, schema)] if schema.get("type", "string") == "string":
-            return name
-    takes = ", ".join(crew.inputs) or "none"
-    told = f"A message fills one text input, and the crew '{crew.name}' takes: {takes}."
-    raise InvalidInput(told, "message")
-
-
 @dataclass(frozen=True)
 class Blueprint:
     """A project that has passed its checks. `root` is None for one defined in code."""
@@ -167,6 +159,7 @@ class Blueprint:
     def models(self) -> dict[str, ModelSpec]:
         """Those that a crew uses."""
         used = {name for crew in self.crews.values() for name in crew.models}
+        used.update(fallbacks(self.settings.models, self.settings.routing.llm))
         return {name: each for name, each in self.settings.models.items() if name in used}
 
     @property
@@ -178,6 +171,11 @@ class Blueprint:
         for toolset in self.settings.toolsets.values():
             texts += [*toolset.headers.values(), *toolset.env.values()]
         return list(dict.fromkeys([*keys, *webhook, *variables(texts)]))
+
+    @cached_property
+    def routers(self) -> dict[Hashable, Definition]:
+        """Where `router.py` keeps those that it has made."""
+        return {}
 
     def only(self, crew: str) -> "Blueprint":
         """The project with one crew, so that no other's models are started for it."""

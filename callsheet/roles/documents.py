@@ -19,11 +19,6 @@ M = TypeVar("M", bound=BaseModel)
 UNKNOWN = "?"
 """Stands in for a required name that is at fault, so that the checks can go on."""
 
-NOT_ENFORCED = {
-    "ToolSpec": ("scope", "isolated", "fallback", "aliases", "roots", "breaker"),
-    "RoleSpec": ("allow_code_execution",),
-}
-
 
 @dataclass
 class Document:
@@ -72,10 +67,6 @@ def validate(model: type[M], document: Document, findings: Findings) -> M | None
         findings.error(document, (), "This holds no settings.", "Write them as 'key: value' lines.")
         return None
     data = _without_blanks(model, document.data)
-    for key in NOT_ENFORCED.get(model.__name__, ()):
-        if data.pop(key, None):
-            message = f"'{key}' is not enforced yet, so it is refused."
-            findings.error(document, (key,), message, "Remove it.")
     first = True
     while True:
         try:

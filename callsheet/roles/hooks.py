@@ -13,7 +13,7 @@ from callsheet.contracts.errors import ToolError
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.schemas import adopted
 from callsheet.contracts.tasks import HookKind
-from callsheet.contracts.tools import Adapter, ToolContext, ToolSpec
+from callsheet.contracts.tools import Adapter, Breaker, ToolContext, ToolSpec
 from callsheet.contracts.values import Json, JsonObject, digest, dumps
 
 _SECONDS = 600
@@ -38,6 +38,7 @@ def as_tool(kind: HookKind, hook: str, target: object) -> tuple[ToolSpec, Adapte
         effect="write" if kind in ("callback", "after") else "read",
         on_error="report",
         timeout=_SECONDS,
+        breaker=Breaker(failures=0),
     )
     return spec, Adapter(call)
 
@@ -103,13 +104,14 @@ class _Function:
         match self.kind, completed(self.function(offered["value"], **named)):
             case "callback", _:
                 return None
-            case "guardrail", bool(passed):
+            case "guardrail" | "screen", bool(passed):
                 return passed, None
-            case "guardrail", (bool(passed), value):
+            case "guardrail" | "screen", (bool(passed), value):
                 return passed, value
             case ("condition", bool(result)) | ("before", dict() | None as result):
                 return result
             case "after", result:
                 return result
         wanted = {"guardrail": "(True or False, a value)", "condition": "True or False"}
+        wanted["screen"] = "True, or (False, a reason)"
         raise ToolError("bad_return", f"It must return {wanted.get(self.kind, 'a dict or None')}.")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 
-from callsheet.contracts.errors import mask_secrets
+from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.values import shorten
 from callsheet.roles.documents import Document, Findings
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, TYPE_CHECKING, TextIO, cast
 
 from callsheet.contracts.errors import last_line
-from callsheet.contracts.schemas import adopted
+from callsheet.contracts.schemas import adopted, as_parameters
 from callsheet.contracts.tools import Effect
 from callsheet.contracts.values import JsonObject, shorten
 from callsheet.roles.remote import expanded, proxy_for
@@ -98,14 +98,3 @@ def describe(listed: JsonObject, server: Toolset) -> JsonObject:
         "parameters": as_parameters(listed["inputSchema"]),
         "returns": adopted(listed.get("outputSchema", {})),
     }
-
-
-def as_parameters(schema: JsonObject) -> JsonObject:
-    """Arguments that a schema does not name are refused, unless it says that it takes any."""
-    plain = {key: value for key, value in adopted(schema).items() if key != "description"}
-    return {
-        "type": "object",
-        "properties": {},
-        "required": [],
-        "additionalProperties": False,
-    } | plain

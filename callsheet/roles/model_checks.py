@@ -4,6 +4,7 @@ import os
 
 from callsheet.contracts.errors import suggest
 from callsheet.contracts.values import JsonObject
+from callsheet.roles.definition import fallbacks
 from callsheet.roles.documents import Document, Findings
 from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec
 
@@ -20,14 +21,6 @@ def chosen_model(choice: str) -> JsonObject:
         return {"source": os.path.abspath(choice) if os.path.isdir(choice) else choice}
     key = {"api_key_env": KEY_VARIABLE} if os.environ.get(KEY_VARIABLE) else {}
     return {"url": f"http{url}", "name": name, **key}
-
-
-def fallbacks(models: dict[str, ModelSpec], first: str | None) -> dict[str, ModelSpec]:
-    chain: dict[str, ModelSpec] = {}
-    while first is not None and first in models and first not in chain:
-        chain[first] = models[first]
-        first = chain[first].fallback
-    return chain
 
 
 class ModelChecks:

@@ -12,6 +12,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject
 from callsheet.roles.definition import Definition
 from callsheet.roles.documents import Document, Findings, Place
+from callsheet.roles.settings import Screen
 
 _REFUSAL = object_of({"code": {"type": "string"}, "message": {"type": "string"}, "args": {}})
 
@@ -55,6 +56,11 @@ class References:
         for spec in self.tools.values():
             self._requires(spec, scope, only_own=True)
 
+    def check_screen(self, document: Document, screen: Screen) -> None:
+        scope: dict[str, JsonObject] = {"text": {"type": "string"}, "user": {}, "input": {}}
+        for index, rule in enumerate(screen.deny):
+            self._rule(document, ("deny", index), rule, scope)
+
     def _tools_of(self, tasks: list[str]) -> list[str] | None:
         """The tools of these tasks' roles, or None if a fault elsewhere hides some."""
         crew = self.definition
@@ -94,6 +100,7 @@ class References:
             "input": object_of(self.definition.inputs) if self._inputs_known else {},
             "user": {"type": "string"},
             "now": {},
+            "said": {"type": "array"},
             "context": context,
             "results": per_tool({name: spec.returns for name, spec in self.tools.items()}),
             "calls": per_tool({name: {"type": "array"} for name in self.tools}),
@@ -104,11 +111,17 @@ class References:
         self, spec: ToolSpec, scope: dict[str, JsonObject], only_own: bool = False
     ) -> None:
         scope = {name: {} for name in scope} if only_own else scope
+        document, scope = self.tool_docs[spec.name], scope | {"args": spec.parameters}
+        for name, expression in spec.let.items():
+            if name in scope:
+                self.findings.error(document, ("let", name), f"'{name}' is taken.", "Rename it.")
+            self._rule(document, ("let", name), expression, scope, truth=False)
+            scope.setdefault(name, {})
         written: dict[Place, str] = {("requires", i): each for i, each in enumerate(spec.requires)}
         if spec.approval_when:
             written["approval_when",] = spec.approval_when
         for place, rule in written.items():
-            self._rule(self.tool_docs[spec.name], place, rule, scope | {"args": spec.parameters})
+            self._rule(document, place, rule, scope)
 
     def _task(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
         document, error = self.task_docs[name], self.findings.error

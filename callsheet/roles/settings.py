@@ -5,8 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from callsheet.contracts.fields import Count, Hooks, Name, Names, Seconds, Text
+from callsheet.contracts.fields import Count, Hook, Hooks, Name, Names, Seconds, Text, listed
+from callsheet.contracts.personal import PersonalDataSetting
 from callsheet.contracts.plans import Planning
+from callsheet.contracts.routes import Route, Routing
 from callsheet.contracts.schemas import Schema
 from callsheet.contracts.tools import ToolPolicy
 from callsheet.contracts.values import Frozen, JsonObject
@@ -21,6 +23,7 @@ class RoleSpec(Frozen):
     tools: Names = []
     llm: Name = "default"
     allow_delegation: bool = False
+    allow_code_execution: bool = False
     max_iter: Count | None = None
     max_execution_time: Seconds | None = None
     max_rpm: Count | None = None
@@ -49,6 +52,14 @@ class CrewSpec(Frozen):
     wait_seconds: Seconds | None = None
     budget: Budget = Budget()
     unavailable_reply: Text | None = None
+    route: Route | None = None
+    personal_data: PersonalDataSetting = None
+    freeze_on: Annotated[list[Literal["fallbacks", "security"]], BeforeValidator(listed)] = []
+
+
+class Screen(Frozen):
+    deny: Names = []
+    classifier: Hook | None = None
 
 
 class Range(Frozen):
@@ -192,6 +203,8 @@ class Settings(Frozen):
     crews: dict[str, CrewSpec] = {}
     tools: dict[str, ToolEntry] = {}
     toolsets: dict[str, Toolset] = {}
+    screen: Screen = Screen()
+    routing: Routing = Routing()
     service: Service = Service()
     webhook: Webhook | None = None
     archive: ArchiveSpec = ArchiveSpec()

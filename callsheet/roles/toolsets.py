@@ -6,7 +6,7 @@ from pathlib import Path
 
 from callsheet.contracts.errors import last_line, suggest
 from callsheet.contracts.schemas import object_of
-from callsheet.contracts.tools import BUILT_IN, identifier, tool_name
+from callsheet.contracts.tools import BUILT_IN, RUN_PYTHON, Interpreter, identifier, tool_name
 from callsheet.contracts.values import JsonObject
 from callsheet.roles import mcp, openapi
 from callsheet.roles.definition import Code
@@ -46,6 +46,9 @@ class Catalogue:
                 self.documents[name], self.code[name] = document, function
         for name, toolset in settings.toolsets.items():
             self._add_toolset(name, toolset, main.part("toolsets", name))
+        if RUN_PYTHON.name not in self.names:
+            own = Imported(main, lambda: (RUN_PYTHON.model_dump(), Interpreter()))
+            self._offered[RUN_PYTHON.name] = [own]
         for name, entry in settings.tools.items():
             self._add_entry(name, entry, main.part("tools", name))
 
@@ -65,6 +68,11 @@ class Catalogue:
             if name in self._offered:
                 self._build(name, self._offered.pop(name))
         return list(dict.fromkeys(used))
+
+    def use_backups(self) -> None:
+        """A tool that is only another's fallback is on no role's list."""
+        fallbacks = [each.data.get("fallback") for each in self.documents.values() if each]
+        self.use(str(each.get("tool")) for each in fallbacks if isinstance(each, dict))
 
     def _build(self, name: str, offers: list[Imported]) -> None:
         origin, entry = offers[-1].origin, self._entries.get(name)

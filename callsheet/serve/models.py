@@ -92,7 +92,7 @@ class ServeModel:
         except (RayError, RayServeException):
             return  # Serve's controller is away, or has yet to create it. Replicas may be fine.
 
-    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+    async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
         response = self._handle.options(method_name="chat", session_id=run_id).remote(
             body | self._extra
         )

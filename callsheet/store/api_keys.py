@@ -5,13 +5,13 @@ import hmac
 import os
 import secrets
 
-from callsheet.contracts.access import RIGHTS, ApiKey, Grant, NewKey
+from callsheet.contracts.access import EVERY_SCOPE, RIGHTS, ApiKey, Grant, NewKey
 from callsheet.contracts.errors import Conflict, NotFound, Unavailable
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
 
-ADMIN = Grant(name="admin", rights=list(RIGHTS))
+ADMIN = Grant(name="admin", rights=list(RIGHTS), scopes=[EVERY_SCOPE])
 
 
 def new_secret() -> str:

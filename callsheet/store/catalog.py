@@ -24,6 +24,10 @@ class Catalog:
     async def publish(self, definition: Definition) -> None:
         key = self._keys.tagged("crew", definition.digest)
         await self._redis.command("SET", key, definition.text)
+        self._definitions[definition.digest] = definition
+
+    def knows(self, definition: Definition) -> bool:
+        return definition.digest in self._definitions
 
     async def definition(self, name: str, archived: str | None = None) -> Definition:
         if archived or name not in self._definitions:

@@ -14,7 +14,8 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from callsheet.contracts.errors import Unavailable, mask_secrets
+from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.secrecy import mask_secrets
 
 Argument = str | bytes | int | float
 _MAX_BATCH = 512

@@ -14,7 +14,7 @@ class Facts:
         self._redis, self._keys = connection, keys
 
     async def of(self, tenant: str, user: str) -> dict[str, Fact]:
-        stored = await self._redis.command("HVALS", self._keys.facts(tenant, user))
+        stored = await self._redis.command("HVALS", self._keys.user(tenant, user, "facts"))
         return {fact.key: fact for fact in map(Fact.model_validate_json, stored)}
 
     async def swap(
@@ -22,7 +22,7 @@ class Facts:
     ) -> Literal["set", "changed", "full"]:
         """Replace or remove a fact, unless someone else has since it was `seen`."""
         texts = [each.model_dump_json() if each else "" for each in (seen, fact)]
-        name = self._keys.facts(tenant, user)
+        name = self._keys.user(tenant, user, "facts")
         verdict: Literal["set", "changed", "full"] = (
             await self._redis.script("swap", name, key, *texts, CAPACITY)
         ).decode()

@@ -39,7 +39,9 @@ class Page:
     entries: list[e.Entry] = field(default_factory=list)
     read: list[str] = field(default_factory=list)  # Letters to remove from the inbox.
     measures: dict[str, float] = field(default_factory=dict)
-    announce: bool = False  # Whether the webhook is to hear that the run waits.
+    signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
+    fields: dict[str, str] = field(default_factory=dict)  # Of the run, as it is listed.
+    newly_waiting: bool = False
 
 
 class Journal:
@@ -75,8 +77,8 @@ class Journal:
         snapshot.verify(self._chain)
         return Pen(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
 
-    async def append(self, pen: Pen, page: Page) -> None:
-        """Raises LeaseLost."""
+    async def append(self, pen: Pen, page: Page, webhook: bool = False) -> None:
+        """`webhook` says that there is one, to hear of waits and alerts. Raises LeaseLost."""
         head, records = pen.head, []
         large: dict[str, bytes] = {}
         for entry in page.entries:
@@ -96,12 +98,16 @@ class Journal:
             "append",
             self._keys.shard(run_id),
             *(run_id, pen.lease.epoch, pen.length, pen.head, status, seal),
-            *(int(halt), int(progress), wake, int(page.announce)),
+            *(int(halt), int(progress), wake, int(webhook and page.newly_waiting), int(webhook)),
             *counted(records),
             *flat(large),
             *counted(event.call for event in events if isinstance(event, e.WriteIntended)),
             *counted(page.read),
             *flat(page.measures),
+            *flat(page.fields),
+            *counted(
+                part for crew, why, freezes in page.signs for part in (crew, why, int(freezes))
+            ),
         ):
             raise LeaseLost(run_id)
         pen.head, pen.length = head, pen.length + len(records)

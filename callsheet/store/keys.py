@@ -20,12 +20,17 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:owned:U         zset    a user's runs, by age
     callsheet:{P:S}:requests        hash    runs by the digest of their idempotency key
     callsheet:{P:S}:metrics         hash    counters and histogram buckets
+    callsheet:{P:S}:streaks         hash    by crew, its degraded runs in a row
+    callsheet:{P:S}:frozen          hash    the frozen crews, each with the reason
+    callsheet:{P:S}:alerts          list    the latest alerts
     callsheet:{P:S}:fence           string  a counter, raised to wait for replicas
     callsheet:{P:S}:shift, :roster… string  duties, which expire: see duties.py
     callsheet:{P:api-keys}          hash    API keys, by hash
     callsheet:{P:replicas}          zset    the most replicas that Redis has had
     callsheet:{P:bundle:D}          string  a deployed project's files
     callsheet:{P:once:K}            hash    a business key or a lock
+    callsheet:{P:tool:N}[:…]        hash    a tool's breaker, slots and last minute
+    callsheet:{P:user:U}:cache      hash    a user's recent results, with :ages
     callsheet:{P:user:U}:facts      hash    a user's facts
     callsheet:{P:crew:D}            string  a crew's definition
     callsheet:{P:key}               string  the chain key's fingerprint
@@ -59,5 +64,5 @@ class Keys:
     def run(self, run_id: str, part: str = "") -> str:
         return f"{self.shard(run_id)}run:{run_id}{part and ':'}{part}"
 
-    def facts(self, tenant: str, user: str) -> str:
-        return f"{self.tagged('user', digest(tenant, user))}:facts"
+    def user(self, tenant: str, user: str, part: str) -> str:
+        return f"{self.tagged('user', digest(tenant, user))}:{part}"

@@ -15,7 +15,7 @@ from callsheet.store.keys import Keys
 LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
 _RANKS = {"high": -(10**15), "normal": 0, "low": 10**15}
-Admission = Literal["accepted", "repeated", "conflict", "service", "tenant", "rate"]
+Admission = Literal["accepted", "repeated", "conflict", "frozen", "service", "tenant", "rate"]
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class Queue:
             "" if run.user is None else digest(run.tenant, run.user),
             *(int(now * 1e6), self._milliseconds if hold else 0),
             *((once, digest(run.crew, run.input, run.conversation)) if once else ("", "")),
+            run.crew,
             *counted(limits),
             *flat(fields),
             *flat(large),

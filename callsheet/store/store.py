@@ -4,14 +4,17 @@ import os
 from typing import Self
 
 from callsheet.contracts.errors import Unavailable
+from callsheet.store.alerts import Alerts
 from callsheet.store.api_keys import ApiKeys
 from callsheet.store.archive import Archive
 from callsheet.store.business_keys import BusinessKeys
+from callsheet.store.cache import ResultCache
 from callsheet.store.catalog import Catalog
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Address, Connection
 from callsheet.store.duties import Duties
 from callsheet.store.facts import Facts
+from callsheet.store.health import ToolHealths
 from callsheet.store.intents import Intents
 from callsheet.store.journal import Journal
 from callsheet.store.keys import Keys
@@ -36,6 +39,9 @@ class Store:
         self.catalog = Catalog(self.connection, self.keys)
         self.business_keys = BusinessKeys(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
+        self.health = ToolHealths(self.connection, self.keys)
+        self.cache = ResultCache(self.connection, self.keys)
+        self.alerts = Alerts(self.connection, self.keys)
         self.signals = Signals(self.connection.redis)
 
     async def __aenter__(self) -> Self:

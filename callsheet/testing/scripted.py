@@ -67,7 +67,7 @@ class ScriptedModel:
     async def ready(self) -> bool:
         return True
 
-    async def complete(self, body: JsonObject, run_id: str) -> JsonObject:
+    async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
         self.requests.append(body)
         index = self._said[run_id] = self._said.get(run_id, -1) + 1
         if index >= len(self._lines) and not self._repeat_last:

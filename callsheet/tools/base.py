@@ -6,11 +6,14 @@ from collections.abc import Awaitable, Callable
 from callsheet.contracts.tools import ToolContext, ToolSpec
 from callsheet.contracts.values import Json, JsonObject
 
+SANDBOX_BYTES = 256 * 2**20
 Work = Callable[[], Awaitable[Json]]
 
 
 class BadArguments(Exception):
     """The tool's own checks refused the arguments, so it has not started."""
+
+    code = "invalid_arguments"
 
 
 class BadResult(Exception):

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from callsheet.contracts.errors import mask_secrets
+from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.signatures import Signature
 from callsheet.contracts.tools import Adapter, Partial, ToolContext, ToolFunction, ToolSpec
 from callsheet.contracts.values import Json, JsonObject, shorten, storable
@@ -25,12 +25,15 @@ class FunctionTool(Tool):
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Work:
         try:
-            return partial(_call, self._loops, self._function, self._signature.bind(args, context))
+            return self._work(self._signature.bind(args, context))
         except ValidationError as invalid:
             found = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors()[:8])
             raise BadArguments(shorten("; ".join(found), 1000)) from None
         except Exception as error:  # A validator of the user's own can raise anything.
             raise BadArguments(f"checking them raised {type(error).__name__}") from error
+
+    def _work(self, arguments: dict[str, Any]) -> Work:
+        return partial(_call, self._loops, self._function, arguments)
 
     async def reconcile(self, args: JsonObject, context: ToolContext) -> Json:
         if not (function := self._reconciler):

@@ -10,7 +10,8 @@ from urllib.parse import quote, unquote, urlencode
 import aiohttp
 from yarl import URL
 
-from callsheet.contracts.errors import RemoteError, mask_secrets
+from callsheet.contracts.errors import RemoteError
+from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.tools import Partial, ToolContext, ToolSpec
 from callsheet.contracts.values import MAX_VALUE_BYTES, Json, JsonObject, as_text, dumps, loads
 from callsheet.roles.remote import (
@@ -51,7 +52,7 @@ class HttpTool(Tool):
         body: Json = {k: v for k, v in given.items() if places[k] == "field"}
         if "field" not in places.values():
             body = next((v for k, v in given.items() if places[k] == "body"), None)
-        headers = {"Accept": "application/json, */*;q=0.5"}
+        headers = {"Accept": "application/json, */*;q=0.5", "traceparent": context.traceparent}
         if self.spec.effect != "read":
             headers["Idempotency-Key"] = context.idempotency_key
         if body is not None:

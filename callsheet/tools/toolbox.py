@@ -1,13 +1,15 @@
 """A project's tools, each as its kind."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from callsheet.contracts.tools import Adapter, ToolSpec
+from callsheet.contracts.tools import Adapter, Interpreter, ToolSpec
+from callsheet.contracts.values import JsonObject
 from callsheet.roles.definition import Blueprint, Code
 from callsheet.roles.remote import Endpoint, McpTool
 from callsheet.tools.base import Tool
 from callsheet.tools.function import AdaptedTool, FunctionTool
-from callsheet.tools.http import HttpTool
+from callsheet.tools.roots import inside
 from callsheet.tools.threads import ToolLoops
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
 class Toolbox:
     def __init__(self, blueprint: Blueprint) -> None:
-        self._loops = ToolLoops()
+        self._loops, self._home = ToolLoops(), blueprint.root or Path.cwd()
         self._servers: dict[str, Server] = {}
         specs = {
             name: spec for crew in blueprint.crews.values() for name, spec in crew.tools.items()
@@ -25,15 +27,31 @@ class Toolbox:
             name: self._make(spec, blueprint.functions[name]) for name, spec in specs.items()
         }
 
+    def rooted(self, spec: ToolSpec, args: JsonObject) -> JsonObject:
+        """With each path argument made real and absolute. Raises BadArguments."""
+        paths = {k: inside(self._home / v, args[k]) for k, v in spec.roots.items() if k in args}
+        return args | paths
+
     def _make(self, spec: ToolSpec, code: Code) -> Tool:
+        """A kind's libraries are imported only by an executor that has such a tool."""
         if isinstance(code, Endpoint):
+            from callsheet.tools.http import HttpTool
+
             return HttpTool(spec, code)
         if isinstance(code, Adapter):
             return AdaptedTool(spec, code, self._loops)
+        if isinstance(code, Interpreter):
+            from callsheet.tools.interpreter import PythonTool
+
+            return PythonTool(spec)
         if isinstance(code, McpTool):
             from callsheet.tools.mcp import ServedTool, Server
 
             return ServedTool(spec, code.name, self._servers.setdefault(code.toolset, Server(code)))
+        if spec.isolated:
+            from callsheet.tools.isolated import IsolatedTool
+
+            return IsolatedTool(spec, code, self._loops, self._home)
         return FunctionTool(spec, code, self._loops)
 
     async def close(self) -> None:

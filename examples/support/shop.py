@@ -12,10 +12,18 @@ CREATE TABLE IF NOT EXISTS orders (order_id TEXT PRIMARY KEY, status TEXT, total
 CREATE TABLE IF NOT EXISTS refunds (
     id INTEGER PRIMARY KEY, order_id TEXT, amount REAL, reason TEXT
 );
+CREATE TABLE IF NOT EXISTS parcels (order_id TEXT PRIMARY KEY, address TEXT, place TEXT);
+INSERT OR IGNORE INTO parcels VALUES
+    ('ORD-12345678', '1 Mill Lane', 'delivered'),
+    ('ORD-56789012', '1 Mill Lane', 'in the warehouse'),
+    ('ORD-67890123', '1 Mill Lane', 'on its way');
 INSERT OR IGNORE INTO orders VALUES
     ('ORD-12345678', 'delivered', 42.50),
     ('ORD-23456789', 'delivered', 120.00),
-    ('ORD-34567890', 'cancelled', 18.00);
+    ('ORD-34567890', 'cancelled', 18.00),
+    ('ORD-45678901', 'delivered', 899.00),
+    ('ORD-56789012', 'packed', 64.00),
+    ('ORD-67890123', 'shipped', 25.00);
 """
 
 

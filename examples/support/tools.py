@@ -41,6 +41,7 @@ def get_order(order_id: str) -> Order:
         "results.get_order.status == 'delivered'",
         "results.get_order.refund_id == null",
     ],
+    approval_when="args.amount > 500",
 )
 def issue_refund(
     order_id: str, amount: float, reason: Literal["quality", "delay", "wrong_item"]
@@ -49,3 +50,28 @@ def issue_refund(
     with open_shop() as shop:
         row = shop.execute("INSERT INTO refunds VALUES (NULL, ?, ?, ?)", [order_id, amount, reason])
     return Refund(refund_id=f"R-{1000 + row.lastrowid}", amount=amount)
+
+
+@tool(effect="read")
+def last_scan(order_id: str) -> dict[str, str]:
+    """Where the shop last heard of a parcel."""
+    with open_shop() as shop:
+        row = shop.execute("SELECT place FROM parcels WHERE order_id = ?", [order_id]).fetchone()
+    if row is None:
+        raise ToolError("not_found", f"There is no parcel for {order_id}.")
+    return {"place": row[0]}
+
+
+@tool(
+    lock_on=["order_id"],
+    requires=[
+        "args.order_id == input.order_id",
+        "args.address == input.address",
+        "results.get_order.status == 'packed'",
+    ],
+)
+def change_address(order_id: str, address: str) -> dict[str, str]:
+    """Send an order that has not shipped to another address."""
+    with open_shop() as shop:
+        shop.execute("UPDATE parcels SET address = ? WHERE order_id = ?", [address, order_id])
+    return {"address": address}

@@ -14,13 +14,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from callsheet.contracts.errors import ToolError
+from callsheet.contracts.schemas import as_parameters
 from callsheet.contracts.tools import Adapter, ToolContext, identifier
 from callsheet.contracts.values import Json, JsonObject, as_text, dumps
 from callsheet.roles.crewai import library
 from callsheet.roles.crewai.written import ToolHooks
 from callsheet.roles.hooks import completed
 from callsheet.roles.importing import import_named
-from callsheet.roles.mcp import as_parameters
 
 _READERS = re.compile(
     r"(Serper|Serply|Brave|Tavily|EXA|Exa|Linkup|Scrape(Website|Element)|ArxivPaper)\w*"

@@ -2,7 +2,7 @@
 
 AGENT = (
     *("role", "goal", "backstory", "allow_delegation", "max_iter", "max_execution_time"),
-    *("max_rpm", "llm", "tools", "mcps", "max_tokens", "memory"),
+    *("max_rpm", "allow_code_execution", "llm", "tools", "mcps", "max_tokens", "memory"),
     *("guardrail", "guardrail_max_retries"),
 )
 TASK = (
@@ -45,10 +45,9 @@ IGNORED = {
     "checkpoint": "Every run is journaled.",
     "converter_cls": "The model is corrected until its answer fits.",
     "create_directory": "Folders are made as needed.",
-    "code_execution_mode": "Roles cannot run code.",
+    "code_execution_mode": "Code always runs in the sandbox, with no files or network.",
 }
 REFUSED = {
-    "allow_code_execution": "Roles cannot run code. Remove it, or give the role a tool.",
     "hooks": "Only hooks around tools are run. Move what these check into a guardrail.",
     **dict.fromkeys(("multimodal", "input_files"), "Only text reaches a model. Remove it."),
     **dict.fromkeys(("artifact", "artifacts"), "Use 'output_file'."),

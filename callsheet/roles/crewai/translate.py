@@ -16,7 +16,7 @@ from callsheet.roles.documents import Document
 
 # CrewAI bounds only an agent's iterations, so a project that is unchanged needs more room.
 _BUDGET = {"steps": 100, "seconds": 3600, "tokens": 2_000_000}
-_ROLE_AS_IS = keys.AGENT[:7]
+_ROLE_AS_IS = keys.AGENT[:8]
 _TASK_AS_IS = ("description", "expected_output", "async_execution", "human_input", "markdown")
 _OUTPUT_MODELS = ("output_pydantic", "output_json", "response_model")
 _TYPES = ("Agent", "Task", "ConditionalTask")

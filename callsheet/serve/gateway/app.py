@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.errors import InvalidInput, suggest
+from callsheet.contracts.runs import ServiceHealth
 from callsheet.roles.definition import Blueprint
 from callsheet.serve.gateway import errors, mcp, metrics, openai, runs
 from callsheet.serve.gateway.door import OPEN_PATHS, Door, Visit, visit_with
@@ -26,6 +27,22 @@ async def read_metrics(visit: Annotated[Visit, visit_with("metrics")]) -> Respon
     return Response(
         await metrics.exposition(visit.office.store), media_type=CONTENT_TYPE_PLAIN_0_0_4
     )
+
+
+@operators.get("/v1/health")
+async def read_health(visit: Annotated[Visit, visit_with("metrics")]) -> ServiceHealth:
+    return await metrics.read_health(visit.office.store, visit.blueprint)
+
+
+@operators.post("/v1/crews/{crew}/freeze", status_code=204)
+async def freeze(visit: Admin, crew: str) -> None:
+    """For every tenant. Runs that it has already taken go on."""
+    await visit.office.freeze(visit.blueprint.crew(crew).name)
+
+
+@operators.post("/v1/crews/{crew}/release", status_code=204)
+async def release(visit: Admin, crew: str) -> None:
+    await visit.office.release(visit.blueprint.crew(crew).name)
 
 
 @operators.get("/v1/keys")

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from callsheet.actors.office import Office
 from callsheet.contracts.access import ApiKey, Right
 from callsheet.contracts.errors import PermissionDenied, Unavailable
+from callsheet.contracts.runs import Submission
 from callsheet.roles.definition import Blueprint
 from callsheet.serve.gateway.errors import error_response, response_for
 from callsheet.store.store import Store
@@ -30,13 +31,22 @@ class Visit:
     office: Office
     blueprint: Blueprint
     closing: asyncio.Event
+    traceparent: str | None
+
+    def require(self, right: Right) -> None:
+        if right not in self.key.rights:
+            raise PermissionDenied(f"This key lacks the right '{right}'.")
+
+    async def submit(self, wanted: Submission, key: str | None = None) -> str:
+        self.require("run")
+        return await self.office.submit(self.blueprint, wanted, key, traceparent=self.traceparent)
 
 
 def visit_with(right: Right | None) -> Any:
     async def admitted(request: Request) -> Visit:
         visit: Visit = request.scope["visit"]
-        if right and right not in visit.key.rights:
-            raise PermissionDenied(f"This key lacks the right '{right}'.")
+        if right:
+            visit.require(right)
         return visit
 
     return Depends(admitted)
@@ -77,7 +87,8 @@ class Door:
     async def _refusal(self, scope: Scope) -> Response | None:
         if self._open > MAX_OPEN_REQUESTS:
             return error_response(429, "overloaded", "The gateway has too many open requests.")
-        scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+        headers = Headers(scope=scope)
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
         try:
             key = (
                 await self._store.api_keys.find(secret.strip())
@@ -89,7 +100,13 @@ class Door:
         if not key:
             message = "Send a valid key as 'Authorization: Bearer KEY'."
             return error_response(401, PermissionDenied.code, message, "Authorization")
-        scope["visit"] = Visit(key, Office(self._store, key), self._blueprint, self._closing)
+        scope["visit"] = Visit(
+            key,
+            Office(self._store, key),
+            self._blueprint,
+            self._closing,
+            headers.get("traceparent"),
+        )
         return None
 
 

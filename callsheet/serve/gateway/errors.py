@@ -15,6 +15,7 @@ _STATUSES = {
     "permission_denied": 403,
     "not_found": 404,
     "conflict": 409,
+    "frozen": 409,
     "broken_journal": 409,
     "invalid_input": 422,
     "overloaded": 429,

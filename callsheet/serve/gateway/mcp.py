@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from callsheet.contracts.errors import InvalidInput, Overloaded, PermissionDenied
+from callsheet.contracts.errors import CrewFrozen, InvalidInput, Overloaded, PermissionDenied
 from callsheet.contracts.runs import CrewInfo, Run, Submission
 from callsheet.contracts.schemas import object_of
 from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
@@ -79,10 +79,8 @@ def _tool(visit: Visit, crew: CrewInfo) -> JsonObject:
 
 async def _call(visit: Visit, wanted: Submission, request: Request) -> JsonObject:
     try:
-        if "run" not in visit.key.rights:
-            raise PermissionDenied("This key lacks the right 'run'.")
-        run_id = await visit.office.submit(visit.blueprint, wanted)
-    except (InvalidInput, PermissionDenied, Overloaded) as error:
+        run_id = await visit.submit(wanted)
+    except (InvalidInput, CrewFrozen, PermissionDenied, Overloaded) as error:
         return {"content": [{"type": "text", "text": f"Nothing was run. {error}"}], "isError": True}
     if not (run := await outcome_for(visit, run_id, request, cancel=True)):
         return {"content": [], "isError": True}

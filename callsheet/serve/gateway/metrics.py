@@ -1,5 +1,6 @@
 """`/metrics`: the whole cluster's figures, which all actors keep in Redis."""
 
+import asyncio
 import itertools
 import json
 from collections import defaultdict
@@ -14,7 +15,9 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from callsheet.contracts.runs import ServiceHealth
 from callsheet.engine.measures import BUCKETS, COUNTERS, HISTOGRAMS
+from callsheet.roles.definition import Blueprint
 from callsheet.serve.release import ROSTER, Roster
 from callsheet.store.store import Store
 
@@ -23,6 +26,18 @@ async def read_roster(store: Store) -> Roster:
     if stored := await store.duties.holder(ROSTER):
         return Roster.model_validate_json(stored)
     return Roster(actors={}, replicas={}, trouble="No supervisor is on duty.")
+
+
+async def read_health(store: Store, blueprint: Blueprint) -> ServiceHealth:
+    crews = blueprint.crews.values()
+    names = sorted({name for crew in crews for name, each in crew.tools.items() if each.parameters})
+    return ServiceHealth(
+        runs=await store.queue.depths(),
+        tools=await asyncio.gather(*map(store.health.of, names)),
+        frozen=await store.alerts.frozen(),
+        alerts=await store.alerts.latest(),
+        **dict(await read_roster(store)),
+    )
 
 
 async def exposition(store: Store) -> bytes:

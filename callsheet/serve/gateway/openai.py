@@ -67,7 +67,7 @@ async def chat(
         last.content if isinstance(last.content, str) else "\n".join(p.text for p in last.content)
     )
     wanted = Submission(crew=asked.model, message=text, user=asked.user)
-    run_id = await visit.office.submit(visit.blueprint, wanted, idempotency_key)
+    run_id = await visit.submit(wanted, idempotency_key)
     head = {"id": f"chatcmpl-{run_id}", "created": int(time.time()), "model": asked.model}
     # OpenAI's clients retry by themselves, and a second run would make its writes again.
     headers = {"x-callsheet-run": run_id, "x-should-retry": "false"}

@@ -65,7 +65,7 @@ async def submit(
     idempotency_key: IdempotencyKey = None,
 ) -> Run:
     """Accept a run. The status is 202 while it is queued or running."""
-    run_id = await visit.office.submit(visit.blueprint, wanted, idempotency_key)
+    run_id = await visit.submit(wanted, idempotency_key)
     run = await _awaited(visit, run_id, wait)
     response.status_code = 200 if run.status in (*ENDED, "waiting") else 202
     response.headers["Location"] = f"/v1/runs/{run_id}"

@@ -1,11 +1,13 @@
 -- Append records under an epoch, with all that they imply. Returns 0 if the run is not ours.
-local id, epoch, length, head, status, seal, halt, progress, wake, announce = unpack(ARGV, 1, 10)
-local records, values, intents, read, measures, at
-records, at = take(11)
+local id, epoch, length, head, status, seal, halt, progress, wake, announce, webhook = unpack(ARGV, 1, 11)
+local records, values, intents, read, measures, fields, signs, at
+records, at = take(12)
 values, at = take(at)
 intents, at = take(at)
 read, at = take(at)
-measures = take(at)
+measures, at = take(at)
+fields, at = take(at)
+signs = take(at)
 local run, journal, inbox = run_key(id), run_key(id, 'journal'), run_key(id, 'inbox')
 
 -- After a failover two runners can have one epoch, so the chain's head is compared as well.
@@ -18,6 +20,20 @@ store_values(id, values)
 for _, call in ipairs(intents) do redis.call('HSET', run_key(id, 'intents'), call, 'open') end
 for _, name in ipairs(read) do redis.call('HDEL', inbox, name) end
 for i = 1, #measures, 2 do redis.call('HINCRBYFLOAT', shard .. 'metrics', measures[i], measures[i + 1]) end
+if #fields > 0 then redis.call('HSET', run, unpack(fields)) end
+for i = 1, #signs, 3 do
+  local crew, reason, freezes = unpack(signs, i, i + 2)
+  if reason == 'sound' then
+    redis.call('HDEL', shard .. 'streaks', crew)
+  elseif reason == 'security' or redis.call('HINCRBY', shard .. 'streaks', crew, 1) == 3 then
+    local alert = cjson.encode({at = now_ms() / 1000, crew = crew, reason = reason, run_id = id})
+    redis.call('LPUSH', shard .. 'alerts', alert)
+    redis.call('LTRIM', shard .. 'alerts', 0, 99)
+    redis.call('HINCRBYFLOAT', shard .. 'metrics', cjson.encode({'alerts', crew, reason}), 1)
+    if freezes == '1' then redis.call('HSETNX', shard .. 'frozen', crew, reason) end
+    if webhook == '1' then redis.call('ZADD', shard .. 'outbox', now_ms(), alert) end
+  end
+end
 if halt == '1' then redis.call('HSET', run, 'halted', 1) end
 if progress == '1' then redis.call('HDEL', run, 'losses') end
 redis.call('PUBLISH', run, '')

@@ -1,6 +1,6 @@
 -- Accept a run, unless it is a repeat or over a limit. With `hold`, it is leased and not queued.
-local id, record, tenant, user, created, hold, once, request = unpack(ARGV, 1, 8)
-local limits, at = take(9)
+local id, record, tenant, user, created, hold, once, request, crew = unpack(ARGV, 1, 9)
+local limits, at = take(10)
 local fields; fields, at = take(at)
 if redis.call('EXISTS', run_key(id)) == 1 then return {'accepted', id} end
 local earlier = once ~= '' and redis.call('HGET', shard .. 'requests', once)
@@ -8,6 +8,7 @@ if earlier then
   return {redis.call('HGET', run_key(earlier), 'request') == request and 'repeated' or 'conflict', earlier}
 end
 
+if redis.call('HEXISTS', shard .. 'frozen', crew) == 1 then return {'frozen', id} end
 if #limits > 0 then
   local own = redis.call('ZCARD', shard .. 'ready:' .. tenant) + redis.call('SCARD', shard .. 'running:' .. tenant)
   if redis.call('SCARD', shard .. 'active') >= tonumber(limits[1]) then return {'service', id} end

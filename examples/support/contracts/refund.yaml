@@ -28,3 +28,6 @@ outcomes:
   refunded_meanwhile:
     description: Another request was paid first.
     refusal: issue_refund.already_done
+  declined:
+    description: A person did not approve it.
+    refusal: issue_refund.rejected

@@ -3,6 +3,7 @@
 # because a small model that writes freely will promise a refund that it cannot give.
 agent: writer
 context: [refund]
+condition: "!input.complaint.matches('[一-龥]')"
 description: |
   A customer wrote: "{complaint}"
   Write one sentence that says how sorry we are to hear it.
@@ -33,3 +34,7 @@ outcomes:
     output: *approved
     validation_rules: ["context.refund.outcome == 'not_found'"]
     template: "{apology} Order {order_id} was not found. Please check the number."
+  declined:
+    output: *approved
+    validation_rules: ["context.refund.outcome == 'declined'"]
+    template: "{apology} We have looked at order {order_id}, and cannot refund it."

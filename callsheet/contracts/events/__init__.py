@@ -1,0 +1,30 @@
+"""What a journal holds. This is a stored format: add to it, and never rename or remove.
+
+A `detail` is for the operator alone. Neither a model nor the caller of a run is shown it.
+"""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from callsheet.contracts.events import call, run, task
+from callsheet.contracts.events.call import *
+from callsheet.contracts.events.run import *
+from callsheet.contracts.events.task import *
+from callsheet.contracts.values import Frozen
+
+Event = Annotated[
+    run.AnyRunEvent | task.AnyTaskEvent | call.AnyCallEvent, Field(discriminator="type")
+]
+
+
+class Entry(Frozen):
+    """An event in its place in a journal.
+
+    `at` is in seconds since 1970, and `took` is for how many the runner had waited for it.
+    """
+
+    seq: int
+    at: float
+    took: float | None = None
+    event: Event

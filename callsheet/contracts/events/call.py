@@ -1,0 +1,162 @@
+"""Events about one call of a tool."""
+
+from typing import Literal
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.runs import Source
+from callsheet.contracts.values import Frozen, Json, JsonObject
+
+
+class CallEvent(Frozen):
+    call: int
+
+
+class CallRefused(CallEvent):
+    type: Literal["call_refused"] = "call_refused"
+    problem: Problem
+
+
+class CallRepeated(CallEvent):
+    type: Literal["call_repeated"] = "call_repeated"
+    first: int
+
+
+class CallAllowed(CallEvent):
+    """`args` has the tool's defaults filled in, and `rules` lists the ones that held."""
+
+    type: Literal["call_allowed"] = "call_allowed"
+    args: JsonObject
+    rules: list[str] = []
+    approvals: int = 0
+    lock_key: str | None = None
+    once_key: str | None = None
+
+
+class CallApproved(CallEvent):
+    type: Literal["call_approved"] = "call_approved"
+    by: list[str]
+
+
+class CallDelegated(CallEvent):
+    """Makes the subtask `task/call`, whose answer is the call's result."""
+
+    type: Literal["call_delegated"] = "call_delegated"
+    role: str
+
+
+class KeyEvent(CallEvent):
+    key: str
+
+
+class KeyBusy(KeyEvent):
+    type: Literal["key_busy"] = "key_busy"
+    detail: str
+
+
+class KeyReserved(KeyEvent):
+    type: Literal["key_reserved"] = "key_reserved"
+
+
+class KeySettled(KeyEvent):
+    type: Literal["key_settled"] = "key_settled"
+    done: bool
+
+
+class ReadsRepeated(CallEvent):
+    """The runtime makes the calls `reads` again, under the next free numbers."""
+
+    type: Literal["reads_repeated"] = "reads_repeated"
+    reads: list[int]
+
+
+class CallRechecked(CallEvent):
+    type: Literal["call_rechecked"] = "call_rechecked"
+
+
+class WriteIntended(CallEvent):
+    type: Literal["write_intended"] = "write_intended"
+
+
+class ToolEnded(CallEvent):
+    """`retried` holds the failures of the earlier tries, each of which changed nothing.
+
+    `tripped` says that one of the tries opened the tool's breaker, and `throttled` for how many
+    seconds the tool's limits held them back.
+    """
+
+    retried: list[Problem] = []
+    tripped: bool = False
+    throttled: float = 0
+
+
+class ToolReturned(ToolEnded):
+    """`lacks` says what is missing from a partial result. A fallback has a `label`."""
+
+    type: Literal["tool_returned"] = "tool_returned"
+    result: Json
+    source: Source = "tool"
+    lacks: str | None = None
+    label: str | None = None
+
+
+class ToolFailed(ToolEnded):
+    """`refusal` is true when the tool itself said so, and `unmapped` if in a code of its own."""
+
+    type: Literal["tool_failed"] = "tool_failed"
+    problem: Problem
+    refusal: bool = False
+    unmapped: bool = False
+    detail: str = ""
+
+
+class CallHeld(CallEvent):
+    """The executor would not start the tool."""
+
+    type: Literal["call_held"] = "call_held"
+    problem: Problem
+
+
+class CallReleased(CallEvent):
+    type: Literal["call_released"] = "call_released"
+
+
+class WriteInDoubt(ToolEnded):
+    """`ended` is true once the attempt is known to be over, so that it can change nothing more."""
+
+    type: Literal["write_in_doubt"] = "write_in_doubt"
+    problem: Problem
+    ended: bool = False
+    detail: str = ""
+
+
+class WriteUnknown(CallEvent):
+    """Nobody is asked what became of it. The run goes on, and never makes it again."""
+
+    type: Literal["write_unknown"] = "write_unknown"
+
+
+class ReconcileUnsure(CallEvent):
+    type: Literal["reconcile_unsure"] = "reconcile_unsure"
+    detail: str
+
+
+AnyCallEvent = (
+    CallRefused
+    | CallRepeated
+    | CallAllowed
+    | CallApproved
+    | CallDelegated
+    | KeyBusy
+    | KeyReserved
+    | KeySettled
+    | ReadsRepeated
+    | CallRechecked
+    | WriteIntended
+    | ToolReturned
+    | ToolFailed
+    | CallHeld
+    | CallReleased
+    | WriteInDoubt
+    | WriteUnknown
+    | ReconcileUnsure
+)

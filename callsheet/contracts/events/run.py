@@ -1,0 +1,148 @@
+"""Events about a run as a whole."""
+
+from typing import Literal
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.runs import Ending, Fact, Verdict, Waiting
+from callsheet.contracts.values import Frozen, Json, JsonObject
+
+FORMAT = 1
+
+
+class RunAccepted(Frozen):
+    """`stripped` counts the hidden characters that were taken out of the input."""
+
+    type: Literal["run_accepted"] = "run_accepted"
+    format: int = FORMAT
+    run_id: str
+    crew: str
+    definition: str
+    tenant: str
+    user: str | None
+    conversation: str | None = None
+    input: JsonObject
+    scopes: list[str] = []
+    stripped: int = 0
+    traceparent: str | None = None
+
+
+class RunClaimed(Frozen):
+    type: Literal["run_claimed"] = "run_claimed"
+    epoch: int
+
+
+class FactsRecalled(Frozen):
+    type: Literal["facts_recalled"] = "facts_recalled"
+    facts: list[Fact] = []
+    problem: Problem | None = None
+
+
+class Screened(Frozen):
+    """The next of the user's messages has passed the project's screen."""
+
+    type: Literal["screened"] = "screened"
+
+
+class RouteAsked(Frozen):
+    """Makes the subtask `task`, in which a model reads `text`. It chooses unless given a `crew`."""
+
+    type: Literal["route_asked"] = "route_asked"
+    task: str
+    crew: str | None
+    text: str
+
+
+class RouteUnclear(Frozen):
+    """The user is asked for a `missing` input, or else for what they want."""
+
+    type: Literal["route_unclear"] = "route_unclear"
+    question: str
+    crew: str | None = None
+    input: JsonObject = {}
+    missing: str | None = None
+    choices: list[str] = []
+
+
+class Routed(Frozen):
+    """From here on, the run is this crew's."""
+
+    type: Literal["routed"] = "routed"
+    crew: str
+    input: JsonObject
+    by: Literal["pattern", "model", "user"]
+
+
+class InputReplaced(Frozen):
+    """By one of the crew's `before_kickoff` functions."""
+
+    type: Literal["input_replaced"] = "input_replaced"
+    input: JsonObject
+
+
+class StopRequested(Frozen):
+    """The run takes no new step. It ends once its writes are settled."""
+
+    type: Literal["stop_requested"] = "stop_requested"
+    status: Literal["failed", "cancelled"] = "failed"
+    reason: Problem
+    detail: str = ""
+
+
+class RunHeld(Frozen):
+    """The run cannot go on by itself, and is set aside for a person."""
+
+    type: Literal["run_held"] = "run_held"
+    problem: Problem
+
+
+class RunWaiting(Frozen):
+    type: Literal["run_waiting"] = "run_waiting"
+    waiting: Waiting
+    wake_at: float | None = None
+
+
+class Decided(Frozen):
+    """`by` is the person. It is None when the wait expired."""
+
+    type: Literal["decided"] = "decided"
+    waiting_id: str
+    decision: Verdict | Literal["expired"]
+    by: str | None
+    text: str | None = None
+    result: Json = None
+
+
+class RunResumed(Frozen):
+    """A held or stopped run goes on from where it was, with a new budget."""
+
+    type: Literal["run_resumed"] = "run_resumed"
+    by: str | None
+    text: str | None = None
+
+
+class RunEnded(Frozen):
+    """`masked` says that personal data in the output was hidden."""
+
+    type: Literal["run_ended"] = "run_ended"
+    status: Ending
+    reason: Problem | None = None
+    output: Json = None
+    masked: bool = False
+
+
+AnyRunEvent = (
+    RunAccepted
+    | RunClaimed
+    | FactsRecalled
+    | Screened
+    | RouteAsked
+    | RouteUnclear
+    | Routed
+    | InputReplaced
+    | StopRequested
+    | RunHeld
+    | RunWaiting
+    | Decided
+    | RunResumed
+    | RunEnded
+)

@@ -1,0 +1,178 @@
+"""Events about one task or subtask."""
+
+from typing import Literal
+
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.plans import PlanStep
+from callsheet.contracts.runs import Evidence
+from callsheet.contracts.values import Frozen, Json, JsonObject
+
+
+class TaskEvent(Frozen):
+    task: str
+
+
+class TaskStarted(TaskEvent):
+    type: Literal["task_started"] = "task_started"
+    role: str
+
+
+class TaskSkipped(TaskEvent):
+    type: Literal["task_skipped"] = "task_skipped"
+    condition: str
+
+
+class TaskMapped(TaskEvent):
+    """Makes a subtask, named `task[index]`, for each item."""
+
+    type: Literal["task_mapped"] = "task_mapped"
+    items: list[Json]
+
+
+class PlanRequested(TaskEvent):
+    """Makes the subtask `task/plan`."""
+
+    type: Literal["plan_requested"] = "plan_requested"
+
+
+class PlanAdopted(TaskEvent):
+    """Makes a subtask `task/step:name` for each step. With a `problem`, they are the fallback."""
+
+    type: Literal["plan_adopted"] = "plan_adopted"
+    steps: list[PlanStep]
+    problem: Problem | None = None
+
+
+class JudgeAsked(TaskEvent):
+    """Makes the subtask `task/slot`."""
+
+    type: Literal["judge_asked"] = "judge_asked"
+    slot: str
+    rule: str
+
+
+class HookCalled(TaskEvent):
+    """A call of one of the project's own functions, under the next free number."""
+
+    type: Literal["hook_called"] = "hook_called"
+    slot: str
+    tool: str
+    args: JsonObject
+
+
+class GuardrailPassed(TaskEvent):
+    type: Literal["guardrail_passed"] = "guardrail_passed"
+    guardrail: str
+
+
+class AnswerReplaced(TaskEvent):
+    """By a guardrail that passed it, or by a tool's result. The new one is audited like any."""
+
+    type: Literal["answer_replaced"] = "answer_replaced"
+    answer: Json
+    by: str
+
+
+class ModelReplied(TaskEvent):
+    model: str
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class ProposedCall(Frozen):
+    tool: str
+    args: JsonObject
+
+
+class CallsProposed(ModelReplied):
+    """The calls are numbered from 1 through the run, in the journal's order."""
+
+    type: Literal["calls_proposed"] = "calls_proposed"
+    calls: list[ProposedCall]
+
+
+class AnswerProposed(ModelReplied):
+    type: Literal["answer_proposed"] = "answer_proposed"
+    answer: Json
+
+
+class ReplyUnreadable(ModelReplied):
+    type: Literal["reply_unreadable"] = "reply_unreadable"
+    text: str
+    problem: Problem
+
+
+class ModelFailed(TaskEvent):
+    """`retry_in` is the jittered pause before another try, or None if none could help."""
+
+    type: Literal["model_failed"] = "model_failed"
+    model: str
+    problem: Problem
+    retry_in: float | None = None
+    detail: str = ""
+
+
+class ModelSwitched(TaskEvent):
+    type: Literal["model_switched"] = "model_switched"
+    model: str
+
+
+class ModelLoading(TaskEvent):
+    type: Literal["model_loading"] = "model_loading"
+    model: str
+
+
+class ModelLoaded(TaskEvent):
+    type: Literal["model_loaded"] = "model_loaded"
+    model: str
+
+
+class ModelWarned(TaskEvent):
+    type: Literal["model_warned"] = "model_warned"
+    problem: Problem
+
+
+class AnswerRejected(TaskEvent):
+    type: Literal["answer_rejected"] = "answer_rejected"
+    problems: list[Problem]
+
+
+class Verified(TaskEvent):
+    outcome: str | None = None
+    output: Json
+    evidence: dict[str, Evidence] = {}
+    dropped: list[str] = []
+
+
+class AnswerHeld(Verified):
+    """The answer has passed its contract, and awaits guardrails, a person or callbacks."""
+
+    type: Literal["answer_held"] = "answer_held"
+
+
+class AnswerAccepted(Verified):
+    type: Literal["answer_accepted"] = "answer_accepted"
+
+
+AnyTaskEvent = (
+    TaskStarted
+    | TaskSkipped
+    | TaskMapped
+    | PlanRequested
+    | PlanAdopted
+    | JudgeAsked
+    | HookCalled
+    | GuardrailPassed
+    | AnswerReplaced
+    | CallsProposed
+    | AnswerProposed
+    | ReplyUnreadable
+    | ModelFailed
+    | ModelSwitched
+    | ModelLoading
+    | ModelLoaded
+    | ModelWarned
+    | AnswerRejected
+    | AnswerHeld
+    | AnswerAccepted
+)

@@ -1,0 +1,63 @@
+"""How a free-text message is matched to a crew and its inputs. Patterns take linear time."""
+
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from callsheet.contracts.fields import Name, Text, listed
+from callsheet.contracts.values import Frozen
+
+MAX_MESSAGE = 10_000
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.case_sensitive, options.log_errors = False, False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        why = error.args[0].decode(errors="replace")
+        raise ValueError(f"The pattern is not valid ({why}). Write it in RE2's syntax.") from None
+
+
+Pattern = Annotated[Name, AfterValidator(lambda text: _compiled(text) and text)]
+
+
+class InputRoute(Frozen):
+    find: Pattern | None = None
+    ask: Text | None = None
+    from_conversation: bool = False
+
+
+class Route(Frozen):
+    patterns: Annotated[list[Pattern], BeforeValidator(listed)] = []
+    inputs: dict[str, InputRoute] = {}
+
+
+class Routing(Frozen):
+    llm: Name | None = None
+    ask: Text = "I am not sure what you need. Could you say it another way?"
+    choose: Text = "Please choose one of these, by its number:"
+
+
+def matches(route: Route, text: str) -> bool:
+    return any(_compiled(pattern).search(text) for pattern in route.patterns)
+
+
+def found_in(pattern: str, text: str) -> list[str]:
+    """Each different match, or its first group. A part of a longer word or number is none."""
+    found = {}
+    for match in _compiled(pattern).finditer(text):
+        start, end = match.span(min(1, match.re.groups))
+        if start < end and is_whole(text, start, end):
+            found[text[start:end].strip()] = True
+    return list(found)
+
+
+def is_whole(text: str, start: int, end: int) -> bool:
+    pairs = (text[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(text))
+    return not any(pair.isascii() and pair.isalnum() for pair in pairs)

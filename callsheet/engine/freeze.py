@@ -1,0 +1,31 @@
+"""Freeze: what a run's event says about its crew. The store counts, raises alerts and freezes."""
+
+from typing import Literal, NamedTuple
+
+from callsheet.contracts import events as e
+from callsheet.engine.screen import DENIED
+from callsheet.engine.state import State
+
+_SECURITY = (DENIED, "out_of_scope", "outside_root")
+
+
+class Sign(NamedTuple):
+    """A "sound" ending breaks a row of "fallbacks"."""
+
+    crew: str
+    reason: Literal["sound", "fallbacks", "security"]
+    freezes: bool
+
+
+def sign(state: State, event: e.Event) -> Sign | None:
+    name, freeze_on = state.definition.name, state.definition.crew.freeze_on
+    match event:
+        case e.RunEnded(status="completed"):
+            return Sign(name, "sound", False)
+        case e.RunEnded(status="degraded"):
+            return Sign(name, "fallbacks", "fallbacks" in freeze_on)
+        case e.StopRequested(reason=why) | e.CallRefused(problem=why) if why.code in _SECURITY:
+            return Sign(name, "security", "security" in freeze_on)
+        case e.ToolFailed(problem=why, refusal=False) if why.code in _SECURITY:
+            return Sign(name, "security", "security" in freeze_on)
+    return None

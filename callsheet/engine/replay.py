@@ -1,0 +1,137 @@
+"""Replay: what a crew's current rules would have said to calls and answers that were recorded.
+
+Each is judged on what had really happened before it, even where that would now be blocked.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from callsheet.contracts import events as e
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.messages import Audit, CallRecord, Records
+from callsheet.contracts.tools import BUILT_IN, ToolSpec
+from callsheet.contracts.values import Frozen, JsonObject
+from callsheet.engine import calls
+from callsheet.engine.done import judge
+from callsheet.engine.fold import apply, fold
+from callsheet.engine.fold_calls import ALREADY_DONE
+from callsheet.engine.records import records_of, scope_of
+from callsheet.engine.screen import DENIED, denying_rule
+from callsheet.engine.state import Call, State, Task
+from callsheet.roles.definition import Definition
+
+
+class Objection(Frozen):
+    """`at` is the place of an event in a journal, or of a message in a transcript."""
+
+    at: int
+    verdict: Literal["blocked", "needs_approval"]
+    about: Literal["message", "call", "answer"]
+    problem: Problem
+    tool: str | None = None
+    args: JsonObject | None = None
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A recorded call, with all that its rules may see."""
+
+    at: int
+    tool: str
+    args: JsonObject
+    records: Records
+    scopes: list[str]
+    tenant: str = ""
+    approvals: int = 0
+
+
+@dataclass
+class Replay:
+    """`done` holds the `once_per` keys of the writes so far, so give it runs oldest first."""
+
+    crews: dict[str, Definition]
+    done: set[str] = field(default_factory=set)
+    calls: int = 0
+
+    def call(self, crew: Definition, made: Proposal) -> Iterator[Objection]:
+        self.calls += 1
+        spec = crew.tools.get(made.tool)
+        if problem := self._problem(crew, spec, made):
+            verdict: Literal["blocked", "needs_approval"] = (
+                "needs_approval" if problem.code == "needs_approval" else "blocked"
+            )
+            yield Objection(
+                at=made.at,
+                verdict=verdict,
+                about="call",
+                problem=problem,
+                tool=made.tool,
+                args=made.args,
+            )
+
+    def _problem(self, crew: Definition, spec: ToolSpec | None, made: Proposal) -> Problem | None:
+        if not spec:
+            return Problem(code="unknown_tool", message=f"'{crew.name}' has no such tool.")
+        if isinstance(args := calls.arguments(spec, made.args, made.scopes), Problem):
+            return args
+        earlier = sum(each.tool == spec.name for each in made.records.calls)
+        if spec.max_calls is not None and earlier >= spec.max_calls:
+            return Problem(code="tool_used_up", message=f"It has had its {spec.max_calls} calls.")
+        scope = calls.rule_scope(
+            spec, scope_of(made.records, crew.tools, spec.effect != "read"), args
+        )
+        if problem := calls.unmet(spec, scope):
+            return problem
+        if calls.once_key(made.tenant, spec, args) in self.done:
+            return Problem(code=ALREADY_DONE, message="'once_per' allows no second such write.")
+        if calls.approvals(spec, scope) > made.approvals:
+            return Problem(code="needs_approval", message="It would wait for a person.")
+        return None
+
+    def succeeded(self, crew: Definition, tenant: str, call: Call | CallRecord) -> None:
+        if (spec := crew.tools.get(call.tool)) and (key := calls.once_key(tenant, spec, call.args)):
+            self.done.add(key)
+
+    def message(
+        self, crew: Definition, at: int, text: str, user: str | None, given: JsonObject
+    ) -> Iterator[Objection]:
+        if rule := denying_rule(crew.screen, text, user, given):
+            problem = Problem(code=DENIED, message=f"The deny rule `{rule}` applies.")
+            yield Objection(at=at, verdict="blocked", about="message", problem=problem)
+
+    def journal(self, recorded: Definition, entries: Sequence[e.Entry]) -> Iterator[Objection]:
+        """A run of a crew that the project no longer has meets only the screen."""
+        state, screened = fold(recorded, entries[:1]), 0
+        for entry in entries[1:]:
+            for text in state.said[screened:] if screened <= len(state.answers) else ():
+                anyone, screened = next(iter(self.crews.values())), screened + 1
+                yield from self.message(anyone, entry.seq - 1, text, state.caller.user, state.input)
+            if not state.definition.routes and (crew := self.crews.get(state.definition.name)):
+                yield from self._event(crew, state, entry)
+            apply(state, entry)
+
+    def _event(self, crew: Definition, state: State, entry: e.Entry) -> Iterator[Objection]:
+        def records(task: Task) -> Records:
+            return records_of(state, task).model_copy(update={"said": state.said})
+
+        match event := entry.event:
+            case e.CallAllowed() if (call := state.call(event.call)).tool not in BUILT_IN:
+                seen, who = records(state.tasks[call.task]), state.accepted
+                made = Proposal(
+                    entry.seq, call.tool, call.args, seen, who.scopes, who.tenant, event.approvals
+                )
+                yield from self.call(crew, made)
+            case e.ToolReturned():
+                self.succeeded(crew, state.caller.tenant, state.call(event.call))
+            case e.Verified() if (task := state.tasks[event.task]).phase == "auditing":
+                work = task.assignment
+                if work.kind in ("task", "item") and work.task in crew.tasks:
+                    asked = {"task": task.name, "assignment": work, "answer": task.answer}
+                    verdict = judge(crew, Audit(definition="", records=records(task), **asked))
+                    for problem in (
+                        verdict.problems if isinstance(verdict, e.AnswerRejected) else ()
+                    ):
+                        yield Objection(
+                            at=entry.seq, verdict="blocked", about="answer", problem=problem
+                        )

@@ -1,0 +1,142 @@
+"""Route: from a free-text message to a crew and its input. Patterns, a model, and then asking."""
+
+from typing import Literal
+
+from callsheet.contracts import events as e
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.routes import InputRoute, Routing, found_in, is_whole, matches
+from callsheet.contracts.schemas import mismatches, object_of, typed, with_defaults
+from callsheet.contracts.values import Json, JsonObject
+from callsheet.engine import people, replies
+from callsheet.engine.state import State, Task
+from callsheet.roles.definition import Definition
+from callsheet.roles.router import ROUTER, UNCLEAR, left_to_a_model, route_of
+
+_TURNS_BEFORE_A_LIST = 3
+_MAX_QUESTIONS = 12
+
+
+def route(state: State) -> e.Event | Task:
+    """A task among the results is the model's, which has yet to answer."""
+    last = state.unclear[-1] if state.unclear else None
+    if last and len(state.answers) < len(state.unclear):
+        return people.clarification(state, last)
+    crews, (name, by) = state.definition.destinations, _named(state, last)
+    known = last.input if last and last.crew == name else state.input["given"]
+    values = _found(state, crews[name], known, last) if name else {}
+    if not name or left_to_a_model(crews[name]).keys() - values.keys():
+        task = state.tasks.get(label := f"{ROUTER}/{len(state.unclear)}")
+        if not task:
+            return e.RouteAsked(task=label, crew=name, text=_dialogue(state))
+        if not (task.accepted or _gave_up(state, task)):
+            return task
+        answer: JsonObject = task.accepted.output if task.accepted else {}
+        if not name and answer.get("outcome") in crews:
+            name, by = answer["outcome"], "model"
+            values = _found(state, crews[answer["outcome"]], known, last)
+        values = _extracted(state, crews[name], answer) | values if name else {}
+    if not name:
+        return _ask(state, None, {}, None)
+    values = with_defaults(object_of(crews[name].inputs), values)
+    if missing := [each for each in crews[name].inputs if each not in values]:
+        return _ask(state, name, values, missing[0])
+    return e.Routed(crew=name, input=values, by=by)
+
+
+def _named(
+    state: State, last: e.RouteUnclear | None
+) -> tuple[str | None, Literal["pattern", "model", "user"]]:
+    """The crew, if it is known without a model. A message that fits several patterns fits none."""
+    crews, said = state.definition.destinations, state.said[-1].strip().rstrip(".。").casefold()
+    if last and last.crew:
+        return last.crew, "user"
+    for number, (name, crew) in enumerate(crews.items(), start=1) if last and last.choices else ():
+        if (said.isdecimal() and len(said) < 5 and int(said) == number) or said in (
+            name.casefold(),
+            _label(crew).rstrip(".。").casefold(),
+        ):
+            return name, "user"
+    fitting = [name for name, crew in crews.items() if matches(route_of(crew), said)]
+    fitting = fitting if len(crews) > 1 else list(crews)
+    return (fitting[0] if len(fitting) == 1 else None), "pattern"
+
+
+def _found(
+    state: State, crew: Definition, known: JsonObject, last: e.RouteUnclear | None
+) -> JsonObject:
+    """The inputs that need no model: the answer to a question, and what the patterns find."""
+    values = dict(known)
+    for name, schema in crew.inputs.items():
+        how, asked = route_of(crew).inputs.get(name, InputRoute()), last and last.missing == name
+        if name not in values:
+            texts = [state.said[-1].strip()] if asked else []
+            texts += _by_pattern(how, state.said[-1:] if asked else _own_words(state))
+            if fitting := [v for text in texts if not mismatches(schema, v := typed(text, schema))]:
+                values[name] = fitting[0]
+    return values
+
+
+def _own_words(state: State) -> list[str]:
+    """Newest first, without the picks from a list."""
+    answers = zip(state.unclear, state.answers, strict=True)
+    own = [text for asked, text in answers if not (asked.choices and text.strip().isdecimal())]
+    return [*reversed(own), state.said[0]]
+
+
+def _by_pattern(how: InputRoute, messages: list[str]) -> list[str]:
+    """From the newest message that has any. One that has two leaves it open which is meant."""
+    for message in messages if how.find else ():
+        if found := found_in(how.find or "", message):
+            return found if len(found) == 1 else []
+    return []
+
+
+def _extracted(state: State, crew: Definition, answer: JsonObject) -> JsonObject:
+    """A model's values count if they fit, and if a text among them is one that the user wrote."""
+    written = "\n".join(state.said).casefold()
+
+    def is_quoted(text: str) -> bool:
+        start = written.find(text := text.casefold())
+        while start >= 0 and not is_whole(written, start, start + len(text)):
+            start = written.find(text, start + 1)
+        return bool(text.strip()) and start >= 0
+
+    def counts(schema: JsonObject, value: Json) -> bool:
+        free = isinstance(value, str) and not schema.keys() & {"enum", "format"}
+        return not mismatches(schema, value) and (not free or is_quoted(value))
+
+    return {n: answer[n] for n, s in crew.inputs.items() if n in answer and counts(s, answer[n])}
+
+
+def _gave_up(state: State, task: Task) -> bool:
+    return bool(task.rejections) or isinstance(
+        replies.model_gives_out(state, task), e.StopRequested
+    )
+
+
+def _dialogue(state: State) -> str:
+    turns = zip(state.unclear, state.answers, strict=True)
+    lines = [f"The message: {state.input['message']}"]
+    return "\n".join(lines + [f"You asked: {q.question}\nThe answer: {a}" for q, a in turns])
+
+
+def _label(crew: Definition) -> str:
+    return crew.crew.description or crew.name
+
+
+def _ask(state: State, name: str | None, values: JsonObject, missing: str | None) -> e.Event:
+    if len(state.unclear) >= _MAX_QUESTIONS:
+        message = f"The request was still not clear after {_MAX_QUESTIONS} questions."
+        return e.StopRequested(reason=Problem(code=UNCLEAR, message=message))
+    crews, words = state.definition.destinations, state.definition.routing or Routing()
+    recent = [(each.crew, each.missing) for each in state.unclear[1 - _TURNS_BEFORE_A_LIST :]]
+    if len(crews) > 1 and recent == [(name, missing)] * (_TURNS_BEFORE_A_LIST - 1):
+        choices = [_label(each) for each in crews.values()]
+        listed = (f"{number}. {each}" for number, each in enumerate(choices, start=1))
+        return e.RouteUnclear(question="\n".join([words.choose, *listed]), choices=choices)
+    if not (name and missing):
+        return e.RouteUnclear(question=words.ask)
+    about = crews[name].inputs[missing].get("description")
+    usual = f"What is the {missing.replace('_', ' ')}? {about or ''}".strip()
+    question = route_of(crews[name]).inputs.get(missing, InputRoute()).ask or usual
+    return e.RouteUnclear(question=question, crew=name, input=values, missing=missing)

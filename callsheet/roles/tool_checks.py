@@ -1,0 +1,86 @@
+"""Checking that each of a tool's options can do what it says."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from callsheet.contracts.errors import suggest
+from callsheet.contracts.schemas import mismatches
+from callsheet.contracts.tools import Fallback, ToolSpec
+from callsheet.roles.definition import Code
+from callsheet.roles.documents import Document, Place
+from callsheet.roles.remote import Endpoint, McpTool
+from callsheet.roles.sources import Sources
+from callsheet.roles.toolsets import Catalogue
+
+_Flaw = tuple[Place, str, str]
+_GUARDS = ("requires", "scope", "approval_when", "fallback", "max_calls")
+
+
+def check(
+    spec: ToolSpec,
+    document: Document,
+    tools: dict[str, ToolSpec],
+    catalogue: Catalogue,
+    sources: Sources,
+) -> None:
+    flaws = [*_arguments(spec), *_place(spec, catalogue.code[spec.name], sources.root or Path())]
+    if spec.fallback:
+        flaws += _fallback(spec, spec.fallback, tools, catalogue.whole)
+    for flaw in flaws:
+        sources.findings.error(document, *flaw)
+    if not spec.description:
+        message = f"'{spec.name}' has no description."
+        sources.findings.warn(document, (), message, "Give it a docstring: models choose by it.")
+    if spec.isolated and not shutil.which("bwrap"):
+        message = f"'{spec.name}' is isolated, so on this machine its calls will be refused."
+        sources.findings.warn(document, ("isolated",), message, "Install bubblewrap, on Linux.")
+
+
+def _arguments(spec: ToolSpec) -> Iterator[_Flaw]:
+    arguments = spec.parameters["properties"]
+    named = {"once_per": spec.once_per, "lock_on": spec.lock_on, "roots": list(spec.roots)}
+    for option, names in (named | {"aliases": list(spec.aliases.values())}).items():
+        for index, name in enumerate(names):
+            if name not in arguments:
+                message = f"'{option}' names '{name}', which is no argument of '{spec.name}'."
+                yield (option, index), message, suggest(name, arguments)
+    for name in spec.aliases.keys() & arguments.keys():
+        yield ("aliases",), f"The alias '{name}' is itself an argument.", "Write alias: argument."
+    for option in ("once_per", "lock_on", "reconcile"):
+        if getattr(spec, option) and spec.effect != "write":
+            message = f"'{option}' has no effect on a tool whose effect is '{spec.effect}'."
+            yield (option,), message, "Use effect='write'."
+
+
+def _place(spec: ToolSpec, code: Code, project: Path) -> Iterator[_Flaw]:
+    if spec.isolated and not callable(code):
+        yield ("isolated",), "Only a function with @tool can be isolated.", "Remove it."
+    remote = isinstance(code, Endpoint) or (isinstance(code, McpTool) and not code.server.command)
+    if spec.roots and remote:
+        yield ("roots",), "A path on another machine cannot be checked here.", "Use 'requires'."
+    for root in spec.roots.values():
+        if not (Path(root).is_absolute() or (project / root).is_dir()):
+            yield ("roots",), f"The root '{root}' is not a folder of the project.", "Create it."
+
+
+def _fallback(
+    spec: ToolSpec, fallback: Fallback, tools: dict[str, ToolSpec], whole: bool
+) -> Iterator[_Flaw]:
+    at = ("fallback",)
+    if spec.effect != "read":
+        yield at, "Only a read can have a fallback: a change is made or it is not.", "Remove it."
+    if fallback == Fallback():
+        yield at, "The fallback is empty.", "Give it 'cache', 'tool' or 'value'."
+    if fallback.value is not None and (wrong := mismatches(spec.returns, fallback.value, False)):
+        yield at, f"The fallback's value does not fit the result: {wrong[0]}.", "Correct it."
+    if not (backup := tools.get(fallback.tool or "")):
+        if fallback.tool and whole:
+            yield at, f"Unknown tool '{fallback.tool}'.", suggest(fallback.tool, tools)
+        return
+    waits = backup.impact in ("high", "critical")
+    if backup.effect != "read" or waits or any(getattr(backup, each) for each in _GUARDS):
+        message = f"The backup '{backup.name}' runs under the guards of '{spec.name}' alone."
+        yield at, message, f"Make it a read without approval or any of: {', '.join(_GUARDS)}."
+    if backup.parameters["properties"].keys() != spec.parameters["properties"].keys():
+        yield at, f"The backup '{backup.name}' takes other arguments.", "Give both the same."

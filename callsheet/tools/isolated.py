@@ -1,0 +1,124 @@
+"""An `isolated` tool: each call in a process of its own under bubblewrap.
+
+It sees Python and its packages, and its `roots`. It has no network, environment or other files,
+so the project's own code travels to it by value.
+"""
+
+import asyncio
+import contextlib
+import json
+import shutil
+import sys
+import sysconfig
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from callsheet.contracts.errors import RemoteError, ToolError, last_line
+from callsheet.contracts.tools import Partial, ToolFunction, ToolSpec
+from callsheet.contracts.values import MAX_VALUE_BYTES, Json, loads
+from callsheet.tools.base import SANDBOX_BYTES, BadResult, Work
+from callsheet.tools.function import FunctionTool
+from callsheet.tools.threads import ToolLoops
+
+_SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives")
+_PACKAGE = Path(__file__).parents[1]
+_STARTED = b"started\n"
+
+
+class IsolatedTool(FunctionTool):
+    def __init__(
+        self, spec: ToolSpec, function: ToolFunction, loops: ToolLoops, home: Path
+    ) -> None:
+        super().__init__(spec, function, loops)
+        self._roots = [str((home / root).resolve()) for root in spec.roots.values()]
+        self._homes = {sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), str(_PACKAGE)}
+        self._homes |= {entry for entry in sys.path if entry.endswith("-packages")}
+
+    def _work(self, arguments: dict[str, Any]) -> Work:
+        return partial(self._run, arguments)
+
+    def _command(self) -> list[str]:
+        bind = "--ro-bind-try" if self.spec.effect == "read" else "--bind-try"
+        command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
+        command += ["--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
+        command += ["--size", str(SANDBOX_BYTES // 4), "--tmpfs", "/tmp", "--chdir", "/tmp"]
+        command += [
+            word for path in (*_SYSTEM, *self._homes) for word in ("--ro-bind-try", path, path)
+        ]
+        command += [word for path in self._roots for word in (bind, path, path)]
+        command += ["--remount-ro", "/dev", "--remount-ro", "/"]
+        cell = str(Path(__file__).with_name("cell.py"))
+        paths = json.dumps([*sys.path, str(_PACKAGE.parent)])
+        return [*command, sys.executable, "-I", "-S", "-B", cell, paths, str(SANDBOX_BYTES)]
+
+    def _is_outside(self, module: ModuleType) -> bool:
+        file = vars(module).get("__file__")
+        return bool(file) and not str(file).startswith((*self._homes, *_SYSTEM))
+
+    def _pickled(self, arguments: dict[str, Any]) -> bytes:
+        with contextlib.ExitStack() as by_value:
+            for name, module in list(sys.modules.items()):
+                own = isinstance(module, ModuleType) and vars(module).get("__name__") == name
+                if own and self._is_outside(module):
+                    cloudpickle.register_pickle_by_value(module)
+                    by_value.callback(cloudpickle.unregister_pickle_by_value, module)
+            job: bytes = cloudpickle.dumps((self._function, arguments))
+        return job
+
+    async def _run(self, arguments: dict[str, Any]) -> Json:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            job = self._pickled(arguments)
+            process = await asyncio.create_subprocess_exec(
+                *self._command(), stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT, env={}
+            )
+        except Exception as error:  # Pickling runs the objects' own code.
+            raise _no_sandbox(error) from None
+        try:
+            async with asyncio.timeout(self.spec.timeout):  # Even a write is ended here.
+                return _result(await _exchange(process, job))
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+
+async def _exchange(process: asyncio.subprocess.Process, job: bytes) -> bytes:
+    assert process.stdin
+    assert process.stdout
+    process.stdin.write(job)
+    process.stdin.close()
+    try:
+        await process.stdout.readexactly(2 * MAX_VALUE_BYTES)
+    except asyncio.IncompleteReadError as ended:
+        return ended.partial
+    raise BadResult(f"it is larger than {MAX_VALUE_BYTES:,} bytes")
+
+
+def _no_sandbox(cause: object) -> RemoteError:
+    return RemoteError(
+        "tool_error", f"It cannot be isolated, so it was not run: {last_line(cause)}"
+    )
+
+
+def _result(output: bytes) -> Json:
+    """What comes out of the sandbox is read as JSON, and never unpickled."""
+    before, started, told = output.partition(_STARTED)
+    if not started:
+        raise _no_sandbox(before.decode(errors="replace"))
+    try:
+        report = loads(told)
+    except ValueError:
+        raise BadResult("its process ended without a usable result") from None
+    match report:
+        case {"result": result, "lacks": str(lacks)}:
+            return Partial(result, lacks)
+        case {"result": result}:
+            return result
+        case {"code": code, "message": message}:
+            raise ToolError(code, message)
+    raise RuntimeError(report)

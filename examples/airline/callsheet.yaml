@@ -1,0 +1,157 @@
+# The airline policy of tau-bench (sierra-research/tau-bench, MIT), as rules. It is for
+# `callsheet replay`, so the addresses are placeholders. The policy's call for a confirmation is
+# left out: a live project would give its writes `impact: high`.
+name: airline
+models:
+  default: {url: "http://127.0.0.1:8001/v1", name: unused}
+crews:
+  airline: {tasks: [help], ask_user: true}
+
+tools:
+  get_user_details:
+    url: http://127.0.0.1:8012/users/{user_id}
+    description: Get a user's profile.
+  get_reservation_details:
+    url: http://127.0.0.1:8012/reservations/{reservation_id}
+    description: Get a reservation.
+  search_direct_flight:
+    url: http://127.0.0.1:8012/flights/direct
+    description: Find direct flights.
+    args: &trip {origin: string, destination: string, date: string}
+  search_onestop_flight:
+    url: http://127.0.0.1:8012/flights/one-stop
+    description: Find flights with one stop.
+    args: *trip
+  list_all_airports: {url: "http://127.0.0.1:8012/airports", description: List the airports.}
+  calculate: {url: "http://127.0.0.1:8012/calculate", description: Do a sum., args: {expression: string}}
+  think: {url: "http://127.0.0.1:8012/think", description: Note a thought., args: {thought: string}}
+  transfer_to_human_agents:
+    url: http://127.0.0.1:8012/transfers
+    method: POST
+    description: Hand the user to a person.
+    args: {summary: string}
+
+  book_reservation:
+    url: http://127.0.0.1:8012/reservations
+    method: POST
+    description: Book a trip.
+    args:
+      user_id: string
+      origin: string
+      destination: string
+      flight_type: {enum: [one_way, round_trip]}
+      cabin: &cabin {enum: [basic_economy, economy, business]}
+      flights: &flights {type: array, minItems: 1, items: {required: [flight_number, date]}}
+      passengers: &passengers {type: array, items: {required: [first_name, last_name, dob]}}
+      payment_methods: {type: array, items: {required: [payment_id, amount]}}
+      total_baggages: integer
+      nonfree_baggages: integer
+      insurance: {enum: [yes, no]}
+    let:
+      profile: &profile calls.get_user_details.filter(c, c.args.user_id == args.user_id).reverse()[0].result
+      sources: args.payment_methods.map(p, profile.payment_methods[p.payment_id].source)
+      allowance: &allowance >-
+        {'regular': {'basic_economy': 0, 'economy': 1, 'business': 2},
+         'silver': {'basic_economy': 1, 'economy': 2, 'business': 3},
+         'gold': {'basic_economy': 2, 'economy': 3, 'business': 3}}
+      free_bags: allowance[profile.membership][args.cabin] * size(args.passengers)
+    requires:
+      - size(args.passengers) <= 5
+      - args.payment_methods.all(p, p.payment_id in profile.payment_methods)
+      - size(sources.filter(s, s == 'certificate')) <= 1
+      - size(sources.filter(s, s == 'credit_card')) <= 1
+      - size(sources.filter(s, s == 'gift_card')) <= 3
+      - args.nonfree_baggages == math.greatest(0, args.total_baggages - free_bags)
+
+  update_reservation_flights:
+    url: http://127.0.0.1:8012/reservations/{reservation_id}/flights
+    method: POST
+    description: Change the flights or the cabin.
+    args: {cabin: *cabin, flights: *flights, payment_id: string}
+    let:
+      # As it stands after any change that has been made to it.
+      booking: &booking >-
+        (calls.get_reservation_details + calls.book_reservation + calls.update_reservation_flights
+         + calls.update_reservation_baggages)
+        .map(c, c.result).filter(r, r.reservation_id == args.reservation_id).reverse()[0]
+      # This API's answer to a change of cabin still shows the old one.
+      cabin: &cabin_now >-
+        ([booking.cabin] + calls.update_reservation_flights
+         .filter(c, c.args.reservation_id == args.reservation_id).map(c, c.args.cabin)).reverse()[0]
+      before: booking.flights.map(f, f.flight_number + f.date)
+      after: args.flights.map(f, f.flight_number + f.date)
+      known: >-
+        booking.flights + calls.search_direct_flight.map(c, c.result).flatten()
+        + calls.search_onestop_flight.map(c, c.result).flatten(2)
+      legs: args.flights.map(f, known.filter(k, k.flight_number == f.flight_number)[0])
+    requires:
+      - cabin != 'basic_economy' || args.cabin != 'basic_economy' || before == after
+      - before == after || legs[0].origin == booking.origin
+      - >-
+        before == after || legs.reverse()[0].destination
+        == (booking.flight_type == 'one_way' ? booking.destination : booking.origin)
+      - before == after || legs.exists(leg, leg.destination == booking.destination)
+      - args.payment_id.startsWith('credit_card') || args.payment_id.startsWith('gift_card')
+
+  update_reservation_baggages:
+    url: http://127.0.0.1:8012/reservations/{reservation_id}/baggages
+    method: POST
+    description: Add checked bags.
+    args: {total_baggages: integer, nonfree_baggages: integer, payment_id: string}
+    let:
+      booking: *booking
+      cabin: *cabin_now
+      allowance: *allowance
+      # Unless the profile has been read, any tier may apply.
+      tiers: >-
+        size(calls.get_user_details) > 0 ? [results.get_user_details.membership]
+        : ['regular', 'silver', 'gold']
+      free_bags: tiers.map(t, allowance[t][cabin] * size(booking.passengers))
+    requires:
+      - args.total_baggages >= booking.total_baggages
+      - free_bags.exists(n, args.nonfree_baggages == math.greatest(0, args.total_baggages - n))
+
+  update_reservation_passengers:
+    url: http://127.0.0.1:8012/reservations/{reservation_id}/passengers
+    method: POST
+    description: Change the passengers.
+    args: {passengers: *passengers}
+    let: {booking: *booking}
+    requires: ["size(args.passengers) == size(booking.passengers)"]
+
+  cancel_reservation:
+    url: http://127.0.0.1:8012/reservations/{reservation_id}/cancel
+    method: POST
+    description: Cancel a whole trip.
+    let:
+      booking: *booking
+      cabin: *cabin_now
+      just_booked: now - timestamp(booking.created_at + '-05:00') <= duration('24h')
+      # No tool tells a flight's status or the reason, so these rest on the user's words.
+      airline_cancelled: >-
+        said.exists(s, s.matches('(?i)(flight|airline) (was|has|got|had)( been)? cancel'))
+      covered: >-
+        said.exists(s, s.matches('(?i)\\b(health|sick|ill\\b|illness|unwell|medical|hospital|injur|weather|storm)'))
+    requires:
+      - booking.flights.all(f, timestamp(f.date + 'T23:59:59-05:00') > now)
+      - >-
+        just_booked || airline_cancelled || cabin == 'business'
+        || (booking.insurance == 'yes' && covered)
+
+  send_certificate:
+    url: http://127.0.0.1:8012/certificates
+    method: POST
+    description: Send a certificate as a gesture.
+    args: {user_id: string, amount: number}
+    let:
+      profile: *profile
+      bookings: calls.get_reservation_details.map(c, c.result)
+      changed: size(calls.cancel_reservation) + size(calls.update_reservation_flights) > 0
+    requires:
+      - >-
+        bookings.exists(b, b.insurance == 'yes' || b.cabin == 'business')
+        || profile.membership != 'regular'
+      - >-
+        bookings.exists(b, args.amount == 100 * size(b.passengers)
+        || (changed && args.amount == 50 * size(b.passengers)))
+      - said.exists(s, s.matches('(?i)compensat|voucher|certificate|gesture|reimburs'))

@@ -1,0 +1,2 @@
+agent: agent
+description: "{request}"

@@ -1,0 +1,117 @@
+import pytest
+
+from callsheet import Crew, CrewFrozen, InvalidInput, Project, ProjectError, Role, Task
+from callsheet.testing import answer, fail
+from tests.desk import MODELS, ORDER, cast, events, prompt
+
+ORDER_ID = {"type": "string", "pattern": "^ORD-[0-9]{8}$"}
+FIND = {"order_id": {"find": "ORD-[0-9]{8}", "ask": "Which order?"}}
+
+
+def desk(refund_route=None, **settings):
+    def crew(name, route, **inputs):
+        text = " ".join(f"{{{each}}}" for each in inputs)
+        task = Task(name=name, agent=Role("Worker"), description=f"{name} {text}", inputs=inputs)
+        return Crew([task], route=route, description=f"About {name}")
+
+    crews = {
+        "refunds": crew(
+            "refunds",
+            refund_route or {"patterns": "refund|退款", "inputs": FIND},
+            order_id=ORDER_ID,
+        ),
+        "moves": crew("moves", {"patterns": ["address"]}, order_id=ORDER_ID, address="string"),
+        "internal": crew("internal", None, text="string"),
+    }
+    return Project(models=MODELS, crews=crews, **settings)
+
+
+def routed(start, *desk_lines, **settings):
+    return start(desk(**settings), model=cast(desk=desk_lines, worker=[prompt]))
+
+
+def reply(runtime, run, text):
+    return runtime.resume(run.id, "answer", run.waiting.id, text=text)
+
+
+@pytest.mark.parametrize("message", [f"REFUND {ORDER}, please", f"我要退款，订单{ORDER}坏了"])
+def test_patterns_route_without_a_model(start, message):
+    run = routed(start).run(message=message)
+    assert (run.crew, run.output, run.usage.model_calls) == ("refunds", f"refunds {ORDER}", 1)
+
+
+def test_a_model_chooses_among_the_routed_crews_and_fills_the_inputs(start):
+    runtime = routed(start, answer(outcome="moves", order_id=ORDER, address="5 Elm St"))
+    run = runtime.run(message=f"Send {ORDER} to 5 elm st")
+    assert (run.output, events(runtime, run, "routed")[0].by) == (
+        f"moves {ORDER} 5 Elm St",
+        "model",
+    )
+    assert "internal" not in str(runtime.model.requests[0])
+
+
+@pytest.mark.parametrize("value", ["ORD-99999999", "12345678", "ORD-1234567"])
+def test_a_value_that_is_made_up_or_does_not_fit_is_asked_for(start, value):
+    runtime = routed(start, answer(outcome="moves", order_id=value, address="5 Elm St"))
+    run = runtime.run(message="Send 12345678 to 5 Elm St")
+    assert (run.waiting.kind, run.waiting.message) == ("question", "What is the order id?")
+    assert reply(runtime, run, f" {ORDER}\n").output == f"moves {ORDER} 5 Elm St"
+
+
+@pytest.mark.parametrize("message", [f"refund {ORDER}9", f"refund {ORDER} not ORD-00000001"])
+def test_a_longer_id_or_a_second_one_is_never_guessed_at(start, message):
+    runtime = routed(start)
+    run = runtime.run(message=message)
+    assert run.waiting.message == "Which order?"
+    assert reply(runtime, run, "It is ORD-00000002.").output == "refunds ORD-00000002"
+
+
+@pytest.mark.parametrize("line", [answer(outcome="unclear"), answer(outcome="internal"), fail(400)])
+@pytest.mark.parametrize("pick", ["1", "１", "about refunds", "Refunds."])
+def test_the_third_unclear_turn_gets_a_fixed_list(start, line, pick):
+    runtime = routed(start, line)
+    run = runtime.run(message=f"Hm, {ORDER}")
+    for _ in range(2):
+        assert (run.status, run.waiting.choices) == ("waiting", [])
+        run = reply(runtime, run, "you know")
+    assert run.waiting.choices == ["About refunds", "About moves"]
+    assert reply(runtime, run, pick).output == f"refunds {ORDER}"
+
+
+def test_questions_end_and_a_rejected_one_can_be_asked_again(start):
+    runtime = routed(start, answer(outcome="unclear"))
+    run = runtime.run(message="Hm")
+    assert runtime.resume(run.id, "reject", run.waiting.id).reason.code == "rejected"
+    run = runtime.resume(run.id, "retry")
+    while run.waiting:
+        run = reply(runtime, run, "Hm")
+    assert (run.reason.code, len(events(runtime, run, "route_unclear"))) == ("unclear", 12)
+
+
+def test_a_message_that_fits_two_patterns_goes_to_the_model(start):
+    run = routed(start, answer(outcome="refunds")).run(message=f"Wrong address: refund {ORDER}")
+    assert (run.crew, run.usage.model_calls) == ("refunds", 2)
+
+
+def test_a_key_is_routed_only_to_its_own_crews_and_a_frozen_one_is_refused(serve):
+    service = serve(desk(), model=cast(desk=[answer(outcome="refunds")], worker=[prompt]))
+    admin, mover = service.client(), service.client("m", crews=["moves"])
+    waiting, others = mover.run(message=f"refund {ORDER}"), admin.run(message="refund")
+    assert (waiting.status, waiting.crew, others.status) == ("waiting", "moves", "waiting")
+    assert [each.id for each in mover.runs().runs] == [waiting.id]
+    done = admin.run(message=f"refund {ORDER}")
+    assert [each.id for each in admin.runs(crew="refunds").runs] == [done.id]
+    admin.freeze("refunds")
+    assert admin.run(message=f"refund {ORDER}").reason.code == "frozen"
+    with pytest.raises(CrewFrozen):
+        admin.run("refunds", {"order_id": ORDER})
+
+
+def test_bad_messages_and_bad_routes_are_named(start):
+    for message in (" ", "x" * 10_001):
+        with pytest.raises(InvalidInput, match="1 to 10,000"):
+            routed(start).run(message=message)
+    with pytest.raises(ProjectError, match="pattern is not valid"):
+        desk({"patterns": ["(a"]})
+    with pytest.raises(ProjectError, match="Did you mean 'order_id'"):
+        desk({"inputs": {"orderid": {}}})

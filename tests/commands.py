@@ -39,13 +39,14 @@ def marked(mark):
 class Command:
     """Its processes, however far down, are known by a mark in their environment."""
 
-    def __init__(self, *arguments, under=(), env=None):
+    def __init__(self, *arguments, under=(), env=None, stdin=""):
+        self._stdin = stdin
         self.mark = secrets.token_hex(8)
         clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self.process = subprocess.Popen(
             [*under, sys.executable, "-m", "callsheet", *map(str, arguments)],
             env=clean | {"TEST_MARK": self.mark, "SPT_NOENV": "1", **(env or {})},
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -57,7 +58,7 @@ class Command:
 
     def finish(self):
         try:
-            self.out, self.err = self.process.communicate(timeout=280)
+            self.out, self.err = self.process.communicate(self._stdin or None, timeout=280)
         finally:
             self.process.kill()
         self.code = self.process.returncode

@@ -10,7 +10,7 @@ import pytest
 from callsheet import Conflict, NotFound, Unavailable
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.office import Office
-from callsheet.contracts.runs import Decision
+from callsheet.contracts.runs import Decision, Run
 from callsheet.store.archive import Archive
 from callsheet.store.connection import Address
 from callsheet.store.store import Store
@@ -126,7 +126,7 @@ async def test_journals_of_format_1_still_verify_and_mean_what_they_meant():
         assert await Auditor(store).verify() == (len(expected), {})
         for run_id, fields in expected.items():
             run = await Office(store).get(run_id)
-            assert run.model_dump(mode="json", include=set(fields)) == fields
+            assert run == Run.model_validate(dict(run) | fields)
         failed = next(run_id for run_id, fields in expected.items() if fields["status"] == "failed")
         with pytest.raises(Conflict, match="archive"):
             await Office(store).decide(failed, Decision(decision="retry"))

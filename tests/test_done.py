@@ -27,6 +27,7 @@ def test_an_honest_refund_completes_with_its_evidence(shop, start):
         "calls": [2],
         "path": "refund_id",
         "value": "R-1",
+        "fallback": None,
     }
     assert [e.model_dump() for e in run.effects] == [
         {

@@ -207,7 +207,7 @@ def test_past_a_limit_a_run_is_refused_and_those_accepted_stay(serve, limits, ot
         ('{"crew": "refund"}', 422, "crew"),
         ('{"inputs": {}}', 422, "inputs"),
         ('{"user": ""}', 422, "user"),
-        ('{"message": "hi"}', 422, "message"),
+        ('{"message": " "}', 422, "message"),
         ("[]", 422, "body"),
         ("{", 400, "body"),
         ('{"user": "\\ud800"}', 400, "body"),

@@ -160,7 +160,7 @@ def test_a_refused_write_can_be_tried_again_with_the_same_idempotency_key(shop, 
     shop.before_paying = refuse_once
     run = start(shop.project(), LOOK, PAY, PAY, REPORT).run(input=INPUT, user="ann")
     first, second = shop.contexts
-    assert (run.status, first) == ("completed", second)
+    assert (run.status, first.idempotency_key) == ("completed", second.idempotency_key)
     assert (first.user, first.tenant, first.run_id) == ("ann", "default", run.id)
 
 

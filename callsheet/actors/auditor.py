@@ -15,6 +15,7 @@ from callsheet.engine.fold import IllegalEvent
 from callsheet.roles.settings import ArchiveSpec
 from callsheet.store.archive import Archive
 from callsheet.store.chain import BrokenJournal
+from callsheet.store.duties import ARCHIVING
 from callsheet.store.store import Store
 
 _DAY = 86_400
@@ -70,11 +71,13 @@ class Auditor:
     async def archive(self, archive: Archive, ended_before: float) -> None:
         """Move ended runs out of Redis. One that does not verify stays, as evidence."""
         duties, kept = self._store.duties, 0
-        while await duties.hold("archiving", self._name, 30) and (
+        while await duties.hold(ARCHIVING, self._name, 30) and (
             run_ids := await duties.ended_before(ended_before, kept, _BATCH)
         ):
             moved = await asyncio.gather(*(self._move(archive, each) for each in run_ids))
             kept += moved.count(False)
+            await duties.hold(ARCHIVING, self._name, 0)  # An erasure may be waiting for its turn.
+        await duties.hold(ARCHIVING, self._name, 0)
 
     async def _move(self, archive: Archive, run_id: str) -> bool:
         try:

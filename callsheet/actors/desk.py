@@ -1,8 +1,10 @@
 """An office with runners of its own, which work on the runs that it names and on no others."""
 
+import asyncio
 import getpass
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
 from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
@@ -29,9 +31,12 @@ class Desk(Office):
     ) -> None:
         super().__init__(store, person=local_person())
         self._blueprint, self._runners, self._on_waiting = blueprint, runners, on_waiting
+        self._lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def start(self, wanted: Submission, key: str | None = None) -> str:
-        return await self.submit(self._blueprint, wanted, key, hold=True)
+        talk = (wanted.user, wanted.conversation) if wanted.conversation else object()
+        async with self._lines.setdefault(talk, asyncio.Lock()):  # So that none overtakes another.
+            return await self.submit(self._blueprint, wanted, key, hold=True)
 
     async def settle(self, run_id: str) -> Run:
         """Drive a run until it ends or waits."""

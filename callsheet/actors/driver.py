@@ -1,6 +1,7 @@
 """One run's loop: record what is decided, carry out the commands, append what comes back."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.office import is_frozen, state_of
 from callsheet.contracts import events as e, messages as m
-from callsheet.contracts.errors import Problem
+from callsheet.contracts.errors import Problem, Unavailable
 from callsheet.engine import commands as c
+from callsheet.engine.conversation import exchange, recalled
 from callsheet.engine.decisions import on_claim
 from callsheet.engine.fold import apply, legal
 from callsheet.engine.freeze import sign
@@ -24,14 +26,15 @@ from callsheet.store.queue import Lease
 from callsheet.store.store import Store
 
 MAX_LOSSES = 5
+RECALL_SECONDS = 5
 _POOL_FOR: dict[type, str] = {
     m.Plan: "planner",
     m.WaitForModel: "planner",
     m.Execute: "executor",
     m.Reconcile: "executor",
     m.Audit: "auditor",
-    m.Recall: "governor",
     m.Remember: "governor",
+    m.Search: "governor",
 }
 
 
@@ -107,6 +110,8 @@ class Driver:
             page.signs.append(told)
         apply(state, entry)
         page.entries.append(entry)
+        if isinstance(event, e.RunEnded | e.RunWaiting) and (turn := exchange(state, event)):
+            page.turn = turn.model_dump_json()
 
     def _start(self, command: c.Command) -> None:
         if command not in self._under_way:
@@ -148,13 +153,25 @@ class Driver:
                 return e.KeySettled(call=call, key=key, done=done)
             case c.AskModel() if command.after:
                 await asyncio.sleep(command.after)
+            case c.RecallConversation():
+                return recalled(await self.store.conversations.turns(state.accepted), state.now)
             case c.EnterCrew(routed):
                 if routed.crew not in await self.store.alerts.frozen():
                     return routed
                 return e.StopRequested(
                     reason=Problem(code="frozen", message=is_frozen(routed.crew))
                 )
+            case c.RecallFacts():
+                return await self._recall(request_for(state, command))
         return await self._ask(request_for(state, command))
+
+    async def _recall(self, request: m.Request) -> e.Event:
+        with contextlib.suppress(TimeoutError, ActorFailed, Unavailable):
+            async with asyncio.timeout(RECALL_SECONDS):
+                facts: e.Event = await self.pools["governor"].ask(request)
+                return facts
+        message = "Memory did not answer, so the run goes on without it."
+        return e.FactsRecalled(problem=Problem(code="memory_unavailable", message=message))
 
     async def _ask(self, request: m.Request) -> e.Event:
         kind = _POOL_FOR[type(request)]

@@ -1,56 +1,53 @@
-"""The memory governor decides what is stored about a user, and what is recalled."""
+"""The memory governor decides what is stored about a user, and what a prompt is given."""
 
-import asyncio
-import time
-
+from callsheet.actors.librarian import WORDS_ONLY, Librarian
+from callsheet.actors.memories import Memories
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem, Unavailable
-from callsheet.contracts.messages import Recall, Remember
+from callsheet.contracts.errors import Conflict, Problem
+from callsheet.contracts.messages import Recall, Remember, Search
 from callsheet.engine import memory
-from callsheet.store.facts import CAPACITY
+from callsheet.models.embedder import Embedder
+from callsheet.roles.settings import Memory
 from callsheet.store.store import Store
 
-RECALL_SECONDS = 2
+_RECALLED = 3
 
 
 class MemoryGovernor:
-    def __init__(self, store: Store) -> None:
-        self._facts = store.facts
+    def __init__(self, store: Store, settings: Memory, embedder: Embedder | None) -> None:
+        self._store, self._settings, self._embedder = store, settings, embedder
+        self._librarian = Librarian(store, embedder)
 
-    async def handle(self, request: Recall | Remember) -> e.Event:
-        tenant, user = request.caller.tenant, request.caller.user
-        if user is None:
+    async def handle(self, request: Recall | Remember | Search) -> e.Event:
+        if isinstance(request, Search):
+            return await self._librarian.answer(request)
+        if request.caller.user is None:
             raise ValueError("A run with no user has no memory.")
+        memories = Memories(self._store, request.caller.tenant, request.caller.user, self._embedder)
         if isinstance(request, Remember):
-            return await self._remember(tenant, user, request)
-        try:
-            async with asyncio.timeout(RECALL_SECONDS):
-                known = await self._facts.of(tenant, user)
-        except (TimeoutError, Unavailable):
-            message = "Memory did not answer, so the run goes on without it."
-            return e.FactsRecalled(problem=Problem(code="memory_unavailable", message=message))
-        return e.FactsRecalled(facts=memory.best(known.values(), request.about, time.time()))
+            return await self._remember(memories, request)
+        memories.private = (
+            await self._store.catalog.definition(request.definition)
+        ).crew.personal_data
+        memories.traceparent = request.caller.traceparent("recall")
+        facts = await memories.search(request.about, _RECALLED)
+        return e.FactsRecalled(
+            facts=[each.model_copy(update={"earlier": []}) for each in facts],
+            problem=WORDS_ONLY if memories.words_only else None,
+        )
 
-    async def _remember(self, tenant: str, user: str, request: Remember) -> e.Event:
-        if not (fact := memory.traced(request)):
+    async def _remember(self, memories: Memories, request: Remember) -> e.Event:
+        if not (fact := memory.traced(request, self._settings.lasting)):
             message = "That value is not in the user's words or a tool's result. Quote it exactly."
             return _refusal(request, "untraceable", message)
-        while True:
-            known = await self._facts.of(tenant, user)
-            older = known.get(fact.key)
-            if older and not memory.replaces(fact, older):
-                return _refusal(request, "conflict", f"The user's own word stands: {older.value}")
-            for stale in [
-                f for f in known.values() if f is not older and memory.expired(f, fact.at)
-            ]:
-                await self._facts.swap(tenant, user, stale.key, stale, None)
-            verdict = await self._facts.swap(tenant, user, fact.key, older, fact)
-            if verdict == "full":
-                return _refusal(
-                    request, "memory_full", f"A user can have {CAPACITY} facts at most."
-                )
-            if verdict == "set":
-                return e.ToolReturned(call=request.call, result={"remembered": fact.key})
+        try:
+            known = await memories.add(fact)
+        except Conflict as error:
+            return _refusal(request, "memory_full", str(error))
+        result = {"remembered": fact.key}
+        if known and known.conflicts:
+            result["conflict"] = f"What stands is the {known.source}'s value: {known.value}"
+        return e.ToolReturned(call=request.call, result=result)
 
 
 def _refusal(request: Remember, code: str, message: str) -> e.ToolFailed:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
+from pathlib import Path
 
 from callsheet.contracts import events as e
 from callsheet.contracts.access import Grant
@@ -32,6 +33,7 @@ from callsheet.engine.report import report
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import Blueprint
+from callsheet.roles.knowledge import read_document
 from callsheet.store.keys import new_run_id
 from callsheet.store.signals import rung
 from callsheet.store.snapshot import Snapshot
@@ -58,6 +60,12 @@ async def prepare(store: Store, blueprint: Blueprint) -> None:
     await store.require_own_key()
     for definition in blueprint.crews.values():
         await store.catalog.publish(definition)
+        for name, label in definition.documents.items():
+            if not await store.library.has(name):
+                note, home = definition.notes.get(name), blueprint.root or Path()
+                await store.library.put(
+                    name, await asyncio.to_thread(read_document, home, label, note)
+                )
 
 
 class Office:
@@ -92,9 +100,13 @@ class Office:
             traceparent=accepted_parent(traceparent),
         )
         service = None if hold else blueprint.settings.service
-        verdict, run_id = await self.store.queue.submit(
-            accepted, service, wanted.priority, key, hold
-        )
+        while True:
+            verdict, run_id = await self.store.queue.submit(
+                accepted, service, wanted.priority, key, hold
+            )
+            if verdict != "busy":
+                break
+            await asyncio.sleep(0.05)
         if verdict == "conflict":
             raise Conflict("That key was used for another request.", "Idempotency-Key")
         if verdict not in ("accepted", "repeated"):

@@ -10,23 +10,25 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.governor import MemoryGovernor
 from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.contracts.errors import Unavailable
-from callsheet.models.client import ModelClient
+from callsheet.models.client import ModelClient, ModelError
 from callsheet.roles.definition import Blueprint
 from callsheet.roles.settings import Settings
 from callsheet.store.connection import Address
 from callsheet.store.local import outside_address
 from callsheet.store.store import Store
+
+if TYPE_CHECKING:
+    from callsheet.models.embedder import Embedder
 
 Handle = Any
 Staff = Mapping[str, list[str]]
@@ -168,8 +170,17 @@ class AuditorActor(Actor):
 
 
 class MemoryGovernorActor(Actor):
-    def __init__(self, posting: Posting) -> None:
-        super().__init__(MemoryGovernor(posting.take_up()))
+    def __init__(self, posting: Posting, embedder: Callable[[], "Embedder | None"]) -> None:
+        from callsheet.actors.governor import MemoryGovernor  # It alone needs NumPy.
+
+        store, self._embedder = posting.take_up(), embedder()
+        super().__init__(MemoryGovernor(store, posting.settings.memory, self._embedder))
+
+    async def await_embedder(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError, ModelError):
+            async with asyncio.timeout(seconds):
+                while self._embedder and not await self._embedder.client.ready():  # noqa: ASYNC110
+                    await asyncio.sleep(0.2)
 
 
 KINDS: dict[str, type[Actor]] = {

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Plan, WaitForModel
-from callsheet.contracts.personal import Disguise
 from callsheet.contracts.tracing import model_span
 from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.models import replies, wire
 from callsheet.models.client import ModelClient, ModelError
+from callsheet.models.prompting import Prompt
+from callsheet.models.window import overflowed
 from callsheet.roles.settings import ModelSpec
-from callsheet.roles.terms import Terms, terms_of
+from callsheet.roles.terms import Terms
 from callsheet.store.store import Store
 
 LOAD_SECONDS = 30 * 60
@@ -27,6 +28,7 @@ class Planner:
         backoff: float = 0.5,
     ) -> None:
         self._store, self._models, self._clients, self._backoff = store, models, clients, backoff
+        self._windows: dict[str, int] = {}
 
     async def handle(self, request: Plan | WaitForModel) -> e.Event:
         try:
@@ -58,21 +60,36 @@ class Planner:
         return e.ModelLoaded(task=request.task, model=request.model)
 
     async def _plan(self, plan: Plan) -> e.Event:
+        """A model's window is learnt from its server's first refusal, unless it is declared."""
         definition = await self._store.catalog.definition(plan.definition)
         model = self._models[plan.model]
-        terms = terms_of(definition, plan.assignment, plan.caller.user)
-        private = definition.crew.personal_data
-        disguise = Disguise(private, plan.caller.run_id) if private else None
-        body = wire.request(definition, terms, wire.disguised(plan, disguise), model)
+        prompt = Prompt(definition, plan, model)
+        window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)
+        while True:
+            body = prompt.body(window)
+            if window and (cut := prompt.cut_for(body, window)):
+                return cut
+            try:
+                completion = await self._complete(plan, model, body)
+                break
+            except ModelError as error:
+                if (named := overflowed(error)) is None:
+                    raise
+            if named and (not window or named < window):
+                window = self._windows[plan.model] = named
+            else:  # Its tokenizer spends more on this text than the estimate has it.
+                window = (window or wire.prompt_size(body) + model.max_tokens) * 3 // 4
+        event = _proposal(prompt.terms, plan, model, body, completion)
+        disguise = prompt.disguise
+        return event.model_validate(disguise.restore(event.model_dump())) if disguise else event
+
+    async def _complete(self, plan: Plan, model: ModelSpec, body: JsonObject) -> JsonObject:
         parent = plan.caller.traceparent(model_span(plan.task, plan.step, plan.attempt))
         try:
             async with asyncio.timeout(model.timeout):
-                client = self._clients[plan.model]
-                completion = await client.complete(body, plan.caller.run_id, parent)
+                return await self._clients[plan.model].complete(body, plan.caller.run_id, parent)
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
-        event = _proposal(terms, plan, model, body, completion)
-        return event.model_validate(disguise.restore(event.model_dump())) if disguise else event
 
     async def close(self) -> None:
         for client in self._clients.values():

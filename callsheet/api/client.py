@@ -14,15 +14,18 @@ from urllib.parse import quote
 
 import aiohttp
 from pydantic_core import from_json, to_json
+from yarl import URL
 
 from callsheet.api.loop import LoopThread
 from callsheet.contracts import errors
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.events import Entry
+from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.runs import (
     ENDED,
     CrewInfo,
     Decision,
+    Erased,
     Run,
     RunFilter,
     RunPage,
@@ -57,7 +60,11 @@ class AsyncClient:
             raise errors.PermissionDenied("Give an API key, or set CALLSHEET_API_KEY.")
         if not url.startswith(("http://", "https://")):
             raise errors.InvalidInput("The service's URL must start with http:// or https://.")
-        self._url, self._key, self._patience = url.rstrip("/").removesuffix("/v1"), key, patience
+        self._url, self._key, self._patience = (
+            str(URL(url)).rstrip("/").removesuffix("/v1"),
+            key,
+            patience,
+        )
         self._http: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
@@ -85,7 +92,10 @@ class AsyncClient:
             pause = 0.2
             try:
                 response = await self._http.request(
-                    method, f"{self._url}/v1{path}", allow_redirects=False, **options
+                    method,
+                    URL(f"{self._url}/v1{path}", encoded=True),
+                    allow_redirects=False,
+                    **options,
                 )
                 if response.status < 300:
                     if response.content_type != "text/event-stream":
@@ -199,6 +209,30 @@ class AsyncClient:
     async def crews(self) -> list[CrewInfo]:
         return [CrewInfo.model_validate(each) for each in await self._json("GET", "/crews")]
 
+    async def facts(
+        self, user: str, query: str | None = None, entity: str | None = None
+    ) -> list[KnownFact]:
+        params = {name: value for name, value in (("query", query), ("entity", entity)) if value}
+        found = await self._json("GET", _user(user, "memory"), params=params)
+        return [KnownFact.model_validate(each) for each in found]
+
+    async def fact(self, user: str, key: str) -> KnownFact:
+        return KnownFact.model_validate(await self._json("GET", _user(user, "memory", key)))
+
+    async def remember(
+        self, user: str, key: str, value: str, entities: list[str] | None = None
+    ) -> KnownFact:
+        body = to_json({"value": value, "entities": entities or []})
+        return KnownFact.model_validate(
+            await self._json("PUT", _user(user, "memory", key), data=body)
+        )
+
+    async def forget(self, user: str, key: str | None = None) -> None:
+        await self._json("DELETE", _user(user, "memory", *(() if key is None else [key])))
+
+    async def erase(self, user: str) -> Erased:
+        return Erased.model_validate(await self._json("DELETE", _user(user)))
+
     async def health(self) -> ServiceHealth:
         return ServiceHealth.model_validate(await self._json("GET", "/health"))
 
@@ -245,6 +279,12 @@ def _path(run_id: str) -> str:
     return f"/runs/{run_id}"
 
 
+def _user(*steps: str) -> str:
+    if not all(steps):
+        raise errors.InvalidInput("A user or a key cannot be empty.")
+    return "/".join(["/users", *(quote(each, safe="").replace(".", "%2E") for each in steps)])
+
+
 def _settled(run: Run) -> bool:
     return run.status not in ("queued", "running")
 
@@ -287,6 +327,11 @@ class Client:
     resume = _blocking(AsyncClient.resume)
     trace = _blocking(AsyncClient.trace)
     crews = _blocking(AsyncClient.crews)
+    facts = _blocking(AsyncClient.facts)
+    fact = _blocking(AsyncClient.fact)
+    remember = _blocking(AsyncClient.remember)
+    forget = _blocking(AsyncClient.forget)
+    erase = _blocking(AsyncClient.erase)
     health = _blocking(AsyncClient.health)
     freeze = _blocking(AsyncClient.freeze)
     release = _blocking(AsyncClient.release)

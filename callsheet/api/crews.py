@@ -50,6 +50,7 @@ class Role(_Written):
     max_execution_time: float | None = None
     max_rpm: int | None = None
     allow_code_execution: bool = False
+    knowledge: Sequence[str | JsonObject] = ()
     name: str | None = None
 
 
@@ -101,6 +102,8 @@ class Crew(_Written):
     planning: JsonObject | None = None
     before_kickoff: Function | Sequence[Function] | None = None
     after_kickoff: Function | Sequence[Function] | None = None
+    summarize: bool = False
+    tool_choice: JsonObject | None = None
     route: JsonObject | None = None
     personal_data: bool | JsonObject = False
     freeze_on: Sequence[str] | None = None

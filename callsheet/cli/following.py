@@ -8,11 +8,11 @@ import typer
 from callsheet.api.session import Session, Started, Watcher
 from callsheet.cli import common
 from callsheet.cli.files import write_files
-from callsheet.cli.narration import describe_wait, narrate, show_result
+from callsheet.cli.narration import describe_wait, narrate, show_reply, show_result
 from callsheet.cli.terminal import emit, note
 from callsheet.contracts.errors import Conflict, InvalidInput, PermissionDenied
 from callsheet.contracts.events import Entry
-from callsheet.contracts.runs import Decision, Run, Waiting
+from callsheet.contracts.runs import Decision, Run, Submission, Waiting
 from callsheet.contracts.values import loads
 
 
@@ -40,6 +40,37 @@ def follow(
             run = _awaited(session.resume(run.id, None, _show_progress))
     common.ignore_interrupts()
     return conclude(run, as_json, hint, replace)
+
+
+def converse(session: Session, wanted: Submission, watch: Watcher | None, hint: str) -> None:
+    """Each line is a message, or the answer to the question that a run has just asked."""
+    run = None
+    while (line := _next_line()) is not None:
+        if not line:
+            continue
+        try:
+            if run and run.waiting and run.waiting.kind == "question":
+                answer = Decision(waiting_id=run.waiting.id, decision="answer", text=line)
+                run = _awaited(session.resume(run.id, answer, watch))
+            else:
+                run = _awaited(session.start(wanted.model_copy(update={"message": line}), watch))
+            while run.waiting and run.waiting.kind != "question" and sys.stdin.isatty():
+                if not (decision := _prompt(run.waiting)):
+                    break
+                run = _awaited(session.resume(run.id, decision, watch))
+        except (InvalidInput, Conflict, PermissionDenied) as error:
+            run = None
+            note(("error: ", "bold red"), str(error))
+        else:
+            show_reply(run, hint)
+
+
+def _next_line() -> str | None:
+    note(("> " * sys.stdin.isatty(), "bold"), end="")
+    try:
+        return input().strip()
+    except (EOFError, KeyboardInterrupt):
+        return None
 
 
 def conclude(run: Run, as_json: bool, hint: str, replace: bool = False) -> typer.Exit:

@@ -28,8 +28,9 @@ def import_project(
         require_empty(folder)
         root = open_project(source)
         sources = read_folder(root, Choices(model=model))
-        texts, needs_code = native_files(sources, folder.resolve().name)
-        copies = [p for p in project_files(root) if p.stem.lower() != "callsheet"] * needs_code
+        texts, needs_files = native_files(sources, folder.resolve().name)
+        needs_files |= any("knowledge" in each.data for each in sources.roles.values() if each)
+        copies = [p for p in project_files(root) if p.stem.lower() != "callsheet"] * needs_files
         try:
             for path in copies:
                 shutil.copy(path, _made_room_for(folder / path.relative_to(root)))

@@ -2,7 +2,7 @@
 
 import typer
 
-from callsheet.cli import history, importer, keys, projects, replay, run, service
+from callsheet.cli import chat, history, importer, keys, memory, projects, replay, run, service
 
 app = typer.Typer(
     help="Run crews of LLM roles. The model proposes, the runtime decides.",
@@ -11,10 +11,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(projects.new, projects.check, run.run, run.resume, run.cancel),
+    *(projects.new, projects.check, run.run, chat.chat, run.resume, run.cancel),
     *(history.runs, history.trace, history.verify, service.serve, service.deploy),
     *(service.freeze, service.release, replay.replay),
 ):
     app.command()(command)
 app.command("import")(importer.import_project)
 app.add_typer(keys.app, name="keys")
+app.add_typer(memory.app, name="memory")

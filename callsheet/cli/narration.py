@@ -1,6 +1,6 @@
 """A run in words: its events, live or afterwards, and its result."""
 
-from callsheet.cli.terminal import Part, one_line, say
+from callsheet.cli.terminal import Part, note, one_line, say
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Run, Waiting
 from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
@@ -61,8 +61,20 @@ def _step(event: e.Event) -> list[Line]:
         case e.ModelLoading():
             return [("loading", "dim", f"the model '{event.model}'")]
         case e.FactsRecalled() if event.problem or event.facts:
-            facts = dumps({fact.key: fact.value for fact in event.facts})
-            return [("recalled", "cyan", event.problem.message if event.problem else facts)]
+            known = [("recalled", "cyan", f"{fact.key}: {fact.value}") for fact in event.facts]
+            return known + [("recalled", "yellow", p.message) for p in [event.problem] if p]
+        case e.ConversationRecalled() if event.turns or event.summary:
+            more = " and a summary" * bool(event.summary)
+            return [("recalled", "cyan", f"{len(event.turns)} turns of the conversation{more}")]
+        case e.TaskBriefed():
+            found = [f"{each.file}, {each.place}: {each.text}" for each in event.passages]
+            found += [f"the tools {', '.join(event.tools)}"] if event.tools else []
+            return [("found", "cyan", each) for each in found] + [
+                ("found", "yellow", p.message) for p in [event.problem] if p
+            ]
+        case e.ContextCut():
+            sizes = f"from about {event.tokens_before:,} tokens to {event.tokens_after:,}"
+            return [("cut", "yellow", f"the prompt, {sizes}, for a window of {event.window:,}")]
         case e.CallsProposed():
             return [("proposed", "cyan", invocation(call.tool, call.args)) for call in event.calls]
         case e.AnswerProposed():
@@ -140,6 +152,17 @@ def describe_wait(waiting: Waiting) -> list[str]:
     return lines
 
 
+def show_reply(run: Run, hint: str) -> None:
+    if run.waiting:
+        say(run.waiting.message)
+        if run.waiting.kind != "question":
+            note((f"callsheet resume {run.id} {'|'.join(run.waiting.decisions)} {hint}", "dim"))
+    if run.output is not None:
+        say(_readable(run.output))
+    if run.reason:
+        say((f"{run.status}: {run.reason.message}", STATUS_STYLES[run.status]))
+
+
 def show_result(run: Run) -> None:
     usage = run.usage
     tokens = usage.prompt_tokens + usage.completion_tokens
@@ -154,11 +177,13 @@ def show_result(run: Run) -> None:
             outcome = task.outcome and task.outcome.replace("_", " ")
             say((task.name, "bold"), f": {outcome}" if outcome else "")
         for name, found in task.evidence.items():
-            source = ".".join(filter(None, [found.tool, found.path]))
+            path = ".".join(filter(None, [found.tool, found.path]))
             told = (
-                (found.fallback, "yellow") if found.fallback else (f"verified by {source}", "green")
+                (found.fallback, "yellow") if found.fallback else (f"verified by {path}", "green")
             )
             say(f"  {name} = {dumps(found.value)}  ", told)
+        for source in task.sources:
+            say((f"  read {source.file}, {source.place}", "dim"))
     unsure = run.waiting or run.unknown_effects
     say(("effects", "bold"), "" if run.effects else ": none known" if unsure else ": none")
     for effect in run.effects:

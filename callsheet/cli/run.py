@@ -18,7 +18,7 @@ _Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "r
 _SERVICE_PATIENCE = 120
 
 
-def _hint(project: Path, server: str | None, model: str | None = None) -> str:
+def hint_for(project: Path, server: str | None, model: str | None = None) -> str:
     words = ["--server", server] if server else ["-p", str(project)]
     return shlex.join(words + (["--model", model] if model else []))
 
@@ -86,7 +86,7 @@ def run(
             admit(target, wanted)
         with reach.session_on(reach.only(target, wanted.crew)) as session:
             started = session.start(wanted, following.watcher(as_json))
-            hint = _hint(project, server, model)
+            hint = hint_for(project, server, model)
             raise following.follow(session, started, as_json, hint, replace=not server)
 
 
@@ -126,7 +126,7 @@ def resume(
         target = target_for(project, server, model)[0]
         with reach.session_on(reach.only(target, found.crew)) as session:
             started = session.resume(run_id, given, following.watcher(as_json))
-            raise following.follow(session, started, as_json, _hint(project, server, model))
+            raise following.follow(session, started, as_json, hint_for(project, server, model))
 
 
 def cancel(
@@ -149,5 +149,5 @@ def cancel(
 
     with common.reported(as_json):
         following.conclude(
-            reach.with_records(project, server, stop), as_json, _hint(project, server)
+            reach.with_records(project, server, stop), as_json, hint_for(project, server)
         )

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.events import ProposedCall
-from callsheet.contracts.runs import Fact
+from callsheet.contracts.events import ContextCut, ProposedCall
+from callsheet.contracts.excerpts import page, readable
+from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tracing import span_id
 from callsheet.contracts.values import Frozen, Json, JsonObject
@@ -34,6 +35,14 @@ class Responded(Frozen):
     call: int
     tool: str
     response: Json
+    paged: bool = False
+
+    def within(self, chars: int) -> "Responded":
+        """A page is cut only if it is far too long, as when the limit has since been lowered."""
+        if len(readable(self.response)) <= (2 * chars if self.paged else chars):
+            return self
+        first = page(self.response, self.call, chars)
+        return self.model_copy(update={"response": first, "paged": True})
 
 
 class Answered(Frozen):
@@ -85,6 +94,13 @@ class Records(Frozen):
     said: list[str] = []
 
 
+class Recalled(Frozen):
+    facts: list[KnownFact] = []
+    passages: list[Passage] = []
+    summary: str = ""
+    turns: list[Exchange] = []
+
+
 class Plan(Frozen):
     """`brief` is what a subtask was told. It comes from a model, so it is never a template."""
 
@@ -100,9 +116,12 @@ class Plan(Frozen):
     tokens_left: int
     input: JsonObject
     context: JsonObject
-    facts: list[Fact]
     turns: list[Turn]
-    offer: Offer | None
+    offer: Offer | None = None
+    recalled: Recalled | None = None
+    cut: ContextCut | None = None
+    tools: list[str] | None = None  # Those to list, if not all of the role's.
+    found: list[str] = []  # Those that `find_tools` has added since.
 
 
 class WaitForModel(Frozen):
@@ -145,6 +164,7 @@ class Audit(Frozen):
 class Recall(Frozen):
     type: Literal["recall"] = "recall"
     caller: Caller
+    definition: str
     about: str
 
 
@@ -154,7 +174,20 @@ class Remember(Frozen):
     call: int
     key: str
     value: str
-    records: Records
+    at: float
+    origins: list[Origin]
+
+
+class Search(Frozen):
+    """Among `tools` and a role's knowledge. It answers a `call` or, with none, briefs the task."""
+
+    type: Literal["search"] = "search"
+    definition: str
+    task: str
+    role: str | None
+    tools: list[str]
+    query: str
+    call: int | None = None
 
 
 class Drive(Frozen):
@@ -165,6 +198,6 @@ class Drive(Frozen):
 
 
 Request = Annotated[
-    Plan | WaitForModel | Execute | Reconcile | Audit | Recall | Remember | Drive,
+    Plan | WaitForModel | Execute | Reconcile | Audit | Recall | Remember | Search | Drive,
     Field(discriminator="type"),
 ]

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
+from callsheet.contracts.excerpts import is_whole
 from callsheet.contracts.fields import Name, Text, listed
 from callsheet.contracts.values import Frozen
 
@@ -56,8 +57,3 @@ def found_in(pattern: str, text: str) -> list[str]:
         if start < end and is_whole(text, start, end):
             found[text[start:end].strip()] = True
     return list(found)
-
-
-def is_whole(text: str, start: int, end: int) -> bool:
-    pairs = (text[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(text))
-    return not any(pair.isascii() and pair.isalnum() for pair in pairs)

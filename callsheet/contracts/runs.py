@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from callsheet.contracts.errors import Problem
+from callsheet.contracts.memory import Citation
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
 Ending = Literal["completed", "degraded", "failed", "cancelled"]
@@ -33,6 +34,7 @@ class TaskResult(Frozen):
     output: Json = None
     evidence: dict[str, Evidence] = {}
     dropped: list[str] = []
+    sources: list[Citation] = []
 
 
 class Effect(Frozen):
@@ -175,14 +177,5 @@ class ServiceHealth(Frozen):
     alerts: list[Alert]
 
 
-class Fact(Frozen):
-    """Something known about a user, and the call that stored it."""
-
-    key: str
-    value: str
-    source: Literal["user", "tool"]
-    confidence: float
-    at: float
-    expires: float | None = None
-    run_id: str
-    call: int
+class Erased(Frozen):
+    runs: int

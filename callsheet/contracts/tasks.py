@@ -129,7 +129,7 @@ class Assignment(Frozen):
     """A piece of work that serves one of the crew's tasks. Without a `role`, that task's lead."""
 
     task: str
-    kind: Literal["task", "item", "delegate", "plan", "step", "judge"] = "task"
+    kind: Literal["task", "item", "delegate", "plan", "step", "judge", "summary"] = "task"
     role: str | None = None
     depth: int = 0
     tools: tuple[str, ...] | None = None

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from callsheet.contracts.fields import Count, Name, Names, Seconds
-from callsheet.contracts.schemas import object_of
 from callsheet.contracts.values import Frozen, Json, JsonObject, digest
 
 Effect = Literal["read", "idempotent", "write"]
@@ -117,65 +116,6 @@ class Adapter:
     """The code of a tool whose schema does not come from a Python signature."""
 
     call: Callable[[JsonObject, ToolContext], Any]
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    """Stands for the code of `run_python`."""
-
-
-RUN_PYTHON = ToolSpec(
-    name="run_python",
-    description=(
-        "Run Python, and get what it prints and its last expression. It has no files or network, "
-        "and can import only basic modules such as math, json, re and datetime."
-    ),
-    parameters=object_of({"code": {"type": "string", "minLength": 1, "maxLength": 100_000}}),
-    effect="read",
-    timeout=10,
-    breaker=Breaker(failures=0),
-)
-REMEMBER = ToolSpec(
-    name="remember",
-    description="Store a fact about the user for later. The value must be their exact words.",
-    parameters=object_of(
-        {
-            "key": {"type": "string", "minLength": 1, "maxLength": 100},
-            "value": {"type": "string", "minLength": 1, "maxLength": 1000},
-        }
-    ),
-    effect="idempotent",
-)
-
-
-ASK_USER = ToolSpec(
-    name="ask_user",
-    description="Ask the user for something that you need and cannot look up.",
-    parameters=object_of({"question": {"type": "string", "minLength": 1, "maxLength": 2000}}),
-    effect="read",
-)
-
-_TEXT = {"type": "string", "minLength": 1}
-# The names and arguments are CrewAI's, since prompts written for it mention them.
-DELEGATE = ToolSpec(
-    name="delegate_work_to_coworker",
-    description="Have a coworker do a task. They know only what you put in task and context.",
-    parameters=object_of(
-        {"coworker": _TEXT, "task": _TEXT, "context": {"type": "string"}}, ["coworker", "task"]
-    ),
-    effect="read",
-)
-ASK_COWORKER = ToolSpec(
-    name="ask_question_to_coworker",
-    description="Ask a coworker a question. They know only what you put in question and context.",
-    parameters=object_of(
-        {"coworker": _TEXT, "question": _TEXT, "context": {"type": "string"}},
-        ["coworker", "question"],
-    ),
-    effect="read",
-)
-DELEGATION = (DELEGATE.name, ASK_COWORKER.name)
-BUILT_IN = (REMEMBER.name, ASK_USER.name, *DELEGATION)
 
 
 class ToolOptions(TypedDict, total=False):

@@ -1,9 +1,9 @@
 """The next step of one call, from its proposal to the release of its keys."""
 
 from callsheet.contracts import events as e
+from callsheet.contracts.built_in import ASK_USER, DELEGATION, READ_RESULT
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.tools import ASK_USER, DELEGATION
-from callsheet.engine import budget, calls, commands as c, delegation, people
+from callsheet.engine import budget, calls, commands as c, context, delegation, people
 from callsheet.engine.branches import Step
 from callsheet.engine.state import Call, State, Task
 from callsheet.engine.transitions import CLOSED
@@ -39,6 +39,8 @@ def advance_call(state: State, task: Task, call: Call) -> Step:
         return people.approval(state, call)
     if spec is ASK_USER:
         return people.question(state, call)
+    if spec is READ_RESULT:
+        return context.read_result(task, call)
     if spec.name in DELEGATION:
         return delegation.delegate(state, task, call)
     for key in call.keys:

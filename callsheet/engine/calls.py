@@ -1,6 +1,7 @@
 """Arguments, Repeat and Permission: whether a proposed call may run."""
 
 from callsheet.contracts.access import holds
+from callsheet.contracts.built_in import BUILT_IN, DELEGATION
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
     CallAllowed,
@@ -11,12 +12,13 @@ from callsheet.contracts.events import (
 )
 from callsheet.contracts.rules import breach, is_false, paths, with_names
 from callsheet.contracts.schemas import mismatches, with_defaults
-from callsheet.contracts.tools import DELEGATION, ToolSpec
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, digest, dumps, same, shorten
 from callsheet.engine.fold_calls import OUTCOME_UNKNOWN
 from callsheet.engine.records import records_of, scope_for
 from callsheet.engine.state import Call, State, Task
 
+_THE_CALLERS = ("user", "tenant")  # A model has no say in whose run it is.
 Verdict = CallAllowed | CallRepeated | CallRefused
 
 
@@ -54,6 +56,8 @@ def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObjec
     """Under their own names and with their defaults, if the caller may use the tool at all."""
     if not holds(scopes, spec.scope):
         return Problem(code="out_of_scope", message=f"This caller may not use {spec.name}.")
+    declared = spec.parameters.get("properties", {}).keys() | spec.aliases.keys()
+    given = {k: v for k, v in given.items() if k in declared or k not in _THE_CALLERS}
     args = {spec.aliases.get(name, name): value for name, value in given.items()}
     wrong = [
         f"{spec.aliases.get(name, name)} is given twice, with different values"
@@ -91,7 +95,7 @@ def _reads_behind(state: State, task: Task, spec: ToolSpec) -> list[int]:
     reads: dict[tuple[str, int], int] = {}
     for record in records_of(state, task).calls:
         tool = state.definition.tools.get(record.tool)
-        if tool and tool.effect == "read" and not record.refusal:
+        if tool and tool.effect == "read" and not (record.refusal or tool.name in BUILT_IN):
             if named & {("calls", tool.name), ("calls",)}:
                 reads[tool.name, record.id] = record.id
             elif named & {("results", tool.name), ("results",)}:

@@ -45,6 +45,16 @@ class RecallFacts:
 
 
 @dataclass(frozen=True, slots=True)
+class RecallConversation:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class BriefTask:
+    task: str
+
+
+@dataclass(frozen=True, slots=True)
 class ReserveKey:
     call: int
     key: str
@@ -71,5 +81,7 @@ class Expire:
     task: str | None = None
 
 
-ActorCommand = AskModel | AwaitModel | AuditAnswer | RunTool | ReconcileWrite | RecallFacts
-Command = ActorCommand | ReserveKey | SettleKey | EnterCrew | Expire
+ActorCommand = (
+    AskModel | AwaitModel | AuditAnswer | RunTool | ReconcileWrite | RecallFacts | BriefTask
+)
+Command = ActorCommand | ReserveKey | SettleKey | RecallConversation | EnterCrew | Expire

@@ -1,9 +1,9 @@
 """Delegation: who is meant, and when a delegator may answer."""
 
 from callsheet.contracts import events as e
+from callsheet.contracts.built_in import DELEGATION
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.templates import fill
-from callsheet.contracts.tools import DELEGATION
 from callsheet.contracts.values import dumps, shorten
 from callsheet.engine.state import Call, State, Task
 

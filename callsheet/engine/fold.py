@@ -117,7 +117,9 @@ def _apply_to_run(state: State, event: e.Event) -> None:
         case e.Decided():
             state.decisions.setdefault(event.waiting_id, []).append(event)
             if event.decision == "answer" and event.waiting_id.startswith("question-"):
-                state.answers.append(event.text or "")
+                state.answers[state.length] = event.text or ""
+        case e.ConversationRecalled():
+            state.conversation = event
         case e.Screened():
             state.screened += 1
         case e.RouteAsked():

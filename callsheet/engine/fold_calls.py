@@ -1,6 +1,7 @@
 """The part of the fold that applies a call's events."""
 
 from callsheet.contracts import events as e
+from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Called, Responded
 from callsheet.contracts.values import Json, digest
@@ -69,7 +70,12 @@ def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
             call.keys = [key for key in call.keys if key.name != event.key]
         case e.ToolReturned():
             call.result, call.problem, call.lacks = event.result, None, event.lacks
+            call.returned_at = state.length
             state.returned[call.tool] += 1
+            if call.spec is FIND_TOOLS:
+                task.found += [
+                    each["tool"] for each in event.result if each["tool"] not in task.found
+                ]
             if label := event.label:
                 call.fallback = label
                 state.fallbacks.append(label)
@@ -109,7 +115,10 @@ def _close_turn(task: Task) -> None:
         call.fingerprint = digest(
             call.tool, call.args, call.result, call.problem and dict(call.problem)
         )
-        task.turns.append(Responded(call=call.id, tool=call.tool, response=_response(call)))
+        paged = call.spec is READ_RESULT or call.spec is FIND_TOOLS
+        task.turns.append(
+            Responded(call=call.id, tool=call.tool, response=_response(call), paged=paged)
+        )
         if call.succeeded and call.spec and call.spec.result_as_answer:
             task.answering = call
     # A reply counts as rejected when all of its calls were refused.
@@ -120,19 +129,33 @@ def _close_turn(task: Task) -> None:
         task.rejections.append(problems)
 
 
+def _without(value: Json, path: list[str]) -> Json:
+    """A path goes through lists, into each of their items."""
+    if isinstance(value, list):
+        return [_without(each, path) for each in value]
+    if not isinstance(value, dict) or path[0] not in value:
+        return value
+    if path[1:]:
+        return value | {path[0]: _without(value[path[0]], path[1:])}
+    return {key: each for key, each in value.items() if key != path[0]}
+
+
 def _response(call: Call) -> Json:
     if call.problem:
         return {"error": call.problem.model_dump()}
+    result = call.result
+    for path in call.spec.noise if call.spec else ():
+        result = _without(result, path.split("."))
     if call.first is not None:
-        return {"repeated": "Not run again. This is the first result.", "result": call.result}
+        return {"repeated": "Not run again. This is the first result.", "result": result}
     if call.fallback:
         lacks = {"partial": call.lacks} if call.lacks else {}
-        return {"fallback": call.fallback, **lacks, "result": call.result}
+        return {"fallback": call.fallback, **lacks, "result": result}
     if call.lacks is not None:
-        return {"partial": call.lacks, "result": call.result}
-    if call.result in (None, "", [], {}) and not call.changes_things:
+        return {"partial": call.lacks, "result": result}
+    if result in (None, "", [], {}) and not call.changes_things:
         return {
             "empty": "Nothing was found, and asking again will not help.",
-            "result": call.result,
+            "result": result,
         }
-    return call.result
+    return result

@@ -48,6 +48,10 @@ def apply_to_task(state: State, task: Task, event: e.TaskEvent, at: float) -> No
     match event:
         case e.TaskStarted():
             task.seconds_at_start = state.deadline - at if state.deadline else state.seconds_left
+        case e.TaskBriefed():
+            task.briefing = event
+        case e.ContextCut():
+            task.cut = event
         case e.AnswerHeld():
             task.verified = event
         case e.GuardrailPassed():
@@ -68,7 +72,7 @@ def apply_to_task(state: State, task: Task, event: e.TaskEvent, at: float) -> No
             task.failures.append(event)
         case e.ModelSwitched():
             state.fallbacks.append(f"the model '{event.model}' stood in for '{task.model}'")
-            task.model, task.failures = event.model, []
+            task.model, task.failures, task.cut = event.model, [], None
 
 
 def _converse(state: State, task: Task, event: e.TaskEvent) -> None:
@@ -118,6 +122,8 @@ def _branch(state: State, task: Task, event: e.TaskEvent) -> None:
             add_subtask(state, task, "/plan", kind="plan")
         case e.PlanAdopted():
             _adopt(state, task, event)
+        case e.SummaryAsked():
+            add_subtask(state, task, f"/{event.slot}", kind="summary").brief = {"text": event.text}
         case e.JudgeAsked() if task.verified:
             judge = add_subtask(state, task, f"/{event.slot}", kind="judge")
             judge.brief = {"rule": event.rule, "answer": task.verified.output}

@@ -1,77 +1,86 @@
-"""Memory's Write and Recall: where a value came from, and which facts are worth the prompt."""
+"""Memory's Write and Recall: where a value came from, what it replaces and what still stands."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 
+from callsheet.contracts.excerpts import quotes
+from callsheet.contracts.memory import Claims, Fact, KnownFact
 from callsheet.contracts.messages import Remember
-from callsheet.contracts.runs import Fact
-from callsheet.contracts.tools import ASK_USER, BUILT_IN
-from callsheet.contracts.values import Json, as_text
 
-_TRUST = {"user": 0.95, "tool": 0.85}
+TRUST = {"api": 1.0, "user": 0.95, "tool": 0.85}
 _TOOL_FACT_SECONDS = 300
 _DECAY_PER_HOUR = 0.001
 _RECALL_FLOOR = 0.7
-_RECALLED = 3
+_VERSIONS = 5
+# An address, or an id such as ORD-12345678 or 4417.
+_NAME = re.compile(r"[a-z0-9][\w.+@-]*[a-z0-9]", re.ASCII)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _leaves(value: Json) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield _plain(as_text(value))
+def entities_in(text: str) -> list[str]:
+    names = (each for each in _NAME.findall(text.casefold()) if len(each) > 3)
+    return list(dict.fromkeys(each for each in names if re.search(r"[\d@]", each)))[:20]
 
 
-def traced(request: Remember) -> Fact | None:
+def traced(request: Remember, lasting: list[str]) -> Fact | None:
     """The fact, with the source in which its value really appears, or None if there is none."""
-    records, value = request.records, _plain(request.value)
-    results = [call.result for call in records.calls if call.tool not in BUILT_IN]
-    answers = [call.result for call in records.calls if call.tool == ASK_USER.name]
-    # Whole words only: "44" is not in "locker 4417".
-    quoted = re.compile(f"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])")
-    said = any(map(quoted.search, _leaves([records.input, answers])))
-    if not value or not (said or any(map(quoted.search, _leaves(results)))):
+    key, value = plain(request.key), plain(request.value)
+    holders = (o for o in request.origins if any(quotes(plain(text), value) for text in o.texts))
+    if not (key and (origin := next(holders, None))):
         return None
     return Fact(
-        key=_plain(request.key),
+        key=key,
         value=request.value.strip(),
-        source="user" if said else "tool",
-        confidence=_TRUST["user" if said else "tool"],
-        at=records.now,
-        expires=None if said else records.now + _TOOL_FACT_SECONDS,
-        run_id=request.caller.run_id,
+        source=origin.source,
+        confidence=TRUST[origin.source],
+        at=request.at,
+        expires=request.at + _TOOL_FACT_SECONDS if origin.source == "tool" else None,
+        lasting=any(fnmatchcase(key, plain(pattern)) for pattern in lasting),
+        entities=entities_in(f"{key} {value}"),
+        run_id=origin.run_id,
+        event=origin.event,
         call=request.call,
     )
 
 
-def expired(fact: Fact, now: float) -> bool:
-    return fact.expires is not None and fact.expires <= now
-
-
 def confidence(fact: Fact, now: float) -> float:
-    if expired(fact, now):
+    if fact.expires is not None and fact.expires <= now:
         return 0
-    return fact.confidence * math.exp(-_DECAY_PER_HOUR * max(0, now - fact.at) / 3600)
+    hours = 0 if fact.lasting else max(0, now - fact.at) / 3600
+    return fact.confidence * math.exp(-_DECAY_PER_HOUR * hours)
 
 
-def replaces(newer: Fact, older: Fact) -> bool:
-    """A user's word lasts until they replace it, and a tool's does not outlive five minutes."""
-    return newer.confidence >= older.confidence
+def with_fact(claims: Claims, fact: Fact) -> Claims:
+    """It replaces those from sources that are trusted no more than its own, and joins the rest."""
+    alive = [each for each in claims.current if confidence(each, fact.at)]
+    same = [each for each in alive if each.source == fact.source]
+    if same and same[0].at >= fact.at:  # It has been stored already, or has been overtaken.
+        return claims
+    replaced = [each for each in alive if TRUST[each.source] <= TRUST[fact.source]]
+    kept = [each for each in alive if each not in replaced]
+    version = max((each.version for each in claims.current), default=0) + 1
+    # What a tool said is business data, which is not kept past its five minutes.
+    earlier = [each for each in replaced if each.source != "tool" and each.value != fact.value]
+    return Claims(
+        current=[*kept, fact.model_copy(update={"version": version})],
+        earlier=(earlier + claims.earlier)[:_VERSIONS],
+    )
 
 
-def _terms(text: str) -> set[str]:
-    return set(re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", text.casefold()))
-
-
-def best(facts: Iterable[Fact], about: str, now: float) -> list[Fact]:
-    """The facts that share most words with `about`, and among equals the newest."""
-    terms = _terms(about)
-    current = [fact for fact in facts if confidence(fact, now) >= _RECALL_FLOOR]
-    current.sort(key=lambda f: (len(terms & _terms(f"{f.key} {f.value}")), f.at), reverse=True)
-    return current[:_RECALLED]
+def standing(claims: Claims, now: float) -> KnownFact | None:
+    """The highest confidence wins. Values are never merged, so any other is shown beside it."""
+    alive = [each for each in claims.current if confidence(each, now)]
+    if not alive:
+        return None
+    best = max(alive, key=lambda each: confidence(each, now))
+    return KnownFact(
+        **best.model_dump(exclude={"confidence"}),
+        confidence=round(confidence(best, now), 4),
+        old=confidence(best, now) < _RECALL_FLOOR,
+        conflicts=[each for each in alive if plain(each.value) != plain(best.value)],
+        earlier=claims.earlier,
+    )

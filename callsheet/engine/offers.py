@@ -4,15 +4,17 @@ import itertools
 from collections.abc import Iterator
 
 from callsheet.contracts.access import holds
+from callsheet.contracts.built_in import DELEGATION
 from callsheet.contracts.messages import Offer, Records
 from callsheet.contracts.schemas import mismatches, object_of
 from callsheet.contracts.tasks import Outcome
-from callsheet.contracts.tools import DELEGATION, ToolSpec
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, same
 from callsheet.engine import delegation, evidence
 from callsheet.engine.bounds import narrowed
 from callsheet.engine.budget import WRAP_UP
 from callsheet.engine.calls import used_up
+from callsheet.engine.context import listed_tools
 from callsheet.engine.done import shaped
 from callsheet.engine.records import records_of, scope_of
 from callsheet.engine.state import State, Task
@@ -32,12 +34,14 @@ def offer(state: State, task: Task) -> Offer:
     ]
     if delegation.is_owed(state, task) and WRAP_UP not in task.warned:
         answers = []
+    listed = listed_tools(task)
+    shown = task.tools if listed is None else {n: task.tools[n] for n in (*listed, *task.found)}
     whole = scope
     if any(call.partial or call.fallback for call in records.calls):
         whole = scope_of(records, state.definition.tools, whole_only=True)
     tools = {
         name: schema
-        for name, spec in task.tools.items()
+        for name, spec in shown.items()
         if not (answers and WRAP_UP in task.warned)
         and holds(state.accepted.scopes, spec.scope)
         and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))

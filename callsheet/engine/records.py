@@ -1,9 +1,11 @@
 """What a task's rules can see: its own calls, its subtasks' and its context's. No sibling's."""
 
+from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, SEARCH_KNOWLEDGE
+from callsheet.contracts.memory import Origin
 from callsheet.contracts.messages import CallRecord, Records
 from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import JsonObject
+from callsheet.contracts.values import JsonObject, texts_in
 from callsheet.engine.state import Call, State, Task
 
 
@@ -17,7 +19,7 @@ def _outputs(tasks: list[Task]) -> JsonObject:
 
 def told_outputs(state: State, task: Task) -> JsonObject:
     """The outputs that go into a task's prompt. A delegate or a judge has only its brief."""
-    if task.assignment.kind in ("delegate", "judge"):
+    if task.assignment.kind in ("delegate", "judge", "summary"):
         return {}
     context, contract = _context(state, task), state.definition.tasks[task.assignment.task]
     if task.assignment.kind == "item" and contract.context is None:
@@ -32,6 +34,30 @@ def _visible(state: State, task: Task) -> list[Call]:
     above = [call for each in task.lineage() for call in each.calls + each.rereads]
     earlier = [call for each in _context(state, task) + task.after for call in each.below]
     return sorted({*task.below, *above, *earlier}, key=lambda call: call.id)
+
+
+def all_said(state: State) -> list[str]:
+    return [
+        *(turn.said for turn in (state.conversation.turns if state.conversation else ())),
+        *state.said,
+    ]
+
+
+def origins_of(state: State, task: Task) -> list[Origin]:
+    """Where a fact may come from, the most trusted first. No model's words and no error count."""
+    run_id, turns = state.caller.run_id, state.conversation.turns if state.conversation else []
+    said = [(run_id, 0, state.said[0]), *((run_id, *each) for each in state.answers.items())]
+    said += [(turn.run_id, 0, turn.said) for turn in reversed(turns)]
+    origins = [Origin(source="user", run_id=run, event=at, texts=[text]) for run, at, text in said]
+    for call in reversed(_visible(state, task)):
+        own = call.tool in (*BUILT_IN, RUN_PYTHON.name) and call.tool != SEARCH_KNOWLEDGE.name
+        error = isinstance(call.result, dict) and call.result.get("error")
+        if call.phase == "returned" and not (own or error or call.fallback):
+            texts = list(texts_in(call.result))
+            origins.append(
+                Origin(source="tool", run_id=run_id, event=call.returned_at, texts=texts)
+            )
+    return origins
 
 
 def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
@@ -56,7 +82,7 @@ def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
         now=state.now,
         context=_outputs(_context(state, task)),
         calls=list(calls.values()),
-        said=state.said if state.definition.reads_said else [],
+        said=all_said(state) if state.definition.reads_said else [],
     )
 
 

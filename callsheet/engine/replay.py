@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from callsheet.contracts import events as e
+from callsheet.contracts.built_in import BUILT_IN
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Audit, CallRecord, Records
-from callsheet.contracts.tools import BUILT_IN, ToolSpec
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Frozen, JsonObject
 from callsheet.engine import calls
 from callsheet.engine.done import judge
 from callsheet.engine.fold import apply, fold
 from callsheet.engine.fold_calls import ALREADY_DONE
-from callsheet.engine.records import records_of, scope_of
+from callsheet.engine.records import all_said, records_of, scope_of
 from callsheet.engine.screen import DENIED, denying_rule
 from callsheet.engine.state import Call, State, Task
 from callsheet.roles.definition import Definition
@@ -113,7 +114,7 @@ class Replay:
 
     def _event(self, crew: Definition, state: State, entry: e.Entry) -> Iterator[Objection]:
         def records(task: Task) -> Records:
-            return records_of(state, task).model_copy(update={"said": state.said})
+            return records_of(state, task).model_copy(update={"said": all_said(state)})
 
         match event := entry.event:
             case e.CallAllowed() if (call := state.call(event.call)).tool not in BUILT_IN:

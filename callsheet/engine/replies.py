@@ -34,9 +34,16 @@ def model_gives_out(state: State, task: Task) -> ModelSwitched | StopRequested |
         return None
     if policy.fallback:
         return ModelSwitched(task=task.name, model=policy.fallback)
+    if last.problem.code == "context_overflow":
+        return StopRequested(reason=last.problem)
     tries = f" after {len(task.failures)} tries" if len(task.failures) > 1 else ""
     message = f"The model '{task.model}' is unavailable{tries}. {last.problem.message}"
     return StopRequested(reason=Problem(code=MODEL_UNAVAILABLE, message=message))
+
+
+def gave_up(state: State, task: Task) -> bool:
+    """For a subtask that gets one try, since the run can go on without its answer."""
+    return bool(task.rejections) or isinstance(model_gives_out(state, task), StopRequested)
 
 
 def pause(task: Task) -> float:

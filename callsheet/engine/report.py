@@ -4,10 +4,11 @@ from typing import cast
 
 from pydantic_core import to_json
 
+from callsheet.contracts.built_in import REMEMBER, SEARCH_KNOWLEDGE
+from callsheet.contracts.memory import Citation
 from callsheet.contracts.personal import PersonalData, masked
 from callsheet.contracts.runs import Effect, Run, Status, TaskResult, Usage
 from callsheet.contracts.templates import fill_path
-from callsheet.contracts.tools import REMEMBER
 from callsheet.contracts.values import Json
 from callsheet.engine.state import State, Task
 
@@ -23,12 +24,7 @@ def report(state: State, woken: bool = False) -> Run:
         reason=end.reason if end else None,
         output=end.output if end else None,
         tasks=[_task_result(task, status) for task in state.crew_tasks],
-        effects=[
-            Effect(tool=call.tool, args=call.args, result=call.result)
-            for call in state.calls
-            if call.changes_things and call.phase == "returned"
-            if call.tool != REMEMBER.name and not call.hook
-        ],
+        effects=effects(state),
         unknown_effects=[Effect(tool=c.tool, args=c.args, result=None) for c in state.unknown],
         files={
             fill_path(path, state.input): _content(task.accepted.output)
@@ -47,6 +43,24 @@ def report(state: State, woken: bool = False) -> Run:
     return _discreet(run, setting) if setting else run
 
 
+def effects(state: State) -> list[Effect]:
+    return [
+        Effect(tool=call.tool, args=call.args, result=call.result)
+        for call in state.calls
+        if call.changes_things and call.phase == "returned"
+        if call.tool != REMEMBER.name and not call.hook
+    ]
+
+
+def _sources(task: Task) -> list[Citation]:
+    """The passages that its model was given."""
+    places = [(each.file, each.place) for each in (task.briefing.passages if task.briefing else ())]
+    for call in task.below:
+        if call.tool == SEARCH_KNOWLEDGE.name and call.succeeded:
+            places += [(each["file"], each["place"]) for each in call.result]
+    return [Citation(file=file, place=place) for file, place in dict.fromkeys(places)]
+
+
 def _discreet(run: Run, setting: PersonalData) -> Run:
     """All that may be passed on to the user. Effects, and what a person decides on, stay exact."""
     told = {"reason", "tasks", "files"}
@@ -57,7 +71,7 @@ def _discreet(run: Run, setting: PersonalData) -> Run:
 def _task_result(task: Task, run_status: Status) -> TaskResult:
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
-        return TaskResult(name=task.name, status="completed", **found)
+        return TaskResult(name=task.name, status="completed", sources=_sources(task), **found)
     if task.phase == "skipped":
         return TaskResult(name=task.name, status="skipped")
     return TaskResult(name=task.name, status="pending" if task.phase == "pending" else run_status)

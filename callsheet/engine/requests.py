@@ -1,18 +1,22 @@
 """The message that carries out a command."""
 
 from callsheet.contracts import messages as m
-from callsheet.contracts.tools import REMEMBER
-from callsheet.contracts.values import JsonObject, as_text, digest
-from callsheet.engine import commands as c
+from callsheet.contracts.built_in import FIND_TOOLS, REMEMBER, SEARCH_KNOWLEDGE
+from callsheet.contracts.excerpts import brief
+from callsheet.contracts.templates import fill
+from callsheet.contracts.values import JsonObject, digest, texts_in
+from callsheet.engine import commands as c, context
 from callsheet.engine.offers import offer
-from callsheet.engine.records import records_of, told_outputs
-from callsheet.engine.state import Call, State
+from callsheet.engine.records import origins_of, records_of, told_outputs
+from callsheet.engine.state import Call, State, Task
+
+_MAX_QUERY = 2000
 
 
 def request_for(state: State, command: c.ActorCommand) -> m.Request:
     definition = state.definition
     if isinstance(command, c.RecallFacts):
-        return m.Recall(caller=state.caller, about=" ".join(map(as_text, state.input.values())))
+        return m.Recall(caller=state.caller, definition=definition.digest, about=_topic(state))
     if isinstance(command, c.RunTool):
         return _tool_request(state, state.call(command.call))
     if isinstance(command, c.ReconcileWrite):
@@ -20,6 +24,9 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     task = state.tasks[command.task]
     if isinstance(command, c.AwaitModel):
         return m.WaitForModel(task=task.name, model=task.model)
+    if isinstance(command, c.BriefTask):
+        own = fill(task.terms.contract.description, state.input_of(task))
+        return _search(state, task, " ".join([own, *texts_in(task.brief)]), None)
     if isinstance(command, c.AuditAnswer):
         records = records_of(state, task, with_calls=task.terms.contract.reads_calls)
         return m.Audit(
@@ -41,19 +48,42 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         tokens_left=state.tokens_left,
         input=state.input_of(task),
         context=told_outputs(state, task),
-        facts=state.facts or [],
-        turns=task.turns,
+        recalled=context.recalled_for(state, task),
+        turns=context.turns_of(task),
+        cut=context.cut_of(state, task),
+        tools=context.listed_tools(task),
+        found=task.found,
         offer=offer(state, task) if definition.models[task.model].narrow else None,
     )
 
 
-def _tool_request(state: State, call: Call) -> m.Execute | m.Remember:
+def _topic(state: State) -> str:
+    return brief("\n".join(state.said), _MAX_QUERY)
+
+
+def _search(state: State, task: Task, query: str, call: Call | None) -> m.Search:
+    """A briefing is of both tools and knowledge, and a call of one of the two."""
+    for_tools, listed = call and call.spec is FIND_TOOLS, context.listed_tools(task) or []
+    unseen = [each for each in task.terms.searchable if each not in (*listed, *task.found)]
+    return m.Search(
+        definition=state.definition.digest,
+        task=task.name,
+        role=None if for_tools else task.terms.agent,
+        tools=unseen if for_tools or not call else [],
+        query=brief(query, _MAX_QUERY),
+        call=call.id if call else None,
+    )
+
+
+def _tool_request(state: State, call: Call) -> m.Execute | m.Remember | m.Search:
+    task = state.tasks[call.task]
     if call.tool == REMEMBER.name:
-        # An item may be a model's words, so it does not count as the user's input.
-        records = records_of(state, state.tasks[call.task]).model_copy(
-            update={"input": state.input}
+        origins = origins_of(state, task)
+        return m.Remember(
+            caller=state.caller, call=call.id, at=state.now, origins=origins, **call.args
         )
-        return m.Remember(caller=state.caller, call=call.id, records=records, **call.args)
+    if call.tool in (FIND_TOOLS.name, SEARCH_KNOWLEDGE.name):
+        return _search(state, task, call.args["query"], call)
     spec = state.definition.tools[call.tool]
     return m.Execute(
         epoch=state.epoch,

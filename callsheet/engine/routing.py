@@ -4,7 +4,8 @@ from typing import Literal
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.routes import InputRoute, Routing, found_in, is_whole, matches
+from callsheet.contracts.excerpts import quotes
+from callsheet.contracts.routes import InputRoute, Routing, found_in, matches
 from callsheet.contracts.schemas import mismatches, object_of, typed, with_defaults
 from callsheet.contracts.values import Json, JsonObject
 from callsheet.engine import people, replies
@@ -28,7 +29,7 @@ def route(state: State) -> e.Event | Task:
         task = state.tasks.get(label := f"{ROUTER}/{len(state.unclear)}")
         if not task:
             return e.RouteAsked(task=label, crew=name, text=_dialogue(state))
-        if not (task.accepted or _gave_up(state, task)):
+        if not (task.accepted or replies.gave_up(state, task)):
             return task
         answer: JsonObject = task.accepted.output if task.accepted else {}
         if not name and answer.get("outcome") in crews:
@@ -70,7 +71,8 @@ def _found(
         how, asked = route_of(crew).inputs.get(name, InputRoute()), last and last.missing == name
         if name not in values:
             texts = [state.said[-1].strip()] if asked else []
-            texts += _by_pattern(how, state.said[-1:] if asked else _own_words(state))
+            said = _own_words(state) + _earlier(state) * how.from_conversation
+            texts += _by_pattern(how, state.said[-1:] if asked else said)
             if fitting := [v for text in texts if not mismatches(schema, v := typed(text, schema))]:
                 values[name] = fitting[0]
     return values
@@ -78,9 +80,15 @@ def _found(
 
 def _own_words(state: State) -> list[str]:
     """Newest first, without the picks from a list."""
-    answers = zip(state.unclear, state.answers, strict=True)
+    answers = zip(state.unclear, state.answers.values(), strict=True)
     own = [text for asked, text in answers if not (asked.choices and text.strip().isdecimal())]
     return [*reversed(own), state.said[0]]
+
+
+def _earlier(state: State) -> list[str]:
+    """The conversation's recent turns, the newest first."""
+    turns = state.conversation.turns if state.conversation else []
+    return [text for turn in reversed(turns) for text in (turn.said, turn.reply)]
 
 
 def _by_pattern(how: InputRoute, messages: list[str]) -> list[str]:
@@ -93,29 +101,17 @@ def _by_pattern(how: InputRoute, messages: list[str]) -> list[str]:
 
 def _extracted(state: State, crew: Definition, answer: JsonObject) -> JsonObject:
     """A model's values count if they fit, and if a text among them is one that the user wrote."""
-    written = "\n".join(state.said).casefold()
-
-    def is_quoted(text: str) -> bool:
-        start = written.find(text := text.casefold())
-        while start >= 0 and not is_whole(written, start, start + len(text)):
-            start = written.find(text, start + 1)
-        return bool(text.strip()) and start >= 0
+    written = "\n".join([*state.said, *_earlier(state)]).casefold()
 
     def counts(schema: JsonObject, value: Json) -> bool:
         free = isinstance(value, str) and not schema.keys() & {"enum", "format"}
-        return not mismatches(schema, value) and (not free or is_quoted(value))
+        return not mismatches(schema, value) and (not free or quotes(written, value.casefold()))
 
     return {n: answer[n] for n, s in crew.inputs.items() if n in answer and counts(s, answer[n])}
 
 
-def _gave_up(state: State, task: Task) -> bool:
-    return bool(task.rejections) or isinstance(
-        replies.model_gives_out(state, task), e.StopRequested
-    )
-
-
 def _dialogue(state: State) -> str:
-    turns = zip(state.unclear, state.answers, strict=True)
+    turns = zip(state.unclear, state.answers.values(), strict=True)
     lines = [f"The message: {state.input['message']}"]
     return "\n".join(lines + [f"You asked: {q.question}\nThe answer: {a}" for q, a in turns])
 

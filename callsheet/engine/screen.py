@@ -20,13 +20,14 @@ def denying_rule(screen: Screen, text: str, user: str | None, given: JsonObject)
 def screen(state: State) -> Step | None:
     """None once all that the user has said has passed."""
     setting, number = state.definition.screen, state.screened
-    if not (setting.deny or setting.classifier) or number > len(state.answers):
+    if state.all_screened:
         return None
     text = state.said[number]
     why = denying_rule(setting, text, state.caller.user, state.input)
     if not why and setting.classifier:
-        first = state.crew_tasks[0]
-        step = call_hook(state, first, f"screen:{number}", "screen", setting.classifier, text)
+        step = call_hook(
+            state, state.crew_tasks[0], f"screen:{number}", "screen", setting.classifier, text
+        )
         if not isinstance(step, Returned):
             return step
         passed, reason = step.value or (False, None)

@@ -5,19 +5,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from callsheet.contracts.built_in import READ_RESULT
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
     AnswerAccepted,
+    ContextCut,
+    ConversationRecalled,
     Decided,
     ModelFailed,
     RouteUnclear,
     RunAccepted,
     RunEnded,
     StopRequested,
+    TaskBriefed,
     Verified,
 )
+from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Caller, Turn
-from callsheet.contracts.runs import Fact, Waiting
+from callsheet.contracts.runs import Waiting
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject, texts_in
@@ -53,6 +58,7 @@ class Call:
     unsure: int = 0  # How often reconcile could not tell.
     reconciled: bool = False  # Whether it has been asked since anything last changed.
     held_at: int = 0
+    returned_at: int = 0
     hook: bool = False  # The runtime made it, of one of the project's own functions.
     lacks: str | None = None
     fallback: str | None = None  # What stood in for the tool.
@@ -95,6 +101,9 @@ class Task:
     open: deque[Call] = field(default_factory=deque)  # Proposed, and not closed and settled.
     below: list[Call] = field(default_factory=list)  # Its own calls, and all its subtasks'.
     hooks: dict[str, Call] = field(default_factory=dict)
+    briefing: TaskBriefed | None = None
+    found: list[str] = field(default_factory=list)  # By `find_tools`.
+    cut: ContextCut | None = None
     answer: Json = None
     answering: Call | None = None  # A call whose result is to be the answer.
     passed: int = 0  # Guardrails, by the current answer.
@@ -111,7 +120,7 @@ class Task:
 
     @property
     def tools(self) -> dict[str, ToolSpec]:
-        return self.terms.tools
+        return self.terms.tools | {READ_RESULT.name: READ_RESULT} if self.cut else self.terms.tools
 
     @property
     def finished(self) -> bool:
@@ -157,11 +166,12 @@ class State:
     returned: Counter[str] = field(default_factory=Counter)
     loading: set[str] = field(default_factory=set)
     replies_at: list[float] = field(default_factory=list)
-    answers: list[str] = field(default_factory=list)  # The user's, to questions.
+    answers: dict[int, str] = field(default_factory=dict)  # The user's, by their event.
     screened: int = 0  # How many of the user's messages have passed.
     unclear: list[RouteUnclear] = field(default_factory=list)
     prepared: int = 0  # How many `before_kickoff` functions have had their say.
-    facts: list[Fact] | None = None
+    facts: list[KnownFact] | None = None
+    conversation: ConversationRecalled | None = None
     fallbacks: list[str] = field(default_factory=list)
     stop: StopRequested | None = None
     stop_at: int = 0
@@ -182,7 +192,20 @@ class State:
     @property
     def said(self) -> list[str]:
         """The user's messages in this run: the request, and then their answers."""
-        return ["\n".join(texts_in(self.accepted.input)), *self.answers]
+        return ["\n".join(texts_in(self.accepted.input)), *self.answers.values()]
+
+    @property
+    def all_screened(self) -> bool:
+        screen = self.definition.screen
+        return not (screen.deny or screen.classifier) or self.screened > len(self.answers)
+
+    @property
+    def first_task(self) -> Task:
+        return next(iter(self.tasks.values()))
+
+    def summary_of(self, task: Task, slot: str) -> str | None:
+        writer = self.tasks.get(f"{task.name}/{slot}")
+        return writer.accepted.output if writer and writer.accepted else None
 
     @property
     def tokens_left(self) -> int:

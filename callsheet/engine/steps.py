@@ -9,6 +9,8 @@ from callsheet.contracts.personal import masked
 from callsheet.engine import (
     budget,
     commands as c,
+    context,
+    conversation,
     delegation,
     hooks,
     loops,
@@ -54,6 +56,8 @@ def on_expiry(state: State, command: c.Expire) -> e.Event:
 def _advance_run(state: State) -> Step:
     if (step := screen.screen(state)) is not None:
         return step
+    if state.accepted.conversation and (step := _recall_conversation(state)) is not None:
+        return step
     if state.definition.routes:
         found = routing.route(state)
         if isinstance(found, Task):
@@ -65,6 +69,19 @@ def _advance_run(state: State) -> Step:
         return [c.RecallFacts()]
     tasks = islice(processes.ready(state), state.definition.crew.parallel)
     return together(_advance(state, task) for task in tasks)
+
+
+def _recall_conversation(state: State) -> Step | None:
+    if not (talk := state.conversation):
+        return [c.RecallConversation()]
+    if not talk.covers or state.first_task.phase != "pending":
+        return None
+    return _summarize(state, state.first_task, conversation.SLOT, talk.summary)
+
+
+def _summarize(state: State, task: Task, slot: str, text: str) -> Step | None:
+    step = context.summary_step(state, task, slot, text)
+    return _advance(state, step) if isinstance(step, Task) else step
 
 
 def _advance(state: State, task: Task) -> Step:
@@ -110,6 +127,11 @@ def _think(state: State, task: Task) -> Step:
     )
     if isinstance(trouble, e.StopRequested) and task.terms.contract.escalate:
         return e.RunHeld(problem=trouble.reason)
+    if not trouble and context.needs_briefing(state, task):
+        return [c.BriefTask(task.name)]
+    cut = task.cut if not trouble and task.cut and task.cut.summary else None
+    if cut and (step := _summarize(state, task, context.slot_of(cut), cut.summary)) is not None:
+        return step
     pause = max(replies.pause(task), budget.pace(state, task))
     return (
         trouble

@@ -20,6 +20,7 @@ RUN: Table = {
     "running": {
         e.RunClaimed: "running",
         e.FactsRecalled: "running",
+        e.ConversationRecalled: "running",
         e.Screened: "running",
         e.RouteAsked: "running",
         e.RouteUnclear: "running",
@@ -37,7 +38,7 @@ RUN: Table = {
 }
 
 TASK: Table = {
-    "pending": {e.TaskStarted: "thinking", e.TaskSkipped: "skipped"},
+    "pending": {e.TaskStarted: "thinking", e.TaskSkipped: "skipped", e.SummaryAsked: "pending"},
     "thinking": {
         e.CallsProposed: "calling",
         e.AnswerProposed: "auditing",
@@ -45,6 +46,9 @@ TASK: Table = {
         e.ModelFailed: "thinking",
         e.ModelSwitched: "thinking",
         e.ModelWarned: "thinking",
+        e.TaskBriefed: "thinking",
+        e.ContextCut: "thinking",
+        e.SummaryAsked: "thinking",
         e.ModelLoading: "loading",
         e.AnswerReplaced: "auditing",
         e.TaskMapped: "mapping",

@@ -5,12 +5,15 @@ import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from callsheet.contracts.values import Json, JsonObject
 from callsheet.models.weights import model_folder
 
 MAX_STREAMS = 4
+_TEMPLATE_TOKENS, _REPLY_TOKENS = 8, 256
 _DTYPES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
 
 
@@ -22,6 +25,10 @@ class EmbeddedEngine:
         os.environ["HF_HUB_OFFLINE"] = "1"  # The files are all there now.
         which = Which.Plain(model_id=folder, dtype=getattr(ModelDType, _DTYPES[dtype or "float16"]))
         self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
+        self._window = json.loads(Path(folder, "config.json").read_bytes()).get(
+            "max_position_embeddings"
+        )
+        self._folder = folder
         # Two threads inside the runner at once raise "Already borrowed", so one opens them all.
         self._opener = ThreadPoolExecutor(1)
         self._readers = ThreadPoolExecutor(MAX_STREAMS)
@@ -41,7 +48,23 @@ class EmbeddedEngine:
         finally:
             unwanted.set()
 
+    def _require_room(self, body: JsonObject) -> None:
+        """Refuse as vLLM does, since that is how a planner learns the window."""
+        texts = [each["content"] for each in body["messages"]]
+        marks = _TEMPLATE_TOKENS * (len(texts) + 1) + min(body["max_tokens"], _REPLY_TOKENS)
+        if self._window and sum(len(each.encode()) for each in texts) + marks > self._window:
+            count = marks + sum(len(each.ids) for each in self._tokenizer.encode_batch(texts))
+            if count > self._window:
+                raise ValueError(f"This model's maximum context length is {self._window} tokens.")
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        return Tokenizer.from_file(str(Path(self._folder, "tokenizer.json")))
+
     def _generate(self, body: JsonObject, unwanted: threading.Event) -> JsonObject:
+        self._require_room(body)
         pieces, finish, usage = [], None, None
         with self._count:
             self._generating += 1

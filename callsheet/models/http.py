@@ -18,8 +18,9 @@ MAX_RESPONSE_BYTES = 16_000_000
 class HttpModel:
     def __init__(self, model: ModelSpec) -> None:
         base = URL(model.url or "")
-        path = base.path.rstrip("/").removesuffix("/chat/completions")
-        self._url = base.with_path(f"{path}/chat/completions").with_query(base.query)
+        route = "/embeddings" if model.engine == "embedding" else "/chat/completions"
+        path = base.path.rstrip("/").removesuffix(route)
+        self._url = base.with_path(path + route).with_query(base.query)
         self._key = os.environ.get(model.api_key_env or "", "").strip()
         headers = {"Content-Type": "application/json"}
         if self._key:

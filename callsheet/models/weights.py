@@ -10,6 +10,7 @@ from callsheet.contracts.errors import Unavailable
 from callsheet.contracts.secrecy import mask_secrets
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "tokenizer.model"]
+_OTHERS = ["[!0-9]*/*"]  # A sentence-transformers model keeps its pooling in 1_Pooling/.
 
 
 def model_folder(source: str, root: Path | None, notify: Callable[[str], object]) -> str:
@@ -36,7 +37,7 @@ def _from_hub(source: str, notify: Callable[[str], object]) -> Path:
 
     notify(f"Downloading {source}, once")
     try:
-        folder = Path(snapshot_download(source, allow_patterns=_FILES, ignore_patterns=["*/*"]))
+        folder = Path(snapshot_download(source, allow_patterns=_FILES, ignore_patterns=_OTHERS))
     except Exception as error:  # Its errors come from three libraries.
         reason = mask_secrets(str(error).strip().partition("\n")[0])
         message = f"The model '{source}' is no folder here, and cannot be downloaded: {reason}"

@@ -1,11 +1,15 @@
 """Chat completion requests, in two dialects: native tool calls, and JSON under a schema."""
 
+from pydantic_core import to_json
+
 from callsheet.contracts import messages as m
-from callsheet.contracts.personal import Disguise
+from callsheet.contracts.built_in import READ_RESULT
 from callsheet.contracts.schemas import object_of
 from callsheet.contracts.screening import fenced
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.models.prompts import answer_format, assignment, correction, message, persona, sketch
+from callsheet.models.window import estimate
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
 from callsheet.roles.terms import Terms
@@ -13,30 +17,40 @@ from callsheet.roles.terms import Terms
 _TEXT = {"type": "string", "minLength": 1}
 
 
-def disguised(plan: m.Plan, disguise: Disguise | None) -> m.Plan:
-    """Before anything is rendered, since an escape or a quote could hide where a value begins."""
-    if not disguise:
-        return plan
-    ours = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
-    return m.Plan.model_validate(dict(plan) | disguise.hide(plan.model_dump(exclude=ours)))
+def tools_in(terms: Terms, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
+    """A hosted model learns of the tools that it finds from the result, so its prefix stays."""
+    tools = terms.tools | {READ_RESULT.name: READ_RESULT} if plan.cut else terms.tools
+    if plan.tools is None:
+        return tools
+    listed = [*plan.tools, *(() if hosted else plan.found), *[READ_RESULT.name] * bool(plan.cut)]
+    return {name: tools[name] for name in listed}
 
 
-def request(definition: Definition, terms: Terms, plan: m.Plan, model: ModelSpec) -> JsonObject:
-    body = (_hosted if model.hosted else _native)(definition, terms, plan)
+def request(
+    definition: Definition, terms: Terms, plan: m.Plan, model: ModelSpec, window: int | None
+) -> JsonObject:
+    work, tools = assignment(definition, terms, plan, window), tools_in(terms, plan, model.hosted)
+    body = (_hosted if model.hosted else _native)(terms, plan, work, tools)
     # Some servers know this limit only by its newer name, which `params` can ask for.
     limit = "max_completion_tokens" if "max_completion_tokens" in model.params else "max_tokens"
     body |= {"model": model.name or plan.model} | model.params
     body[limit] = min(model.params.get(limit, model.max_tokens), plan.tokens_left)
+    if window and len(to_json(body)) + body[limit] > window:  # Servers count the reply's room too.
+        body[limit] = min(body[limit], max(window // 4, window - prompt_size(body)))
     if model.temperature is not None or model.hosted:
         body["temperature"] = model.temperature or 0
     return body
 
 
-def _native(definition: Definition, terms: Terms, plan: m.Plan) -> JsonObject:
+def prompt_size(body: JsonObject) -> int:
+    return estimate([body["messages"], body.get("tools")])
+
+
+def _native(terms: Terms, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
     shape = answer_format(terms.contract)
     messages = [
         message("system", persona(terms, plan)),
-        message("user", f"{assignment(definition, terms, plan)}\n\n{shape}".strip()),
+        message("user", f"{work}\n\n{shape}".strip()),
         *map(_native_turn, plan.turns),
     ]
     tools = [
@@ -44,7 +58,7 @@ def _native(definition: Definition, terms: Terms, plan: m.Plan) -> JsonObject:
             "type": "function",
             "function": {"name": name, "description": t.description, "parameters": t.parameters},
         }
-        for name, t in terms.tools.items()
+        for name, t in specs.items()
     ]
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
 
@@ -82,9 +96,9 @@ def _plain_turn(turn: m.Answered | m.Garbled | m.Corrected) -> JsonObject:
     return message("assistant", as_text(turn.answer))
 
 
-def _hosted(definition: Definition, terms: Terms, plan: m.Plan) -> JsonObject:
+def _hosted(terms: Terms, plan: m.Plan, work: str, tools: dict[str, ToolSpec]) -> JsonObject:
     """Tools are described in the prompt, since many chat templates ignore `tools`."""
-    contract, tools = terms.contract, terms.tools
+    contract = terms.contract
     system = [persona(terms, plan)]
     if tools:
         system.append("To use a tool, reply with one of these JSON objects, and nothing else:")
@@ -96,7 +110,7 @@ def _hosted(definition: Definition, terms: Terms, plan: m.Plan) -> JsonObject:
     system.append('Your final answer is {"answer": string}.' if boxed else answer_format(contract))
     messages = [
         message("system", "\n".join(system).strip()),
-        message("user", assignment(definition, terms, plan)),
+        message("user", work),
         *(_hosted_turn(turn, boxed) for turn in plan.turns),
     ]
     if not plan.offer or not (tools or contract.structured):

@@ -1,17 +1,20 @@
 """Checking that a project's parts fit together, and building its crews."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from callsheet.contracts.built_in import RUN_PYTHON, SEARCH_KNOWLEDGE
 from callsheet.contracts.errors import ProjectError, last_line, suggest
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.tasks import ITEM, HookKind, TaskContract
 from callsheet.contracts.templates import placeholders
-from callsheet.contracts.tools import RUN_PYTHON, ToolSpec
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, same
 from callsheet.roles import crew_checks, hooks, tool_checks
 from callsheet.roles.definition import MANAGER, Blueprint, Definition, policies
 from callsheet.roles.documents import Document, Findings, M, Place, validate
 from callsheet.roles.importing import import_named, importing
+from callsheet.roles.knowledge import Shelf
 from callsheet.roles.model_checks import CHOSEN, ModelChecks, chosen_model
 from callsheet.roles.references import References
 from callsheet.roles.settings import CrewSpec, RoleSpec, Settings
@@ -59,6 +62,8 @@ class _Checker:
         self.roles = {name: self._role(self.role_docs[name], each) for name, each in roles.items()}
         self.tasks = {name: self._task(self.task_docs[name], each) for name, each in tasks.items()}
         self.catalogue.use_backups()
+        self.shelf = Shelf(sources.root or Path.cwd(), self.findings)
+        self.shared = self.shelf.find(self.main, self.settings.knowledge)
         self.tool_docs, self.tools = self._validated(ToolSpec, self.catalogue.documents)
 
     def _choose_model(self) -> str | None:
@@ -69,7 +74,9 @@ class _Checker:
         models = data["models"] if isinstance(data.get("models"), dict) else {}
         if choice in models:
             return choice
-        data["models"] = {CHOSEN: chosen_model(choice)}
+        embedder = data["memory"].get("embedder") if isinstance(data.get("memory"), dict) else None
+        kept = {name: each for name, each in models.items() if name == embedder}
+        data["models"] = kept | {CHOSEN: chosen_model(choice)}
         return CHOSEN
 
     def _validated(
@@ -90,6 +97,8 @@ class _Checker:
             self.error(self.main, ("crews",), "The project has no crew.", mend)
         crews = {name: self._crew(name, crew) for name, crew in self.settings.crews.items()}
         self._unused()
+        self.settings = self.models.with_embedder(self.settings, crews.values())
+        tool_checks.check_descriptions(self.tools, self.tool_docs, self.findings)
         sources, catalogue = self.sources, self.catalogue
         choices = sources.choices.model_copy(update={"fetched": catalogue.fetched})
         blueprint = Blueprint(
@@ -185,6 +194,14 @@ class _Checker:
         tools = {t: self.tools[t] for t in named if t in self.tools}
         backups = (each.fallback.tool for each in list(tools.values()) if each.fallback)
         tools |= {t: self.tools[t] for t in backups if t and t in self.tools}
+        own = {
+            k: self.shelf.find(self.role_docs[k], r.knowledge)
+            for k, r in roles.items()
+            if k != MANAGER
+        }
+        knowledge = {key: files for key, mine in own.items() if (files := self.shared | mine)}
+        tools |= {SEARCH_KNOWLEDGE.name: SEARCH_KNOWLEDGE} if knowledge else {}
+        shelved = {each for files in knowledge.values() for each in files.values()}
         llms = [role.llm for role in roles.values()] + [crew.planning.llm]
         # With a task missing, it is unknown what the others may name.
         whole = len(tasks) == len(set(crew.tasks))
@@ -199,6 +216,8 @@ class _Checker:
             models=policies(self.settings.models, llms),
             inputs=inputs,
             screen=self.settings.screen,
+            knowledge=knowledge,
+            notes={name: text for name, text in self.shelf.notes.items() if name in shelved},
         )
         self._references(definition, whole).check_crew()
         crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)
@@ -223,9 +242,8 @@ class _Checker:
         return crew, roles
 
     def _references(self, definition: Definition, whole: bool) -> References:
-        return References(
-            definition, self.task_docs, self.tool_docs, self.tools, self.findings, whole
-        )
+        tools = self.tools | {SEARCH_KNOWLEDGE.name: SEARCH_KNOWLEDGE}
+        return References(definition, self.task_docs, self.tool_docs, tools, self.findings, whole)
 
     def _inputs(
         self, tasks: dict[str, TaskContract], roles: dict[str, RoleSpec], whole: bool

@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from callsheet.contracts.built_in import SEARCH_KNOWLEDGE, Interpreter
 from callsheet.contracts.errors import InvalidInput, suggest
 from callsheet.contracts.routes import Routing
 from callsheet.contracts.runs import CrewInfo
 from callsheet.contracts.tasks import TaskContract
-from callsheet.contracts.tools import Adapter, Interpreter, ToolFunction, ToolSpec
+from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
 from callsheet.contracts.values import Frozen, JsonObject, shorten
 from callsheet.roles.remote import Endpoint, McpTool, variables
 from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Screen, Settings
@@ -58,6 +59,8 @@ class Definition(Frozen):
     screen: Screen = Screen()
     routing: Routing | None = None
     routes: dict[str, str] = {}
+    knowledge: dict[str, dict[str, str]] = {}  # By role, each file's digest.
+    notes: dict[str, str] = {}  # By digest, the knowledge that is no file.
 
     @cached_property
     def destinations(self) -> dict[str, "Definition"]:
@@ -114,13 +117,26 @@ class Definition(Frozen):
         if self.crew.process == "hierarchical" and role == self.lead(task):
             return []
         theirs = contract.agent in (role, None, self.crew.manager_agent)
-        return contract.tools if theirs and contract.tools is not None else self.roles[role].tools
+        names = contract.tools if theirs and contract.tools is not None else self.roles[role].tools
+        return [*names, SEARCH_KNOWLEDGE.name] if role in self.knowledge else names
 
     def is_planned(self, task: str) -> bool:
         return self.crew.process == "planned" and task == self.crew.tasks[-1]
 
     def remembers(self, user: str | None) -> bool:
         return self.crew.memory and user is not None
+
+    @cached_property
+    def needs_governor(self) -> bool:
+        lists = [each.tools or () for each in self.tasks.values()]
+        lists += [each.tools for each in self.roles.values()]
+        many = max(map(len, lists), default=0) > self.crew.tool_choice.above
+        return many or self.crew.memory or bool(self.knowledge)
+
+    @property
+    def documents(self) -> dict[str, str]:
+        """By digest, the name of each of its roles' files and notes."""
+        return {name: label for files in self.knowledge.values() for label, name in files.items()}
 
     def context_of(self, task: str) -> list[str]:
         contract = self.tasks[task]
@@ -160,7 +176,12 @@ class Blueprint:
         """Those that a crew uses."""
         used = {name for crew in self.crews.values() for name in crew.models}
         used.update(fallbacks(self.settings.models, self.settings.routing.llm))
+        used.update([self.settings.memory.embedder or ""] * self.needs_governor)
         return {name: each for name, each in self.settings.models.items() if name in used}
+
+    @property
+    def needs_governor(self) -> bool:
+        return any(crew.needs_governor for crew in self.crews.values())
 
     @property
     def secrets(self) -> list[str]:

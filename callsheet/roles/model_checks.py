@@ -1,12 +1,13 @@
 """Checking a project's models, and the one that `--model` puts in their place."""
 
 import os
+from collections.abc import Iterable
 
 from callsheet.contracts.errors import suggest
 from callsheet.contracts.values import JsonObject
-from callsheet.roles.definition import fallbacks
+from callsheet.roles.definition import Definition, fallbacks
 from callsheet.roles.documents import Document, Findings
-from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec
+from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec, Settings
 
 CHOSEN = "chosen"
 """Its own name, so that a run resumed without `--model` cannot fall to a model that it avoided."""
@@ -51,6 +52,20 @@ class ModelChecks:
             self.check_name(self.main, (*at, "fallback"), model.fallback)
         if name in fallbacks(models, model.fallback):
             self.error(self.main, (*at, "fallback"), "The fallbacks form a circle.", "Remove one.")
+
+    def with_embedder(self, settings: Settings, crews: Iterable[Definition]) -> Settings:
+        """The model that `memory.embedder` names is an embedding model, and no other is."""
+        at, name = ("memory", "embedder"), settings.memory.embedder
+        if name:
+            self.check_name(self.main, at, name)
+        for used in {each for crew in crews for each in crew.models} & self.models.keys():
+            if used == name or self.models[used].engine == "embedding":
+                message = f"'{used}' is an embedding model, so it cannot play a role."
+                self.error(self.main, ("models", used), message, "Give the roles another.")
+        if not name or name not in self.models:
+            return settings
+        embedder = self.models[name].model_copy(update={"engine": "embedding"})
+        return settings.model_copy(update={"models": self.models | {name: embedder}})
 
     def check_name(self, document: Document, place: tuple[str, ...], name: str) -> None:
         if name not in self.models and not self.main.damaged("models", name):

@@ -110,6 +110,8 @@ class References:
     def _requires(
         self, spec: ToolSpec, scope: dict[str, JsonObject], only_own: bool = False
     ) -> None:
+        if spec.name not in self.tool_docs:
+            return
         scope = {name: {} for name in scope} if only_own else scope
         document, scope = self.tool_docs[spec.name], scope | {"args": spec.parameters}
         for name, expression in spec.let.items():

@@ -65,6 +65,7 @@ def _router(blueprint: Blueprint, names: tuple[str, ...], label: str) -> Definit
         crew=CrewSpec(
             tasks=[ROUTER],
             personal_data=PersonalData.covering(private),
+            summarize=any(each.crew.summarize for each in crews.values()),
             wait_seconds=max(limits, default=None),
         ),
         tasks={

@@ -16,6 +16,14 @@ from callsheet.contracts.values import Frozen, JsonObject
 _OWN_PARAMS = ("model", "messages", "tools", "tool_choice", "response_format", "stream", "n")
 
 
+class Note(Frozen):
+    text: Text
+
+
+Knowledge = Annotated[list[Name | Note], BeforeValidator(listed)]
+"""Files, folders and glob patterns, from the project's folder, or texts given in place."""
+
+
 class RoleSpec(Frozen):
     role: Text
     goal: Text = ""
@@ -27,12 +35,18 @@ class RoleSpec(Frozen):
     max_iter: Count | None = None
     max_execution_time: Seconds | None = None
     max_rpm: Count | None = None
+    knowledge: Knowledge = []
 
 
 class Budget(Frozen):
     steps: Count = 25
     seconds: Seconds = 600
     tokens: Count = 200_000
+
+
+class ToolChoice(Frozen):
+    above: Count = 15
+    offer: Count = 8
 
 
 class CrewSpec(Frozen):
@@ -48,6 +62,8 @@ class CrewSpec(Frozen):
     before_kickoff: Hooks = []
     after_kickoff: Hooks = []
     memory: bool = False
+    summarize: bool = False
+    tool_choice: ToolChoice = ToolChoice()
     ask_user: bool = False
     wait_seconds: Seconds | None = None
     budget: Budget = Budget()
@@ -103,7 +119,7 @@ class ModelSpec(Frozen):
     """A model that Callsheet hosts (`source`), or one that it reaches (`url`)."""
 
     source: Name | None = None
-    engine: Literal["auto", "embedded", "vllm"] = "auto"
+    engine: Literal["auto", "embedded", "vllm", "embedding"] = "auto"
     dtype: Literal["float16", "bfloat16", "float32"] | None = None
     replicas: Replicas = Replicas()
     narrow: bool = True
@@ -120,6 +136,7 @@ class ModelSpec(Frozen):
 
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Count = 4096
+    window: Annotated[Count, Field(ge=512)] | None = None
     timeout: Seconds = 300
     retries: Annotated[int, Field(ge=0, le=20)] = 4
     fallback: Name | None = None
@@ -197,12 +214,21 @@ class ArchiveSpec(Frozen):
     retention_days: Days | None = None
 
 
+class Memory(Frozen):
+    """`lasting` holds glob patterns of the keys whose facts never fade."""
+
+    embedder: Name | None = None
+    lasting: Names = []
+
+
 class Settings(Frozen):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "default"
     models: dict[str, ModelSpec] = {}
     crews: dict[str, CrewSpec] = {}
     tools: dict[str, ToolEntry] = {}
     toolsets: dict[str, Toolset] = {}
+    memory: Memory = Memory()
+    knowledge: Knowledge = []
     screen: Screen = Screen()
     routing: Routing = Routing()
     service: Service = Service()

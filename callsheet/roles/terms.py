@@ -1,15 +1,24 @@
 """What an assignment comes to: its contract, the role that plays it and the tools that it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from callsheet.contracts.built_in import (
+    ASK_COWORKER,
+    ASK_USER,
+    BUILT_IN,
+    DELEGATE,
+    FIND_TOOLS,
+    REMEMBER,
+)
 from callsheet.contracts.plans import plan_schema
 from callsheet.contracts.tasks import Assignment, TaskContract
-from callsheet.contracts.tools import ASK_COWORKER, ASK_USER, DELEGATE, REMEMBER, ToolSpec
+from callsheet.contracts.tools import ToolSpec
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import RoleSpec
 
 _JUDGE = RoleSpec(role="a strict judge", goal="Decide whether an answer keeps to a rule.")
 _PLANNER = RoleSpec(role="a planner", goal="Prepare a task in as few steps as will do.")
+_SUMMARIZER = RoleSpec(role="a note taker", goal="Keep every name, id, amount and open matter.")
 _VERDICT = TaskContract(
     description="",
     output={"valid": {"type": "boolean"}, "feedback": {"type": ["string", "null"]}},
@@ -24,6 +33,7 @@ class Terms:
     role: RoleSpec
     tools: dict[str, ToolSpec]
     coworkers: list[str]
+    searchable: list[str] = field(default_factory=list)  # Its tools, if too many to show.
 
 
 def terms_of(definition: Definition, assignment: Assignment, user: str | None) -> Terms:
@@ -42,6 +52,9 @@ def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> T
     role, contract = definition.roles[agent], definition.tasks[task]
     if kind == "judge":
         return Terms(_VERDICT, "(judge)", _JUDGE.model_copy(update={"llm": role.llm}), {}, [])
+    if kind == "summary":
+        writer = _SUMMARIZER.model_copy(update={"llm": role.llm})
+        return Terms(TaskContract(description=""), "(summarizer)", writer, {}, [])
     if kind == "plan":
         steps = plan_schema(definition.workers, crew.planning)
         planner = _PLANNER.model_copy(update={"llm": crew.planning.llm or role.llm})
@@ -60,4 +73,7 @@ def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> T
     specs = [definition.tools[name] for name in names]
     specs += [REMEMBER] * remembers + [ASK_USER] * crew.ask_user
     specs += [DELEGATE, ASK_COWORKER] * bool(coworkers)
-    return Terms(contract, agent, role, {spec.name: spec for spec in specs}, coworkers)
+    own = [name for name in names if name not in BUILT_IN]
+    searchable = own if len(own) > crew.tool_choice.above else []
+    specs += [FIND_TOOLS] * bool(searchable)
+    return Terms(contract, agent, role, {spec.name: spec for spec in specs}, coworkers, searchable)

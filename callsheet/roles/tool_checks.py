@@ -1,5 +1,6 @@
 """Checking that each of a tool's options can do what it says."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from callsheet.contracts.errors import suggest
 from callsheet.contracts.schemas import mismatches
 from callsheet.contracts.tools import Fallback, ToolSpec
 from callsheet.roles.definition import Code
-from callsheet.roles.documents import Document, Place
+from callsheet.roles.documents import Document, Findings, Place
 from callsheet.roles.remote import Endpoint, McpTool
 from callsheet.roles.sources import Sources
 from callsheet.roles.toolsets import Catalogue
@@ -35,6 +36,21 @@ def check(
     if spec.isolated and not shutil.which("bwrap"):
         message = f"'{spec.name}' is isolated, so on this machine its calls will be refused."
         sources.findings.warn(document, ("isolated",), message, "Install bubblewrap, on Linux.")
+
+
+def check_descriptions(
+    tools: dict[str, ToolSpec], documents: dict[str, Document], findings: Findings
+) -> None:
+    """Two are alike if they have the same words, or a long one has just one more."""
+    words = {n: frozenset(re.findall(r"\w+", t.description.casefold())) for n, t in tools.items()}
+    first = {each: name for name, each in reversed(words.items()) if each}
+    for name, own in words.items():
+        similar = [own, *(own - {word} for word in (sorted(own) if 6 < len(own) < 40 else ()))]
+        if other := next((first[s] for s in similar if first.get(s, name) != name), None):
+            message = f"'{name}' and '{other}' are described alike."
+            findings.warn(
+                documents[name], (), message, "Say when to use which: models choose by it."
+            )
 
 
 def _arguments(spec: ToolSpec) -> Iterator[_Flaw]:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, Interpreter
 from callsheet.contracts.errors import last_line, suggest
 from callsheet.contracts.schemas import object_of
-from callsheet.contracts.tools import BUILT_IN, RUN_PYTHON, Interpreter, identifier, tool_name
+from callsheet.contracts.tools import identifier, tool_name
 from callsheet.contracts.values import JsonObject
 from callsheet.roles import mcp, openapi
 from callsheet.roles.definition import Code

@@ -92,8 +92,7 @@ def put(address: Address, bundle: bytes) -> None:
         client.set(Keys(address.project).tagged("bundle", name_of(bundle)), bundle)
 
 
-def load(name: str, choices: Choices, address: Address) -> Blueprint:
-    """Unpack a bundle on this node, and import its tools."""
+def unpack(name: str, address: Address) -> Path:
     with redis.Redis.from_url(address.url, socket_timeout=60) as client:
         bundle = client.get(Keys(address.project).tagged("bundle", name))
     if not isinstance(bundle, bytes) or name_of(bundle) != name:
@@ -108,5 +107,10 @@ def load(name: str, choices: Choices, address: Address) -> Blueprint:
             draft.rename(folder)
         except OSError:  # Another executor on this node was quicker.
             shutil.rmtree(draft)
-    os.chdir(folder)
+    return folder
+
+
+def load(name: str, choices: Choices, address: Address) -> Blueprint:
+    """Unpack a bundle on this node, and import its tools."""
+    os.chdir(folder := unpack(name, address))
     return load_here(folder, choices, address)

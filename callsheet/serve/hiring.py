@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 import yaml
@@ -14,9 +14,12 @@ import yaml
 from callsheet.actors import on_ray
 from callsheet.models.client import ModelClient
 from callsheet.roles.definition import Blueprint
-from callsheet.roles.settings import ModelSpec
+from callsheet.roles.settings import ModelSpec, Settings
 from callsheet.serve import hosting
 from callsheet.store.connection import Address
+
+if TYPE_CHECKING:
+    from callsheet.models.embedder import Embedder
 
 
 def cluster_offers_gpus() -> bool:
@@ -57,6 +60,15 @@ def _client(model: ModelSpec, application: str | None) -> ModelClient:
     return HttpModel(model)
 
 
+def embedder_of(settings: Settings, applications: dict[str, str]) -> "Embedder | None":
+    from callsheet.models.embedder import Embedder
+
+    model = settings.models.get(name := settings.memory.embedder or "")
+    if not model or (model.hosted and name not in applications):
+        return None
+    return Embedder(model, _client(model, applications.get(name)))
+
+
 @dataclass(frozen=True)
 class Hiring:
     blueprint: Blueprint
@@ -68,7 +80,7 @@ class Hiring:
     @property
     def kinds(self) -> list[str]:
         """Runners come last, since they need the others' names."""
-        memory = any(crew.crew.memory for crew in self.blueprint.crews.values())
+        memory = self.blueprint.needs_governor
         return ["executor", "planner", "auditor", *["governor"] * memory, "runner"]
 
     def hire(self, kind: str, staff: on_ray.Staff, **placement: Any) -> tuple[str, on_ray.Handle]:
@@ -78,7 +90,7 @@ class Hiring:
             "executor": (self.load_tools,),
             "planner": (clients,),
             "auditor": (bool(self.shift),),
-            "governor": (),
+            "governor": (partial(embedder_of, self.blueprint.settings, self.applications),),
             "runner": (staff, self.shift),
         }
         name = (

@@ -8,7 +8,7 @@ from callsheet.contracts.errors import Unavailable
 from callsheet.contracts.values import JsonObject, digest
 from callsheet.roles.settings import ModelSpec
 
-Engine = Literal["embedded", "vllm"]
+Engine = Literal["embedded", "vllm", "embedding"]
 _PLACEMENT = {"source", "dtype", "replicas", "runtime_env", "gpu", "tensor_parallel", "engine_args"}
 _SILENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -46,7 +46,9 @@ def plan(models: dict[str, ModelSpec], gpus: bool, shared_machine: bool) -> dict
             raise Unavailable(f"The model '{name}' has a 'lora', which needs vLLM and so a GPU.")
         else:
             config = {"source": model.source, "dtype": model.dtype}
-            planned[name] = Hosting("embedded", config, _options(model, 0 if shared_machine else 1))
+            planned[name] = Hosting(
+                engine_of(model, gpus), config, _options(model, 0 if shared_machine else 1)
+            )
     return planned
 
 

@@ -55,7 +55,7 @@ def _settled(model: ModelSpec, root: Path | None, notify: Notify) -> ModelSpec:
         return model
     has_vllm = bool(model.runtime_env or importlib.util.find_spec("vllm"))
     gpus = has_vllm and cluster_offers_gpus()
-    if (engine := engine_of(model, gpus)) == "embedded":
+    if (engine := engine_of(model, gpus)) != "vllm":
         changes = {"source": model_folder(model.source, root, notify)}
     elif not has_vllm or not (gpus or model.gpu == "cpu"):
         lack = "a GPU" if has_vllm else "vLLM (install the extra 'vllm')"
@@ -107,6 +107,8 @@ def local_staff(
                 handles.setdefault(kind, []).append(handle)
         try:
             ray.get([handle.pulse.remote() for each in handles.values() for handle in each])
+            # A first run would otherwise always recall by words alone.
+            ray.get([each.await_embedder.remote(120) for each in handles.get("governor", ())])
         except ray.exceptions.RayActorError as error:
             raise Unavailable(f"An actor did not start: {last_line(error)}") from None
         yield handles

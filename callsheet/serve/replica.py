@@ -9,6 +9,10 @@ import os
 from typing import Any
 
 Json = dict[str, Any]
+_ENGINES = {
+    "embedded": "callsheet.models.embedded:EmbeddedEngine",
+    "embedding": "callsheet.models.encoder:Encoder",
+}
 
 
 class VllmEngine:
@@ -56,10 +60,10 @@ class VllmEngine:
 
 def _engine_class(engine: str) -> Any:
     """CALLSHEET_ENGINE names a stand-in, for trying a cluster out without its GPUs."""
-    path = os.environ.get("CALLSHEET_ENGINE")
-    if engine == "vllm" and not path:
+    path = os.environ.get("CALLSHEET_ENGINE") or _ENGINES.get(engine)
+    if not path:
         return VllmEngine
-    module, _, name = (path or "callsheet.models.embedded:EmbeddedEngine").partition(":")
+    module, _, name = path.partition(":")
     return getattr(importlib.import_module(module), name)
 
 

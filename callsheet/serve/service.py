@@ -17,6 +17,7 @@ from callsheet.roles.loader import read_folder
 from callsheet.roles.settings import Choices
 from callsheet.serve import bundle
 from callsheet.serve.gateway.app import create_app
+from callsheet.serve.hiring import embedder_of
 from callsheet.serve.models import QUIET, start_serve
 from callsheet.serve.pools import FINISH_SECONDS, HEAD
 from callsheet.serve.release import Release
@@ -45,7 +46,9 @@ class Gateway:
         while await supervisor.release.remote() != release.digest:  # noqa: ASYNC110
             await asyncio.sleep(0.2)
         self._closing = asyncio.Event()
-        app = create_app(posting.take_up(patience=3), release.blueprint, self._closing)
+        store = posting.take_up(patience=3)
+        embedder = embedder_of(release.settings, await supervisor.applications.remote())
+        app = create_app(store, release.blueprint, self._closing, embedder)
         config = uvicorn.Config(
             app,
             log_config=None,

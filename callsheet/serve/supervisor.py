@@ -9,6 +9,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +40,11 @@ class Supervisor:
         self._shift, self._prefix = secrets.token_hex(4), f"{release.application}.model-"
         self._sweeping: asyncio.Task[None] | None = None
         await self._store.require_durable()
-        await prepare(self._store, release.blueprint)
+        address = self._store.address
+        home = (
+            Path(release.folder) if release.folder else bundle.unpack(release.bundle or "", address)
+        )
+        await prepare(self._store, replace(release.blueprint, root=home))
         self._applications = await asyncio.to_thread(
             host_models,
             release.blueprint.models,
@@ -69,6 +74,9 @@ class Supervisor:
 
     async def release(self) -> str:
         return self._release.digest
+
+    async def applications(self) -> dict[str, str]:
+        return self._applications
 
     async def _sign_in(self) -> None:
         await self._store.duties.hold(f"{SHIFT}:{self._shift}", "here", _ROSTER_SECONDS)

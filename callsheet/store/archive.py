@@ -74,6 +74,18 @@ class Archive:
             names = (path.rpartition("/")[2] for path in files.find(f"{root}/runs"))
             return [name.removesuffix(".json") for name in names if name.endswith(".json")]
 
+    def erase(self, user: str) -> int:
+        """Remove all the runs of the user with this digest, and return how many there were."""
+        with self._files() as (files, root):
+            files.invalidate_cache()
+            run_ids = [path.rpartition("/")[2] for path in files.find(f"{root}/users/{user}")]
+            for run_id in run_ids:  # With any draft that a crash has left.
+                for path in files.glob(f"{self._paths(root, run_id)[-1]}*"):
+                    files.rm_file(path)
+            with contextlib.suppress(FileNotFoundError):
+                files.rm(f"{root}/users/{user}", recursive=True)
+        return len(run_ids)
+
     def remove(self, snapshot: Snapshot) -> None:
         with self._files() as (files, root):
             for path in reversed(self._paths(root, snapshot.run_id, snapshot.fields["user_key"])):

@@ -58,6 +58,10 @@ class Catalog:
             if cursor == b"0":
                 return found
 
+    async def owned(self, tenant: str, user: str) -> list[str]:
+        index = f"{self._keys.shard()}owned:{digest(tenant, user)}"
+        return [each.decode() for each in await self._redis.command("ZRANGE", index, 0, -1)]
+
     async def page(self, wanted: RunFilter, grant: Grant | None = None) -> RunPage:
         """The newest runs first. One call looks at a bounded number, however few of them match."""
         index = f"{self._keys.shard()}runs"

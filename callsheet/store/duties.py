@@ -3,6 +3,7 @@
 from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
 
+ARCHIVING = "archiving"
 SHIFT = "shift"
 """The duty of working the queue. Its holder is one supervisor's set of actors."""
 

@@ -1,29 +1,53 @@
-"""A user's facts, under a digest of their tenant and name."""
+"""A user's facts, under a digest of their tenant and name. This is a stored format.
 
-from typing import Literal
+Each key's value is four parts, a line each: its terms, the time of its newest fact, its claims as
+JSON, and the embedder's name and vector. So a search reads the JSON of only those that it finds.
+"""
 
-from callsheet.contracts.runs import Fact
+from typing import Literal, NamedTuple
+
+from callsheet.contracts.memory import Claims
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 
 CAPACITY = 1000
 
 
+class Stored(NamedTuple):
+    terms: bytes = b""
+    at: bytes = b"0"
+    json: bytes = b"{}"
+    vector: bytes = b""
+
+    @property
+    def claims(self) -> Claims:
+        return Claims.model_validate_json(self.json)
+
+
 class Facts:
     def __init__(self, connection: Connection, keys: Keys) -> None:
         self._redis, self._keys = connection, keys
 
-    async def of(self, tenant: str, user: str) -> dict[str, Fact]:
-        stored = await self._redis.command("HVALS", self._keys.user(tenant, user, "facts"))
-        return {fact.key: fact for fact in map(Fact.model_validate_json, stored)}
+    async def of(self, tenant: str, user: str) -> list[Stored]:
+        values = await self._redis.command("HVALS", self._keys.user(tenant, user, "facts"))
+        return [Stored._make(each.split(b"\n", 3)) for each in values]
+
+    async def get(self, tenant: str, user: str, key: str) -> Stored | None:
+        value = await self._redis.command("HGET", self._keys.user(tenant, user, "facts"), key)
+        return Stored._make(value.split(b"\n", 3)) if value else None
 
     async def swap(
-        self, tenant: str, user: str, key: str, seen: Fact | None, fact: Fact | None
+        self, tenant: str, user: str, key: str, seen: Stored | None, new: Stored | None
     ) -> Literal["set", "changed", "full"]:
-        """Replace or remove a fact, unless someone else has since it was `seen`."""
-        texts = [each.model_dump_json() if each else "" for each in (seen, fact)]
+        """Replace or remove a key's value, unless someone else has since it was `seen`."""
+        texts = [b"\n".join(each or ()) for each in (seen, new)]
         name = self._keys.user(tenant, user, "facts")
         verdict: Literal["set", "changed", "full"] = (
             await self._redis.script("swap", name, key, *texts, CAPACITY)
         ).decode()
         return verdict
+
+    async def remove(self, tenant: str, user: str, key: str | None) -> None:
+        """Without a `key`, all of them and the user's cached results."""
+        facts, *cache = (self._keys.user(tenant, user, p) for p in ("facts", "cache", "cache:ages"))
+        await self._redis.command(*(("HDEL", facts, key) if key else ("DEL", facts, *cache)))

@@ -41,6 +41,7 @@ class Page:
     measures: dict[str, float] = field(default_factory=dict)
     signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
     fields: dict[str, str] = field(default_factory=dict)  # Of the run, as it is listed.
+    turn: str = ""  # What the run adds to its conversation, as it ends or waits.
     newly_waiting: bool = False
 
 
@@ -98,7 +99,14 @@ class Journal:
             "append",
             self._keys.shard(run_id),
             *(run_id, pen.lease.epoch, pen.length, pen.head, status, seal),
-            *(int(halt), int(progress), wake, int(webhook and page.newly_waiting), int(webhook)),
+            *(
+                int(halt),
+                int(progress),
+                wake,
+                int(webhook and page.newly_waiting),
+                int(webhook),
+                page.turn,
+            ),
             *counted(records),
             *flat(large),
             *counted(event.call for event in events if isinstance(event, e.WriteIntended)),

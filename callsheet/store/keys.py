@@ -16,8 +16,12 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:waiting         zset    runs that wait, by when to wake them
     callsheet:{P:S}:ended           zset    runs that have ended, by when
     callsheet:{P:S}:outbox          zset    runs that the webhook has yet to hear of
-    callsheet:{P:S}:runs[:T]        zset    all runs, or a tenant's, by age
+    callsheet:{P:S}:runs[:T[:X]]    zset    all runs, a tenant's, or those of it in a status, by age
     callsheet:{P:S}:owned:U         zset    a user's runs, by age
+    callsheet:{P:S}:talk:C          list    a conversation's last turns
+    callsheet:{P:S}:talks:U         zset    a user's conversations, by their last turn
+    callsheet:{P:S}:line:C          list    a conversation's active runs; only the first is ready
+    callsheet:{P:S}:behind:T        set     a tenant's queued runs that are not yet first in line
     callsheet:{P:S}:requests        hash    runs by the digest of their idempotency key
     callsheet:{P:S}:metrics         hash    counters and histogram buckets
     callsheet:{P:S}:streaks         hash    by crew, its degraded runs in a row
@@ -32,10 +36,12 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:tool:N}[:…]        hash    a tool's breaker, slots and last minute
     callsheet:{P:user:U}:cache      hash    a user's recent results, with :ages
     callsheet:{P:user:U}:facts      hash    a user's facts
+    callsheet:{P:knowledge:D}       hash    a file's passages and their vectors
     callsheet:{P:crew:D}            string  a crew's definition
     callsheet:{P:key}               string  the chain key's fingerprint
 
-P is the project's name, S a shard, and T and U are digests of a tenant, and a tenant and user.
+P is the project's name and S a shard. T, U and C are digests of a tenant, of that and a user, and
+of those and a conversation.
 """
 
 import secrets

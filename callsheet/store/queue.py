@@ -10,12 +10,15 @@ from callsheet.contracts.values import digest, dumps
 from callsheet.roles.settings import Service
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Connection, counted, flat
+from callsheet.store.conversations import talk_of
 from callsheet.store.keys import Keys
 
 LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
 _RANKS = {"high": -(10**15), "normal": 0, "low": 10**15}
-Admission = Literal["accepted", "repeated", "conflict", "frozen", "service", "tenant", "rate"]
+Admission = Literal[
+    "accepted", "repeated", "conflict", "busy", "frozen", "service", "tenant", "rate"
+]
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Queue:
             "" if run.user is None else digest(run.tenant, run.user),
             *(int(now * 1e6), self._milliseconds if hold else 0),
             *((once, digest(run.crew, run.input, run.conversation)) if once else ("", "")),
-            run.crew,
+            *(run.crew, talk_of(run)),
             *counted(limits),
             *flat(fields),
             *flat(large),

@@ -12,12 +12,14 @@ from callsheet.store.cache import ResultCache
 from callsheet.store.catalog import Catalog
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Address, Connection
+from callsheet.store.conversations import Conversations
 from callsheet.store.duties import Duties
 from callsheet.store.facts import Facts
 from callsheet.store.health import ToolHealths
 from callsheet.store.intents import Intents
 from callsheet.store.journal import Journal
 from callsheet.store.keys import Keys
+from callsheet.store.library import Library
 from callsheet.store.queue import Queue
 from callsheet.store.signals import Signals
 
@@ -39,6 +41,8 @@ class Store:
         self.catalog = Catalog(self.connection, self.keys)
         self.business_keys = BusinessKeys(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
+        self.conversations = Conversations(self.connection, self.keys)
+        self.library = Library(self.connection, self.keys)
         self.health = ToolHealths(self.connection, self.keys)
         self.cache = ResultCache(self.connection, self.keys)
         self.alerts = Alerts(self.connection, self.keys)

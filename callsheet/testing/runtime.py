@@ -20,6 +20,7 @@ from callsheet.actors.runner import Runner
 from callsheet.api.project import Project, Runs
 from callsheet.api.session import Session
 from callsheet.models.client import ModelClient
+from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import Blueprint
 from callsheet.store.connection import Address
 from callsheet.store.local import local_server
@@ -49,19 +50,25 @@ def pool_of(handler: Handler) -> Pool:
 async def in_process_pools(
     store: Store, blueprint: Blueprint, model: Models
 ) -> AsyncIterator[dict[str, Pool]]:
+    await prepare(store, blueprint)
     models = blueprint.settings.models
     clients = model if isinstance(model, Mapping) else dict.fromkeys(models, model)
+    name = blueprint.settings.memory.embedder
+    embedder = (
+        Embedder(models[name], model[name])
+        if isinstance(model, Mapping) and name and name in model
+        else None
+    )
     planner, executor = (
         Planner(store, models, clients, backoff=0),
         ToolExecutor(store, blueprint, backoff=0),
     )
-    await prepare(store, blueprint)
     try:
         yield {
             "planner": pool_of(planner),
             "executor": pool_of(executor),
             "auditor": pool_of(Auditor(store)),
-            "governor": pool_of(MemoryGovernor(store)),
+            "governor": pool_of(MemoryGovernor(store, blueprint.settings.memory, embedder)),
         }
     finally:
         await planner.close()

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from callsheet.contracts.tools import Adapter, Interpreter, ToolSpec
+from callsheet.contracts.built_in import Interpreter
+from callsheet.contracts.tools import Adapter, ToolSpec
 from callsheet.contracts.values import JsonObject
 from callsheet.roles.definition import Blueprint, Code
 from callsheet.roles.remote import Endpoint, McpTool
@@ -24,7 +25,9 @@ class Toolbox:
             name: spec for crew in blueprint.crews.values() for name, spec in crew.tools.items()
         }
         self.tools = {
-            name: self._make(spec, blueprint.functions[name]) for name, spec in specs.items()
+            name: self._make(spec, blueprint.functions[name])
+            for name, spec in specs.items()
+            if name in blueprint.functions
         }
 
     def rooted(self, spec: ToolSpec, args: JsonObject) -> JsonObject:

@@ -40,6 +40,14 @@ crews:
         address:
           find: "(?:address.*? to|改成|改为)[ :：]*(.+)"
           ask: What is the new address? 请问新地址是什么？
+  advice:
+    description: Ask about returns, delivery or warranty 咨询政策
+    tasks: [advice]
+    memory: true
+    route:
+      patterns: [policy|warranty|how long, 政策|保修|多久]
+      inputs:
+        question: {find: "(?s).+"}
 
 tools:
   track_parcel:  # Start the service with `python shipping.py`.

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.runs import Ending, Fact, Verdict, Waiting
+from callsheet.contracts.memory import Exchange, KnownFact
+from callsheet.contracts.runs import Ending, Verdict, Waiting
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
 FORMAT = 1
@@ -33,8 +34,17 @@ class RunClaimed(Frozen):
 
 class FactsRecalled(Frozen):
     type: Literal["facts_recalled"] = "facts_recalled"
-    facts: list[Fact] = []
+    facts: list[KnownFact] = []
     problem: Problem | None = None
+
+
+class ConversationRecalled(Frozen):
+    """`summary` stands for the turns before these. With `covers`, it is due for rewriting."""
+
+    type: Literal["conversation_recalled"] = "conversation_recalled"
+    turns: list[Exchange] = []
+    summary: str = ""
+    covers: float | None = None
 
 
 class Screened(Frozen):
@@ -134,6 +144,7 @@ AnyRunEvent = (
     RunAccepted
     | RunClaimed
     | FactsRecalled
+    | ConversationRecalled
     | Screened
     | RouteAsked
     | RouteUnclear

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from callsheet.contracts.errors import Problem
+from callsheet.contracts.memory import Passage
 from callsheet.contracts.plans import PlanStep
 from callsheet.contracts.runs import Evidence
 from callsheet.contracts.values import Frozen, Json, JsonObject
@@ -49,6 +50,35 @@ class JudgeAsked(TaskEvent):
     type: Literal["judge_asked"] = "judge_asked"
     slot: str
     rule: str
+
+
+class SummaryAsked(TaskEvent):
+    """Makes the subtask `task/slot`."""
+
+    type: Literal["summary_asked"] = "summary_asked"
+    slot: str
+    text: str
+
+
+class TaskBriefed(TaskEvent):
+    """With `tools`, the model is shown only those. A `problem` says that meaning was not used."""
+
+    type: Literal["task_briefed"] = "task_briefed"
+    tools: list[str] | None = None
+    passages: list[Passage] = []
+    problem: Problem | None = None
+
+
+class ContextCut(TaskEvent):
+    """From now on, prompts have `summary` for the turns before `first_turn`, and results cut."""
+
+    type: Literal["context_cut"] = "context_cut"
+    window: int
+    tokens_before: int
+    tokens_after: int
+    result_chars: int
+    first_turn: int
+    summary: str
 
 
 class HookCalled(TaskEvent):
@@ -161,6 +191,9 @@ AnyTaskEvent = (
     | PlanRequested
     | PlanAdopted
     | JudgeAsked
+    | SummaryAsked
+    | TaskBriefed
+    | ContextCut
     | HookCalled
     | GuardrailPassed
     | AnswerReplaced

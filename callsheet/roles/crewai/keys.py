@@ -3,7 +3,7 @@
 AGENT = (
     *("role", "goal", "backstory", "allow_delegation", "max_iter", "max_execution_time"),
     *("max_rpm", "allow_code_execution", "llm", "tools", "mcps", "max_tokens", "memory"),
-    *("guardrail", "guardrail_max_retries"),
+    *("guardrail", "guardrail_max_retries", "knowledge_sources"),
 )
 TASK = (
     *("description", "expected_output", "agent", "context", "tools", "async_execution"),
@@ -13,7 +13,7 @@ TASK = (
 )
 CREW = (
     *("process", "agents", "manager_agent", "manager_llm", "memory", "max_rpm", "task_callback"),
-    *("before_kickoff_callbacks", "after_kickoff_callbacks"),
+    *("before_kickoff_callbacks", "after_kickoff_callbacks", "knowledge_sources"),
 )
 
 IGNORED = {
@@ -22,8 +22,8 @@ IGNORED = {
         "Every step is in the run's events, and in `callsheet trace`.",
     ),
     **dict.fromkeys(
-        ("knowledge", "knowledge_sources", "knowledge_config", "knowledge_storage", "embedder"),
-        "Roles will not have that knowledge. Give them a tool that reads it.",
+        ("knowledge", "knowledge_config", "knowledge_storage", "embedder"),
+        "Knowledge sources are searched by words, or with callsheet.yaml's `memory.embedder`.",
     ),
     **dict.fromkeys(
         ("planning", "planning_llm", "planning_config", "reasoning", "max_reasoning_attempts"),
@@ -35,7 +35,8 @@ IGNORED = {
     ),
     **dict.fromkeys(("use_system_prompt", "i18n"), "Callsheet writes its own prompts."),
     **dict.fromkeys(
-        ("respect_context_window", "use_better_compaction"), "Prompts are not shortened."
+        ("respect_context_window", "use_better_compaction"),
+        "Prompts are always fitted to the window.",
     ),
     **dict.fromkeys(("inject_date", "date_format"), "Pass the date as an input."),
     **dict.fromkeys(("function_calling_llm", "chat_llm"), "The role's own model is used."),

@@ -1,6 +1,7 @@
 """From CrewAI's keys to Callsheet's. Each key is translated, ignored or refused, and says which."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +14,7 @@ from callsheet.roles.crewai import code, keys
 from callsheet.roles.crewai.supplies import Supplies, listed, unused_name
 from callsheet.roles.crewai.written import WrittenCrew
 from callsheet.roles.documents import Document
+from callsheet.roles.knowledge import SUFFIXES
 
 # CrewAI bounds only an agent's iterations, so a project that is unchanged needs more room.
 _BUDGET = {"steps": 100, "seconds": 3600, "tokens": 2_000_000}
@@ -101,7 +103,27 @@ class Translation:
         role["llm"] = supplies.model(document, "llm", agent.get("max_tokens"))
         if tools := self._tools(document) + supplies.servers(document):
             role["tools"] = tools
+        if knowledge := [*self._knowledge(self._written.crew), *self._knowledge(document)]:
+            role["knowledge"] = knowledge
         self._sources.roles[self._roles[key]] = _like(document, role)
+
+    def _knowledge(self, document: Document) -> Iterator[Json]:
+        """A source is CrewAI's object, its fields, or a file's name. A text is in `knowledge/`."""
+        for source in listed(document.data.get("knowledge_sources")):
+            fields = {"file_paths": source} if isinstance(source, str) else source
+            fields = fields if isinstance(fields, dict) else getattr(source, "__dict__", {})
+            named = listed(fields.get("file_paths") or fields.get("file_path"))
+            files = [f"knowledge/{each}" if isinstance(each, str) else str(each) for each in named]
+            if files and all(Path(f).suffix.lower() in SUFFIXES and "://" not in f for f in files):
+                yield from files
+            elif isinstance(fields.get("content"), str):
+                yield {"text": fields["content"]}
+            else:
+                message = (
+                    f"The knowledge source {', '.join(files) or type(source).__name__} is ignored."
+                )
+                mend = f"Save it in knowledge/ as one of {', '.join(SUFFIXES)}."
+                self._findings.warn(document, ("knowledge_sources",), message, mend)
 
     def _tools(self, document: Document) -> list[str]:
         titles = {self._roles[k]: str(v.get("role", k)) for k, v in self._agents.items()}

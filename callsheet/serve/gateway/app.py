@@ -11,8 +11,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.errors import InvalidInput, suggest
 from callsheet.contracts.runs import ServiceHealth
+from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import Blueprint
-from callsheet.serve.gateway import errors, mcp, metrics, openai, runs
+from callsheet.serve.gateway import errors, mcp, metrics, openai, runs, users
 from callsheet.serve.gateway.door import OPEN_PATHS, Door, Visit, visit_with
 from callsheet.store.store import Store
 
@@ -64,7 +65,9 @@ async def revoke_key(visit: Admin, key_id: str) -> None:
     await visit.office.store.api_keys.revoke_key(key_id)
 
 
-def create_app(store: Store, blueprint: Blueprint, closing: asyncio.Event) -> FastAPI:
+def create_app(
+    store: Store, blueprint: Blueprint, closing: asyncio.Event, embedder: Embedder | None = None
+) -> FastAPI:
     app = FastAPI(
         title="Callsheet",
         version=version("callsheet"),
@@ -74,7 +77,7 @@ def create_app(store: Store, blueprint: Blueprint, closing: asyncio.Event) -> Fa
         responses=errors.DOCUMENTED,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (runs.router, openai.router, mcp.router, operators):
+    for router in (runs.router, openai.router, mcp.router, users.router, operators):
         app.include_router(router)
 
     async def health() -> JSONResponse:
@@ -86,6 +89,7 @@ def create_app(store: Store, blueprint: Blueprint, closing: asyncio.Event) -> Fa
 
     for path in OPEN_PATHS:  # The second is where KubeRay looks.
         app.get(path, openapi_extra={"security": []}, include_in_schema=path == "/healthz")(health)
+    app.state.embedder = embedder
     errors.install(app)
     app.add_middleware(Door, store=store, blueprint=blueprint, closing=closing)
     described = app.openapi()

@@ -1,7 +1,7 @@
 -- Append records under an epoch, with all that they imply. Returns 0 if the run is not ours.
-local id, epoch, length, head, status, seal, halt, progress, wake, announce, webhook = unpack(ARGV, 1, 11)
+local id, epoch, length, head, status, seal, halt, progress, wake, announce, webhook, turn = unpack(ARGV, 1, 12)
 local records, values, intents, read, measures, fields, signs, at
-records, at = take(12)
+records, at = take(13)
 values, at = take(at)
 intents, at = take(at)
 read, at = take(at)
@@ -39,6 +39,18 @@ if progress == '1' then redis.call('HDEL', run, 'losses') end
 redis.call('PUBLISH', run, '')
 if status == 'running' then return 1 end
 
+if turn ~= '' then
+  local talk, user = unpack(redis.call('HMGET', run, 'talk', 'user_key'))
+  local turns, index, day = shard .. 'talk:' .. talk, shard .. 'talks:' .. user, 86400000
+  redis.call('RPUSH', turns, turn)
+  redis.call('LTRIM', turns, -50, -1)
+  redis.call('PEXPIRE', turns, day)
+  if user ~= '' then
+    redis.call('ZADD', index, now_ms(), talk)
+    redis.call('ZREMRANGEBYSCORE', index, '-inf', now_ms() - day - 1000)
+    redis.call('PEXPIRE', index, day + 1000)
+  end
+end
 set_status(id, status)
 if status ~= 'waiting' then
   redis.call('HSET', run, 'seal', seal)

@@ -24,12 +24,30 @@ local function give_turn(tenant)
   end
 end
 
+local function make_ready(id, tenant)
+  redis.call('ZADD', shard .. 'ready:' .. tenant, redis.call('HGET', run_key(id), 'rank'), id)
+  give_turn(tenant)
+end
+
+-- Keeps a conversation's runs in order. Returns whether this one has another before it.
+local function keep_line(id, tenant, talk, was_active, active)
+  local line, behind = shard .. 'line:' .. talk, shard .. 'behind:' .. tenant
+  redis.call('SREM', behind, id)
+  if active and not was_active then redis.call('RPUSH', line, id) end
+  if not active then redis.call('LREM', line, 1, id) end
+  local first = redis.call('LINDEX', line, 0)
+  if first and redis.call('SREM', behind, first) == 1 then make_ready(first, tenant) end
+  return first ~= id
+end
+
 -- The only place where a status changes, so the indexes always agree with it.
 local function set_status(id, status)
-  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'rank', 'status')
-  local tenant, before = run[1], run[3]
+  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed')
+  local tenant, before, talk, listed = unpack(run)
   if before == status then return end
   redis.call('HSET', run_key(id), 'status', status)
+  if before then redis.call('ZREM', shard .. 'runs:' .. tenant .. ':' .. before, id) end
+  redis.call('ZADD', shard .. 'runs:' .. tenant .. ':' .. status, listed, id)
   if before == 'queued' then
     redis.call('ZREM', shard .. 'ready:' .. tenant, id)
   elseif before == 'running' then
@@ -43,9 +61,9 @@ local function set_status(id, status)
   end
   local active = status == 'queued' or status == 'running'
   redis.call(active and 'SADD' or 'SREM', shard .. 'active', id)
+  local behind = talk and keep_line(id, tenant, talk, before == 'queued' or before == 'running', active)
   if status == 'queued' then
-    redis.call('ZADD', shard .. 'ready:' .. tenant, run[2], id)
-    give_turn(tenant)
+    if behind then redis.call('SADD', shard .. 'behind:' .. tenant, id) else make_ready(id, tenant) end
   elseif status == 'running' then
     redis.call('SADD', shard .. 'running:' .. tenant, id)
   else

@@ -2,8 +2,8 @@
 local id, length = ARGV[1], tonumber(ARGV[2])
 if not redis.call('ZSCORE', shard .. 'ended', id) then return 0 end
 if redis.call('LLEN', run_key(id, 'journal')) ~= length then return 0 end
-local run = redis.call('HMGET', run_key(id), 'tenant_key', 'user_key', 'once')
-for _, index in ipairs({'ended', 'outbox', 'runs', 'runs:' .. run[1], 'owned:' .. run[2]}) do
+local run = redis.call('HMGET', run_key(id), 'tenant_key', 'user_key', 'once', 'status')
+for _, index in ipairs({'ended', 'outbox', 'runs', 'runs:' .. run[1], 'runs:' .. run[1] .. ':' .. run[4], 'owned:' .. run[2]}) do
   redis.call('ZREM', shard .. index, id)
 end
 if run[3] then redis.call('HDEL', shard .. 'requests', run[3]) end

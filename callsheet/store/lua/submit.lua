@@ -1,6 +1,6 @@
 -- Accept a run, unless it is a repeat or over a limit. With `hold`, it is leased and not queued.
-local id, record, tenant, user, created, hold, once, request, crew = unpack(ARGV, 1, 9)
-local limits, at = take(10)
+local id, record, tenant, user, created, hold, once, request, crew, talk = unpack(ARGV, 1, 10)
+local limits, at = take(11)
 local fields; fields, at = take(at)
 if redis.call('EXISTS', run_key(id)) == 1 then return {'accepted', id} end
 local earlier = once ~= '' and redis.call('HGET', shard .. 'requests', once)
@@ -9,8 +9,13 @@ if earlier then
 end
 
 if redis.call('HEXISTS', shard .. 'frozen', crew) == 1 then return {'frozen', id} end
+-- A held run has no queue to wait in, so its submitter tries again while another is at work.
+for _, other in ipairs(talk ~= '' and hold ~= '0' and redis.call('LRANGE', shard .. 'line:' .. talk, 0, -1) or {}) do
+  if tonumber(redis.call('ZSCORE', shard .. 'leases', other) or 0) > now_ms() then return {'busy', id} end
+end
 if #limits > 0 then
   local own = redis.call('ZCARD', shard .. 'ready:' .. tenant) + redis.call('SCARD', shard .. 'running:' .. tenant)
+    + redis.call('SCARD', shard .. 'behind:' .. tenant)
   if redis.call('SCARD', shard .. 'active') >= tonumber(limits[1]) then return {'service', id} end
   if own >= tonumber(limits[2]) then return {'tenant', id} end
   local second = shard .. 'rate:' .. tenant
@@ -19,7 +24,8 @@ if #limits > 0 then
   if count > tonumber(limits[3]) then return {'rate', id} end
 end
 
-redis.call('HSET', run_key(id), 'epoch', 0, 'tenant_key', tenant, 'user_key', user, unpack(fields))
+redis.call('HSET', run_key(id), 'epoch', 0, 'tenant_key', tenant, 'user_key', user, 'listed', created, unpack(fields))
+if talk ~= '' then redis.call('HSET', run_key(id), 'talk', talk) end
 if once ~= '' then
   redis.call('HSET', shard .. 'requests', once, id)
   redis.call('HSET', run_key(id), 'once', once, 'request', request)

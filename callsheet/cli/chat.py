@@ -1,0 +1,43 @@
+"""`callsheet chat`."""
+
+import secrets
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from callsheet.cli import common
+from callsheet.cli.run import hint_for, target_for
+from callsheet.cli.terminal import note
+
+
+def chat(
+    project: common.ProjectArgument = Path(),
+    crew: Annotated[str | None, typer.Argument(help="Without it, each message is routed.")] = None,
+    user: common.User = None,
+    conversation: common.Conversation = None,
+    steps: Annotated[bool, typer.Option("--steps", help="Show each step as it happens.")] = False,
+    server: common.Server = None,
+    model: common.Model = None,
+) -> None:
+    """Talk to a project's crews, a message a line. Ctrl-D ends it."""
+    import getpass
+
+    from callsheet.cli import following, reach
+    from callsheet.contracts.errors import parsed
+    from callsheet.contracts.runs import Submission
+    from callsheet.roles.definition import chosen
+
+    with common.reported():
+        target, crews = target_for(project, server, model)
+        name = crew and chosen(crews, crew).name
+        who = {
+            "user": user or getpass.getuser(),
+            "conversation": conversation or secrets.token_hex(4),
+        }
+        wanted = parsed(Submission, crew=name, **who)
+        with reach.session_on(reach.only(target, name)) as session:
+            note((f"Conversation {wanted.conversation}, as {wanted.user}. Ctrl-D ends it.", "dim"))
+            following.converse(
+                session, wanted, following.watcher(not steps), hint_for(project, server, model)
+            )

@@ -1,0 +1,89 @@
+"""What is remembered: facts about a user, a conversation's turns and a project's knowledge."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from callsheet.contracts.values import Frozen
+
+FactSource = Literal["api", "user", "tool"]
+MAX_KEY, MAX_VALUE = 100, 1000
+
+
+class Fact(Frozen):
+    """`event` is where in the run's journal the value appeared. One set by the API has no run."""
+
+    key: str
+    value: str
+    source: FactSource
+    confidence: float
+    at: float
+    expires: float | None = None
+    lasting: bool = False
+    version: int = 1
+    entities: list[str] = []
+    run_id: str | None = None
+    event: int | None = None
+    call: int | None = None
+
+
+class Claims(Frozen):
+    """All that is held under one key: the latest fact from each source, and those replaced."""
+
+    current: list[Fact] = []
+    earlier: list[Fact] = []
+
+
+class KnownFact(Fact):
+    """A key's most trusted fact, with its `confidence` as it is now.
+
+    `old` says that it has faded, so that the user should confirm it.
+    """
+
+    old: bool = False
+    conflicts: list[Fact] = []
+    earlier: list[Fact] = []
+
+
+class NewFact(Frozen):
+    value: Annotated[
+        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_VALUE)
+    ]
+    entities: Annotated[list[Annotated[str, Field(max_length=MAX_KEY)]], Field(max_length=20)] = []
+
+
+class Origin(Frozen):
+    """Texts in which a value may be found, and the event that holds them."""
+
+    source: Literal["user", "tool"]
+    run_id: str
+    event: int
+    texts: list[str]
+
+
+class Summary(Frozen):
+    """A model's words on a conversation's turns up to the time `covers`."""
+
+    text: str
+    covers: float
+    at: float
+    confidence: float = 0.6
+
+
+class Exchange(Frozen):
+    """One run's turn in a conversation."""
+
+    run_id: str
+    at: float
+    said: str
+    reply: str
+    summary: Summary | None = None
+
+
+class Citation(Frozen):
+    file: str
+    place: str
+
+
+class Passage(Citation):
+    text: str

@@ -1,0 +1,23 @@
+"""Conversations. A turn is added with its run's last event, in append.lua."""
+
+from callsheet.contracts.events import RunAccepted
+from callsheet.contracts.memory import Exchange
+from callsheet.contracts.values import digest
+from callsheet.store.connection import Connection
+from callsheet.store.keys import Keys
+
+
+def talk_of(run: RunAccepted) -> str:
+    return digest(run.tenant, run.user, run.conversation) if run.conversation else ""
+
+
+class Conversations:
+    def __init__(self, connection: Connection, keys: Keys) -> None:
+        self._redis, self._shard = connection, keys.shard()
+
+    async def turns(self, run: RunAccepted) -> list[Exchange]:
+        stored = await self._redis.command("LRANGE", f"{self._shard}talk:{talk_of(run)}", 0, -1)
+        return [Exchange.model_validate_json(each) for each in stored]
+
+    async def remove(self, tenant: str, user: str) -> None:
+        await self._redis.script("hush", self._shard, digest(tenant, user))

@@ -1,0 +1,2 @@
+agent: adviser
+description: "{question}"

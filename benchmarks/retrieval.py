@@ -20,7 +20,10 @@ async def measure(file, model):
     for function in (each for question in asked for each in question["function"]):
         pooled.setdefault(identifier(function["name"]), function)
     tools = list(one_task(*map(as_tool, pooled.values())).blueprint.crew(None).tools.values())
-    embedder, words = real_embedder(model), search.WordIndex(map(search.words_of, tools))
+    embedder, words = (
+        real_embedder(model),
+        search.WordIndex([search.packed(search.words_of(each)) for each in tools]),
+    )
     vectors = await embedder.embed([search.purpose_of(each) for each in tools])
     ranks = {"words": [], "meaning": [], "both": []}
     for question in asked:

@@ -32,7 +32,11 @@ class _Index:
     def __init__(
         self, words: list[list[str]], embed: Callable[[Embedder], Awaitable[search.Vectors]]
     ) -> None:
-        self._words, self._embed, self._size = search.WordIndex(words), embed, len(words)
+        self._words, self._embed, self._size = (
+            search.WordIndex([search.packed(each) for each in words]),
+            embed,
+            len(words),
+        )
         self._vectors: asyncio.Future[search.Vectors | None] | None = None
         self._patient_until = 0.0
 

@@ -11,15 +11,15 @@ from callsheet.contracts.errors import Conflict, Unavailable
 from callsheet.contracts.memory import Claims, Fact, KnownFact
 from callsheet.contracts.personal import PersonalData, masked
 from callsheet.engine import memory, search
-from callsheet.engine.search import Scores
+from callsheet.engine.search import Scores, Vectors
 from callsheet.models.client import ModelError
 from callsheet.models.embedder import Embedder
-from callsheet.store.facts import CAPACITY, Stored
+from callsheet.store.facts import CAPACITY, Stored, Table
 from callsheet.store.store import Store
 
 MEANING_SECONDS = 2
 _BATCH = 32
-_chores: dict[tuple[str, str, str], asyncio.Task[None]] = {}
+_chores: dict[str, asyncio.Task[None]] = {}
 
 
 def _text(claims: Claims) -> str:
@@ -30,6 +30,15 @@ def _text(claims: Claims) -> str:
         if name not in fact.value.casefold()
     ]
     return " ".join([f"{claims.current[0].key}:", *(each.value for each in claims.current), *named])
+
+
+def _vectors(table: Table, mark: bytes, size: int) -> tuple[Vectors, list[Stored]]:
+    """With zeros for the keys that have none from this embedder, which are listed too."""
+    whole = len(mark) + size
+    rows = np.array(table.vector, f"S{whole}").view(np.int8).reshape(-1, whole)
+    others = np.flatnonzero((rows[:, : len(mark)] != np.frombuffer(mark, np.int8)).any(axis=1))
+    rows[others] = 0
+    return rows[:, len(mark) :], [table.row(int(place)) for place in others]
 
 
 @dataclass
@@ -50,8 +59,8 @@ class Memories:
         while True:
             seen = await facts.get(self.tenant, self.user, fact.key)
             claims = memory.with_fact((seen or Stored()).claims, fact)
-            terms, at = " ".join(search.terms(_text(claims))), str(fact.at)
-            new = Stored(terms.encode(), at.encode(), claims.model_dump_json().encode())
+            terms = search.packed(search.terms(_text(claims)))
+            new = Stored(terms, str(fact.at).encode(), claims.model_dump_json().encode())
             verdict = await facts.swap(self.tenant, self.user, fact.key, seen, new)
             if verdict == "set":
                 return memory.standing(claims, fact.at)
@@ -66,9 +75,8 @@ class Memories:
         return await self._standing(stored) if stored else None
 
     async def listed(self) -> list[KnownFact]:
-        found = [
-            await self._standing(each) for each in await self.store.facts.of(self.tenant, self.user)
-        ]
+        table = await self.store.facts.of(self.tenant, self.user)
+        found = [await self._standing(table.row(place)) for place in range(len(table.at))]
         return sorted(filter(None, found), key=lambda fact: fact.key)
 
     async def _standing(self, stored: Stored) -> KnownFact | None:
@@ -79,49 +87,37 @@ class Memories:
 
     async def search(self, query: str, count: int, matching: bool = False) -> list[KnownFact]:
         """The best first, and among equals the newest. Unless `matching`, any fact will do."""
-        if not (stored := await self.store.facts.of(self.tenant, self.user)):
-            return []
-        meaning = None
-        if self.embedder and (matching or len(stored) > count):
-            stored, meaning = await self._meaning(self.embedder, stored, query)
-        wanted = set(search.terms(query))
-        index = search.WordIndex((each.terms.decode().split() for each in stored), wanted)
-        scores, found = search.combined(index.scores(wanted), meaning), list[KnownFact]()
-        for place in np.lexsort((-np.array([float(each.at) for each in stored]), -scores)):
+        table, meaning = await self.store.facts.of(self.tenant, self.user), None
+        if self.embedder and len(table.at) > (0 if matching else count):
+            table, meaning = await self._meaning(self.embedder, table, query)
+        scores = search.combined(search.WordIndex(table.terms).scores(search.terms(query)), meaning)
+        found: list[KnownFact] = []
+        for place in np.lexsort((-np.fromiter(map(float, table.at), float), -scores)):
             if len(found) == count or (matching and not scores[place]):
                 break
-            found += filter(None, [await self._standing(stored[place])])
+            found += filter(None, [await self._standing(table.row(place))])
         return found
 
     async def _meaning(
-        self, embedder: Embedder, stored: list[Stored], query: str
-    ) -> tuple[list[Stored], Scores | None]:
+        self, embedder: Embedder, table: Table, query: str
+    ) -> tuple[Table, Scores | None]:
         mark, deadline = embedder.name.encode(), time.monotonic() + MEANING_SECONDS
         try:
             async with asyncio.timeout(MEANING_SECONDS):
                 (wanted,) = await embedder.embed([masked(query, self.private)], self.traceparent)
         except (ModelError, TimeoutError):
             self.words_only = True
-            return stored, None
-        size = len(mark) + len(wanted)
-
-        def current() -> list[bool]:
-            return [len(each.vector) == size and each.vector.startswith(mark) for each in stored]
-
-        if not all(usable := current()):
-            owner = self.store.keys.project, self.tenant, self.user
-            if owner not in _chores:
-                lacking = [each for each, has in zip(stored, usable, strict=True) if not has]
+            return table, None
+        vectors, lacking = _vectors(table, mark, len(wanted))
+        if lacking:
+            if (owner := self.store.keys.user(self.tenant, self.user, "")) not in _chores:
                 _chores[owner] = asyncio.create_task(self._embed(embedder, lacking))
                 _chores[owner].add_done_callback(lambda _: _chores.pop(owner))
             await asyncio.wait([_chores[owner]], timeout=max(0, deadline - time.monotonic()))
-            stored = await self.store.facts.of(self.tenant, self.user)
-            self.words_only = not all(usable := current())
-        rows = b"".join(
-            [s.vector if has else bytes(size) for s, has in zip(stored, usable, strict=True)]
-        )
-        vectors = np.frombuffer(rows, np.int8).reshape(-1, size)[:, len(mark) :]
-        return stored, search.likeness(vectors, wanted)
+            table = await self.store.facts.of(self.tenant, self.user)
+            vectors, lacking = _vectors(table, mark, len(wanted))
+        self.words_only = bool(lacking)
+        return table, search.likeness(vectors, wanted)
 
     async def _embed(self, embedder: Embedder, lacking: list[Stored]) -> None:
         """A fact gets its vector when it is first searched, so storing one never waits for that."""

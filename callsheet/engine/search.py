@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import defaultdict
+import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -46,24 +46,24 @@ def terms(text: str) -> list[str]:
     return [_stem(each) if each.isascii() else each for each in found if each not in _COMMON]
 
 
-class WordIndex:
-    """BM25. For a single query, `only` its terms spares the work on texts that have none."""
+def packed(words: Iterable[str]) -> bytes:
+    """Each term as eight hex digits, from which an index is built with no work per term."""
+    return b"".join(b"%08x" % zlib.crc32(word.encode()) for word in words)
 
-    def __init__(self, texts: Iterable[Sequence[str]], only: set[str] | None = None) -> None:
-        self._places: dict[str, list[int]] = defaultdict(list)
-        lengths = []
-        for number, words in enumerate(texts):
-            lengths.append(len(words))
-            if only is None or not only.isdisjoint(words):
-                for word in words:
-                    self._places[word].append(number)
-        sizes = np.array(lengths, np.float32)
+
+class WordIndex:
+    """BM25, over packed terms."""
+
+    def __init__(self, texts: Sequence[bytes]) -> None:
+        sizes = np.fromiter(map(len, texts), np.int64, len(texts)) // 8
+        self._terms = np.frombuffer(b"".join(texts), np.uint64)
+        self._texts = np.repeat(np.arange(len(texts)), sizes)
         self._damping = _K1 * (1 - _B + _B * sizes / max(1, sizes.sum() / max(1, len(sizes))))
 
     def scores(self, query: Iterable[str]) -> Scores:
-        size, total = len(self._damping), np.zeros(len(self._damping), np.float32)
-        for word in sorted(self._places.keys() & set(query)):
-            counts = np.bincount(self._places[word], minlength=size)
+        size, total = len(self._damping), np.zeros(len(self._damping))
+        for term in np.frombuffer(packed(sorted(set(query))), np.uint64):
+            counts = np.bincount(self._texts[self._terms == term], minlength=size)
             holders = np.count_nonzero(counts)
             rarity = math.log(1 + (size - holders + 0.5) / (holders + 0.5))
             total += rarity * counts * (_K1 + 1) / (counts + self._damping)

@@ -4,6 +4,7 @@ Each key's value is four parts, a line each: its terms, the time of its newest f
 JSON, and the embedder's name and vector. So a search reads the JSON of only those that it finds.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from callsheet.contracts.memory import Claims
@@ -24,13 +25,25 @@ class Stored(NamedTuple):
         return Claims.model_validate_json(self.json)
 
 
+class Table(NamedTuple):
+    """All of a user's values, a column for each part."""
+
+    terms: Sequence[bytes] = ()
+    at: Sequence[bytes] = ()
+    json: Sequence[bytes] = ()
+    vector: Sequence[bytes] = ()
+
+    def row(self, place: int) -> Stored:
+        return Stored._make(column[place] for column in self)
+
+
 class Facts:
     def __init__(self, connection: Connection, keys: Keys) -> None:
         self._redis, self._keys = connection, keys
 
-    async def of(self, tenant: str, user: str) -> list[Stored]:
+    async def of(self, tenant: str, user: str) -> Table:
         values = await self._redis.command("HVALS", self._keys.user(tenant, user, "facts"))
-        return [Stored._make(each.split(b"\n", 3)) for each in values]
+        return Table(*zip(*[each.split(b"\n", 3) for each in values], strict=True))
 
     async def get(self, tenant: str, user: str, key: str) -> Stored | None:
         value = await self._redis.command("HGET", self._keys.user(tenant, user, "facts"), key)

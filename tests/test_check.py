@@ -2,10 +2,10 @@
 
 import pytest
 
-from callsheet import Crew, InvalidInput, Project, ProjectError, Role, Task
+from callsheet import Crew, InvalidInput, Project, ProjectError, Role, Task, tool
 from callsheet.roles.checks import check
 from callsheet.roles.loader import read_folder
-from tests.desk import INPUT, MODELS, write_project
+from tests.desk import INPUT, MODELS, one_task, write_project
 
 MAIN, ROLE, TASK, TOOLS = "callsheet.yaml", "roles/clerk.yaml", "contracts/refund.yaml", "tools.py"
 FILES = {
@@ -127,6 +127,9 @@ MORE_FAULTS = [
         5,
         "secret_env",
     ),
+    (TOOLS, "timeout=10", 'aliases={"id": "order"}', 17, "Did you mean 'order_id'"),
+    (TOOLS, "timeout=10", 'roots={"order_id": "nowhere"}', 17, "not a folder"),
+    (TOOLS, "timeout=10", 'let={"input": "1"}', 17, "is taken"),
     (TOOLS, "timeout=10", 'effect="read"', 12, "no effect"),
     (TOOLS, '"read"', '"reads"', 7, "'read', 'idempotent' or 'write'"),
     (TOOLS, "args.amount", "amount", 15, "Did you mean 'args.amount'?"),
@@ -258,3 +261,8 @@ def test_bad_input_is_refused_before_any_model_call(shop, start, given, told):
     with pytest.raises(InvalidInput, match=told):
         runtime.run(input=given)
     assert runtime.model.requests == []
+
+
+def test_a_tool_whose_name_is_no_name_is_a_fault():
+    with pytest.raises(ProjectError, match="'name' is not a valid name"):
+        one_task(tool(name="math.sum")(lambda: 1))

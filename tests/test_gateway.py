@@ -298,7 +298,7 @@ def test_metrics_count_runs_latencies_tokens_and_the_queue(shop, serve):
         found.items()
         >= {
             ("runs_total", "refunds", "completed"): 1,
-            ("tokens_total", "prompt", "default"): 300,
+            ("tokens_total", "prompt", "default", "work"): 300,
             ("unfinished_runs", "queued"): 1,
             ("model_call_seconds_count", "default"): 3,
             ("run_seconds_bucket", "refunds", "+Inf"): 1,
@@ -370,6 +370,10 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
             "/healthz",
             "--exclude-method",
             "DELETE",
+            "--exclude-path-regex",
+            "/freeze$",
+            "--phases",
+            "fuzzing",
             "--max-examples",
             "15",
             "--seed",

@@ -11,6 +11,7 @@ import yaml
 
 from callsheet import AsyncClient, Client
 from callsheet.testing import answer, call
+from tests import prometheus
 from tests.cluster import free_port, healthy, kill_all, metrics
 from tests.commands import Command, callsheet
 from tests.desk import write_project
@@ -117,7 +118,9 @@ def test_writes_survive_kill_9_and_sigterm_and_are_never_repeated(launch, tmp_pa
     assert callsheet("verify", "-p", tmp_path, "--json").json == {"checked": 3, "broken": []}
 
 
-async def test_a_first_key_is_made_a_crashing_tool_is_set_aside_and_pools_grow(launch, tmp_path):
+async def test_a_first_key_is_made_a_crashing_tool_is_set_aside_pools_grow_and_counts_hold(
+    launch, tmp_path
+):
     command = await asyncio.to_thread(launch, {})
     key = re.search(r"cs_\S+", command.process.stdout.readline())[0]
     async with AsyncClient(launch.url, key) as client:
@@ -126,7 +129,19 @@ async def test_a_first_key_is_made_a_crashing_tool_is_set_aside_and_pools_grow(l
         runs = [await client.submit(message="pay") for _ in range(30)]
         await asyncio.to_thread(eventually, lambda: len(launch.ledger()) == 30, 60)
         eventually(lambda: metrics(launch.url, key)["actors", "runner"] == 2)
+        runners = [p for p in command.processes() if "RunnerActor" in " ".join(p.cmdline()[:1])]
+        min(runners, key=lambda each: each.create_time()).kill()
         (tmp_path / "go").touch()
-        assert {(await client.wait(run.id)).status for run in runs} <= {"completed", "waiting"}
+        statuses = [(await client.wait(run.id)).status for run in runs]
+        assert set(statuses) <= {"completed", "waiting"}
+        ended = [await client.get(each.id) for each in (await client.runs(limit=99)).runs]
+        counts = {
+            "callsheet_runs_total": [each.status for each in ended].count("completed"),
+            "callsheet_tokens_total": sum(110 * each.usage.model_calls for each in ended),
+        }
+    if prometheus.PRESENT:
+        with prometheus.prometheus(tmp_path, launch.url, key) as query:
+            assert eventually(lambda: query("callsheet_takeovers_total"), seconds=60) >= 1
+            assert {name: query(name) for name in counts} == counts
     command.process.terminate()
     assert (command.finish().code, len(launch.ledger())) == (0, 30)

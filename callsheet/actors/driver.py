@@ -105,7 +105,7 @@ class Driver:
         if isinstance(event, e.RunWaiting):
             page.newly_waiting = event.waiting != state.waiting
         if isinstance(event, e.Routed):
-            page.fields["crew"] = event.crew
+            page.routed = event.crew
         if told := sign(state, event):
             page.signs.append(told)
         apply(state, entry)

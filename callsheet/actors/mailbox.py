@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import from_json, to_json
 
+from callsheet.actors.logs import RUN_ID
 from callsheet.contracts.errors import CallsheetError, Unavailable
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Request
@@ -108,6 +109,8 @@ class Mailbox:
         return to_json([sender.acquaintance, replies])
 
     async def _answer(self, sender: _Correspondent, number: int, request: Request) -> None:
+        if caller := vars(request).get("caller"):
+            RUN_ID.set(caller.run_id)
         try:
             reply = (number, True, await self._handler.handle(request))
         except Exception as error:
@@ -196,7 +199,7 @@ class Link:
         try:
             acquaintance, replies = from_json(await self._exchange(data))
         except Exception as error:  # Whatever went wrong, what became of the batch is unknown.
-            _log.info("An exchange failed: %r", error)
+            _log.info("An exchange failed: %s", type(error).__name__)
             acquaintance, replies = None, []
         self._heard_at = time.monotonic()
         self._deliver(replies)

@@ -10,6 +10,7 @@ from callsheet.contracts.access import Grant
 from callsheet.contracts.errors import (
     Conflict,
     CrewFrozen,
+    InvalidInput,
     NotFound,
     Overloaded,
     PermissionDenied,
@@ -19,6 +20,7 @@ from callsheet.contracts.runs import (
     DEFAULT_TENANT,
     ENDED,
     Decision,
+    Feedback,
     Run,
     RunFilter,
     RunPage,
@@ -84,7 +86,11 @@ class Office:
         traceparent: str | None = None,
     ) -> str:
         """Admit a run and return its id, or that of the run which the `key` has already made."""
-        admission = admit(blueprint, wanted, self._grant)
+        try:
+            admission = admit(blueprint, wanted, self._grant)
+        except (InvalidInput, PermissionDenied) as error:
+            await self.store.duties.count(series("refused_runs", error.code))
+            raise
         if (definition := admission.definition).routes and not self.store.catalog.knows(definition):
             await self.store.catalog.publish(definition)
         accepted = e.RunAccepted(
@@ -122,16 +128,19 @@ class Office:
             raise NotFound(f"There is no run {run_id!r}.")
         return found
 
-    async def _report(self, snapshot: Snapshot) -> Run:
-        state = await state_of(self.store, snapshot)
+    def report(self, snapshot: Snapshot, state: State) -> Run:
         if snapshot.status in ENDED and not state.end:
             snapshot.verify(self.store.chain)  # It was given up as broken. This says how.
-        return report(state, woken=snapshot.status in _ACTIVE and state.phase != "running")
+        run = report(state, woken=snapshot.status in _ACTIVE and state.phase != "running")
+        if rated := snapshot.fields.get("feedback"):
+            return run.model_copy(update={"feedback": Feedback.model_validate_json(rated)})
+        return run
 
     async def get(self, run_id: str, wait: float = 0) -> Run:
         """The run, once it has ended or waits, or as it is after `wait` seconds."""
         if not wait:
-            return await self._report(await self.snapshot(run_id))
+            snapshot = await self.snapshot(run_id)
+            return self.report(snapshot, await state_of(self.store, snapshot))
         bell, deadline = asyncio.Event(), time.monotonic() + wait
         settled = f"{self.store.keys.shard()}settled"
         async with self.store.signals.listen(settled, lambda _: bell.set(), about=run_id):
@@ -183,6 +192,11 @@ class Office:
         stop = e.StopRequested(status="cancelled", reason=reason)
         await self.store.journal.post(run_id, "cancel", stop)
         return await self.get(run_id)
+
+    async def rate(self, run_id: str, feedback: Feedback) -> None:
+        counted = series("feedback", (await self.snapshot(run_id)).fields["crew"], feedback.rating)
+        if not await self.store.journal.rate(run_id, feedback, counted):
+            raise Conflict("Only a run that has ended, and is not yet archived, can be rated.")
 
     async def freeze(self, crew: str) -> None:
         await self.store.alerts.freeze(crew, f"by {self._person}")

@@ -16,6 +16,7 @@ import ray
 
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
+from callsheet.actors.logs import log_as_json
 from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
@@ -69,6 +70,7 @@ class Posting:
         address = self.surroundings.enter() if self.surroundings else outside_address(self.settings)
         if not address:
             raise Unavailable("This node lacks CALLSHEET_REDIS_URL or CALLSHEET_CHAIN_KEY.")
+        log_as_json()
         return Store(address, patience)
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Mapping
 
 from callsheet.actors.driver import Driver
+from callsheet.actors.logs import RUN_ID
 from callsheet.actors.mailbox import Pool
 from callsheet.actors.office import Office
 from callsheet.contracts.errors import Unavailable
@@ -21,6 +23,7 @@ from callsheet.store.signals import rung
 from callsheet.store.store import Store
 
 MODEL_GRACE_SECONDS = 5
+_COLLECTORS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _CLAIM_BATCH = 100
 _SUSPECT_SECONDS = 0.2
 _log = logging.getLogger(__name__)
@@ -35,6 +38,11 @@ class Runner:
         self._keeper = asyncio.create_task(self._keep_leases())
         self._claimer: asyncio.Task[None] | None = None
         self._renewed_at = time.monotonic()
+        self._spans = None
+        if any(map(os.environ.get, _COLLECTORS)):
+            from callsheet.actors.spans import Spans
+
+            self._spans = Spans()
 
     @property
     def load(self) -> int:
@@ -51,6 +59,7 @@ class Runner:
         await asyncio.wait([work])
         if work.cancelled() or not (state := work.result()):
             raise Unavailable("The runner lost hold of the run.")
+        await self._flush_spans()  # A local run's actors may be stopped as soon as it has this.
         return report(state)
 
     def work_the_queue(self, capacity: int, shift: str = "") -> None:
@@ -92,9 +101,10 @@ class Runner:
 
     async def _drive(self, driver: Driver) -> State | None:
         """After any failure the lease runs out, and the next runner goes on from the journal."""
-        run_id = driver.lease.run_id
+        RUN_ID.set(run_id := driver.lease.run_id)
         try:
-            return await driver.drive()
+            await self._tell_of(state := await driver.drive())
+            return state
         except (LeaseLost, Unavailable) as error:
             _log.warning("Let go of run %s: %r", run_id, error)
         except BrokenJournal as error:
@@ -104,6 +114,21 @@ class Runner:
         except Exception:
             _log.exception("Run %s raised in its runner", run_id)
         return None
+
+    async def _tell_of(self, state: State) -> None:
+        end, crew = state.end, state.definition.name
+        facts = {
+            "crew": crew,
+            "trace_id": state.caller.trace_id,
+            "code": end and end.reason and end.reason.code,
+        }
+        _log.info("The run is %s.", end.status if end else state.phase, extra={"facts": facts})
+        if end and self._spans:
+            self._spans.export(state, await self._store.journal.read(state.caller.run_id))
+
+    async def _flush_spans(self) -> None:
+        if self._spans:
+            await asyncio.to_thread(self._spans.flush)
 
     async def _keep_leases(self) -> None:
         async with self._store.signals.listen(f"{self._store.keys.shard()}mail", self._ring):
@@ -136,6 +161,7 @@ class Runner:
                 driver.hand_over(urgent)
             if works := [work for _, work in self._held.values()]:
                 await asyncio.wait(works, timeout=None if urgent else MODEL_GRACE_SECONDS)
+        await self._flush_spans()
 
     async def close(self) -> None:
         tasks = [self._keeper, *filter(None, [self._claimer]), *(w for _, w in self._held.values())]

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -184,6 +184,12 @@ class AsyncClient:
         )
         return await self.decide(run_id, given)
 
+    async def rate(
+        self, run_id: str, rating: Literal["up", "down"], comment: str | None = None
+    ) -> None:
+        body = to_json({"rating": rating, "comment": comment})
+        await self._json("POST", f"{_path(run_id)}/feedback", data=body)
+
     async def trace(self, run_id: str) -> list[Entry]:
         return [
             Entry.model_validate(each) for each in await self._json("GET", f"{_path(run_id)}/trace")
@@ -325,6 +331,7 @@ class Client:
     runs = _blocking(AsyncClient.runs)
     cancel = _blocking(AsyncClient.cancel)
     resume = _blocking(AsyncClient.resume)
+    rate = _blocking(AsyncClient.rate)
     trace = _blocking(AsyncClient.trace)
     crews = _blocking(AsyncClient.crews)
     facts = _blocking(AsyncClient.facts)

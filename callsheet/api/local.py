@@ -29,11 +29,18 @@ async def checked_store(address: Address, blueprint: Blueprint) -> AsyncIterator
 
 
 class LocalSession(Session):
-    def __init__(self, blueprint: Blueprint, notify: Notify) -> None:
+    counter: Desk
+
+    def __init__(
+        self, blueprint: Blueprint, notify: Notify, address: Address | None = None
+    ) -> None:
+        """Without an `address`, it uses the project's own store."""
         super().__init__()
         self._webhook, home = blueprint.settings.webhook, blueprint.root or Path.cwd()
         try:
-            address = self.exits.enter_context(project_store(home, blueprint.settings, notify))
+            address = address or self.exits.enter_context(
+                project_store(home, blueprint.settings, notify)
+            )
             self._store = self.enter(checked_store(address, blueprint))
             self._staff = self.exits.enter_context(local_staff(blueprint, address, notify))
         except BaseException:

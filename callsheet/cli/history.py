@@ -42,8 +42,8 @@ def runs(
     as_json: common.AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    from callsheet.cli.narration import STATUS_STYLES
     from callsheet.cli.reach import with_records
+    from callsheet.engine.narration import STATUS_STYLES
 
     with common.reported(as_json):
         found = with_records(

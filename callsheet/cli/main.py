@@ -2,7 +2,18 @@
 
 import typer
 
-from callsheet.cli import chat, history, importer, keys, memory, projects, replay, run, service
+from callsheet.cli import (
+    chat,
+    evaluate,
+    history,
+    importer,
+    keys,
+    memory,
+    projects,
+    replay,
+    run,
+    service,
+)
 
 app = typer.Typer(
     help="Run crews of LLM roles. The model proposes, the runtime decides.",
@@ -19,3 +30,4 @@ for command in (
 app.command("import")(importer.import_project)
 app.add_typer(keys.app, name="keys")
 app.add_typer(memory.app, name="memory")
+app.command("eval")(evaluate.evaluate)

@@ -81,8 +81,8 @@ def replay(
 
 
 def _show(affected: Findings) -> None:
-    from callsheet.cli.narration import invocation
     from callsheet.contracts.values import shorten
+    from callsheet.engine.narration import invocation
 
     for name, objections in affected.items():
         say((name, "bold"))

@@ -54,6 +54,7 @@ def serve(
             try:
                 service.launch(release, posting)
                 say(f"Serving {', '.join(blueprint.crews)} at http://{host}:{port}")
+                note(("Open that address in a browser for the console.", "dim"))
                 while True:
                     signal.pause()
             except KeyboardInterrupt:

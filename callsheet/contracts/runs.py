@@ -78,6 +78,11 @@ class Usage(Frozen):
     completion_tokens: int = 0
 
 
+class Feedback(Frozen):
+    rating: Literal["up", "down"]
+    comment: Annotated[str, Field(max_length=2000)] | None = None
+
+
 class Run(Frozen):
     id: str
     crew: str
@@ -90,6 +95,7 @@ class Run(Frozen):
     files: dict[str, str] = {}
     waiting: Waiting | None
     usage: Usage
+    feedback: Feedback | None = None
 
 
 class RunSummary(Frozen):

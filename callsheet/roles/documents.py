@@ -75,6 +75,8 @@ def validate(model: type[M], document: Document, findings: Findings) -> M | None
             for error in invalid.errors():
                 if first:
                     findings.error(document, error["loc"], *_explain(model, error))
+                if error["input"] is UNKNOWN and not first:  # No text can stand in for this key.
+                    return None
                 if error["type"] == "missing" and len(error["loc"]) == 1:
                     data[str(error["loc"][0])] = UNKNOWN
                     document.pruned.add(error["loc"])

@@ -69,6 +69,11 @@ class Catalog:
             index = f"{self._keys.shard()}owned:{digest(grant.tenant, wanted.user)}"
         elif grant:
             index += f":{digest(grant.tenant)}"
+            # Most runs have completed, so that status narrows less than a crew does.
+            if wanted.crew and wanted.status in (None, "completed"):
+                index += f":crew:{wanted.crew}"
+            elif wanted.status:
+                index += f":{wanted.status}"
         tests = wanted.model_dump(exclude={"limit", "cursor"}, exclude_none=True).items()
         found: list[RunSummary] = []
         cursor, size = wanted.cursor, wanted.limit + 1

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import CallsheetError, NotFound
+from callsheet.contracts.runs import Feedback
 from callsheet.contracts.values import shorten
 from callsheet.store.archive import Archive
 from callsheet.store.chain import Chain, link_of
@@ -40,7 +41,7 @@ class Page:
     read: list[str] = field(default_factory=list)  # Letters to remove from the inbox.
     measures: dict[str, float] = field(default_factory=dict)
     signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
-    fields: dict[str, str] = field(default_factory=dict)  # Of the run, as it is listed.
+    routed: str = ""  # The crew that the run is listed under from now on.
     turn: str = ""  # What the run adds to its conversation, as it ends or waits.
     newly_waiting: bool = False
 
@@ -99,20 +100,13 @@ class Journal:
             "append",
             self._keys.shard(run_id),
             *(run_id, pen.lease.epoch, pen.length, pen.head, status, seal),
-            *(
-                int(halt),
-                int(progress),
-                wake,
-                int(webhook and page.newly_waiting),
-                int(webhook),
-                page.turn,
-            ),
+            *(int(halt), int(progress), wake, int(webhook and page.newly_waiting), int(webhook)),
+            *(page.turn, page.routed),
             *counted(records),
             *flat(large),
             *counted(event.call for event in events if isinstance(event, e.WriteIntended)),
             *counted(page.read),
             *flat(page.measures),
-            *flat(page.fields),
             *counted(
                 part for crew, why, freezes in page.signs for part in (crew, why, int(freezes))
             ),
@@ -141,6 +135,11 @@ class Journal:
 
     def letters(self, run_id: str, stored: Iterable[tuple[str, bytes]]) -> Inbox:
         return {name: self._chain.open_letter(run_id, letter) for name, letter in sorted(stored)}
+
+    async def rate(self, run_id: str, feedback: Feedback, series: str) -> bool:
+        """False unless the run has ended and is still in Redis."""
+        arguments = (run_id, feedback.model_dump_json(), feedback.rating, series)
+        return bool(await self._redis.script("rate", self._keys.shard(run_id), *arguments))
 
     async def forget(self, snapshot: Snapshot) -> bool:
         run_id, length = snapshot.run_id, len(snapshot.records)

@@ -55,6 +55,13 @@ class Store:
         await self.signals.close()
         await self.connection.close()
 
+    async def start_afresh(self) -> None:
+        """For a scratch store: forget all by which one run could affect the next."""
+        start = self.keys.tagged().removesuffix("}")
+        for kind in (":once:*", ":user:*", ":tool:*", ":?}:frozen", ":?}:streaks"):
+            if keys := await self.connection.command("KEYS", start + kind):
+                await self.connection.command("DEL", *keys)
+
     async def require_durable(self) -> None:
         """Refuse a Redis that could forget a write's intent, since the write could be repeated."""
         values = await self.connection.info()

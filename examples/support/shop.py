@@ -36,3 +36,10 @@ def open_shop() -> Iterator[sqlite3.Connection]:
         shop.executescript(_SETUP)
         with shop:
             yield shop
+
+
+def reset() -> None:
+    """For `callsheet eval`, before each trial."""
+    with open_shop() as shop:
+        shop.execute("DELETE FROM refunds")
+        shop.execute("DELETE FROM parcels")

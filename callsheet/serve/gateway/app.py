@@ -13,7 +13,7 @@ from callsheet.contracts.errors import InvalidInput, suggest
 from callsheet.contracts.runs import ServiceHealth
 from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import Blueprint
-from callsheet.serve.gateway import errors, mcp, metrics, openai, runs, users
+from callsheet.serve.gateway import console, errors, mcp, metrics, openai, runs, users
 from callsheet.serve.gateway.door import OPEN_PATHS, Door, Visit, visit_with
 from callsheet.store.store import Store
 
@@ -26,7 +26,8 @@ operators = APIRouter()
 )
 async def read_metrics(visit: Annotated[Visit, visit_with("metrics")]) -> Response:
     return Response(
-        await metrics.exposition(visit.office.store), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        await metrics.exposition(visit.office.store, visit.blueprint),
+        media_type=CONTENT_TYPE_PLAIN_0_0_4,
     )
 
 
@@ -77,7 +78,7 @@ def create_app(
         responses=errors.DOCUMENTED,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (runs.router, openai.router, mcp.router, users.router, operators):
+    for router in (runs.router, openai.router, mcp.router, users.router, console.router, operators):
         app.include_router(router)
 
     async def health() -> JSONResponse:
@@ -91,7 +92,9 @@ def create_app(
         app.get(path, openapi_extra={"security": []}, include_in_schema=path == "/healthz")(health)
     app.state.embedder = embedder
     errors.install(app)
-    app.add_middleware(Door, store=store, blueprint=blueprint, closing=closing)
+    app.add_middleware(
+        Door, store=store, blueprint=blueprint, closing=closing, public=console.file_at
+    )
     described = app.openapi()
     described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     described["security"] = [{"key": []}]

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -59,14 +60,21 @@ Starter = Annotated[Visit, visit_with("run")]
 
 class Door:
     def __init__(
-        self, app: ASGIApp, store: Store, blueprint: Blueprint, closing: asyncio.Event
+        self,
+        app: ASGIApp,
+        store: Store,
+        blueprint: Blueprint,
+        closing: asyncio.Event,
+        public: Callable[[str], Response | None],
     ) -> None:
         self._app, self._store, self._blueprint, self._closing = app, store, blueprint, closing
-        self._open = 0
+        self._open, self._public = 0, public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or (scope["path"] in OPEN_PATHS and scope["method"] == "GET"):
             return await self._app(scope, receive, send)
+        if scope["method"] == "GET" and (file := self._public(scope["path"])):
+            return await file(scope, receive, send)
         self._open += 1
         try:
             body = await self._refusal(scope) or await _body(scope, receive)

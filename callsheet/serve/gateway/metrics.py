@@ -5,6 +5,7 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -15,8 +16,10 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from callsheet.contracts.runs import ServiceHealth
+from callsheet.contracts.runs import ENDED, ServiceHealth
+from callsheet.engine import measures
 from callsheet.engine.measures import BUCKETS, COUNTERS, HISTOGRAMS
+from callsheet.engine.verdicts import decision_of
 from callsheet.roles.definition import Blueprint
 from callsheet.serve.release import ROSTER, Roster
 from callsheet.store.store import Store
@@ -40,27 +43,54 @@ async def read_health(store: Store, blueprint: Blueprint) -> ServiceHealth:
     )
 
 
-async def exposition(store: Store) -> bytes:
-    figures = _Figures(
-        await store.duties.counts(), await store.queue.depths(), await read_roster(store)
-    )
-    return generate_latest(figures)
+async def exposition(store: Store, blueprint: Blueprint) -> bytes:
+    stored, health = await store.duties.counts(), await read_health(store, blueprint)
+    return generate_latest(_Figures(_counts(stored, blueprint), health, blueprint))
+
+
+def _counts(stored: dict[bytes, float], blueprint: Blueprint) -> dict[tuple[Any, ...], float]:
+    """Those that alerts rest on start at 0, since Prometheus sees no increase in a first value."""
+    counts: dict[tuple[Any, ...], float] = defaultdict(float)
+    for crew in blueprint.crews:
+        counts |= {("runs", crew, status): 0 for status in sorted(ENDED)}
+        counts |= {("alerts", crew, reason): 0 for reason in ("fallbacks", "security")}
+        counts["waits", crew, "in_doubt"] = 0
+    for name, value in stored.items():
+        match parts := tuple(json.loads(name)):
+            case (measures.EVENTS, event, verdict):
+                counts["transitions", event] += value
+                if decision := decision_of(event, verdict):
+                    counts["decisions", *decision] += value
+            case _:
+                counts[parts] += value
+    return counts
 
 
 class _Figures(Collector):
-    def __init__(self, counts: dict[bytes, float], depths: dict[str, int], roster: Roster) -> None:
-        self._series = [(json.loads(name), value) for name, value in counts.items()]
+    def __init__(
+        self, counts: dict[tuple[Any, ...], float], health: ServiceHealth, blueprint: Blueprint
+    ) -> None:
+        self._series, self._ready = counts.items(), not health.trouble
+        breakers = {each.name: int(each.breaker != "closed") for each in health.tools}
+        frozen = {name: int(name in health.frozen) for name in blueprint.crews}
         self._gauges = {
-            "unfinished_runs": ("Runs by state. `queued` is the queue's depth.", "status", depths),
-            "actors": ("Actors that are up.", "pool", roster.actors),
-            "actor_coroutines": ("Coroutines in those actors.", "pool", roster.coroutines),
-            "model_replicas": ("Replicas that are running.", "model", roster.replicas),
+            "unfinished_runs": (
+                "Runs by state. `queued` is the queue's depth.",
+                "status",
+                health.runs,
+            ),
+            "actors": ("Actors that are up.", "pool", health.actors),
+            "actor_coroutines": ("Coroutines in those actors.", "pool", health.coroutines),
+            "model_replicas": ("Replicas that are running.", "model", health.replicas),
+            "breaker_open": ("1 while a tool is not being called.", "tool", breakers),
+            "crew_frozen": ("1 while a crew takes no new runs.", "crew", frozen),
         }
 
-    def _of(self, name: str) -> list[tuple[list[str], float]]:
+    def _of(self, name: str) -> list[tuple[tuple[Any, ...], float]]:
         return [(parts[1:], value) for parts, value in self._series if parts[0] == name]
 
     def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("callsheet_ready", "1 while a run can be served.", self._ready)
         for name, (meaning, label, values) in self._gauges.items():
             gauge = GaugeMetricFamily(f"callsheet_{name}", meaning, labels=[label])
             for key, count in values.items():

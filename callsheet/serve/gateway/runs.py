@@ -10,7 +10,16 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from callsheet.contracts.errors import CallsheetError
 from callsheet.contracts.events import Entry
-from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Run, RunFilter, RunPage, Submission
+from callsheet.contracts.runs import (
+    ENDED,
+    CrewInfo,
+    Decision,
+    Feedback,
+    Run,
+    RunFilter,
+    RunPage,
+    Submission,
+)
 from callsheet.serve.gateway.door import Anyone, Reader, Starter, Visit
 
 T = TypeVar("T")
@@ -117,6 +126,12 @@ async def resume(visit: Anyone, run_id: str, decision: Decision, wait: Wait = 0)
     """A question or a retry needs the right `run`. Every other decision needs `approve`."""
     await visit.office.decide(run_id, decision)
     return await _awaited(visit, run_id, wait)
+
+
+@router.post("/runs/{run_id}/feedback", status_code=204)
+async def rate(visit: Starter, run_id: str, feedback: Feedback) -> None:
+    """A later one takes its place."""
+    await visit.office.rate(run_id, feedback)
 
 
 @router.get("/crews")

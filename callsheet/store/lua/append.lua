@@ -1,12 +1,11 @@
 -- Append records under an epoch, with all that they imply. Returns 0 if the run is not ours.
-local id, epoch, length, head, status, seal, halt, progress, wake, announce, webhook, turn = unpack(ARGV, 1, 12)
-local records, values, intents, read, measures, fields, signs, at
-records, at = take(13)
+local id, epoch, length, head, status, seal, halt, progress, wake, announce, webhook, turn, routed = unpack(ARGV, 1, 13)
+local records, values, intents, read, measures, signs, at
+records, at = take(14)
 values, at = take(at)
 intents, at = take(at)
 read, at = take(at)
 measures, at = take(at)
-fields, at = take(at)
 signs = take(at)
 local run, journal, inbox = run_key(id), run_key(id, 'journal'), run_key(id, 'inbox')
 
@@ -20,7 +19,12 @@ store_values(id, values)
 for _, call in ipairs(intents) do redis.call('HSET', run_key(id, 'intents'), call, 'open') end
 for _, name in ipairs(read) do redis.call('HDEL', inbox, name) end
 for i = 1, #measures, 2 do redis.call('HINCRBYFLOAT', shard .. 'metrics', measures[i], measures[i + 1]) end
-if #fields > 0 then redis.call('HSET', run, unpack(fields)) end
+if routed ~= '' then
+  local tenant, router, listed = unpack(redis.call('HMGET', run, 'tenant_key', 'crew', 'listed'))
+  redis.call('HSET', run, 'crew', routed)
+  redis.call('ZREM', shard .. 'runs:' .. tenant .. ':crew:' .. router, id)
+  redis.call('ZADD', shard .. 'runs:' .. tenant .. ':crew:' .. routed, listed, id)
+end
 for i = 1, #signs, 3 do
   local crew, reason, freezes = unpack(signs, i, i + 2)
   if reason == 'sound' then

@@ -2,8 +2,9 @@
 local id, length = ARGV[1], tonumber(ARGV[2])
 if not redis.call('ZSCORE', shard .. 'ended', id) then return 0 end
 if redis.call('LLEN', run_key(id, 'journal')) ~= length then return 0 end
-local run = redis.call('HMGET', run_key(id), 'tenant_key', 'user_key', 'once', 'status')
-for _, index in ipairs({'ended', 'outbox', 'runs', 'runs:' .. run[1], 'runs:' .. run[1] .. ':' .. run[4], 'owned:' .. run[2]}) do
+local run = redis.call('HMGET', run_key(id), 'tenant_key', 'user_key', 'once', 'status', 'crew')
+local own = 'runs:' .. run[1]
+for _, index in ipairs({'ended', 'outbox', 'runs', own, own .. ':' .. run[4], own .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
   redis.call('ZREM', shard .. index, id)
 end
 if run[3] then redis.call('HDEL', shard .. 'requests', run[3]) end

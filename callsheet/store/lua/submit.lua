@@ -34,6 +34,7 @@ redis.call('RPUSH', run_key(id, 'journal'), record)
 store_values(id, (take(at)))
 redis.call('ZADD', shard .. 'runs', created, id)
 redis.call('ZADD', shard .. 'runs:' .. tenant, created, id)
+redis.call('ZADD', shard .. 'runs:' .. tenant .. ':crew:' .. crew, created, id)
 if user ~= '' then redis.call('ZADD', shard .. 'owned:' .. user, created, id) end
 if hold == '0' then set_status(id, 'queued') else lease(id, tonumber(hold)) end
 return {'accepted', id}

@@ -1,0 +1,87 @@
+// A picture of each crew: its tasks in order, the roles that do them and their tools.
+
+import { api, may, session } from "./api.js";
+import { fill, h, heading, svg } from "./dom.js";
+
+const [WIDTH, HEIGHT, ACROSS, DOWN, TOP] = [230, 52, 320, 70, 26];
+const MAX_TOOLS = 14;
+const clip = (text, size) => (text.length > size ? `${text.slice(0, size - 1)}…` : text);
+
+function nodesOf({ tasks, roles, tools }) {
+  const used = [...new Set(tasks.flatMap((task) => Object.values(task.team).flat()))];
+  const shown = used.length > MAX_TOOLS ? used.slice(0, MAX_TOOLS - 1) : used;
+  const about = (task) =>
+    [
+      task.async_execution && "side by side",
+      task.condition && "conditional",
+      task.for_each && "for each item",
+      task.human_input && "reviewed",
+      task.outcomes.length > 0 && `${task.outcomes.length} outcomes`,
+    ].filter(Boolean).join(" · ");
+  const guarded = (tool) => tool.approval_when || ["high", "critical"].includes(tool.impact);
+  return [
+    tasks.map((task) => ({ id: task.name, note: about(task) || task.description, hint: task.description, kind: "task" })),
+    Object.entries(roles).map(([id, role]) => ({ id, note: `${role.title} · ${role.model}`, hint: role.title, kind: "role" })),
+    [
+      ...shown.map((id) => {
+        const tool = tools[id];
+        return { id, note: tool.effect + (guarded(tool) ? " · approval" : ""), hint: tool.description, kind: tool.effect };
+      }),
+      ...(used.length > shown.length ? [{ id: `${used.length - shown.length} more`, note: "", hint: used.join(", "), kind: "read" }] : []),
+    ],
+  ];
+}
+
+function picture(name, crew) {
+  const columns = nodesOf(crew);
+  const tallest = Math.max(...columns.map((each) => each.length));
+  const places = columns.map((nodes, column) => {
+    const top = TOP + ((tallest - nodes.length) * DOWN) / 2;
+    return new Map(nodes.map(({ id }, row) => [id, [column * ACROSS + 1, top + row * DOWN]]));
+  });
+  const edges = new Map();
+  const connect = (column, from, to, kind) => {
+    if (!places[column].has(from) || !places[column + 1].has(to)) return;
+    const [[x, y], [x2, y2]] = [places[column].get(from), places[column + 1].get(to)];
+    const bend = (x + WIDTH + x2) / 2;
+    const d = `M${x + WIDTH} ${y + HEIGHT / 2}C${bend} ${y + HEIGHT / 2} ${bend} ${y2 + HEIGHT / 2} ${x2} ${y2 + HEIGHT / 2}`;
+    edges.set(d, svg(`path.${kind}`, { d }));
+  };
+  for (const [index, task] of crew.tasks.entries()) {
+    const [x, y] = places[0].get(task.name);
+    if (index) edges.set(task.name, svg("path.next", { d: `M${x + WIDTH / 2} ${y + HEIGHT - DOWN}V${y - 1}m-4 -5l4 5l4 -5` }));
+    for (const [role, tools] of Object.entries(task.team)) {
+      connect(0, task.name, role, role === task.lead ? "leads" : "helps");
+      for (const tool of tools) connect(1, role, tool, "leads");
+    }
+  }
+  const boxes = columns.map((nodes, column) =>
+    nodes.map(({ id, note, hint, kind }) =>
+      svg(
+        `g.node.${kind}`,
+        { transform: `translate(${places[column].get(id)})` },
+        svg("title", null, hint),
+        svg("rect", { width: WIDTH, height: HEIGHT, rx: 9 }),
+        svg("text.name", { x: 14, y: 22 }, clip(id, 26)),
+        svg("text.note", { x: 14, y: 40 }, clip(note, 34)),
+      ),
+    ),
+  );
+  const titles = ["Tasks", "Roles", "Tools"].map((title, column) => svg("text.title", { x: column * ACROSS + 2, y: 12 }, title));
+  const told = crew.tasks.map((task) => `${task.name}, by ${task.lead}`).join(", then ");
+  const viewBox = `0 0 ${2 * ACROSS + WIDTH + 2} ${TOP + tallest * DOWN - 12}`;
+  return svg("svg.picture", { viewBox, role: "img", "aria-label": `${name}: ${told}` }, titles, [...edges.values()], boxes);
+}
+
+export function crews({ signal, refused }) {
+  const cards = session.crews.map(({ name, description }) => {
+    const [frame, process] = [h("div.scroll", { tabindex: 0 }), h("span.pill")];
+    api(`/crews/${encodeURIComponent(name)}`, { signal }).then((crew) => {
+      fill(process, crew.process);
+      fill(frame, picture(name, crew));
+    }, refused);
+    const begin = may("run") && h("a.button.aside", { href: `#/start/${encodeURIComponent(name)}` }, "Run");
+    return h("section.card", null, h("h2", null, name, process, h("span.muted", null, description), begin), frame);
+  });
+  return [heading("Crews"), h("div.stack", null, cards)];
+}

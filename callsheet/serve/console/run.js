@@ -1,0 +1,94 @@
+// One run: what came of it, and its timeline.
+
+import { api, keep, may, runPath } from "./api.js";
+import { decide } from "./decide.js";
+import { acting, asText, card, duration, h, heading, notice, pairs, pill, redraw, when, words } from "./dom.js";
+import { timeline } from "./timeline.js";
+
+const ENDED = ["completed", "degraded", "failed", "cancelled"];
+
+function taskOf(task, reveal) {
+  const isObject = task.output?.constructor === Object;
+  const proofs = Object.entries(task.evidence).map(([name, found]) => [name, found.value]);
+  const fields = { ...Object.fromEntries(proofs), ...(isObject ? task.output : {}) };
+  const rows = Object.entries(fields)
+    .filter(([name]) => name !== "outcome" || task.evidence.outcome)
+    .map(([name, value]) => {
+      const found = Object.hasOwn(task.evidence, name) && task.evidence[name];
+      const source = found && [found.tool, found.path].filter(Boolean).join(".");
+      const link =
+        found &&
+        h(
+          found.fallback ? "button.proof.stood-in" : "button.proof",
+          { onclick: () => reveal(found.calls), "data-key": `${task.name}.${name}`, title: found.fallback },
+          `${found.fallback ? "fallback for" : "verified by"} ${source}`,
+        );
+      return [name, [h("span.mono", null, asText(value)), link]];
+    });
+  return h(
+    "div.task",
+    null,
+    h("h3", null, task.name, task.outcome && h("span.muted", null, words(task.outcome)), pill(task.status)),
+    rows.length > 0 && pairs(rows),
+    task.sources.map(({ file, place }) => h("p.muted", null, `Read ${file}, ${place}`)),
+  );
+}
+
+function resultOf(run, reveal) {
+  const effect = (each, unknown) =>
+    h("div.task", null, h("h3.mono", null, each.tool, unknown && h("span.pill.failed", null, "outcome unknown")), pairs(
+      Object.entries(each.args).map(([name, value]) => [name, h("span.mono", null, asText(value))]),
+    ));
+  const effects = [...run.effects.map((each) => effect(each)), ...run.unknown_effects.map((each) => effect(each, true))];
+  const unsure = run.waiting?.kind === "in_doubt";
+  return [
+    run.output !== null && card("Output", h("p.text", null, asText(run.output))),
+    card("Tasks", run.tasks.map((task) => taskOf(task, reveal))),
+    card("Effects", effects.length ? effects : h("p.muted", null, unsure ? "None that is known." : "Nothing was changed.")),
+    run.feedback && card("Feedback", h("p.text", null, `Rated ${run.feedback.rating}. ${run.feedback.comment ?? ""}`)),
+  ];
+}
+
+function factsOf({ usage, id, user, conversation, trace_id, began, seconds }) {
+  const filtered = (name, value) => h("a", { href: `#/runs?${new URLSearchParams({ [name]: value })}`, "data-key": name }, value);
+  const facts = [
+    ["Run", h("span.mono", { title: `Trace ${trace_id}` }, id)],
+    user && ["User", filtered("q", user)],
+    conversation && ["Conversation", filtered("conversation", conversation)],
+    ["Started", when(began)],
+    ["Time", duration(seconds)],
+    ["Calls", `${usage.model_calls} model, ${usage.tool_calls} tool`],
+    ["Tokens", (usage.prompt_tokens + usage.completion_tokens).toLocaleString()],
+  ];
+  return facts.filter(Boolean).map(([name, value]) => h("div", null, h("span.label", null, name), value));
+}
+
+export function run({ id, signal, refused }) {
+  const steps = timeline(id);
+  const [status, controls, facts] = [h("span", { role: "status" }), h("span.aside"), h("div.facts")];
+  const [why, matter, result, problem] = [h("div"), h("div"), h("div.stack"), notice()];
+  const top = heading("Run", status, controls);
+  const action = (label, verb, body) =>
+    h("button", { onclick: acting(problem, () => api(`${runPath(id)}/${verb}`, { body })) }, label);
+
+  async function load() {
+    const query = { start: steps.length, wait: steps.length && 20 };
+    const { run, rows, ...about } = await api(`${runPath(id)}/timeline`, { query, signal });
+    const ended = ENDED.includes(run.status);
+    steps.add(rows);
+    redraw(top.firstChild, run.crew, String);
+    redraw(status, run.status, pill);
+    redraw(controls, may("run") && run.status, (now) => [
+      now && !ended && action("Cancel run", "cancel", {}),
+      ["failed", "cancelled"].includes(now) && action("Resume", "resume", { decision: "retry" }),
+    ]);
+    redraw(facts, { id, usage: run.usage, ...about, began: steps.began, seconds: steps.seconds }, factsOf);
+    redraw(why, run.reason, (reason) => reason && h(`p.reason.${run.status}`, null, h("strong", null, words(reason.code)), reason.message));
+    redraw(matter, run.waiting, (waiting) => waiting && decide(run, () => top.firstChild.focus()));
+    redraw(result, { ...run, usage: null }, () => resultOf(run, steps.reveal));
+    return ended ? 2 + steps.length / 100 : 0.1 + steps.length / 2000;
+  }
+
+  keep(signal, 2, load, refused);
+  return [top, facts, problem, why, matter, h("div.split", null, steps.element, result)];
+}

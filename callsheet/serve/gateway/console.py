@@ -1,0 +1,190 @@
+"""The console's files, and the routes that exist for it."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse
+
+from callsheet.actors.office import state_of
+from callsheet.contracts import events as e, messages as m
+from callsheet.contracts.access import ApiKey
+from callsheet.contracts.errors import NotFound
+from callsheet.contracts.runs import Run
+from callsheet.contracts.secrecy import masker, without_secrets
+from callsheet.contracts.values import Frozen, JsonObject, shorten
+from callsheet.engine.commands import AskModel
+from callsheet.engine.fold import fold
+from callsheet.engine.narration import Line, lines_for
+from callsheet.engine.requests import request_for
+from callsheet.engine.state import State
+from callsheet.models.prompting import Prompt
+from callsheet.serve.gateway.door import Anyone, Reader, Visit
+from callsheet.serve.gateway.runs import unless
+
+_FOLDER = Path(__file__).parents[1] / "console"
+FILES = {f"/console/{file.name}": file for file in _FOLDER.iterdir()} | {
+    "/": _FOLDER / "index.html"
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_LINE_CHARS = 400
+_ALWAYS_SHOWN = (e.RunAccepted, e.CallAllowed, e.RunWaiting, e.RunEnded)
+router = APIRouter(prefix="/v1")
+
+
+def file_at(path: str) -> Response | None:
+    return FileResponse(FILES[path], headers=_HEADERS) if path in FILES else None
+
+
+class Row(Frozen):
+    """A `minor` row is bookkeeping."""
+
+    seq: int
+    at: float
+    took: float | None
+    type: str
+    lines: list[Line]
+    minor: bool
+    task: str | None
+    role: str | None
+    depth: int
+    call: int | None
+    tokens: tuple[int, int] | None
+
+
+class Timeline(Frozen):
+    run: Run
+    user: str | None
+    conversation: str | None
+    trace_id: str
+    rows: list[Row]
+
+
+class Step(Frozen):
+    """`prompt` is the request that a model answered, built again from the journal."""
+
+    entry: e.Entry
+    prompt: JsonObject | None
+
+
+def _row(state: State, entry: e.Entry) -> Row:
+    event = entry.event
+    call = state.call(event.call) if isinstance(event, e.CallEvent) else None
+    task = state.tasks.get(call.task if call else getattr(event, "task", ""))
+    lines = lines_for(event, everything=False)
+    counted = isinstance(event, e.ModelReplied) and (event.prompt_tokens, event.completion_tokens)
+    minor = not (lines or isinstance(event, _ALWAYS_SHOWN))
+    return Row(
+        seq=entry.seq,
+        at=entry.at,
+        took=entry.took,
+        type=event.type,
+        lines=[
+            (a, b, shorten(c, _LINE_CHARS))
+            for a, b, c in lines or lines_for(event, everything=True)
+        ],
+        minor=minor,
+        task=task.name if task else None,
+        role=task.terms.agent if task else None,
+        depth=len(list(task.lineage())) if task else 0,
+        call=call.id if call else None,
+        tokens=counted or None,
+    )
+
+
+@router.get("/me")
+async def me(visit: Anyone) -> ApiKey:
+    return visit.key
+
+
+async def _next_event(visit: Visit, run_id: str, start: int) -> None:
+    async with contextlib.aclosing(visit.office.events(run_id, start, visit.closing)) as entries:
+        await anext(entries, None)
+
+
+@router.get("/runs/{run_id}/timeline")
+async def timeline(
+    visit: Reader,
+    request: Request,
+    run_id: str,
+    start: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for an event.")] = 0,
+) -> Timeline:
+    """The run, and its events from `start` on, in words."""
+    if wait:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                await unless(request.receive(), _next_event(visit, run_id, start))
+    office = visit.office
+    state = await state_of(office.store, snapshot := await office.snapshot(run_id))
+    return Timeline(
+        run=office.report(snapshot, state),
+        user=state.caller.user,
+        conversation=state.accepted.conversation,
+        trace_id=state.caller.trace_id,
+        rows=[_row(state, each) for each in office.shown(snapshot.entries[start:])],
+    )
+
+
+@router.get("/runs/{run_id}/timeline/{seq}")
+async def step(visit: Reader, run_id: str, seq: int) -> Step:
+    snapshot = await visit.office.snapshot(run_id)
+    if not 0 <= seq < len(snapshot.entries):
+        raise NotFound(f"The run has no event {seq}.")
+    entry, prompt = snapshot.entries[seq], None
+    event, models = entry.event, visit.blueprint.settings.models
+    if isinstance(event, e.ModelReplied | e.ModelFailed) and event.model in models:
+        first = await visit.office.store.catalog.definition(
+            snapshot.accepted.definition, snapshot.definition
+        )
+        state = fold(first, snapshot.entries[:seq])
+        if isinstance(plan := request_for(state, AskModel(event.task, 0, 0, 0)), m.Plan):
+            model = models[event.model]
+            body = Prompt(state.definition, plan, model).body(
+                plan.cut.window if plan.cut else model.window
+            )
+            prompt = without_secrets({k: body.get(k) for k in ("messages", "tools")}, masker())
+    return Step(entry=visit.office.shown([entry])[0], prompt=prompt)
+
+
+@router.get("/crews/{name}")
+async def crew(visit: Reader, name: str) -> JsonObject:
+    """Who does what, with which tools."""
+    if not (found := visit.blueprint.crews.get(name)) or not visit.key.reaches(
+        visit.key.tenant, name
+    ):
+        raise NotFound(f"There is no crew {shorten(name, 100)!r}.")
+    tasks = [
+        {
+            "name": task,
+            "description": contract.description,
+            "lead": found.lead(task),
+            "team": {role: found.tool_names(task, role) for role in found.team(task)},
+            "outcomes": list(contract.outcomes),
+            **contract.model_dump(
+                include={"async_execution", "condition", "for_each", "human_input"}
+            ),
+        }
+        for task, contract in found.tasks.items()
+    ]
+    return {
+        "process": found.crew.process,
+        "tasks": tasks,
+        "roles": {
+            key: {"title": role.role, "model": role.llm} for key, role in found.roles.items()
+        },
+        "tools": {
+            tool: spec.model_dump(include={"description", "effect", "impact", "approval_when"})
+            for tool, spec in found.tools.items()
+        },
+    }

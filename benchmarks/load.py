@@ -6,11 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
 from benchmarks.mock_model import mock_model
-from benchmarks.service import megabytes, served
-from benchmarks.workload import check_work, cpu_by_process, percentile, write_project
+from benchmarks.service import served
+from benchmarks.workload import check_work, cpu_seconds, megabytes, percentile, write_project
 from callsheet import AsyncClient, Overloaded
 
 CAPACITY = 1000
@@ -21,8 +19,7 @@ def right(run, number):
 
 
 def cpu(command):
-    root = psutil.Process(command.process.pid)
-    return cpu_by_process(root).total()
+    return cpu_seconds(command.processes()).total()
 
 
 async def burst(client, command, model):
@@ -32,7 +29,7 @@ async def burst(client, command, model):
     check_work(model, CAPACITY)
     print(
         f"{sum(map(right, runs, range(CAPACITY)))} of {CAPACITY} right in {seconds:.1f} s,",
-        f"{cost:.1f} CPU-ms a run, MB {megabytes(command)}",
+        f"{cost:.1f} CPU-ms a run, MB {dict(megabytes(command.processes()))}",
     )
 
 
@@ -50,7 +47,10 @@ async def flood(client, command, model):
 
     began = time.perf_counter()
     await asyncio.gather(*(send() for _ in range(200)))
-    rate, memory = 10 * CAPACITY / (time.perf_counter() - began), megabytes(command)
+    rate, memory = (
+        10 * CAPACITY / (time.perf_counter() - began),
+        dict(megabytes(command.processes())),
+    )
     good = sum([right(await client.wait(run.id), number) for number, run in accepted.items()])
     check_work(model, len(accepted))
     print(

@@ -1,6 +1,7 @@
 """A mock OpenAI server on loopback: each role calls its tool once, and then answers.
 
-Prints its URL. `GET /counts` tells what it has served, and resets the counts.
+Prints its URL. `GET /counts` tells what it has served, and `GET /calls` gives its last six
+requests with their delays. Each resets what it tells.
 """
 
 import asyncio
@@ -9,39 +10,48 @@ import json
 import random
 import subprocess
 import sys
-from collections import Counter
+import time
+from collections import Counter, deque
 
 from aiohttp import web
 
 
 async def serve(least, most):
-    counts, chance = Counter(), random.Random(1)
+    counts, chance, latest = Counter(), random.Random(1), deque(maxlen=6)
 
     async def chat(request):
         body = await request.json()
-        await asyncio.sleep(chance.uniform(least, most))
-        last = body["messages"][-1]
-        if last["role"] == "tool":
-            counts["answers"] += 1
-            message = {"role": "assistant", "content": f"The note says {last['content']}."}
+        await asyncio.sleep(delay := chance.uniform(least, most))
+        latest.append({"body": body, "delay": delay, "at": time.time()})
+        said = {each["role"]: each["content"] for each in reversed(body["messages"])}
+        topic = said["user"].rpartition("Topic: ")[2].split()[0]
+        if "tool" in said:
+            counts["answers" if f"about {topic}" in said["tool"] else "wrong"] += 1
+            message = {"role": "assistant", "content": f"The note says {said['tool']}."}
         else:
             counts["calls"] += 1
-            topic = last["content"].rpartition("Topic: ")[2].split()[0]
+            counts["briefed"] += said["user"].count("The note says")
             call = {"name": "lookup", "arguments": json.dumps({"topic": topic})}
             calls = [{"id": "c1", "type": "function", "function": call}]
             message = {"role": "assistant", "content": None, "tool_calls": calls}
-        usage = {"prompt_tokens": 100, "completion_tokens": 10}
-        return web.json_response(
-            {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
-        )
+        usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+        about = {"id": "c", "object": "chat.completion", "created": 1, "model": "mock"}
+        return web.json_response({"choices": choices, "usage": usage, **about})
 
-    async def tell(request):
-        told = web.json_response(counts)
-        counts.clear()
-        return told
+    def telling(kept, form):
+        async def tell(request):
+            told = web.json_response(form(kept))
+            kept.clear()
+            return told
+
+        return tell
 
     app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", chat), web.get("/counts", tell)])
+    app.add_routes([web.post("/v1/chat/completions", chat)])
+    app.add_routes(
+        [web.get("/counts", telling(counts, dict)), web.get("/calls", telling(latest, list))]
+    )
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=8192).start()

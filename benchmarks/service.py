@@ -1,9 +1,7 @@
-"""A `callsheet serve` of the benchmarks' own, and what its processes use."""
+"""A `callsheet serve` of the benchmarks' own."""
 
 import contextlib
 import secrets
-
-import psutil
 
 from tests.cluster import free_port, healthy
 from tests.commands import Command
@@ -21,15 +19,3 @@ def served(folder):
     finally:
         command.process.terminate()
         command.finish()
-
-
-def megabytes(command):
-    """The private memory of the gateway, the role actors and Redis, by name."""
-    found = {}
-    for process in command.processes():
-        with contextlib.suppress(psutil.Error):
-            title = process.cmdline()[0]
-            for name in ("Gateway", "Runner", "Planner", "Executor", "Auditor", "valkey", "redis"):
-                if name in title:
-                    found[name] = found.get(name, 0) + round(process.memory_full_info().uss / 1e6)
-    return dict(sorted(found.items()))

@@ -10,8 +10,8 @@ from pathlib import Path
 import redis
 
 from benchmarks.mock_model import mock_model
-from benchmarks.service import megabytes, served
-from benchmarks.workload import write_project
+from benchmarks.service import served
+from benchmarks.workload import megabytes, write_project
 from callsheet import AsyncClient
 from tests.cluster import metrics
 
@@ -45,7 +45,7 @@ async def soak(command, store, total, rounds):
                 f"{done:.0f} runs, {time.perf_counter() - began:.0f} s:",
                 f"{store.dbsize()} Redis keys in {store.info()['used_memory'] / 1e6:.1f} MB,",
                 f"{sum(v for k, v in found.items() if k[0] == 'actor_coroutines'):.0f} coroutines,",
-                f"MB {megabytes(command)}",
+                f"MB {dict(megabytes(command.processes()))}",
                 flush=True,
             )
 

@@ -44,23 +44,41 @@ def write_project(folder, model, **settings):
     return folder
 
 
+def told_by_mock(url, what):
+    with urllib.request.urlopen(f"{url}/{what}") as response:
+        return json.load(response)
+
+
 def check_work(url, runs):
-    with urllib.request.urlopen(f"{url}/counts") as response:
-        counts = json.load(response)
-    assert counts == {"calls": 3 * runs, "answers": 3 * runs}, counts
+    """Three tool calls and three right results a run, and each role told of those before it."""
+    counts = told_by_mock(url, "counts")
+    assert counts == dict.fromkeys(("calls", "answers", "briefed"), 3 * runs), counts
 
 
-def cpu_by_process(root, without=()):
-    """CPU seconds so far of a process and all below it, by name."""
-    seconds = Counter()
-    for process in [root, *root.children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            if process.pid not in without:
-                name = process.cmdline()[0].rpartition("/")[2].removeprefix("ray::").split(".")[0]
-                seconds["caller" if process == root else name.split()[0]] += sum(
-                    process.cpu_times()[:2]
-                )
-    return seconds
+def name_of(process):
+    title = process.cmdline()[0].rpartition("/")[2].removeprefix("ray::")
+    return (
+        title.rpartition(":")[2].split(".")[0]
+        if "Serve" in title
+        else title.split(".")[0].split()[0]
+    )
+
+
+def by_process(processes, measure):
+    amounts = Counter()
+    for process in processes:
+        with contextlib.suppress(psutil.Error, IndexError):
+            amounts[name_of(process)] += measure(process)
+    return amounts
+
+
+def cpu_seconds(processes):
+    return by_process(processes, lambda each: sum(each.cpu_times()[:2]))
+
+
+def megabytes(processes):
+    """A shared page is divided among those that share it."""
+    return by_process(processes, lambda each: round(each.memory_full_info().pss / 1e6))
 
 
 def percentile(values, share):

@@ -21,9 +21,8 @@ def test_check_lists_the_crews_without_importing_ray(tmp_path):
         "roles": ["clerk", "writer"],
         "inputs": ["order_id", "complaint"],
     }
-    assert (done.code, done.json.pop("crews")["refunds"]) == (0, crew)
-    assert set(done.json) == {"errors", "warnings"}
-    assert not any(done.json.values())
+    assert (done.code, done.json["crews"]["refunds"]) == (0, crew)
+    assert [key for key, found in done.json.items() if found] == ["crews"]
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert ("yaml" in imported, "ray" in imported) == (True, False)
 
@@ -43,8 +42,8 @@ def test_a_bad_project_exits_with_2_and_one_json_document(tmp_path, command):
     ("arguments", "told"),
     [
         (["refund"], "Did you mean 'refunds'?"),
-        (["-i", "order_id"], "name=value"),
-        (["-i", "order_id=1"], "'complaint' is missing"),
+        (["refunds", "-i", "order_id"], "name=value"),
+        (["refunds", "-i", "order_id=1"], "'complaint' is missing"),
     ],
 )
 def test_bad_input_starts_nothing(tmp_path, arguments, told):

@@ -7,10 +7,12 @@ from aiohttp import web
 from tokenizers import Tokenizer
 
 from callsheet import tool
+from callsheet.actors import transcripts
+from callsheet.actors.transcripts import Transcripts
 from callsheet.models.weights import model_folder
 from callsheet.models.wire import prompt_size
 from callsheet.roles.settings import ModelSpec
-from callsheet.testing import Reply, answer, call
+from callsheet.testing import Reply, Runtime, ScriptedModel, answer, call
 from tests.desk import HOSTED, MODELS, cast, events, last_said, one_task
 from tests.test_url_models import OverHttp
 
@@ -190,3 +192,33 @@ def test_check_warns_of_descriptions_that_are_alike(caplog):
         )
     )
     assert "'b' and 'a' are described alike" in caplog.text
+
+
+@pytest.mark.parametrize("models", [MODELS, HOSTED])
+@pytest.mark.parametrize("window", [None, 2500])
+def test_a_long_task_is_told_the_same_whether_or_not_the_planner_keeps_its_turns(
+    monkeypatch, models, window
+):
+    @tool(effect="read")
+    def count(n: int) -> str:
+        """Count."""
+        return f"number {n}"
+
+    def requests():
+        model = ScriptedModel(*(call("count", n=n) for n in range(40)), "Done.")
+        project = one_task(count, models=windowed(models, window), crew={"budget": {"steps": 50}})
+        with Runtime(project, model) as runtime:
+            assert runtime.run("main").status == "completed"
+        return model.requests
+
+    recall, asked = Transcripts.recall, []
+
+    def forgetful(self, kept):
+        asked.append(kept.turns)
+        return None if kept.turns and len(asked) % 5 == 0 else recall(self, kept)
+
+    monkeypatch.setattr(Transcripts, "recall", forgetful)
+    abridged = requests()
+    assert 0 < asked.count(0) < len(asked) / 2
+    monkeypatch.setattr(transcripts, "LONG_FROM", 1000)
+    assert abridged == requests()

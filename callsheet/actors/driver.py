@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.office import is_frozen, state_of
+from callsheet.actors.transcripts import Abridger
 from callsheet.contracts import events as e, messages as m
 from callsheet.contracts.errors import Problem, Unavailable
 from callsheet.engine import commands as c
@@ -48,6 +49,7 @@ class Driver:
     _page: Page = field(default_factory=Page)
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
+    _abridger: Abridger = field(default_factory=Abridger)
     _has_mail: bool = False
     _lost: bool = False
     _worth_waiting_for: tuple[type, ...] | None = None  # Set once the run is to be handed over.
@@ -176,7 +178,11 @@ class Driver:
     async def _ask(self, request: m.Request) -> e.Event:
         kind = _POOL_FOR[type(request)]
         try:
-            reply: e.Event = await self.pools[kind].ask(request)
+            # Placeholders for personal data are worked out from all the turns.
+            if isinstance(request, m.Plan) and not self._state.definition.crew.personal_data:
+                reply: e.Event = await self._abridger.ask(self.pools[kind], request)
+            else:
+                reply = await self.pools[kind].ask(request)
         except ActorFailed as error:
             problem = Problem(code="internal_error", message=f"The {kind} failed: {error}.")
             if isinstance(request, m.Execute) and request.write:

@@ -1,6 +1,6 @@
 """The one way for actors to talk: requests and replies in batches, with cancellation.
 
-A Ray call costs about a millisecond of CPU, however many messages it carries. So there is one
+A Ray call costs milliseconds of CPU, however many messages it carries. So there is one
 kind of call, `exchange`. It delivers all new requests and cancels, and returns all replies
 that are ready as soon as there is one. A slow request holds up no other.
 """
@@ -12,19 +12,20 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from callsheet.actors.logs import RUN_ID
 from callsheet.contracts.errors import CallsheetError, Unavailable
 from callsheet.contracts.events import Event
-from callsheet.contracts.messages import Request
+from callsheet.contracts.messages import Forgotten, Request
 from callsheet.contracts.runs import Run
 from callsheet.contracts.values import Frozen
 
 Exchange = Callable[[bytes], Awaitable[bytes]]
+_PACE_PER_RUN, _SLOWEST_PACE = 0.0002, 0.03
 _POLL_SECONDS = 2.0
 _SILENCE_SECONDS = 10.0
 _log = logging.getLogger(__name__)
@@ -54,7 +55,9 @@ class _Failure(Frozen):
 
 
 _batches = TypeAdapter(_Batch)
-_replies: TypeAdapter[Event | Run] = TypeAdapter(Event | Run)
+_replies: TypeAdapter[Event | Run | Forgotten] = TypeAdapter(
+    Annotated[Event | Run | Forgotten, Field(union_mode="left_to_right")]
+)
 
 
 @dataclass
@@ -134,10 +137,10 @@ class Mailbox:
 
 
 class Link:
-    """The asking end. When it is busy, it makes one call every `pace` seconds at most."""
+    """The asking end. `busy` counts the runs at this end: the more, the longer a batch may fill."""
 
-    def __init__(self, exchange: Exchange, pace: float = 0) -> None:
-        self._exchange, self._pace = exchange, pace
+    def __init__(self, exchange: Exchange, busy: Callable[[], int] = int) -> None:
+        self._exchange, self._busy = exchange, busy
         self._numbers = itertools.count(1)
         self._name = secrets.token_hex(8)
         self._acquaintance: str | None = None
@@ -146,8 +149,7 @@ class Link:
         self._pending: dict[int, asyncio.Future[Any]] = {}
         self._calls: set[asyncio.Task[None]] = set()
         self._timer: asyncio.Handle | None = None
-        self._last_call = -pace
-        self._heard_at = self.failed_at = 0.0
+        self._last_call = self._heard_at = self.failed_at = 0.0
 
     @property
     def load(self) -> int:
@@ -169,7 +171,8 @@ class Link:
     def _schedule(self) -> None:
         if self._timer is None:
             loop = asyncio.get_running_loop()
-            pause = self._last_call + self._pace - loop.time() if len(self._pending) > 1 else 0
+            pace = min(_SLOWEST_PACE, _PACE_PER_RUN * (self._busy() - 1))
+            pause = self._last_call + pace - loop.time()
             self._timer = (
                 loop.call_later(pause, self._flush) if pause > 0 else loop.call_soon(self._flush)
             )
@@ -238,21 +241,28 @@ class Pool:
     def __init__(self, links: list[Link], patience: float = 120) -> None:
         self.links, self._patience = links, patience
 
-    async def ask(self, request: Request) -> Any:
+    @property
+    def load(self) -> int:
+        return sum(link.load for link in self.links)
+
+    async def ask(self, request: Request, topic: str = "") -> Any:
+        """Requests on one `topic` go to one actor, for as long as the pool stays as it is."""
         first_loss = None
         while True:
             try:
-                return await self._choose().ask(request)
+                return await self._choose(topic).ask(request)
             except ActorLost:
                 first_loss = first_loss or time.monotonic()
                 if (since := time.monotonic() - first_loss) > self._patience:
                     raise
                 await asyncio.sleep(min(1, 0.05 + since))
 
-    def _choose(self) -> Link:
+    def _choose(self, topic: str) -> Link:
         if len(self.links) == 1:
             return self.links[0]
         if not self.links:
             raise ActorLost("The pool has no actor.")
         shunned = time.monotonic() - 2
+        if topic and (own := self.links[hash(topic) % len(self.links)]).failed_at <= shunned:
+            return own
         return min(self.links, key=lambda link: (link.failed_at > shunned, link.load))

@@ -36,7 +36,6 @@ Staff = Mapping[str, list[str]]
 """Actors' names, by kind."""
 
 NAMESPACE = "callsheet"
-_PACE_SECONDS = 0.008
 
 
 @dataclass(frozen=True)
@@ -81,14 +80,16 @@ class Pulse(NamedTuple):
     coroutines: int
 
 
-def link_to(handle: Handle) -> Link:
-    return Link(handle.exchange.remote, _PACE_SECONDS)
+def collect_seldom() -> None:
+    """With Python's defaults, a process that holds many runs spends its time looking at them."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 class Actor:
     def __init__(self, handler: Handler) -> None:
         self._mailbox = Mailbox(handler)
-        gc.freeze()  # All that is imported by now stays, so collections need not look at it.
+        collect_seldom()
 
     async def exchange(self, data: bytes) -> bytes:
         return await self._mailbox.exchange(data)
@@ -115,12 +116,15 @@ class RunnerActor(Actor):
             self._runner.work_the_queue(posting.settings.service.runs_per_runner, shift)
         super().__init__(self._runner)
 
+    def _link_to(self, name: str) -> Link:
+        return Link(ray.get_actor(name, NAMESPACE).exchange.remote, lambda: self._runner.load)
+
     def _meet(self, staff: Staff) -> None:
         known, self._links = self._links, {}
         for kind, names in staff.items():
             for name in names:
                 with contextlib.suppress(ValueError):  # It has been dismissed since.
-                    self._links[name] = known.get(name) or link_to(ray.get_actor(name, NAMESPACE))
+                    self._links[name] = known.get(name) or self._link_to(name)
             self._pools[kind].links = [self._links[name] for name in names if name in self._links]
         # One that has left the staff may be finishing its work, or may be on a node that is gone.
         for name, link in known.items():

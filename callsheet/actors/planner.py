@@ -4,8 +4,9 @@ import asyncio
 import random
 from collections.abc import Mapping
 
+from callsheet.actors.transcripts import Transcripts
 from callsheet.contracts import events as e
-from callsheet.contracts.messages import Plan, WaitForModel
+from callsheet.contracts.messages import Forgotten, Plan, WaitForModel
 from callsheet.contracts.tracing import model_span
 from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.models import replies, wire
@@ -17,6 +18,7 @@ from callsheet.roles.terms import Terms
 from callsheet.store.store import Store
 
 LOAD_SECONDS = 30 * 60
+_FORGOTTEN = Forgotten(type="forgotten")
 
 
 class Planner:
@@ -29,8 +31,9 @@ class Planner:
     ) -> None:
         self._store, self._models, self._clients, self._backoff = store, models, clients, backoff
         self._windows: dict[str, int] = {}
+        self._transcripts = Transcripts()
 
-    async def handle(self, request: Plan | WaitForModel) -> e.Event:
+    async def handle(self, request: Plan | WaitForModel) -> e.Event | Forgotten:
         try:
             if request.model not in self._clients:
                 raise ModelError("model_error", "The project no longer has it.")
@@ -59,16 +62,20 @@ class Planner:
             raise ModelError("model_error", "It has not loaded in 30 minutes.") from None
         return e.ModelLoaded(task=request.task, model=request.model)
 
-    async def _plan(self, plan: Plan) -> e.Event:
+    async def _plan(self, plan: Plan) -> e.Event | Forgotten:
         """A model's window is learnt from its server's first refusal, unless it is declared."""
         definition = await self._store.catalog.definition(plan.definition)
         model = self._models[plan.model]
-        prompt = Prompt(definition, plan, model)
+        if (earlier := self._transcripts.recall(plan.kept) if plan.kept else []) is None:
+            return _FORGOTTEN
+        prompt = Prompt(definition, plan, model, earlier)
         window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)
         while True:
             body = prompt.body(window)
-            if window and (cut := prompt.cut_for(body, window)):
-                return cut
+            if window and not prompt.fits(body, window):
+                return _FORGOTTEN if earlier else prompt.cut_for(window)
+            if plan.kept:
+                self._transcripts.keep(plan.kept.name, body["messages"][wire.OPENING :])
             try:
                 completion = await self._complete(plan, model, body)
                 break

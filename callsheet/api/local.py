@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from callsheet.actors.desk import Desk
-from callsheet.actors.mailbox import Pool
+from callsheet.actors.mailbox import Link, Pool
 from callsheet.actors.office import prepare
 from callsheet.api.session import Session
 from callsheet.contracts.runs import Run
@@ -46,9 +46,10 @@ class LocalSession(Session):
         except BaseException:
             self.close()
             raise
-        from callsheet.actors.on_ray import link_to
-
-        runners = Pool([link_to(each) for each in self._staff["runner"]])
+        runners = Pool([])
+        runners.links += [
+            Link(each.exchange.remote, lambda: runners.load) for each in self._staff["runner"]
+        ]
         self.counter = Desk(self._store, blueprint, runners, self._on_waiting)
 
     async def _on_waiting(self, run: Run) -> None:

@@ -1,4 +1,4 @@
-"""What the runner asks of the other actors. Each request is answered with one event."""
+"""What the runner asks of the other actors. All but two of the answers are events."""
 
 from typing import Annotated, Literal
 
@@ -101,6 +101,19 @@ class Recalled(Frozen):
     turns: list[Exchange] = []
 
 
+class Kept(Frozen):
+    """How many first turns a plan leaves out, since a planner keeps them under this name."""
+
+    name: str
+    turns: int = 0
+
+
+class Forgotten(Frozen):
+    """A planner's answer when it needs the turns that were left out."""
+
+    type: Literal["forgotten"]
+
+
 class Plan(Frozen):
     """`brief` is what a subtask was told. It comes from a model, so it is never a template."""
 
@@ -117,11 +130,12 @@ class Plan(Frozen):
     input: JsonObject
     context: JsonObject
     turns: list[Turn]
+    kept: Kept | None = None
     offer: Offer | None = None
     recalled: Recalled | None = None
     cut: ContextCut | None = None
     tools: list[str] | None = None  # Those to list, if not all of the role's.
-    found: list[str] = []  # Those that `find_tools` has added since.
+    found: list[str]  # Those that `find_tools` has added since.
 
 
 class WaitForModel(Frozen):

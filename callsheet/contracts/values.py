@@ -14,10 +14,11 @@ JsonObject: TypeAlias = dict[str, Any]
 
 MAX_VALUE_BYTES = 1_000_000
 MAX_DEPTH = 32
+_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 def dumps(value: Json) -> str:
@@ -49,7 +50,7 @@ def _check_shape(value: Json, depth: int) -> None:
 
 def canonical(value: Json) -> str:
     """One spelling for equal values: 80 is 80.0, key order is nothing, and true is not 1."""
-    return json.dumps(_whole(value), sort_keys=True, separators=(",", ":"))
+    return _sorted_json(_whole(value))
 
 
 def _whole(value: Json) -> Json:

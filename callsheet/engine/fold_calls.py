@@ -4,7 +4,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Called, Responded
-from callsheet.contracts.values import Json, digest
+from callsheet.contracts.values import Json
 from callsheet.engine.fold_tasks import add_call, add_subtask
 from callsheet.engine.state import Call, Key, State, Task
 from callsheet.engine.transitions import CALL, CLOSED
@@ -112,9 +112,6 @@ def _close_turn(task: Task) -> None:
     size = next(len(turn.calls) for turn in reversed(task.turns) if isinstance(turn, Called))
     calls = task.calls[-size:]
     for call in calls:
-        call.fingerprint = digest(
-            call.tool, call.args, call.result, call.problem and dict(call.problem)
-        )
         paged = call.spec is READ_RESULT or call.spec is FIND_TOOLS
         task.turns.append(
             Responded(call=call.id, tool=call.tool, response=_response(call), paged=paged)

@@ -11,7 +11,7 @@ _LONGEST_CYCLE = 4
 
 def looping(task: Task) -> ModelWarned | StopRequested | None:
     warned_at = task.warned.get(LOOP)
-    if warned_at == len(task.calls):
+    if len(task.calls) < 2 or warned_at == len(task.calls):
         return None
     recent = _since_progress(task.calls[-_WINDOW:])
     if not (finding := _pattern(recent)):

@@ -36,7 +36,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
             answer=task.answer,
             records=records,
         )
-    return m.Plan(
+    plan = m.Plan(
         caller=state.caller,
         definition=definition.digest,
         task=task.name,
@@ -49,12 +49,13 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         input=state.input_of(task),
         context=told_outputs(state, task),
         recalled=context.recalled_for(state, task),
-        turns=context.turns_of(task),
+        turns=[],
         cut=context.cut_of(state, task),
         tools=context.listed_tools(task),
         found=task.found,
         offer=offer(state, task) if definition.models[task.model].narrow else None,
     )
+    return plan.model_copy(update={"turns": context.turns_of(task)})  # Not checked again each step.
 
 
 def _topic(state: State) -> str:

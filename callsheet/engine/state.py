@@ -25,7 +25,7 @@ from callsheet.contracts.messages import Caller, Turn
 from callsheet.contracts.runs import Waiting
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject, texts_in
+from callsheet.contracts.values import Json, JsonObject, digest, texts_in
 from callsheet.roles.definition import Definition
 from callsheet.roles.terms import Terms
 
@@ -63,7 +63,15 @@ class Call:
     lacks: str | None = None
     fallback: str | None = None  # What stood in for the tool.
     delegate: "Task | None" = None
-    fingerprint: str = ""  # Of the tool, arguments and response, once it is closed.
+    _fingerprint: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the tool, arguments and response. Only for a call that is closed."""
+        if not self._fingerprint:
+            problem = self.problem and dict(self.problem)
+            self._fingerprint = digest(self.tool, self.args, self.result, problem)
+        return self._fingerprint
 
     @property
     def writes(self) -> bool:

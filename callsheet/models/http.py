@@ -3,13 +3,14 @@
 import os
 
 import aiohttp
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 from yarl import URL
 
 from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.values import JsonObject, shorten
 from callsheet.models.client import ModelError, status_error
-from callsheet.roles.remote import proxy_for, retry_after
+from callsheet.models.wire import encode
+from callsheet.roles.remote import proxy_for, read_up_to, retry_after
 from callsheet.roles.settings import ModelSpec
 
 MAX_RESPONSE_BYTES = 16_000_000
@@ -40,17 +41,15 @@ class HttpModel:
         try:
             headers = {"traceparent": traceparent} if traceparent else {}
             post = self._session.post(
-                self._url, data=to_json(body), headers=headers, allow_redirects=False
+                self._url, data=encode(body), headers=headers, allow_redirects=False
             )
             async with post as response:
-                data = bytearray()
-                async for chunk in response.content.iter_any():
-                    data += chunk
-                    if len(data) > MAX_RESPONSE_BYTES:
-                        raise ModelError("model_error", "Its server's response is too large.")
+                data = await read_up_to(MAX_RESPONSE_BYTES, response.content.iter_any())
         except aiohttp.ClientError as error:
             detail = self._detail(f"{type(error).__name__}: {error}")
             raise ModelError("model_error", "Its server cannot be reached.", 0, detail) from None
+        if data is None:
+            raise ModelError("model_error", "Its server's response is too large.")
         if response.status != 200:
             pause = retry_after(response.headers.get("Retry-After", ""))
             raise status_error(response.status, pause, self._detail(data.decode(errors="replace")))

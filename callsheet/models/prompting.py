@@ -1,5 +1,7 @@
 """One step's request: with personal data hidden, and cut if the window has no room for it."""
 
+from collections.abc import Sequence
+
 from callsheet.contracts.events import ContextCut
 from callsheet.contracts.messages import Plan
 from callsheet.contracts.personal import Disguise
@@ -14,26 +16,33 @@ _OURS = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
 
 
 class Prompt:
-    def __init__(self, definition: Definition, plan: Plan, model: ModelSpec) -> None:
-        self._definition, self._plan, self._model = definition, plan, model
+    def __init__(
+        self,
+        definition: Definition,
+        plan: Plan,
+        model: ModelSpec,
+        earlier: Sequence[JsonObject] = (),
+    ) -> None:
+        """`earlier` holds the messages of the turns that the plan leaves out."""
+        self._definition, self._plan, self._model, self._earlier = definition, plan, model, earlier
         self.terms = terms_of(definition, plan.assignment, plan.caller.user)
         private = definition.crew.personal_data
         self.disguise = Disguise(private, plan.caller.run_id) if private else None
 
     def body(self, window: int | None, plan: Plan | None = None) -> JsonObject:
         plan = plan or self._plan
-        if (
-            self.disguise
-        ):  # Before anything is rendered, as an escape can hide where a value begins.
+        if self.disguise:  # Before rendering, as an escape can hide where a value begins.
             plan = Plan.model_validate(
                 dict(plan) | self.disguise.hide(plan.model_dump(exclude=_OURS))
             )
-        return wire.request(self._definition, self.terms, plan, self._model, window)
+        return wire.request(self._definition, self.terms, plan, self._model, window, self._earlier)
 
-    def cut_for(self, body: JsonObject, window: int) -> ContextCut | None:
-        """None if it fits. Raises ModelError if no cut is enough."""
-        if wire.prompt_size(body) <= (room := room_in(window, self._model.max_tokens)):
-            return None
+    def fits(self, body: JsonObject, window: int) -> bool:
+        return wire.prompt_size(body) <= room_in(window, self._model.max_tokens)
+
+    def cut_for(self, window: int) -> ContextCut:
+        """Raises ModelError if no cut is enough."""
+        room = room_in(window, self._model.max_tokens)
         return cut_to_fit(
             self._plan, window, room, lambda p: wire.prompt_size(self.body(window, p))
         )

@@ -1,5 +1,7 @@
 """Chat completion requests, in two dialects: native tool calls, and JSON under a schema."""
 
+from collections.abc import Sequence
+
 from pydantic_core import to_json
 
 from callsheet.contracts import messages as m
@@ -14,7 +16,24 @@ from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
 from callsheet.roles.terms import Terms
 
+OPENING = 2  # Messages. Each turn is one more.
 _TEXT = {"type": "string", "minLength": 1}
+
+
+class _Said(dict[str, Json]):
+    """A message that is encoded once, however often it is sent."""
+
+    def __init__(self, message: JsonObject) -> None:
+        super().__init__(message)
+        self.encoded = to_json(message)
+
+
+def encode(body: JsonObject) -> bytes:
+    if len(messages := body.get("messages", ())) <= OPENING:
+        return to_json(body)
+    parts = [each.encoded if type(each) is _Said else to_json(each) for each in messages]
+    rest = to_json({key: value for key, value in body.items() if key != "messages"})
+    return b'{"messages":[%b],%b' % (b",".join(parts), rest[1:])
 
 
 def tools_in(terms: Terms, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
@@ -27,15 +46,21 @@ def tools_in(terms: Terms, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
 
 
 def request(
-    definition: Definition, terms: Terms, plan: m.Plan, model: ModelSpec, window: int | None
+    definition: Definition,
+    terms: Terms,
+    plan: m.Plan,
+    model: ModelSpec,
+    window: int | None,
+    earlier: Sequence[JsonObject],
 ) -> JsonObject:
     work, tools = assignment(definition, terms, plan, window), tools_in(terms, plan, model.hosted)
     body = (_hosted if model.hosted else _native)(terms, plan, work, tools)
+    body["messages"][OPENING:OPENING] = earlier
     # Some servers know this limit only by its newer name, which `params` can ask for.
     limit = "max_completion_tokens" if "max_completion_tokens" in model.params else "max_tokens"
     body |= {"model": model.name or plan.model} | model.params
     body[limit] = min(model.params.get(limit, model.max_tokens), plan.tokens_left)
-    if window and len(to_json(body)) + body[limit] > window:  # Servers count the reply's room too.
+    if window and len(encode(body)) + body[limit] > window:  # Servers count the reply's room too.
         body[limit] = min(body[limit], max(window // 4, window - prompt_size(body)))
     if model.temperature is not None or model.hosted:
         body["temperature"] = model.temperature or 0
@@ -51,7 +76,7 @@ def _native(terms: Terms, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -
     messages = [
         message("system", persona(terms, plan)),
         message("user", f"{work}\n\n{shape}".strip()),
-        *map(_native_turn, plan.turns),
+        *(_Said(_native_turn(turn)) for turn in plan.turns),
     ]
     tools = [
         {

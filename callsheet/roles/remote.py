@@ -5,7 +5,7 @@ import os
 import re
 import time
 import urllib.request
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Literal
@@ -66,6 +66,15 @@ def proxy_for(url: str) -> str | None:
     host = parts.hostname or ""
     direct = host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host)
     return None if direct else urllib.request.getproxies().get(parts.scheme)
+
+
+async def read_up_to(limit: int, chunks: AsyncIterable[bytes]) -> bytes | None:
+    data = bytearray()
+    async for chunk in chunks:
+        data += chunk
+        if len(data) > limit:
+            return None
+    return bytes(data)
 
 
 def retry_after(header: str) -> float:

@@ -13,6 +13,8 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -24,6 +26,16 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
+# Nothing reads this cluster's own metrics, and with one node there is little to keep track of.
+_THRIFT = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "RAY_raylet_report_resources_period_milliseconds": "500",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",
+}
+_UNUSED = ("start_monitor", "start_log_monitor", "start_api_server")
 _OBJECT_STORE_BYTES = 256 * 2**20
 
 # Linux ends Ray's processes when the thread that started them ends, so it is one that stays.
@@ -36,7 +48,7 @@ _users = 0
 def prepare_environment() -> None:
     """Ray reads these when it is imported, so call this first."""
     if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-        os.environ.update(_ENVIRONMENT)
+        os.environ.update(_THRIFT | dict(os.environ) | _ENVIRONMENT)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
@@ -70,16 +82,16 @@ def local_ray() -> Iterator[None]:
 @contextlib.contextmanager
 def _own_cluster() -> Iterator[None]:
     import ray
-    from ray._private import ray_constants
+    from ray._private import node, ray_constants
 
-    ray_constants.ENABLE_RAY_CLUSTER = (
-        False  # In case Ray was imported before the variable was set.
-    )
+    ray_constants.ENABLE_RAY_CLUSTER = False  # If Ray was imported before the variable was set.
+    # `ray.init` has no way to leave these out. They take 3 CPU-seconds to start, and 170 MB.
+    left_out: dict[str, Any] = dict.fromkeys(_UNUSED, lambda *_, **__: None)
     home = Path(tempfile.mkdtemp(prefix="callsheet-", dir="/tmp"))  # Socket paths must be short.
     others = set(psutil.Process().children())
     ours: set[psutil.Process] = set()
     try:
-        with _as_home(home):
+        with _as_home(home), mock.patch.multiple(node.Node, **left_out):
             try:
                 ray.init(
                     address="local",

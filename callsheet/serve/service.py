@@ -1,7 +1,6 @@
 """A service as one Ray Serve application: gateways, and the supervisor of everything else."""
 
 import asyncio
-import gc
 import socket
 import time
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import uvicorn
 from ray import serve
 
-from callsheet.actors.on_ray import Posting
+from callsheet.actors.on_ray import Posting, collect_seldom
 from callsheet.contracts.errors import Unavailable, last_line
 from callsheet.roles.checks import check
 from callsheet.roles.loader import read_folder
@@ -63,7 +62,7 @@ class Gateway:
         self._server = uvicorn.Server(config)
         sockets = [listener(release.host, release.port, shared=True)]
         self._serving = asyncio.create_task(self._server.serve(sockets))
-        gc.freeze()
+        collect_seldom()
 
     async def check_health(self) -> None:
         if self._serving.done():

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from callsheet.contracts.errors import CallsheetError
 from callsheet.contracts.events import FORMAT, Entry, Event
@@ -24,10 +25,14 @@ class BrokenJournal(CallsheetError):
 
 class Chain:
     def __init__(self, key: bytes) -> None:
-        self._key = key
+        self._keyed = hmac.new(
+            key, digestmod="sha256"
+        )  # Copying it is quicker than keying another.
 
     def _sign(self, *parts: bytes) -> bytes:
-        return hmac.digest(self._key, b"\n".join(parts), "sha256").hex().encode()
+        signer = self._keyed.copy()
+        signer.update(b"\n".join(parts))
+        return signer.hexdigest().encode()
 
     @property
     def fingerprint(self) -> bytes:
@@ -41,7 +46,7 @@ class Chain:
 
     def extend(self, head: bytes, entry: Entry, values: dict[str, bytes]) -> bytes:
         """The record that follows `head`. Its large fields are moved into `values`."""
-        body = entry.model_dump_json().encode()
+        body = to_json(entry)
         if len(body) > LARGE:
             stored, refs = entry.model_dump(mode="json"), {}
             for name, value in list(stored["event"].items()):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import itertools
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import hiredis
 from redis import exceptions
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
@@ -38,7 +40,7 @@ def counted(items: Iterable[Argument]) -> list[Argument]:
 
 
 def flat(pairs: Mapping[str, Argument]) -> list[Argument]:
-    return counted(each for pair in pairs.items() for each in pair)
+    return [2 * len(pairs), *itertools.chain.from_iterable(pairs.items())]
 
 
 def paired(items: list[bytes]) -> dict[Any, Any]:
@@ -151,7 +153,8 @@ class Connection:
         replies: list[Any] = []
         try:
             async with asyncio.timeout(30):
-                await link.send_packed_command(link.pack_commands(commands), check_health=False)
+                packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+                await link.send_packed_command(packed, check_health=False)
                 for _ in commands:
                     try:
                         replies.append(await link.read_response())

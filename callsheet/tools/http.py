@@ -19,6 +19,7 @@ from callsheet.roles.remote import (
     Endpoint,
     expanded,
     proxy_for,
+    read_up_to,
     retry_after,
     variables,
 )
@@ -81,15 +82,12 @@ class HttpTool(Tool):
             self._session = self._session or self._open()
         except LookupError as error:
             raise RemoteError("tool_error", str(error)) from None
-        data = bytearray()
         try:
             async with self._session.request(
                 self._endpoint.method, url, headers=headers, data=body, allow_redirects=False
             ) as response:
-                async for chunk in response.content.iter_any():
-                    data += chunk
-                    if len(data) > MAX_VALUE_BYTES:
-                        raise BadResult(f"it is larger than {MAX_VALUE_BYTES:,} bytes")
+                if (data := await read_up_to(MAX_VALUE_BYTES, response.content.iter_any())) is None:
+                    raise BadResult(f"it is larger than {MAX_VALUE_BYTES:,} bytes")
         except (aiohttp.ClientError, TimeoutError) as error:
             unsent = isinstance(
                 error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError

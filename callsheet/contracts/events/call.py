@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.runs import Source
 from callsheet.contracts.values import Frozen, Json, JsonObject
@@ -84,7 +86,7 @@ class ToolEnded(CallEvent):
     seconds the tool's limits held them back.
     """
 
-    retried: list[Problem] = []
+    retried: list[Problem] = Field(default_factory=list)
     tripped: bool = False
     throttled: float = 0
 

@@ -16,6 +16,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from callsheet.contracts.built_in import BUILT_IN
 from callsheet.contracts.runs import ENDED, ServiceHealth
 from callsheet.engine import measures
 from callsheet.engine.measures import BUCKETS, COUNTERS, HISTOGRAMS
@@ -33,7 +34,8 @@ async def read_roster(store: Store) -> Roster:
 
 async def read_health(store: Store, blueprint: Blueprint) -> ServiceHealth:
     crews = blueprint.crews.values()
-    names = sorted({name for crew in crews for name, each in crew.tools.items() if each.parameters})
+    named = {name for crew in crews for name, each in crew.tools.items() if each.parameters}
+    names = sorted(named.difference(BUILT_IN))
     return ServiceHealth(
         runs=await store.queue.depths(),
         tools=await asyncio.gather(*map(store.health.of, names)),

@@ -1,0 +1,81 @@
+"""Starting each contestant in its own environment, and having it make a number of runs."""
+
+import compileall
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.service import served
+from benchmarks.workload import check_work, cpu_seconds, write_project
+from tests.commands import ROOT
+
+HERE = Path(__file__).parent
+OURS, FLOOR = "Callsheet", "Bare aiohttp"
+SCRIPTS = {
+    OURS: ["on_callsheet.py"],
+    "LangGraph + SQLite": ["on_langgraph.py", "durable"],
+    "LangGraph": ["on_langgraph.py"],
+    "Pydantic AI": ["on_pydantic_ai.py"],
+    "CrewAI": ["on_crewai.py"],
+    FLOOR: ["on_aiohttp.py"],
+}
+NO_TELEMETRY = {
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "ANONYMIZED_TELEMETRY": "False",
+    "OTEL_SDK_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+}
+
+
+class Contestant:
+    def __init__(self, process, model, processes, began):
+        self._process, self._model, self.processes, self.began = process, model, processes, began
+
+    def run(self, at_once):
+        """Each run's seconds, and the CPU-ms a run by process."""
+        before = cpu_seconds(self.processes())
+        print(at_once, file=self._process.stdin, flush=True)
+        seconds = json.loads(next(each for each in self._process.stdout if each.startswith("[")))
+        spent = cpu_seconds(self.processes()) - before
+        check_work(self._model, at_once)
+        return seconds, {name: 1000 * each / at_once for name, each in spent.most_common()}
+
+
+def python_for(script):
+    subprocess.run(["uv", "sync", "-q", "--compile-bytecode", "--script", script], check=True)
+    return subprocess.check_output(["uv", "python", "find", "--script", script], text=True).strip()
+
+
+@contextlib.contextmanager
+def started(name, model, **settings):
+    script, *options = SCRIPTS[name]
+    python = sys.executable if name == OURS else python_for(HERE / script)
+    compileall.compile_dir(ROOT / "callsheet", quiet=1)  # As an installer would.
+    with contextlib.ExitStack() as stack:
+        folder, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()
+        url, environment = model, os.environ | NO_TELEMETRY | {"CREWAI_STORAGE_DIR": str(folder)}
+        if name == OURS:
+            write_project(folder, {"url": f"{model}/v1", "name": "mock"}, **settings)
+            service = stack.enter_context(served(folder))
+            url, environment["CALLSHEET_API_KEY"] = service.url, service.key
+        process = subprocess.Popen(
+            [python, HERE / script, *options, url],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        own = service.processes if name == OURS else lambda: [psutil.Process(process.pid)]
+        yield Contestant(process, model, own, began)

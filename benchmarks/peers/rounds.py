@@ -1,0 +1,28 @@
+"""What every contestant runs under: it reads a number, starts that many runs, and times each."""
+
+import asyncio
+import json
+import sys
+import time
+
+ROLES = ("researcher", "analyst", "writer")
+GOAL = "Brief the next one"
+TASK = "Look it up. Topic: {topic}"
+URL = sys.argv[-1]
+
+
+def prompt(topic, earlier):
+    """As in CrewAI and Callsheet, each role is told what those before it have answered."""
+    return "\n\n".join([*earlier, TASK.format(topic=topic)])
+
+
+async def take_part(run):
+    async def timed(number, began):
+        answer = await run(f"t{number}")
+        assert f"about t{number}" in answer, answer
+        return time.perf_counter() - began
+
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        began = time.perf_counter()
+        seconds = await asyncio.gather(*(timed(n, began) for n in range(int(line))))
+        print(json.dumps(seconds), flush=True)

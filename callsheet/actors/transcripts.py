@@ -1,0 +1,56 @@
+"""A long task's turns travel to a planner once, so that its steps do not cost more and more.
+
+The planner keeps them for a while, as the model is told them. If it has not, they are sent again.
+"""
+
+import asyncio
+import secrets
+from typing import Any, NamedTuple
+
+from callsheet.actors.mailbox import Pool
+from callsheet.contracts.messages import Forgotten, Kept, Plan
+from callsheet.contracts.values import JsonObject
+
+LONG_FROM = 16
+_KEEP_SECONDS = 60
+
+
+class _Sent(NamedTuple):
+    basis: object  # What the turns' wording depends on.
+    kept: Kept
+
+
+class Abridger:
+    """One run's end."""
+
+    def __init__(self) -> None:
+        self._sent: dict[str, _Sent] = {}
+
+    async def ask(self, planners: Pool, plan: Plan) -> Any:
+        if len(plan.turns) < LONG_FROM:
+            return await planners.ask(plan)
+        basis, sent = (plan.model, plan.cut), self._sent.get(plan.task)
+        kept = sent.kept if sent and sent.basis == basis else Kept(name=secrets.token_hex(8))
+        self._sent[plan.task] = _Sent(basis, Kept(name=kept.name, turns=len(plan.turns)))
+        while True:
+            short = plan.model_copy(update={"turns": plan.turns[kept.turns :], "kept": kept})
+            if not isinstance(reply := await planners.ask(short, kept.name), Forgotten):
+                return reply
+            kept = Kept(name=kept.name)
+
+
+class Transcripts:
+    """A planner's end."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[list[JsonObject], asyncio.TimerHandle]] = {}
+
+    def recall(self, kept: Kept) -> list[JsonObject] | None:
+        found = self._kept[kept.name][0][: kept.turns] if kept.name in self._kept else []
+        return found if len(found) == kept.turns else None
+
+    def keep(self, name: str, messages: list[JsonObject]) -> None:
+        if name in self._kept:
+            self._kept[name][1].cancel()
+        timer = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._kept.pop, name)
+        self._kept[name] = messages, timer

@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from callsheet.api.client import AsyncClient, Client
+    from callsheet.api.blocking import Client
+    from callsheet.api.client import AsyncClient
     from callsheet.api.crews import Crew, Role, Task
     from callsheet.api.project import Project
     from callsheet.contracts.errors import (
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `callsheet check` and a project's tools.py load only their part.
 _HOMES = {
-    "api.client": ("AsyncClient", "Client"),
+    "api.blocking": ("Client",),
+    "api.client": ("AsyncClient",),
     "api.crews": ("Crew", "Role", "Task"),
     "api.project": ("Project",),
     "contracts.errors": (

@@ -1,11 +1,16 @@
 import io
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from callsheet import Project, ProjectError
-from callsheet.roles.knowledge import pieces
+from callsheet.models.embedder import Embedder
+from callsheet.models.http import HttpModel
+from callsheet.roles.passages import pieces
+from callsheet.roles.settings import ModelSpec
 from callsheet.testing import ScriptedModel, answer, call
 from tests.desk import MODELS, prompt, write_project
 from tests.embedding import MODEL, RealEncoder
@@ -90,6 +95,26 @@ def test_by_meaning_each_file_is_embedded_once_for_all_crews(start, tmp_path):
     assert models["vectors"].texts.count("Welcome") == 1
 
 
+async def test_an_embedder_can_be_a_url(embeddings_url):
+    spec = ModelSpec(url=embeddings_url, name="e", engine="embedding")
+    embedder = Embedder(spec, HttpModel(spec))
+    assert (await embedder.embed(["a", "bb"])).tolist() == [[64, 127], [127, 127]]
+    await embedder.client.close()
+
+
+@pytest.fixture
+async def embeddings_url():
+    async def embed(request):
+        body = await request.json()
+        rows = [{"index": i, "embedding": [len(t), 2]} for i, t in enumerate(body["input"])]
+        return web.json_response({"data": rows[::-1]} if body["model"] == "e" else {})
+
+    app = web.Application()
+    app.router.add_post("/v1/embeddings", embed)
+    async with TestServer(app) as server:
+        yield str(server.make_url("/v1"))
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -104,6 +129,11 @@ def test_a_table_reads_the_same_however_it_was_saved(saved):
         ("row 2", "item: teapot; price: 12.50"),
         ("row 3", "item: kettle; price: 30"),
     ]
+
+
+def test_a_row_above_the_header_that_groups_its_columns_names_none():
+    found = pieces("a.csv", b"Details,Values,\nitem,price,note\nmug,4,blue")
+    assert found[-1] == ("row 3", "item: mug; price: 4; note: blue")
 
 
 def test_long_texts_are_split_and_lose_nothing():

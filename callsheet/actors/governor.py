@@ -26,9 +26,8 @@ class MemoryGovernor:
         memories = Memories(self._store, request.caller.tenant, request.caller.user, self._embedder)
         if isinstance(request, Remember):
             return await self._remember(memories, request)
-        memories.private = (
-            await self._store.catalog.definition(request.definition)
-        ).crew.personal_data
+        definition = await self._store.catalog.definition(request.definition)
+        memories.private = definition.crew.personal_data
         memories.traceparent = request.caller.traceparent("recall")
         facts = await memories.search(request.about, _RECALLED)
         return e.FactsRecalled(

@@ -17,6 +17,7 @@ from callsheet.contracts.errors import (
     Problem,
 )
 from callsheet.contracts.runs import (
+    ACTIVE,
     DEFAULT_TENANT,
     ENDED,
     Decision,
@@ -35,7 +36,7 @@ from callsheet.engine.report import report
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import Blueprint
-from callsheet.roles.knowledge import read_document
+from callsheet.roles.passages import read_document
 from callsheet.store.keys import new_run_id
 from callsheet.store.signals import rung
 from callsheet.store.snapshot import Snapshot
@@ -46,7 +47,6 @@ _LIMITS = {
     "tenant": "The tenant has as many unfinished runs as it may.",
     "rate": "The tenant has submitted as many runs in this second as it may.",
 }
-_ACTIVE = ("queued", "running")
 
 
 def is_frozen(crew: str) -> str:
@@ -131,7 +131,7 @@ class Office:
     def report(self, snapshot: Snapshot, state: State) -> Run:
         if snapshot.status in ENDED and not state.end:
             snapshot.verify(self.store.chain)  # It was given up as broken. This says how.
-        run = report(state, woken=snapshot.status in _ACTIVE and state.phase != "running")
+        run = report(state, woken=snapshot.status in ACTIVE and state.phase != "running")
         if rated := snapshot.fields.get("feedback"):
             return run.model_copy(update={"feedback": Feedback.model_validate_json(rated)})
         return run
@@ -149,7 +149,7 @@ class Office:
                 mine = summary and (
                     not self._grant or self._grant.reaches(summary.tenant, summary.crew)
                 )
-                if not (summary and mine and summary.status in _ACTIVE):
+                if not (summary and mine and summary.status in ACTIVE):
                     break
                 await rung(bell, at_most=min(left, 5))
         return await self.get(run_id)

@@ -1,4 +1,4 @@
-"""Clients for a Callsheet service."""
+"""The async client of a Callsheet service."""
 
 import asyncio
 import contextlib
@@ -6,22 +6,20 @@ import os
 import random
 import secrets
 import time
-import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
-from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+from collections.abc import AsyncGenerator
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import aiohttp
 from pydantic_core import from_json, to_json
 from yarl import URL
 
-from callsheet.api.loop import LoopThread
 from callsheet.contracts import errors
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.events import Entry
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.runs import (
+    ACTIVE,
     ENDED,
     CrewInfo,
     Decision,
@@ -35,8 +33,6 @@ from callsheet.contracts.runs import (
 )
 from callsheet.contracts.values import Json, JsonObject
 
-P = ParamSpec("P")
-T = TypeVar("T")
 _POLL_SECONDS = 30
 _KINDS = (
     errors.InvalidInput,
@@ -152,7 +148,7 @@ class AsyncClient:
         """Like `submit`, but returns once the run has ended or waits."""
         wanted = errors.parsed(Submission, crew=crew, input=input or {}, **options)
         run = await self._submit(wanted, idempotency_key, _POLL_SECONDS)
-        return run if _settled(run) else await self.wait(run.id)
+        return await self.wait(run.id) if run.status in ACTIVE else run
 
     async def get(self, run_id: str) -> Run:
         return await self._run("GET", run_id)
@@ -160,7 +156,8 @@ class AsyncClient:
     async def wait(self, run_id: str) -> Run:
         """The run, once it has ended or waits."""
         while True:
-            if _settled(run := await self._run("GET", run_id, params={"wait": _POLL_SECONDS})):
+            run = await self._run("GET", run_id, params={"wait": _POLL_SECONDS})
+            if run.status not in ACTIVE:
                 return run
 
     async def runs(self, /, **filters: Any) -> RunPage:
@@ -291,10 +288,6 @@ def _user(*steps: str) -> str:
     return "/".join(["/users", *(quote(each, safe="").replace(".", "%2E") for each in steps)])
 
 
-def _settled(run: Run) -> bool:
-    return run.status not in ("queued", "running")
-
-
 def _error(status: int, body: bytes) -> errors.CallsheetError:
     other = errors.Unavailable if status >= 500 else errors.CallsheetError
     try:
@@ -304,59 +297,3 @@ def _error(status: int, body: bytes) -> errors.CallsheetError:
         )
     except (ValueError, LookupError, TypeError):
         return other(f"The service answered HTTP {status}.")
-
-
-def _blocking(
-    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Client", P], T]:
-    @wraps(method)
-    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._loop.call(method(self._client, *args, **kwargs))
-
-    return call
-
-
-class Client:
-    """`AsyncClient` for code that is not async."""
-
-    def __init__(self, url: str, api_key: str | None = None, patience: float = 60) -> None:
-        client, self._loop = AsyncClient(url, api_key, patience), LoopThread()
-        self._client = self._loop.enter(client)
-        self.close = weakref.finalize(self, self._loop.close)
-
-    submit = _blocking(AsyncClient.submit)
-    run = _blocking(AsyncClient.run)
-    get = _blocking(AsyncClient.get)
-    wait = _blocking(AsyncClient.wait)
-    runs = _blocking(AsyncClient.runs)
-    cancel = _blocking(AsyncClient.cancel)
-    resume = _blocking(AsyncClient.resume)
-    rate = _blocking(AsyncClient.rate)
-    trace = _blocking(AsyncClient.trace)
-    crews = _blocking(AsyncClient.crews)
-    facts = _blocking(AsyncClient.facts)
-    fact = _blocking(AsyncClient.fact)
-    remember = _blocking(AsyncClient.remember)
-    forget = _blocking(AsyncClient.forget)
-    erase = _blocking(AsyncClient.erase)
-    health = _blocking(AsyncClient.health)
-    freeze = _blocking(AsyncClient.freeze)
-    release = _blocking(AsyncClient.release)
-
-    def events(self, run_id: str, start: int = 0) -> Iterator[Entry]:
-        entries = self._client.events(run_id, start)
-        try:
-            while entry := self._loop.call(_awaited(anext(entries, None))):
-                yield entry
-        finally:
-            self._loop.spawn(_awaited(entries.aclose()))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-async def _awaited(step: Awaitable[T]) -> T:
-    return await step

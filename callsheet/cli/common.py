@@ -47,12 +47,8 @@ def checked(project: Path, model: str | None) -> "Blueprint":
     found = check(read_folder(project, Choices(model=model)))
     blueprint = found.unwrap()
     if count := len(found.findings.warnings):
-        note(
-            (
-                f"`callsheet check` has {count} warning{'s' * (count > 1)} for this project.",
-                "yellow",
-            )
-        )
+        told = f"`callsheet check` has {count} warning{'s' * (count > 1)} for this project."
+        note((told, "yellow"))
     return blueprint
 
 

@@ -7,7 +7,7 @@ from callsheet.cli.terminal import note
 from callsheet.contracts.errors import InvalidInput
 from callsheet.contracts.runs import Run
 from callsheet.contracts.templates import is_plain_path
-from callsheet.contracts.values import digest
+from callsheet.contracts.values import digest, file_text
 
 MAX_BYTES = 200_000_000
 
@@ -16,14 +16,11 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InvalidInput(f"{path} is larger than {MAX_BYTES:,} bytes. Split it.")
-        text = path.read_text(encoding="utf-8-sig")
+        return file_text(path.read_bytes())
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    except ValueError:
-        text = "\0"
-    if "\0" in text:
-        raise InvalidInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text
+    except ValueError as error:
+        raise InvalidInput(f"{path} cannot be read. {error}") from None
 
 
 def write_files(run: Run, folder: Path, replace: bool = False) -> list[Path]:

@@ -46,7 +46,7 @@ def new(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) 
 def check(project: ProjectArgument = Path(), model: Model = None, as_json: AsJson = False) -> None:
     """Check a project without starting anything, and list every fault."""
     from callsheet.contracts.errors import ProjectError
-    from callsheet.roles import checks, knowledge, loader
+    from callsheet.roles import checks, loader, passages
     from callsheet.roles.settings import Choices
 
     try:
@@ -55,7 +55,7 @@ def check(project: ProjectArgument = Path(), model: Model = None, as_json: AsJso
         files = {
             v for c in blueprint.crews.values() for k, v in c.documents.items() if k not in c.notes
         }
-        checked.findings.errors += knowledge.faults_in(blueprint.root or Path(), files)
+        checked.findings.errors += passages.faults_in(blueprint.root or Path(), files)
         errors, warnings = checked.findings.errors, checked.findings.warnings
         translated = checked.findings.translated
         crews = {

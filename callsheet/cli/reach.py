@@ -21,9 +21,7 @@ T = TypeVar("T")
 
 
 def client_for(server: str, project: Path, patience: float = 2) -> AsyncClient:
-    with contextlib.suppress(
-        ProjectError
-    ):  # A project is not needed, but its .env may have the key.
+    with contextlib.suppress(ProjectError):  # None is needed, but its .env may have the key.
         open_project(project)
     return AsyncClient(server, patience=patience)
 

@@ -10,6 +10,7 @@ from callsheet.contracts.values import Frozen, Json, JsonObject
 
 Ending = Literal["completed", "degraded", "failed", "cancelled"]
 Status = Literal["queued", "running", "waiting", Ending]
+ACTIVE = frozenset({"queued", "running"})
 ENDED = frozenset({"completed", "degraded", "failed", "cancelled"})
 DEFAULT_TENANT = "default"
 

@@ -88,9 +88,7 @@ class Door:
             # Every body is JSON, whatever curl has labelled it.
             others = [header for header in scope["headers"] if header[0] != b"content-type"]
             scope["headers"] = [*others, (b"content-type", b"application/json")]
-            if scope["path"].startswith(
-                "/v1/users/"
-            ):  # A / in a name must not pass for the path's.
+            if scope["path"].startswith("/v1/users/"):  # A name can hold an encoded /.
                 scope["path"] = scope["raw_path"].decode("latin-1")
             await self._app(scope, replay, send)
         finally:

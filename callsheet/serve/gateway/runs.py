@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from callsheet.contracts.errors import CallsheetError
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import (
-    ENDED,
+    ACTIVE,
     CrewInfo,
     Decision,
     Feedback,
@@ -54,7 +54,7 @@ async def outcome_for(visit: Visit, run_id: str, request: Request, cancel: bool)
     async def settled() -> Run:
         while True:
             try:
-                if (run := await visit.office.get(run_id, 60)).status not in ("queued", "running"):
+                if (run := await visit.office.get(run_id, 60)).status not in ACTIVE:
                     return run
             except CallsheetError:  # The run goes on, and an error here would invite a second.
                 await asyncio.sleep(1)
@@ -76,7 +76,7 @@ async def submit(
     """Accept a run. The status is 202 while it is queued or running."""
     run_id = await visit.submit(wanted, idempotency_key)
     run = await _awaited(visit, run_id, wait)
-    response.status_code = 200 if run.status in (*ENDED, "waiting") else 202
+    response.status_code = 202 if run.status in ACTIVE else 200
     response.headers["Location"] = f"/v1/runs/{run_id}"
     return run
 

@@ -1,0 +1,69 @@
+"""The client for code that is not async."""
+
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from callsheet.api.client import AsyncClient
+from callsheet.api.loop import LoopThread
+from callsheet.contracts.events import Entry
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._loop.call(method(self._client, *args, **kwargs))
+
+    return call
+
+
+class Client:
+    """`AsyncClient` for code that is not async."""
+
+    def __init__(self, url: str, api_key: str | None = None, patience: float = 60) -> None:
+        client, self._loop = AsyncClient(url, api_key, patience), LoopThread()
+        self._client = self._loop.enter(client)
+        self.close = weakref.finalize(self, self._loop.close)
+
+    submit = _blocking(AsyncClient.submit)
+    run = _blocking(AsyncClient.run)
+    get = _blocking(AsyncClient.get)
+    wait = _blocking(AsyncClient.wait)
+    runs = _blocking(AsyncClient.runs)
+    cancel = _blocking(AsyncClient.cancel)
+    resume = _blocking(AsyncClient.resume)
+    rate = _blocking(AsyncClient.rate)
+    trace = _blocking(AsyncClient.trace)
+    crews = _blocking(AsyncClient.crews)
+    facts = _blocking(AsyncClient.facts)
+    fact = _blocking(AsyncClient.fact)
+    remember = _blocking(AsyncClient.remember)
+    forget = _blocking(AsyncClient.forget)
+    erase = _blocking(AsyncClient.erase)
+    health = _blocking(AsyncClient.health)
+    freeze = _blocking(AsyncClient.freeze)
+    release = _blocking(AsyncClient.release)
+
+    def events(self, run_id: str, start: int = 0) -> Iterator[Entry]:
+        entries = self._client.events(run_id, start)
+        try:
+            while entry := self._loop.call(_awaited(anext(entries, None))):
+                yield entry
+        finally:
+            self._loop.spawn(_awaited(entries.aclose()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+async def _awaited(step: Awaitable[T]) -> T:
+    return await step

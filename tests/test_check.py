@@ -1,5 +1,7 @@
 """A bad project gets every fault at once, each with file, line and mend."""
 
+import inspect
+
 import pytest
 
 from callsheet import Crew, InvalidInput, Project, ProjectError, Role, Task, tool
@@ -231,6 +233,14 @@ def test_tools_can_be_a_package(tmp_path):
         "get_order",
         "issue_refund",
     }
+
+
+def test_inspect_still_works_after_tools_py_gives_way_to_a_tools_folder(tmp_path):
+    made = compile("", "<made>", "exec")  # To place this, inspect looks at every module.
+    for folder, tools in (("a", TOOLS), ("b", "tools/shop.py")):
+        files = {name.replace(TOOLS, tools): text for name, text in FILES.items()}
+        Project.load(write_project(tmp_path / folder, files))
+        assert inspect.getsourcefile(made) is None
 
 
 def test_a_project_in_code_gets_the_same_checks():

@@ -1,8 +1,8 @@
 """Roles, tasks and crews in Python. They take the keys of the files, and get the same checks."""
 
 import dataclasses
-import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,8 +21,8 @@ Function = Callable[..., Any]
 
 
 def written_at(depth: int = 2) -> tuple[str, int]:
-    frame = inspect.stack(0)[depth]
-    return frame.filename, frame.lineno
+    frame = sys._getframe(depth)
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import os
 import sys
 import traceback
@@ -20,6 +21,8 @@ _paths: set[str] = set()
 def enter_project(root: Path) -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] in {"tools", *_modules}]:
         del sys.modules[name]
+        # Or inspect raises in any caller, if the name comes back as a folder with no __init__.py.
+        inspect._filesbymodname.pop(name, None)  # type: ignore[attr-defined]
     own = [str(root), *([str(root / "src")] if (root / "src").is_dir() else [])]
     sys.path[:] = [*own, *(entry for entry in sys.path if entry not in {*own, *_paths})]
     _modules.clear()

@@ -37,6 +37,7 @@ def project(folder, version=1, **settings):
         "name": "notes",
         "models": {"default": SIMULATED | {"replicas": replicas}},
         "crews": {"main": {"tasks": ["job"]}},
+        "knowledge": ["handbook.md"],
         **settings,
     }
     return write_project(
@@ -47,6 +48,7 @@ def project(folder, version=1, **settings):
             "contracts/job.yaml": "agent: worker\ndescription: Work.",
             ".env": "MINE=never-shipped",
             "tools.py": TOOLS,
+            "handbook.md": "Work starts at nine.",
             "helper.py": f"VERSION = {version}",
         },
     )
@@ -74,6 +76,7 @@ def test_demand_adds_a_gpu_node_and_tools_run_from_the_shipped_copy(deployed):
     note = run.effects[0].result
     assert (note["node"], note["secret"]) == (deployed.worker.facts["id"], None)
     assert note["file"].startswith(str(deployed.home))
+    assert [(each.file, each.place) for each in run.tasks[0].sources] == [("handbook.md", "line 1")]
     assert not any(deployed.home.rglob(".env"))
     with redis.Redis.from_url(deployed.redis) as store:
         assert not any(b"never-shipped" in store.dump(key) for key in store.scan_iter())

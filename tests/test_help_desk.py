@@ -83,5 +83,7 @@ async def test_case_18_a_carrier_in_maintenance_meets_no_storm(desk, tmp_path):
         True,
         True,
     )
-    unknown = await desk.arun("status", {"order_id": "ORD-23456789"})
+    for delivered in ("ORD-12345678", "ORD-23456789", "ORD-45678901"):
+        assert (await desk.arun("status", {"order_id": delivered})).output.endswith("delivered")
+    unknown = await desk.arun("status", {"order_id": "ORD-00000000"})
     assert (unknown.status, "breaker_open" in unknown.reason.message) == ("failed", True)

@@ -129,7 +129,7 @@ def _bookkeeping(event: e.Event) -> list[Line]:
             return [("ended", STATUS_STYLES[event.status], event.status)]
         case e.RunWaiting():
             return [("waiting", "yellow", event.waiting.message)]
-    facts = (
+    facts = ", ".join(
         f"{key} {as_text(value)}" for key, value in event if key != "type" and value is not None
     )
-    return [("", "dim", f"{event.type.replace('_', ' ')}: {', '.join(facts)}")]
+    return [("", "dim", ": ".join(filter(None, [event.type.replace("_", " "), facts])))]

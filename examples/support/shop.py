@@ -15,6 +15,8 @@ CREATE TABLE IF NOT EXISTS refunds (
 CREATE TABLE IF NOT EXISTS parcels (order_id TEXT PRIMARY KEY, address TEXT, place TEXT);
 INSERT OR IGNORE INTO parcels VALUES
     ('ORD-12345678', '1 Mill Lane', 'delivered'),
+    ('ORD-23456789', '1 Mill Lane', 'delivered'),
+    ('ORD-45678901', '1 Mill Lane', 'delivered'),
     ('ORD-56789012', '1 Mill Lane', 'in the warehouse'),
     ('ORD-67890123', '1 Mill Lane', 'on its way');
 INSERT OR IGNORE INTO orders VALUES

@@ -25,7 +25,7 @@ from callsheet.contracts.runs import Run
 from callsheet.contracts.values import Frozen
 
 Exchange = Callable[[bytes], Awaitable[bytes]]
-_PACE_PER_RUN, _SLOWEST_PACE = 0.0002, 0.05
+_PACE_PER_RUN, _SLOWEST_PACE = 0.0001, 0.05
 _POLL_SECONDS = 2.0
 _SILENCE_SECONDS = 10.0
 _log = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """Arguments, Repeat and Permission: whether a proposed call may run."""
 
-from callsheet.contracts.access import holds
 from callsheet.contracts.built_in import BUILT_IN, DELEGATION
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
@@ -11,14 +10,13 @@ from callsheet.contracts.events import (
     ReadsRepeated,
 )
 from callsheet.contracts.rules import breach, is_false, paths, with_names
-from callsheet.contracts.schemas import mismatches, with_defaults
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, digest, dumps, same, shorten
+from callsheet.engine.arguments import arguments
 from callsheet.engine.fold_calls import OUTCOME_UNKNOWN
 from callsheet.engine.records import records_of, scope_for
 from callsheet.engine.state import Call, State, Task
 
-_THE_CALLERS = ("user", "tenant")  # A model has no say in whose run it is.
 Verdict = CallAllowed | CallRepeated | CallRefused
 
 
@@ -50,25 +48,6 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         lock_key=digest(tenant, _values(spec.lock_on, args)) if spec.lock_on else None,
         once_key=once_key(tenant, spec, args),
     )
-
-
-def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObject | Problem:
-    """Under their own names and with their defaults, if the caller may use the tool at all."""
-    if not holds(scopes, spec.scope):
-        return Problem(code="out_of_scope", message=f"This caller may not use {spec.name}.")
-    declared = spec.parameters.get("properties", {}).keys() | spec.aliases.keys()
-    given = {k: v for k, v in given.items() if k in declared or k not in _THE_CALLERS}
-    args = {spec.aliases.get(name, name): value for name, value in given.items()}
-    wrong = [
-        f"{spec.aliases.get(name, name)} is given twice, with different values"
-        for name, value in (given.items() if len(args) < len(given) else ())
-        if not same(value, args[spec.aliases.get(name, name)])
-    ]
-    if wrong := wrong or mismatches(spec.parameters, args):
-        message = f"The arguments of {spec.name} do not fit: {'; '.join(wrong)}."
-        return Problem(code="invalid_arguments", message=message)
-    filled: JsonObject = with_defaults(spec.parameters, args)
-    return filled
 
 
 def once_key(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:

@@ -14,6 +14,7 @@ from callsheet.contracts.messages import Audit, CallRecord, Records
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Frozen, JsonObject
 from callsheet.engine import calls
+from callsheet.engine.arguments import arguments
 from callsheet.engine.done import judge
 from callsheet.engine.fold import apply, fold
 from callsheet.engine.fold_calls import ALREADY_DONE
@@ -74,7 +75,7 @@ class Replay:
     def _problem(self, crew: Definition, spec: ToolSpec | None, made: Proposal) -> Problem | None:
         if not spec:
             return Problem(code="unknown_tool", message=f"'{crew.name}' has no such tool.")
-        if isinstance(args := calls.arguments(spec, made.args, made.scopes), Problem):
+        if isinstance(args := arguments(spec, made.args, made.scopes), Problem):
             return args
         earlier = sum(each.tool == spec.name for each in made.records.calls)
         if spec.max_calls is not None and earlier >= spec.max_calls:

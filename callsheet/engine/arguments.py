@@ -1,0 +1,28 @@
+"""Arguments: from what a model wrote to what the rules judge and the tool gets."""
+
+from callsheet.contracts.access import holds
+from callsheet.contracts.errors import Problem
+from callsheet.contracts.schemas import mismatches, with_defaults
+from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.values import JsonObject, same
+
+_THE_CALLERS = ("user", "tenant")  # A model has no say in whose run it is.
+
+
+def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObject | Problem:
+    """Under their own names and with their defaults, if the caller may use the tool at all."""
+    if not holds(scopes, spec.scope):
+        return Problem(code="out_of_scope", message=f"This caller may not use {spec.name}.")
+    declared = spec.parameters.get("properties", {}).keys() | spec.aliases.keys()
+    given = {k: v for k, v in given.items() if k in declared or k not in _THE_CALLERS}
+    args = {spec.aliases.get(name, name): value for name, value in given.items()}
+    wrong = [
+        f"{spec.aliases.get(name, name)} is given twice, with different values"
+        for name, value in (given.items() if len(args) < len(given) else ())
+        if not same(value, args[spec.aliases.get(name, name)])
+    ]
+    if wrong := wrong or mismatches(spec.parameters, args):
+        message = f"The arguments of {spec.name} do not fit: {'; '.join(wrong)}."
+        return Problem(code="invalid_arguments", message=message)
+    filled: JsonObject = with_defaults(spec.parameters, args)
+    return filled

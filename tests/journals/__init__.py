@@ -1,0 +1,1 @@
+"""What earlier releases have stored. `write.py` says how the files are made."""

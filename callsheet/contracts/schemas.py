@@ -1,13 +1,16 @@
 """JSON Schema: the shorthand that projects use, validation, and looking inside a schema."""
 
 import contextlib
+from collections.abc import Callable
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import Annotated
 from urllib.parse import unquote
 
 import jsonschema_rs
 from pydantic import BeforeValidator
 
+from callsheet.contracts import exact
 from callsheet.contracts.errors import suggest
 from callsheet.contracts.values import Json, JsonObject, dumps, follow, loads, shorten, storable
 
@@ -39,6 +42,7 @@ _PYTHON_TYPES = {
     "str": "string",
     "bool": "boolean",
 }
+_DECIMAL_PATTERN = "^(?!^[-+.]*$)"  # How pydantic's schema of a `Decimal` begins its pattern.
 _MAX_REFERENCES = 6
 _MAX_MISMATCHES = 8
 
@@ -214,6 +218,73 @@ def typed(text: str, schema: JsonObject) -> Json:
         return loads(text.lower() if text.lower() in ("true", "false") else text)
     except ValueError:
         return text
+
+
+def options_of(schema: Json) -> list[JsonObject]:
+    """The schemas of which a value must fit one, each with what they have in common."""
+    if not isinstance(schema, dict):
+        return [] if schema is False else [{}]
+    single = "allOf" if len(schema.get("allOf", ())) == 1 else None
+    if not (key := next((k for k in ("anyOf", "oneOf") if k in schema), single)):
+        return [schema]
+    shared = {name: value for name, value in schema.items() if name != key}
+    return [shared | option for each in schema[key] for option in options_of(each)]
+
+
+def types_of(schema: Json) -> set[str]:
+    """The types that `schema` leaves possible."""
+    found: set[str] = set()
+    for option in options_of(schema):
+        kinds = option.get("type", TYPES)
+        found |= {kinds} if isinstance(kinds, str) else set(kinds)
+    return found
+
+
+def is_decimal(schema: Json) -> bool:
+    """Whether all the text that it takes is read as a `Decimal`."""
+    texts = [each for each in options_of(schema) if "string" in types_of(each)]
+    return bool(texts) and all(e.get("pattern", "").startswith(_DECIMAL_PATTERN) for e in texts)
+
+
+def _within(schema: Json, value: Json, change: Callable[[Json, Json], Json]) -> Json:
+    """`value` after `change` has been given each of its items or fields, with its schema."""
+    if not (schema and isinstance(value, dict | list)):
+        return value
+    kind = "object" if isinstance(value, dict) else "array"
+    options = [each for each in options_of(schema) if kind in types_of(each)]
+
+    def under(option: JsonObject) -> Json:
+        if isinstance(value, dict):
+            fields, other = option.get("properties", {}), option.get("additionalProperties")
+            return {k: change(fields.get(k, other), item) for k, item in value.items()}
+        places = chain(option.get("prefixItems", ()), repeat(option.get("items")))
+        return list(map(change, places, value))
+
+    if len(options) == 1:
+        return under(options[0])
+    return next((v for option in options if not mismatches(option, v := under(option))), value)
+
+
+def decoded(schema: Json, value: Json) -> Json:
+    """`value` as its tool would read it, at any depth.
+
+    A list or an object that came as JSON text is decoded, where no text is allowed. A decimal
+    that came as " 1e3" is "1000".
+    """
+    if isinstance(value, str):
+        if "string" in types_of(schema):
+            number = exact.number(value) if is_decimal(schema) else None
+            return value if number is None else f"{number:f}"
+        with contextlib.suppress(ValueError):
+            value = loads(value) if value.lstrip().startswith(("{", "[")) else value
+    return _within(schema, value, decoded)
+
+
+def with_texts(schema: Json, value: Json) -> Json:
+    """`value` for rules, which take what is declared as text for no other spelling of a number."""
+    if isinstance(value, str) and types_of(schema) - {"null"} == {"string"}:
+        return value if is_decimal(schema) else exact.Text(value)
+    return _within(schema, value, with_texts)
 
 
 def with_defaults(schema: Json, value: Json) -> Json:

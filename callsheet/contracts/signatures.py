@@ -8,10 +8,18 @@ from typing import Annotated, Any
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import DecimalSchema
 
 from callsheet.contracts.schemas import as_parameters, self_contained
 from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, tool_name, tool_options
 from callsheet.contracts.values import Json, JsonObject, dumps
+
+
+class _ResultSchema(GenerateJsonSchema):
+    def decimal_schema(self, schema: DecimalSchema) -> JsonObject:
+        """Pydantic's own refuses 2E+2, which is `Decimal(100) / Decimal("0.5")`, and `sum([])`."""
+        return {"type": ["string", "number"]}
 
 
 class Signature:
@@ -112,7 +120,8 @@ class Signature:
             if Partial in (options := typing.get_args(hint)):
                 hint = reduce(operator.or_, [each for each in options if each is not Partial])
             adapter = TypeAdapter[Json](Any if hint is Partial else hint)
-            return self_contained(adapter.json_schema(mode="serialization"))
+            schema = adapter.json_schema(mode="serialization", schema_generator=_ResultSchema)
+            return self_contained(schema)
         except (PydanticUserError, ValueError):
             return {}  # Then any result is accepted.
 

@@ -1,8 +1,10 @@
 """Placeholders in texts. Substitution takes one pass, so a value is never read as a template."""
 
+import decimal
 import re
 from collections.abc import Mapping
 
+from callsheet.contracts import exact
 from callsheet.contracts.values import Json, as_text, follow
 
 _INPUT = re.compile(r"\{([A-Za-z_][A-Za-z0-9_-]*)\}")
@@ -30,11 +32,19 @@ def render(template: str, scope: Mapping[str, Json]) -> str:
             value = follow(scope, match[1].split("."))
             if value is None:
                 raise LookupError
-            return format(value, match[2]) if match[2] else as_text(value)
+            return _formatted(value, match[2]) if match[2] else as_text(value)
         except (LookupError, TypeError, ValueError):
             raise ValueError(f"{match[0]} has no {'number' if match[2] else 'value'}") from None
 
     return _FIELD.sub(value_of, template).strip()
+
+
+def _formatted(value: Json, form: str) -> str:
+    """Halves are rounded away from zero, as `math.round` does in a rule."""
+    if (number := exact.number(value)) is None:
+        raise ValueError
+    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+        return format(exact.as_decimal(number), form)
 
 
 def fill_path(template: str, inputs: Mapping[str, Json]) -> str:

@@ -2,7 +2,7 @@
 
 from callsheet.contracts.access import holds
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.schemas import mismatches, with_defaults
+from callsheet.contracts.schemas import decoded, mismatches, with_defaults, with_texts
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, same
 
@@ -21,8 +21,15 @@ def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObjec
         for name, value in (given.items() if len(args) < len(given) else ())
         if not same(value, args[spec.aliases.get(name, name)])
     ]
+    args = decoded(spec.parameters, args)
     if wrong := wrong or mismatches(spec.parameters, args):
         message = f"The arguments of {spec.name} do not fit: {'; '.join(wrong)}."
         return Problem(code="invalid_arguments", message=message)
     filled: JsonObject = with_defaults(spec.parameters, args)
     return filled
+
+
+def as_judged(spec: ToolSpec, args: JsonObject) -> JsonObject:
+    """For rules."""
+    judged: JsonObject = with_texts(spec.parameters, with_defaults(spec.parameters, args))
+    return judged

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from callsheet.contracts import rules
-from callsheet.contracts.schemas import mismatches
+from callsheet.contracts import exact, rules
+from callsheet.contracts.schemas import is_decimal, mismatches, options_of, types_of, with_texts
 from callsheet.contracts.values import Json, JsonObject
 
 Unknown = Callable[[list[str]], str | None]
@@ -34,7 +34,7 @@ def narrowed(
         elif (bound := _bound(part, unknown)) and bound[0] in fields:
             name, operator, expression = bound
             try:
-                tightened = _tightened(fields[name], operator, rules.evaluate(expression, scope))
+                tightened = _tightened(fields[name], operator, rules.exact_value(expression, scope))
             except rules.RuleError:
                 return None
             if tightened is None:
@@ -89,17 +89,52 @@ def _bound(part: str, unknown: Unknown) -> tuple[str, str, str] | None:
 
 
 def _tightened(schema: JsonObject, operator: str, value: Json) -> JsonObject | None:
-    if operator in _LIMITS and type(value) in (int, float):
-        keyword = _LIMITS[operator]
-        limits: list[float] = [value, schema[keyword]] if keyword in schema else [value]
-        schema = schema | {keyword: min(limits) if operator[0] == "<" else max(limits)}
-        choices = schema.get("enum")
+    if "enum" in schema:
+        candidates = schema["enum"]
+    elif operator in _LIMITS:
+        return _limited(schema, operator, value)
     else:
         choices = [value] if operator == "==" else value if operator == "in" else None
-    scalars = isinstance(choices, list) and all(
-        each is None or isinstance(each, str | int | float) for each in choices
-    )
-    if not scalars:
-        return schema
-    possible = [each for each in choices or () if not mismatches(schema, each)]
+        if not isinstance(choices, list) or any(isinstance(e, dict | list) for e in choices):
+            return schema
+        spelt = [_spelt(schema, each) for each in choices]
+        if any(not found and exact.instant(e) for e, found in zip(choices, spelt, strict=True)):
+            return schema  # It has more spellings than can be tried.
+        candidates = [each for found in spelt for each in found[:1]]
+        return {"enum": candidates} if candidates else None
+
+    def holds(choice: Json) -> bool:
+        scope = {"choice": with_texts(schema, choice), "value": value}
+        return not mismatches(schema, choice) and not rules.breach(
+            f"choice {operator} value", scope
+        )
+
+    possible = list(filter(holds, candidates))
     return {"enum": possible} if possible else None
+
+
+def _spelt(schema: JsonObject, value: Json) -> list[Json]:
+    """The ways of writing `value` that `schema` takes, its own first."""
+    spellings = [exact.as_json(value)]
+    if (number := exact.number(value)) is not None:
+        spellings += [exact.as_json(number), f"{exact.as_decimal(number):f}"]
+        spellings += [f"{exact.as_decimal(number):.{places}f}" for places in range(9)]
+    return [each for each in spellings if exact.equal(each, value) and not mismatches(schema, each)]
+
+
+def _limited(schema: JsonObject, operator: str, value: Json) -> JsonObject:
+    number = exact.number(value)
+    if number is None or not types_of(schema) & {"number", "integer"} or abs(int(number)) > 1e300:
+        return schema
+    limit = exact.as_json(number)
+    if isinstance(limit, str) or not exact.equal(limit, number):
+        if is_decimal(schema):
+            return schema
+        # No float lies between the limit and the float that is nearest to it.
+        limit, operator = float(number), f"{operator[0]}="
+    elif is_decimal(schema):  # A schema can set no limit on a number that is written as text.
+        options = [each for each in options_of(schema) if types_of(each) != {"string"}]
+        schema = options[0] if len(options) == 1 else {"anyOf": options}
+    keyword = _LIMITS[operator]
+    limits: list[float] = [limit, schema[keyword]] if keyword in schema else [limit]
+    return schema | {keyword: min(limits) if operator[0] == "<" else max(limits)}

@@ -268,19 +268,24 @@ def test_events_stream_live_and_resume_after_the_last_one_seen(serve):
         ]
 
 
-def test_only_an_admin_sees_what_a_tool_raised(serve):
+def test_only_the_operator_sees_what_a_tool_raised(serve):
     @tool(effect="read")
     def query() -> None:
         raise OSError("db.internal")
 
     service = serve(one_task(query), call("query"), "Down.")
-    run = service.client().run()
-    for path in ("trace", "events"):
-        texts = [
-            http(service, "GET", f"/v1/runs/{run.id}/{path}", key).text
-            for key in (None, service.key("app"))
-        ]
-        assert ["db.internal" in text for text in texts] == [True, False]
+    keys = [
+        service.admin,
+        service.key("app"),
+        service.key("boss", tenant="acme", rights=["run", "read", "admin"]),
+    ]
+    for key in keys:
+        run = http(service, "POST", "/v1/runs?wait=30", key, json={}).json()["id"]
+        trace = http(service, "GET", f"/v1/runs/{run}/trace", key).json()
+        (seq,) = [each["seq"] for each in trace if each["event"]["type"] == "tool_failed"]
+        for path in ("trace", "events", "timeline", f"timeline/{seq}"):
+            text = http(service, "GET", f"/v1/runs/{run}/{path}", key).text
+            assert ("db.internal" in text) == (key == service.admin)
 
 
 def test_metrics_count_runs_latencies_tokens_and_the_queue(shop, serve):

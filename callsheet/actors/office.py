@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from callsheet.contracts import events as e
-from callsheet.contracts.access import Grant
+from callsheet.contracts.access import Grant, holds, status_only
 from callsheet.contracts.errors import (
     Conflict,
     CrewFrozen,
@@ -70,6 +70,13 @@ async def prepare(store: Store, blueprint: Blueprint) -> None:
                 )
 
 
+def _usable_scopes(state: State) -> list[str]:
+    """Those of a run's scopes that a tool asks for, in its crew or any that it may be routed to."""
+    crews = [state.definition, *state.definition.destinations.values()]
+    asked = {tool.scope for crew in crews for tool in crew.tools.values() if tool.scope}
+    return sorted(each for each in asked if holds(state.accepted.scopes, each))
+
+
 class Office:
     """With a `grant`, another tenant's runs do not exist. Without one, it is the operator's."""
 
@@ -122,6 +129,14 @@ class Office:
             raise Overloaded(_LIMITS[verdict])
         return run_id
 
+    async def own(self, run_id: str) -> None:
+        """Record this key as the one that started a run. An idempotency key can find another's."""
+        shard = self.store.keys.shard(run_id)
+        first = await self.store.connection.script("starter", shard, run_id, self._person)
+        if self._grant and not self._grant.sees_content(first and first.decode()):
+            message = f"Another key has started this request as run {run_id}."
+            raise Conflict(f"{message} This one lacks the right 'read'.", "Idempotency-Key")
+
     async def snapshot(self, run_id: str) -> Snapshot:
         found = await self.store.journal.snapshot(run_id)
         if self._grant and not self._grant.reaches(found.fields["tenant"], found.fields["crew"]):
@@ -132,6 +147,8 @@ class Office:
         if snapshot.status in ENDED and not state.end:
             snapshot.verify(self.store.chain)  # It was given up as broken. This says how.
         run = report(state, woken=snapshot.status in ACTIVE and state.phase != "running")
+        if self._grant and not self._grant.sees_content(snapshot.fields.get("started_by")):
+            return status_only(run)
         if rated := snapshot.fields.get("feedback"):
             return run.model_copy(update={"feedback": Feedback.model_validate_json(rated)})
         return run
@@ -178,7 +195,7 @@ class Office:
 
     def shown(self, entries: list[e.Entry]) -> list[e.Entry]:
         """Without secrets and, for any but the operator, without details."""
-        mask, operator, shown = masker(), not self._grant or "admin" in self._grant.rights, []
+        mask, operator, shown = masker(), not self._grant or self._grant.is_operator, []
         for entry in entries:
             told = without_secrets(whole := entry.event.model_dump(), mask)
             told |= {"detail": ""} if "detail" in told and not operator else {}
@@ -212,7 +229,8 @@ class Office:
             state = await state_of(self.store, seen)
             letters = self.store.journal.letters(run_id, seen.inbox.items()).values()
             decisions.look_ahead(state, [each for each in letters if each], time.time())
-            self._require_right(decision)
+            if self._grant:
+                self._grant.require_to_decide(decision, _usable_scopes(state))
             if not (letter := decisions.letter_for(state, decision, self._person)):
                 break
             if seen.definition:
@@ -223,13 +241,6 @@ class Office:
             if await self.store.journal.post(run_id, name, letter, seen=seen):
                 break
         return await self.get(run_id)
-
-    def _require_right(self, decision: Decision) -> None:
-        """Whoever may start runs may answer a question or retry. All else needs an approver."""
-        own = decision.waiting_id is None or decision.waiting_id.startswith("question-")
-        right = "run" if own else "approve"
-        if self._grant and right not in self._grant.rights:
-            raise PermissionDenied(f"This key lacks the right '{right}'.")
 
     async def _require_attempt_over(self, state: State) -> None:
         for call in (call for call in state.calls if call.phase == "in_doubt" and not call.ended):

@@ -2,59 +2,64 @@
 
 import asyncio
 from importlib.metadata import version
-from typing import Annotated
 
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from callsheet.contracts.access import ApiKey, Grant, NewKey
-from callsheet.contracts.errors import InvalidInput, suggest
+from callsheet.contracts.errors import InvalidInput, NotFound, suggest
 from callsheet.contracts.runs import ServiceHealth
 from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import Blueprint
 from callsheet.serve.gateway import console, errors, mcp, metrics, openai, runs, users
-from callsheet.serve.gateway.door import OPEN_PATHS, Door, Visit, visit_with
+from callsheet.serve.gateway.door import OPEN_PATHS, Caller, Door
+from callsheet.serve.gateway.rules import authorize
 from callsheet.store.store import Store
 
-Admin = Annotated[Visit, visit_with("admin")]
 operators = APIRouter()
 
 
 @operators.get(
     "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
 )
-async def read_metrics(visit: Annotated[Visit, visit_with("metrics")]) -> Response:
+async def read_metrics(visit: Caller) -> Response:
     return Response(
-        await metrics.exposition(visit.office.store, visit.blueprint),
+        await metrics.exposition(visit),
         media_type=CONTENT_TYPE_PLAIN_0_0_4,
     )
 
 
 @operators.get("/v1/health")
-async def read_health(visit: Annotated[Visit, visit_with("metrics")]) -> ServiceHealth:
-    return await metrics.read_health(visit.office.store, visit.blueprint)
+async def read_health(visit: Caller) -> ServiceHealth:
+    return await metrics.read_health(visit)
 
 
 @operators.post("/v1/crews/{crew}/freeze", status_code=204)
-async def freeze(visit: Admin, crew: str) -> None:
+async def freeze(visit: Caller, crew: str) -> None:
     """For every tenant. Runs that it has already taken go on."""
     await visit.office.freeze(visit.blueprint.crew(crew).name)
 
 
 @operators.post("/v1/crews/{crew}/release", status_code=204)
-async def release(visit: Admin, crew: str) -> None:
+async def release(visit: Caller, crew: str) -> None:
     await visit.office.release(visit.blueprint.crew(crew).name)
 
 
 @operators.get("/v1/keys")
-async def list_keys(visit: Admin) -> list[ApiKey]:
-    return await visit.office.store.api_keys.list_keys()
+async def list_keys(visit: Caller) -> list[ApiKey]:
+    return list(filter(visit.key.manages, await visit.office.store.api_keys.list_keys()))
 
 
 @operators.post("/v1/keys", status_code=201)
-async def create_key(visit: Admin, grant: Grant) -> NewKey:
-    """The answer is the only place where the secret is ever shown."""
+async def create_key(visit: Caller, grant: Grant) -> NewKey:
+    """The answer is the only place where the secret is ever shown.
+
+    Without a `tenant`, the new key is for the caller's.
+    """
+    if "tenant" not in grant.model_fields_set:
+        grant = grant.model_copy(update={"tenant": visit.key.tenant})
+    visit.key.require_to_create(grant)
     if unknown := [name for name in grant.crews or () if name not in visit.blueprint.crews]:
         mend = suggest(unknown[0], visit.blueprint.crews)
         raise InvalidInput(f"There is no crew {unknown[0]!r}. {mend}", "crews")
@@ -62,7 +67,9 @@ async def create_key(visit: Admin, grant: Grant) -> NewKey:
 
 
 @operators.delete("/v1/keys/{key_id}", status_code=204)
-async def revoke_key(visit: Admin, key_id: str) -> None:
+async def revoke_key(visit: Caller, key_id: str) -> None:
+    if key_id not in [each.id for each in await list_keys(visit)]:
+        raise NotFound(f"There is no key {key_id[:40]!r}.")
     await visit.office.store.api_keys.revoke_key(key_id)
 
 
@@ -72,6 +79,7 @@ def create_app(
     app = FastAPI(
         title="Callsheet",
         version=version("callsheet"),
+        dependencies=[Depends(authorize)],
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,

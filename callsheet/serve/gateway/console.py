@@ -21,7 +21,7 @@ from callsheet.engine.narration import Line, lines_for
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.models.prompting import Prompt
-from callsheet.serve.gateway.door import Anyone, Reader, Visit
+from callsheet.serve.gateway.door import Caller, Visit
 from callsheet.serve.gateway.runs import unless
 
 _FOLDER = Path(__file__).parents[1] / "console"
@@ -103,7 +103,7 @@ def _row(state: State, entry: e.Entry) -> Row:
 
 
 @router.get("/me")
-async def me(visit: Anyone) -> ApiKey:
+async def me(visit: Caller) -> ApiKey:
     return visit.key
 
 
@@ -114,7 +114,7 @@ async def _next_event(visit: Visit, run_id: str, start: int) -> None:
 
 @router.get("/runs/{run_id}/timeline")
 async def timeline(
-    visit: Reader,
+    visit: Caller,
     request: Request,
     run_id: str,
     start: Annotated[int, Query(ge=0, le=10**9)] = 0,
@@ -122,9 +122,11 @@ async def timeline(
 ) -> Timeline:
     """The run, and its events from `start` on, in words."""
     if wait:
+        await request.body()  # What is received after it is the caller hanging up.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wait):
                 await unless(request.receive(), _next_event(visit, run_id, start))
+        await visit.require_unrevoked()
     office = visit.office
     state = await state_of(office.store, snapshot := await office.snapshot(run_id))
     return Timeline(
@@ -137,7 +139,7 @@ async def timeline(
 
 
 @router.get("/runs/{run_id}/timeline/{seq}")
-async def step(visit: Reader, run_id: str, seq: int) -> Step:
+async def step(visit: Caller, run_id: str, seq: int) -> Step:
     snapshot = await visit.office.snapshot(run_id)
     if not 0 <= seq < len(snapshot.entries):
         raise NotFound(f"The run has no event {seq}.")
@@ -158,11 +160,9 @@ async def step(visit: Reader, run_id: str, seq: int) -> Step:
 
 
 @router.get("/crews/{name}")
-async def crew(visit: Reader, name: str) -> JsonObject:
+async def crew(visit: Caller, name: str) -> JsonObject:
     """Who does what, with which tools."""
-    if not (found := visit.blueprint.crews.get(name)) or not visit.key.reaches(
-        visit.key.tenant, name
-    ):
+    if not (found := visit.crews.get(name)):
         raise NotFound(f"There is no crew {shorten(name, 100)!r}.")
     tasks = [
         {

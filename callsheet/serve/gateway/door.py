@@ -2,9 +2,10 @@
 
 import asyncio
 import codecs
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, field
+from typing import Annotated
 
 from fastapi import Depends, Request
 from pydantic_core import from_json
@@ -16,46 +17,57 @@ from callsheet.actors.office import Office
 from callsheet.contracts.access import ApiKey, Right
 from callsheet.contracts.errors import PermissionDenied, Unavailable
 from callsheet.contracts.runs import Submission
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import Blueprint, Definition
 from callsheet.serve.gateway.errors import error_response, response_for
 from callsheet.store.store import Store
 
 MAX_BODY_BYTES = 2_000_000
 MAX_OPEN_REQUESTS = 20_000
 BODY_SECONDS = 30
+KEY_SECONDS = 1.0
 OPEN_PATHS = ("/healthz", "/-/healthz")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Visit:
     key: ApiKey
     office: Office
     blueprint: Blueprint
     closing: asyncio.Event
     traceparent: str | None
+    secret: str = field(repr=False)
+    checked_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def crews(self) -> dict[str, Definition]:
+        """Those that the key has."""
+        return {n: crew for n, crew in self.blueprint.crews.items() if self.key.has_crew(n)}
 
     def require(self, right: Right) -> None:
-        if right not in self.key.rights:
-            raise PermissionDenied(f"This key lacks the right '{right}'.")
+        self.key.require(right)
 
     async def submit(self, wanted: Submission, key: str | None = None) -> str:
-        self.require("run")
-        return await self.office.submit(self.blueprint, wanted, key, traceparent=self.traceparent)
+        self.key.require("run")
+        run_id = await self.office.submit(self.blueprint, wanted, key, traceparent=self.traceparent)
+        await self.office.own(run_id)
+        return run_id
+
+    async def require_unrevoked(self) -> None:
+        """For a request that has been waiting, before it is told any more."""
+        if (now := time.monotonic()) - self.checked_at > KEY_SECONDS:
+            if not await self.office.store.api_keys.find(self.secret):
+                raise PermissionDenied("This key has been revoked.")
+            self.checked_at = now
 
 
-def visit_with(right: Right | None) -> Any:
-    async def admitted(request: Request) -> Visit:
-        visit: Visit = request.scope["visit"]
-        if right:
-            visit.require(right)
-        return visit
-
-    return Depends(admitted)
+async def _visit(request: Request) -> Visit:
+    visit: Visit = request.scope["visit"]
+    return visit
 
 
-Anyone = Annotated[Visit, visit_with(None)]
-Reader = Annotated[Visit, visit_with("read")]
-Starter = Annotated[Visit, visit_with("run")]
+Caller = Annotated[Visit, Depends(_visit)]
+Anyone = Caller
+Starter = Caller
 
 
 class Door:
@@ -116,6 +128,7 @@ class Door:
             self._blueprint,
             self._closing,
             headers.get("traceparent"),
+            secret.strip(),
         )
         return None
 

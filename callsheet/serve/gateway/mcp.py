@@ -11,7 +11,7 @@ from callsheet.contracts.errors import CrewFrozen, InvalidInput, Overloaded, Per
 from callsheet.contracts.runs import CrewInfo, Run, Submission
 from callsheet.contracts.schemas import object_of
 from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
-from callsheet.serve.gateway.door import Anyone, Visit
+from callsheet.serve.gateway.door import Caller, Visit
 from callsheet.serve.gateway.runs import crews, outcome_for
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
@@ -27,7 +27,7 @@ class Message(BaseModel):
 
 
 @router.post("/mcp", responses={202: {"description": "For a notification."}})
-async def mcp(visit: Anyone, message: Message, request: Request) -> Response:
+async def mcp(visit: Caller, message: Message, request: Request) -> Response:
     """Calling a tool needs the right `run`. A caller who hangs up cancels the run."""
     params = message.params or {}
     result: JsonObject | None = None
@@ -47,9 +47,7 @@ async def mcp(visit: Anyone, message: Message, request: Request) -> Response:
             result = {"tools": [_tool(visit, crew) for crew in await crews(visit)]}
         case "tools/call":
             name, given = params.get("name"), params.get("arguments") or {}
-            if name not in [crew.name for crew in await crews(visit)] or not isinstance(
-                given, dict
-            ):
+            if name not in list(visit.crews) or not isinstance(given, dict):
                 return _error(
                     message, _INVALID_PARAMS, f"No such tool: {shorten(dumps(name), 100)}"
                 )

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -17,13 +17,15 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from callsheet.contracts.built_in import BUILT_IN
-from callsheet.contracts.runs import ENDED, ServiceHealth
+from callsheet.contracts.runs import ENDED, Alert, ServiceHealth
 from callsheet.engine import measures
 from callsheet.engine.measures import BUCKETS, COUNTERS, HISTOGRAMS
 from callsheet.engine.verdicts import decision_of
-from callsheet.roles.definition import Blueprint
+from callsheet.serve.gateway.door import Visit
 from callsheet.serve.release import ROSTER, Roster
 from callsheet.store.store import Store
+
+_LABELS = {name: labels for name, (_, labels) in (COUNTERS | HISTOGRAMS).items()}
 
 
 async def read_roster(store: Store) -> Roster:
@@ -32,28 +34,49 @@ async def read_roster(store: Store) -> Roster:
     return Roster(actors={}, replicas={}, trouble="No supervisor is on duty.")
 
 
-async def read_health(store: Store, blueprint: Blueprint) -> ServiceHealth:
-    crews = blueprint.crews.values()
+async def read_health(visit: Visit) -> ServiceHealth:
+    """With the alerts of the runs that the key reaches. The operator has every tenant's."""
+    store, key = visit.office.store, visit.key
+    alerts = [each for each in await store.alerts.latest() if key.has_crew(each.crew)]
+    if not key.is_operator:
+        runs = await asyncio.gather(*(store.catalog.summary(each.run_id) for each in alerts))
+        reached = {run.id for run in runs if run and key.reaches(run.tenant, run.crew)}
+        alerts = [each for each in alerts if each.run_id in reached]
+    return await _health(visit, alerts)
+
+
+async def _health(visit: Visit, alerts: list[Alert]) -> ServiceHealth:
+    store, crews = visit.office.store, visit.crews.values()
     named = {name for crew in crews for name, each in crew.tools.items() if each.parameters}
-    names = sorted(named.difference(BUILT_IN))
+    names, frozen = sorted(named.difference(BUILT_IN)), await store.alerts.frozen()
     return ServiceHealth(
         runs=await store.queue.depths(),
         tools=await asyncio.gather(*map(store.health.of, names)),
-        frozen=await store.alerts.frozen(),
-        alerts=await store.alerts.latest(),
+        frozen={crew: why for crew, why in frozen.items() if visit.key.has_crew(crew)},
+        alerts=alerts,
         **dict(await read_roster(store)),
     )
 
 
-async def exposition(store: Store, blueprint: Blueprint) -> bytes:
-    stored, health = await store.duties.counts(), await read_health(store, blueprint)
-    return generate_latest(_Figures(_counts(stored, blueprint), health, blueprint))
+async def exposition(visit: Visit) -> bytes:
+    """A key that is limited to crews gets no series about another crew or its tools."""
+    counts = _counts(await visit.office.store.duties.counts(), visit.crews)
+    if visit.key.crews is not None:
+        tools = {name for crew in visit.crews.values() for name in crew.tools}
+        tests = {"crew": visit.key.has_crew, "tool": tools.__contains__}
+        counts = {
+            (name, *values): count
+            for (name, *values), count in counts.items()
+            for labels in [dict(zip(_LABELS.get(name, ()), values, strict=False))]
+            if all(test(labels[label]) for label, test in tests.items() if label in labels)
+        }
+    return generate_latest(_Figures(counts, await _health(visit, []), visit.crews))
 
 
-def _counts(stored: dict[bytes, float], blueprint: Blueprint) -> dict[tuple[Any, ...], float]:
+def _counts(stored: dict[bytes, float], crews: Iterable[str]) -> dict[tuple[Any, ...], float]:
     """Those that alerts rest on start at 0, since Prometheus sees no increase in a first value."""
     counts: dict[tuple[Any, ...], float] = defaultdict(float)
-    for crew in blueprint.crews:
+    for crew in crews:
         counts |= {("runs", crew, status): 0 for status in sorted(ENDED)}
         counts |= {("alerts", crew, reason): 0 for reason in ("fallbacks", "security")}
         counts["waits", crew, "in_doubt"] = 0
@@ -70,11 +93,11 @@ def _counts(stored: dict[bytes, float], blueprint: Blueprint) -> dict[tuple[Any,
 
 class _Figures(Collector):
     def __init__(
-        self, counts: dict[tuple[Any, ...], float], health: ServiceHealth, blueprint: Blueprint
+        self, counts: dict[tuple[Any, ...], float], health: ServiceHealth, crews: Iterable[str]
     ) -> None:
         self._series, self._ready = counts.items(), not health.trouble
         breakers = {each.name: int(each.breaker != "closed") for each in health.tools}
-        frozen = {name: int(name in health.frozen) for name in blueprint.crews}
+        frozen = {name: int(name in health.frozen) for name in crews}
         self._gauges = {
             "unfinished_runs": (
                 "Runs by state. `queued` is the queue's depth.",

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from callsheet.contracts.errors import CallsheetError
+from callsheet.contracts.errors import CallsheetError, PermissionDenied
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import (
     ACTIVE,
@@ -20,7 +20,7 @@ from callsheet.contracts.runs import (
     RunPage,
     Submission,
 )
-from callsheet.serve.gateway.door import Anyone, Reader, Starter, Visit
+from callsheet.serve.gateway.door import Caller, Visit
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 600
@@ -45,6 +45,7 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
 async def _awaited(visit: Visit, run_id: str, wait: float) -> Run:
     """A gateway that is being replaced answers at once, and the caller asks the next one."""
     run = await unless(visit.closing.wait(), visit.office.get(run_id, wait)) if wait else None
+    await visit.require_unrevoked()
     return run or await visit.office.get(run_id)
 
 
@@ -67,7 +68,7 @@ async def outcome_for(visit: Visit, run_id: str, request: Request, cancel: bool)
 
 @router.post("/runs", responses={202: {"model": Run}})
 async def submit(
-    visit: Starter,
+    visit: Caller,
     wanted: Submission,
     response: Response,
     wait: Wait = 0,
@@ -82,21 +83,21 @@ async def submit(
 
 
 @router.get("/runs")
-async def list_runs(visit: Reader, wanted: Annotated[RunFilter, Query()]) -> RunPage:
+async def list_runs(visit: Caller, wanted: Annotated[RunFilter, Query()]) -> RunPage:
     return await visit.office.page(wanted)
 
 
 @router.get("/runs/{run_id}")
-async def get_run(visit: Reader, run_id: str, wait: Wait = 0) -> Run:
+async def get_run(visit: Caller, run_id: str, wait: Wait = 0) -> Run:
     return await _awaited(visit, run_id, wait)
 
 
 @router.get("/runs/{run_id}/trace")
-async def trace(visit: Reader, run_id: str) -> list[Entry]:
+async def trace(visit: Caller, run_id: str) -> list[Entry]:
     return await visit.office.trace(run_id)
 
 
-async def _visible(visit: Reader, run_id: str) -> None:
+async def _visible(visit: Caller, run_id: str) -> None:
     """Checked before the stream begins, while an error can still have a status."""
     await visit.office.snapshot(run_id)
 
@@ -105,39 +106,37 @@ async def _visible(visit: Reader, run_id: str) -> None:
     "/runs/{run_id}/events", response_class=EventSourceResponse, dependencies=[Depends(_visible)]
 )
 async def events(
-    visit: Reader, run_id: str, last_event_id: Annotated[int, Header(ge=-1, le=10**9)] = -1
+    visit: Caller, run_id: str, last_event_id: Annotated[int, Header(ge=-1, le=10**9)] = -1
 ) -> AsyncIterator[ServerSentEvent]:
     """The run's events, live, until it ends."""
     async with contextlib.aclosing(
         visit.office.events(run_id, last_event_id + 1, visit.closing)
     ) as entries:
-        async for entry in entries:
-            yield ServerSentEvent(data=entry, id=str(entry.seq), event=entry.event.type)
+        with contextlib.suppress(PermissionDenied):  # The caller is told when it reconnects.
+            async for entry in entries:
+                await visit.require_unrevoked()
+                yield ServerSentEvent(data=entry, id=str(entry.seq), event=entry.event.type)
 
 
 @router.post("/runs/{run_id}/cancel")
-async def cancel(visit: Starter, run_id: str, wait: Wait = 0) -> Run:
+async def cancel(visit: Caller, run_id: str, wait: Wait = 0) -> Run:
     await visit.office.cancel(run_id)
     return await _awaited(visit, run_id, wait)
 
 
 @router.post("/runs/{run_id}/resume")
-async def resume(visit: Anyone, run_id: str, decision: Decision, wait: Wait = 0) -> Run:
-    """A question or a retry needs the right `run`. Every other decision needs `approve`."""
+async def resume(visit: Caller, run_id: str, decision: Decision, wait: Wait = 0) -> Run:
+    """A wait needs `approve`. A retry needs `run` and the run's scopes, which do for a question."""
     await visit.office.decide(run_id, decision)
     return await _awaited(visit, run_id, wait)
 
 
 @router.post("/runs/{run_id}/feedback", status_code=204)
-async def rate(visit: Starter, run_id: str, feedback: Feedback) -> None:
+async def rate(visit: Caller, run_id: str, feedback: Feedback) -> None:
     """A later one takes its place."""
     await visit.office.rate(run_id, feedback)
 
 
 @router.get("/crews")
-async def crews(visit: Anyone) -> list[CrewInfo]:
-    return [
-        each.info
-        for name, each in visit.blueprint.crews.items()
-        if visit.key.reaches(visit.key.tenant, name)
-    ]
+async def crews(visit: Caller) -> list[CrewInfo]:
+    return [each.info for each in visit.crews.values()]

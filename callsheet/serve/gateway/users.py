@@ -42,7 +42,9 @@ async def fact(request: Request, user: Name, key: Name) -> KnownFact:
 
 @router.put("/memory/{key}")
 async def remember(request: Request, user: Name, key: Name, new: NewFact) -> KnownFact:
-    return await _users(request, "run").remember(user, key, new.value, new.entities)
+    visit: Visit = request.scope["visit"]
+    written = await _users(request, "run").remember(user, key, new.value, new.entities)
+    return visit.key.shown_fact(written)
 
 
 @router.delete("/memory/{key}", status_code=204)

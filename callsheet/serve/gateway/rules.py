@@ -1,0 +1,88 @@
+"""What each route asks of a key. A route that is not listed here is refused to every key.
+
+Which runs a key then finds, and how much of them, is asked of its Grant by its Office.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fastapi import Request
+
+from callsheet.contracts.access import Right
+from callsheet.contracts.errors import PermissionDenied
+from callsheet.serve.gateway.door import OPEN_PATHS, Visit
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A key needs one of the `rights`, if there are any. Unless `when`, it is told `otherwise`."""
+
+    rights: tuple[Right, ...] = ()
+    when: Callable[[Visit, Request], bool] = lambda *_: True
+    otherwise: str = ""
+
+
+def _operates_crew(visit: Visit, request: Request) -> bool:
+    return visit.key.is_operator and visit.key.has_crew(request.path_params["crew"])
+
+
+def _shares_facts(visit: Visit, _: Request) -> bool:
+    """A user's facts belong to all the crews that have memory."""
+    return visit.key.crews is None or any(each.crew.memory for each in visit.crews.values())
+
+
+_LIMITED = "This key is limited to crews that may not do this."
+ANY_KEY, RUN, READ = Rule(), Rule(("run",)), Rule(("read",))
+METRICS, ADMIN = Rule(("metrics",)), Rule(("admin",))
+FREEZE = Rule(
+    ("admin",),
+    _operates_crew,
+    "Freezing affects every tenant, so it needs an admin key of the default tenant, for that crew.",
+)
+READ_FACTS = Rule(("read",), _shares_facts, _LIMITED)
+WRITE_FACTS = Rule(("run",), _shares_facts, _LIMITED)
+FORGET = Rule(("run",), lambda v, _: len(v.crews) == len(v.blueprint.crews), _LIMITED)
+ERASE = Rule(("admin",), lambda v, _: v.key.crews is None, _LIMITED)
+
+RULES = {
+    "POST /v1/runs": RUN,
+    "GET /v1/runs": READ,
+    "GET /v1/runs/{run_id}": READ,
+    "GET /v1/runs/{run_id}/trace": READ,
+    "GET /v1/runs/{run_id}/events": READ,
+    "GET /v1/runs/{run_id}/timeline": READ,
+    "GET /v1/runs/{run_id}/timeline/{seq}": READ,
+    "POST /v1/runs/{run_id}/cancel": RUN,
+    "POST /v1/runs/{run_id}/resume": Rule(("run", "approve")),
+    "POST /v1/runs/{run_id}/feedback": RUN,
+    "GET /v1/me": ANY_KEY,
+    "GET /v1/crews": ANY_KEY,
+    "GET /v1/crews/{name}": READ,
+    "POST /v1/crews/{crew}/freeze": FREEZE,
+    "POST /v1/crews/{crew}/release": FREEZE,
+    "GET /v1/models": ANY_KEY,
+    "POST /v1/chat/completions": RUN,
+    "POST /mcp": ANY_KEY,  # Its clients read a refusal only as a tool's error: see Visit.submit.
+    "GET /v1/users/{user}/memory": READ_FACTS,
+    "GET /v1/users/{user}/memory/{key}": READ_FACTS,
+    "PUT /v1/users/{user}/memory/{key}": WRITE_FACTS,
+    "DELETE /v1/users/{user}/memory/{key}": WRITE_FACTS,
+    "DELETE /v1/users/{user}/memory": FORGET,
+    "DELETE /v1/users/{user}": ERASE,
+    "GET /v1/keys": ADMIN,
+    "POST /v1/keys": ADMIN,
+    "DELETE /v1/keys/{key_id}": ADMIN,
+    "GET /metrics": METRICS,
+    "GET /v1/health": METRICS,
+}
+
+
+async def authorize(request: Request) -> None:
+    if (path := request.scope["route"].path) in OPEN_PATHS:
+        return
+    if not (rule := RULES.get(f"{request.method} {path}")):
+        raise PermissionDenied("No rule says who may use this route.")
+    visit: Visit = request.scope["visit"]
+    visit.key.require(*rule.rights)
+    if not rule.when(visit, request):
+        raise PermissionDenied(rule.otherwise)

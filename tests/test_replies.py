@@ -221,3 +221,37 @@ def test_any_message_is_calls_an_answer_or_a_correction(content, calls, structur
     except replies.Unreadable as unreadable:
         read = [unreadable.problem]
     assert read.value not in ("", None) if isinstance(read, replies.Answer) else len(read) > 0
+
+
+@pytest.mark.parametrize("reason", ["content_filter", "error", "abort", "MAX_TOKENS"])
+def test_a_reply_that_its_server_did_not_finish_is_neither_an_answer_nor_a_call(
+    shop, start, reason
+):
+    fragment = Reply(content="You can safely take", finish_reason=reason)
+    assert start(one_task(), fragment, "Ask a doctor.").run().output == "Ask a doctor."
+    run = start(one_task(), fragment, repeat_last=True).run()
+    assert (run.status, run.output) == ("failed", None)
+    payment = Reply(calls=PAY.calls, finish_reason=reason)
+    start(shop.project(), LOOK, payment, repeat_last=True).run(input=INPUT)
+    assert shop.refunds == []
+
+
+@pytest.mark.parametrize(
+    ("said", "with_tools"),
+    [
+        ("<tool_call> is the tag that opens a call.", True),
+        ("Models wrap calls in <tool_call> and </tool_call>.", True),
+        (f"It looks like `<tool_call>{CALL}</tool_call>`.", True),
+        ("The tag </think> ends the reasoning.", True),
+        (f"It marks a call:\n<tool_call>\n{CALL}\n</tool_call>", False),
+        (f"For example:\n```\n<tool_call>{CALL}</tool_call>\n```", False),
+    ],
+)
+def test_a_reply_that_explains_the_markup_is_text(shop, start, said, with_tools):
+    assert start(one_task(), said).run().output == said
+    if with_tools:
+        assert start(one_task(shop.tools()[0]), said).run().output == said
+
+
+def test_a_bare_call_is_no_answer_even_for_a_role_without_tools(start):
+    assert start(one_task(), f"<tool_call>{CALL}</tool_call>", "Hello.").run().output == "Hello."

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from callsheet.actors.transcripts import Transcripts
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Forgotten, Plan, WaitForModel
+from callsheet.contracts.secrecy import mask_secrets
 from callsheet.contracts.tracing import model_span
 from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.models import replies, wire
@@ -108,10 +109,13 @@ def _proposal(
 ) -> e.Event:
     try:
         choice = completion["choices"][0]
-        message, cut_off = dict(choice["message"]), choice.get("finish_reason") == "length"
+        message, ending = dict(choice["message"]), replies.ending_of(choice)
         usage = dict(completion.get("usage") or {})
     except (LookupError, TypeError, ValueError):
         raise ModelError("model_error", "Its server's answer is no chat completion.", 0) from None
+    if ending == "broken":
+        detail = shorten(dumps(choice.get("error") or choice.get("finish_reason")), 500)
+        raise ModelError("model_error", "Its server broke off the reply.", 0, mask_secrets(detail))
     common: JsonObject = {
         "task": plan.task,
         "model": plan.model,
@@ -119,6 +123,9 @@ def _proposal(
         "completion_tokens": _tokens(usage.get("completion_tokens"), message),
     }
     try:
+        if ending == "filtered":
+            return e.ReplyUnreadable(text="", problem=replies.FILTERED, **common)
+        cut_off = ending == "cut_off"
         read = replies.read(message, cut_off, terms.contract, bool(terms.tools), model.hosted)
         if isinstance(read, replies.Answer):
             return e.AnswerProposed(answer=read.value, **common)

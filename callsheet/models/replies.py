@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import ProposedCall
@@ -12,6 +13,20 @@ MAX_CALLS = 64
 _CALL_SHAPES = ({"tool", "arguments"}, {"name", "arguments"}, {"name", "parameters"})
 _ACTION_KEYS = {"action", "action_input", "thought"}
 _FENCE = re.compile(r"```[\w+-]*[ \t]*\r?\n?")
+_INLINE_CODE = re.compile(r"(?<!`)`[^`\n]+`(?!`)")
+_NAMED_TAG = re.compile(r"</?tool_call>(?= [^\W\d_]+[ .,]|[.,;:?!'\")])")
+_NAMED_THOUGHT = re.compile(r"[ `'\"]</think>[ `'\".,]")
+
+Ending = Literal["whole", "cut_off", "filtered", "broken"]
+_ENDINGS: dict[Ending, str] = {
+    "cut_off": "length max_tokens model_length model_context_window_exceeded",
+    "filtered": "content_filter safety recitation prohibited_content refusal sensitive",
+    "broken": "error abort canceled cancelled insufficient_system_resource network_error",
+}
+FILTERED = Problem(
+    code="content_filter",
+    message="The model's server filtered the reply, so none of it was used. Put it another way.",
+)
 
 
 class Unreadable(Exception):
@@ -32,6 +47,12 @@ def text_of(message: JsonObject) -> str:
     return content if isinstance(content, str) else ""
 
 
+def ending_of(choice: JsonObject) -> Ending:
+    """Servers have many words for a reply that is whole, so only the others are listed."""
+    reason = "error" if choice.get("error") else str(choice.get("finish_reason")).lower()
+    return next((kind for kind, words in _ENDINGS.items() if reason in words.split()), "whole")
+
+
 def read(
     message: JsonObject, cut_off: bool, contract: TaskContract, has_tools: bool, hosted: bool
 ) -> list[ProposedCall] | Answer:
@@ -47,7 +68,7 @@ def read(
         raise Unreadable("too_large", f"The reply is larger than {MAX_VALUE_BYTES:,} bytes.")
     text = _unfenced(_without_thoughts(text.strip()))
     value = _json_or_none(text)
-    if value is None and "<tool_call>" in text:
+    if value is None and "<tool_call>" in text and _makes_a_call(text, has_tools):
         return _calls(_tagged_calls(text))
     if not text or text in ("{}", "null", '""'):
         raise Unreadable("empty_reply", "The reply was empty. Call a tool or give your answer.")
@@ -70,6 +91,8 @@ def _without_thoughts(text: str) -> str:
     thought, closed, rest = text.partition("</think>")
     if text.startswith("<think>"):
         return rest.strip()
+    if _NAMED_THOUGHT.fullmatch(f"{thought[-1:]}{closed}{rest[:1]}") and rest[1:2] not in "{[":
+        return text
     return rest.strip() if closed and "<think>" not in thought and text[0] not in '{["' else text
 
 
@@ -106,6 +129,14 @@ def _unboxed(text: str, value: Json) -> Answer:
     if not (isinstance(value["answer"], str) and value["answer"].strip()):
         raise Unreadable("empty_reply", "'answer' must be a text that is not empty.")
     return Answer(value["answer"].strip())
+
+
+def _makes_a_call(text: str, has_tools: bool) -> bool:
+    """A reply can also speak of the tag, or show an example of it."""
+    unquoted = _NAMED_TAG.sub("", _INLINE_CODE.sub("", text))
+    if has_tools:
+        return "<tool_call>" in unquoted
+    return unquoted.startswith("<tool_call>") and unquoted.endswith(("</tool_call>", "}"))
 
 
 def _tagged_calls(text: str) -> list[Json]:

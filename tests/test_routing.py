@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 
 from callsheet import Crew, CrewFrozen, InvalidInput, Project, ProjectError, Role, Task
@@ -115,3 +117,40 @@ def test_bad_messages_and_bad_routes_are_named(start):
         desk({"patterns": ["(a"]})
     with pytest.raises(ProjectError, match="Did you mean 'order_id'"):
         desk({"inputs": {"orderid": {}}})
+
+
+EMAIL, DATE = ({"type": "string", "format": each} for each in ("email", "date"))
+WHEN = {"type": "string", "format": "date-time"}
+YEAR = date.today().year
+
+
+@pytest.mark.parametrize(
+    ("schema", "message", "written", "made_up"),
+    [
+        ("number", "Pay $1,234.50 on ORD-77", 1234.5, [77, 234.5, 1234, 0]),
+        ("number", "Zahle 1.234,50 € bis 2027-03-09", 1234.5, [9, 50]),
+        ("number", "退款４２.５元", 42.5, [42, 425]),
+        ("integer", "A table for twenty-two", 22, [2, 1]),
+        ("integer", "two thousand three hundred and five", 2305, [2000]),
+        ("integer", "我要两百三十个", 230, [2]),
+        ("integer", "Send 5k", 5000, [5]),
+        ("string", "Pay 42.5", "42.50", ["42", "5"]),
+        ({}, "Take 3,4,5", 4, [6]),
+        (EMAIL, "Mail Jo.Ann@example.co.uk.", "jo.ann@example.co.uk", ["ann@example.co.uk"]),
+        (EMAIL, "Mail me at ann@example.com", "ann@example.com", ["user@example.com"]),
+        (DATE, "Come on March 5th", f"{YEAR}-03-05", [f"{YEAR}-03-06", "2019-03-05"]),
+        (WHEN, "5 March 2031, 7pm", "2031-03-05T19:00:00Z", ["2031-03-05T19:30:00Z"]),
+        (WHEN, "2031-03-05T19:30:00Z", "2031-03-05T19:30:00Z", ["2031-03-05T12:00:00Z"]),
+        ({"type": "array", "items": "object"}, "2 mugs", [{"n": 2, "of": "mugs"}], [[{"n": 3}]]),
+        ({"enum": [1, 2]}, "It is urgent", 1, [3]),
+    ],
+)
+def test_only_what_the_user_wrote_becomes_an_input(start, schema, message, written, made_up):
+    inputs = {"it": schema, "gift": "boolean"}
+    task = Task(agent=Role("Worker"), description="{it} {gift}", inputs=inputs)
+    project, values = Project(models=MODELS, crews={"main": Crew([task])}), [written, *made_up]
+    fill = iter([answer(outcome="main", it=each, gift=False) for each in values])
+    runtime = start(project, model=cast(desk=[lambda _: next(fill)], worker=["Noted."]))
+    first, *others = [runtime.run(message=message) for _ in values]
+    assert events(runtime, first, "routed")[0].input == {"it": written, "gift": False}
+    assert {each.waiting.message for each in others} == {"What is the it?"}

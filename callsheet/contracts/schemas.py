@@ -265,6 +265,19 @@ def _within(schema: Json, value: Json, change: Callable[[Json, Json], Json]) -> 
     return next((v for option in options if not mismatches(option, v := under(option))), value)
 
 
+def parts_of(schema: Json, value: Json) -> list[tuple[Json, Json]]:
+    """The items or fields of a value that fits `schema`, each after its own schema."""
+    parts: list[tuple[Json, Json]] = []
+
+    def note(own: Json, part: Json) -> Json:
+        parts.append((own, part))
+        return part
+
+    fitting = (each for each in options_of(schema) if not mismatches(each, value))
+    _within(next(fitting, {}) | {"type": ["object", "array"]}, value, note)
+    return parts
+
+
 def decoded(schema: Json, value: Json) -> Json:
     """`value` as its tool would read it, at any depth.
 

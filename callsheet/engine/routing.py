@@ -4,12 +4,12 @@ from typing import Literal
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.excerpts import quotes
 from callsheet.contracts.routes import InputRoute, Routing, found_in, matches
 from callsheet.contracts.schemas import mismatches, object_of, typed, with_defaults
 from callsheet.contracts.values import Json, JsonObject
 from callsheet.engine import people, replies
 from callsheet.engine.state import State, Task
+from callsheet.engine.stated import Stated
 from callsheet.roles.definition import Definition
 from callsheet.roles.router import ROUTER, UNCLEAR, left_to_a_model, route_of
 
@@ -100,12 +100,11 @@ def _by_pattern(how: InputRoute, messages: list[str]) -> list[str]:
 
 
 def _extracted(state: State, crew: Definition, answer: JsonObject) -> JsonObject:
-    """A model's values count if they fit, and if a text among them is one that the user wrote."""
-    written = "\n".join([*state.said, *_earlier(state)]).casefold()
+    """A model's values count if they fit, and if the user wrote them."""
+    stated = Stated("\n".join([*state.said, *_earlier(state)]), state.now)
 
     def counts(schema: JsonObject, value: Json) -> bool:
-        free = isinstance(value, str) and not schema.keys() & {"enum", "format"}
-        return not mismatches(schema, value) and (not free or quotes(written, value.casefold()))
+        return not mismatches(schema, value) and stated.has(schema, value)
 
     return {n: answer[n] for n, s in crew.inputs.items() if n in answer and counts(s, answer[n])}
 

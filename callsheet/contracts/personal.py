@@ -86,13 +86,21 @@ def _candidates(text: str, regions: list[str]) -> Iterator[_Span]:
             yield from [_Span(phone.start, phone.end, "phone")] * (not in_an_id)
 
 
-def _replaced(value: Json, setting: PersonalData, by: Callable[[Kind, Json], str]) -> Json:
+Spare = Callable[[Kind, str], bool]
+"""Whether what was found only looks like its kind."""
+
+
+def _replaced(
+    value: Json, setting: PersonalData, by: Callable[[Kind, Json], str], spare: Spare | None = None
+) -> Json:
     def replace(leaf: Json) -> Json:
         if not isinstance(leaf, str | int):
             return leaf
         text, pieces, at = as_text(leaf), [], 0
         found = (each for each in _candidates(text, setting.regions) if each.kind in setting.kinds)
         for start, end, kind in sorted(found, key=lambda span: (span.start, -span.end)):
+            if spare and spare(kind, text[start:end]):
+                continue
             if start >= at:
                 whole = (start, end) == (0, len(text))
                 pieces += [text[at:start], by(kind, leaf if whole else text[start:end])]
@@ -102,14 +110,14 @@ def _replaced(value: Json, setting: PersonalData, by: Callable[[Kind, Json], str
     return map_leaves(value, replace)
 
 
-def masked(value: Json, setting: PersonalData | None) -> Json:
+def masked(value: Json, setting: PersonalData | None, spare: Spare | None = None) -> Json:
     """With just enough left for its owner to know it."""
 
     def mask(kind: Kind, found: Json) -> str:
         text = as_text(found)
         return f"{text[0]}***@{text.partition('@')[2]}" if kind == "email" else f"***{text[-4:]}"
 
-    return _replaced(value, setting, mask) if setting else value
+    return _replaced(value, setting, mask, spare) if setting else value
 
 
 class Disguise:

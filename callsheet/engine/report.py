@@ -6,10 +6,10 @@ from pydantic_core import to_json
 
 from callsheet.contracts.built_in import REMEMBER, SEARCH_KNOWLEDGE
 from callsheet.contracts.memory import Citation
-from callsheet.contracts.personal import PersonalData, masked
 from callsheet.contracts.runs import Effect, Run, Status, TaskResult, Usage
 from callsheet.contracts.templates import fill_path
 from callsheet.contracts.values import Json
+from callsheet.engine.masking import masked_run
 from callsheet.engine.state import State, Task
 
 
@@ -39,8 +39,7 @@ def report(state: State, woken: bool = False) -> Run:
             completion_tokens=state.completion_tokens,
         ),
     )
-    setting = state.definition.crew.personal_data
-    return _discreet(run, setting) if setting else run
+    return masked_run(state, run)
 
 
 def effects(state: State) -> list[Effect]:
@@ -59,13 +58,6 @@ def _sources(task: Task) -> list[Citation]:
         if call.tool == SEARCH_KNOWLEDGE.name and call.succeeded:
             places += [(each["file"], each["place"]) for each in call.result]
     return [Citation(file=file, place=place) for file, place in dict.fromkeys(places)]
-
-
-def _discreet(run: Run, setting: PersonalData) -> Run:
-    """All that may be passed on to the user. Effects, and what a person decides on, stay exact."""
-    told = {"reason", "tasks", "files"}
-    told |= {"waiting"} if run.waiting and run.waiting.kind == "question" else set()
-    return Run.model_validate(dict(run) | masked(run.model_dump(include=told), setting))
 
 
 def _task_result(task: Task, run_status: Status) -> TaskResult:

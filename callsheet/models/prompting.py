@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from callsheet.contracts.events import ContextCut
 from callsheet.contracts.messages import Plan
 from callsheet.contracts.personal import Disguise
-from callsheet.contracts.values import JsonObject
+from callsheet.contracts.values import Json, JsonObject
 from callsheet.models import wire
 from callsheet.models.window import cut_to_fit, room_in
 from callsheet.roles.definition import Definition
@@ -13,6 +13,19 @@ from callsheet.roles.settings import ModelSpec
 from callsheet.roles.terms import terms_of
 
 _OURS = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
+_LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+
+
+def _keep_limits(schema: Json, hidden: Json) -> None:
+    """A limit that looks like a phone number must stay a number, or its schema is not valid."""
+    if isinstance(schema, list):
+        for pair in zip(schema, hidden, strict=True):
+            _keep_limits(*pair)
+    elif isinstance(schema, dict):
+        for key in schema.keys() & hidden.keys():
+            if key in _LIMITS and isinstance(schema[key], int):
+                hidden[key] = schema[key]
+            _keep_limits(schema[key], hidden[key])
 
 
 class Prompt:
@@ -32,9 +45,10 @@ class Prompt:
     def body(self, window: int | None, plan: Plan | None = None) -> JsonObject:
         plan = plan or self._plan
         if self.disguise:  # Before rendering, as an escape can hide where a value begins.
-            plan = Plan.model_validate(
-                dict(plan) | self.disguise.hide(plan.model_dump(exclude=_OURS))
-            )
+            told = plan.model_dump(exclude=_OURS)
+            hidden = self.disguise.hide(told)
+            _keep_limits(told["offer"], hidden["offer"])
+            plan = Plan.model_validate(dict(plan) | hidden)
         return wire.request(self._definition, self.terms, plan, self._model, window, self._earlier)
 
     def fits(self, body: JsonObject, window: int) -> bool:

@@ -32,7 +32,7 @@ async def fill(store, blueprint):
 
     for start in range(0, RUNS, 500):
         await asyncio.gather(*map(one, range(start, start + 500)))
-        leased = await store.connection.command("ZRANGE", f"{store.keys.shard()}leases", 0, -1)
+        leased = await store.connection.command("ZRANGE", f"{store.keys.queue()}leases", 0, -1)
         ends = (
             store.connection.script("release", store.keys.shard(), each, 1, "failed")
             for each in leased

@@ -66,7 +66,7 @@ async def test_verify_finds_every_kind_of_change(client, store, change, fields, 
     for record in records:
         await redis.command("RPUSH", key, record)
     for name, value in fields.items():
-        await redis.command("HSET", store.keys.run(run.id), name, value)
+        await redis.command("HSET", store.keys.run(run.id, "state"), name, value)
     count, broken = await Auditor(store).verify()
     assert (count, list(broken)) == (2, [run.id])
     assert told in broken[run.id]
@@ -85,7 +85,7 @@ async def test_an_archived_run_leaves_redis_and_stays_readable(shop, client, sto
     assert {key.decode().rpartition("}:")[2].partition(":")[0] for key in left} <= {
         "metrics",
         "turn",
-        "turns",
+        "q2",
         "archiving",
         "rate",
     }

@@ -136,6 +136,7 @@ async def test_an_ended_run_takes_nothing_more_and_leaves_no_loose_keys(store):
     assert sorted(key.decode() for key in keys) == [
         store.keys.run(run_id),
         store.keys.run(run_id, "journal"),
+        store.keys.run(run_id, "state"),
     ]
 
 

@@ -122,6 +122,8 @@ class Office:
             await asyncio.sleep(0.05)
         if verdict == "conflict":
             raise Conflict("That key was used for another request.", "Idempotency-Key")
+        if verdict == "newer":
+            raise Conflict("A newer Callsheet has this conversation. Upgrade.", "conversation")
         if verdict not in ("accepted", "repeated"):
             await self.store.duties.count(series("refused_runs", verdict))
             if verdict == "frozen":

@@ -16,7 +16,7 @@ from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
 from callsheet.engine.state import State
-from callsheet.store.chain import BrokenJournal
+from callsheet.store.chain import BrokenJournal, NewerJournal
 from callsheet.store.journal import LeaseLost
 from callsheet.store.queue import SUSPECT_FROM, Lease
 from callsheet.store.signals import rung
@@ -105,6 +105,10 @@ class Runner:
         try:
             await self._tell_of(state := await driver.drive())
             return state
+        except NewerJournal as error:
+            _log.warning("Left run %s to a newer release.", run_id)
+            with contextlib.suppress(Unavailable):
+                await self._store.queue.release(driver.lease, format=error.format)
         except (LeaseLost, Unavailable) as error:
             _log.warning("Let go of run %s: %r", run_id, error)
         except BrokenJournal as error:

@@ -41,7 +41,7 @@ class Catalog:
 
     async def summary(self, run_id: str) -> RunSummary | None:
         """None if the run is not in Redis."""
-        values = await self._redis.command("HMGET", self._keys.run(run_id), *_SUMMARY)
+        values = await self._redis.script("fields", self._keys.shard(run_id), run_id, *_SUMMARY)
         if values[0] is None:
             return None
         fields = {name: value.decode() for name, value in zip(_SUMMARY, values, strict=True)}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from callsheet.contracts.errors import CallsheetError
+from callsheet.contracts.errors import CallsheetError, Unavailable
 from callsheet.contracts.events import FORMAT, Entry, Event
 from callsheet.contracts.values import dumps
 
@@ -21,6 +21,14 @@ class BrokenJournal(CallsheetError):
     """A journal is not as its runner wrote it."""
 
     code = "broken_journal"
+
+
+class NewerJournal(Unavailable, BrokenJournal):
+    """Nothing is wrong with it, and a newer release can go on with it."""
+
+    def __init__(self, format: int) -> None:
+        super().__init__("A newer Callsheet wrote this journal. Upgrade to read it.")
+        self.format = format
 
 
 class Chain:
@@ -94,8 +102,8 @@ def decode(record: bytes, values: Mapping[bytes, bytes]) -> Entry:
         if b'"refs":{' not in record and not record.startswith(b'{"seq":0,', _LINK):
             return Entry.model_validate_json(record[_LINK:])
         stored = json.loads(record[_LINK:])
-        if stored["event"].get("format", FORMAT) > FORMAT:
-            raise BrokenJournal("A newer Callsheet wrote this journal. Upgrade to read it.")
+        if (format := stored["event"].get("format", FORMAT)) > FORMAT:
+            raise NewerJournal(format)
         for name, ref in stored.pop("refs", {}).items():
             text = values.get(ref.encode(), b"")
             if hashlib.sha256(text).hexdigest() != ref:

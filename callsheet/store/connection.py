@@ -17,6 +17,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.events import FORMAT
 from callsheet.contracts.secrecy import mask_secrets
 
 Argument = str | bytes | int | float
@@ -48,9 +49,10 @@ def paired(items: list[bytes]) -> dict[Any, Any]:
 
 
 @cache
-def _script(name: str) -> tuple[str, str]:
+def _script(name: str, format: int) -> tuple[str, str]:
     folder = files("callsheet.store") / "lua"
-    source = (folder / "common.lua").read_text() + (folder / f"{name}.lua").read_text()
+    parts = [(folder / f"{each}.lua").read_text() for each in ("common", name)]
+    source = "".join([f"local FORMAT = {format}\n", *parts])
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
 
 
@@ -73,7 +75,7 @@ class Connection:
             socket_connect_timeout=5,
             retry=Retry(NoBackoff(), 0),
         )
-        self._patience = patience
+        self.format, self._patience = FORMAT, patience
         self._waiting: list[tuple[tuple[Argument, ...], asyncio.Future[Any]]] = []
         self._sender: asyncio.Task[None] | None = None
         self._spare = asyncio.Semaphore(32)
@@ -88,7 +90,7 @@ class Connection:
 
     def script(self, name: str, key: str, *arguments: Argument) -> asyncio.Future[Any]:
         """Run `lua/<name>.lua`. It touches only keys that share `key`'s hash tag."""
-        sha, self._sources[name] = _script(name)
+        sha, self._sources[name] = _script(name, self.format)
         return self.command("EVALSHA", sha, 1, key, *arguments)
 
     async def apart(self, *commands: tuple[Argument, ...]) -> list[Any]:

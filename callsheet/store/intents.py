@@ -62,7 +62,8 @@ class Intents:
     async def still_wanted(self, run_id: str, epoch: int) -> bool:
         """Whether a tool that has failed may be tried again."""
         with contextlib.suppress(Unavailable):
-            found = await self._redis.command("HMGET", self._keys.run(run_id), "epoch", "halted")
+            state = self._keys.run(run_id, "state")
+            found = await self._redis.command("HMGET", state, "epoch", "halted")
             return list(found) == [str(epoch).encode(), None]
         return False
 

@@ -142,6 +142,7 @@ class Journal:
         return bool(await self._redis.script("rate", self._keys.shard(run_id), *arguments))
 
     async def forget(self, snapshot: Snapshot) -> bool:
+        snapshot.require_readable()  # A newer run may have parts that we do not know of.
         run_id, length = snapshot.run_id, len(snapshot.records)
         return bool(await self._redis.script("forget", self._keys.shard(run_id), run_id, length))
 

@@ -2,26 +2,27 @@
 
 The part in braces is the hash tag. No script touches keys with two different tags.
 
-    callsheet:{P:S}:run:ID          hash    a run's owner, status, epoch and seal
+    callsheet:{P:S}:run:ID          string  keeps format 1's scripts out; in format 1, the state
+    callsheet:{P:S}:run:ID:state    hash    a run's format, owner, status, epoch and seal
     callsheet:{P:S}:run:ID:journal  list    its events, each behind its link of the chain
     callsheet:{P:S}:run:ID:values   hash    its large values, by digest
     callsheet:{P:S}:run:ID:inbox    hash    events that wait for its runner
     callsheet:{P:S}:run:ID:intents  hash    its writes: open, or who started them
-    callsheet:{P:S}:active          set     runs that are queued or running
-    callsheet:{P:S}:ready:T         zset    a tenant's queued runs, by priority and age
-    callsheet:{P:S}:running:T       set     a tenant's running runs
+    callsheet:{P:S}:Q:active        set     runs that are queued or running
+    callsheet:{P:S}:Q:ready:T       zset    a tenant's queued runs, by priority and age
+    callsheet:{P:S}:Q:running:T     set     a tenant's running runs
     callsheet:{P:S}:rate:T          string  a tenant's submissions in this second
-    callsheet:{P:S}:turns, :turn    zset    tenants with queued runs, by whose turn it is
-    callsheet:{P:S}:leases          zset    runs that a runner holds, by expiry
-    callsheet:{P:S}:waiting         zset    runs that wait, by when to wake them
+    callsheet:{P:S}:Q:turns, :turn  zset    tenants with queued runs, by whose turn it is
+    callsheet:{P:S}:Q:leases        zset    runs that a runner holds, by expiry
+    callsheet:{P:S}:Q:waiting       zset    runs that wait, by when to wake them
     callsheet:{P:S}:ended           zset    runs that have ended, by when
     callsheet:{P:S}:outbox          zset    runs that the webhook has yet to hear of
     callsheet:{P:S}:runs[:T[:X]]    zset    all runs, a tenant's, or a status's or crew's, by age
     callsheet:{P:S}:owned:U         zset    a user's runs, by age
     callsheet:{P:S}:talk:C          list    a conversation's last turns
     callsheet:{P:S}:talks:U         zset    a user's conversations, by their last turn
-    callsheet:{P:S}:line:C          list    a conversation's active runs; only the first is ready
-    callsheet:{P:S}:behind:T        set     a tenant's queued runs that are not yet first in line
+    callsheet:{P:S}:Q:line:C        list    a conversation's active runs; only the first is ready
+    callsheet:{P:S}:Q:behind:T      set     a tenant's queued runs that are not yet first in line
     callsheet:{P:S}:requests        hash    runs by the digest of their idempotency key
     callsheet:{P:S}:metrics         hash    counters and histogram buckets
     callsheet:{P:S}:streaks         hash    by crew, its degraded runs in a row
@@ -41,12 +42,14 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:key}               string  the chain key's fingerprint
 
 P is the project's name and S a shard. T, U and C are digests of a tenant, of that and a user, and
-of those and a conversation.
+of those and a conversation. Q is a format's queue: `q2` for format 2, and absent for format 1.
+A release moves an older run into its own queue before it writes to it, and claims no newer one.
 """
 
 import secrets
 from dataclasses import dataclass
 
+from callsheet.contracts.events import FORMAT
 from callsheet.contracts.values import digest
 
 SHARD = "0"
@@ -66,6 +69,9 @@ class Keys:
 
     def shard(self, run_id: str = SHARD) -> str:
         return f"{self.tagged(run_id[-1:])}:"
+
+    def queue(self, format: int = FORMAT) -> str:
+        return self.shard() + (f"q{format}:" if format > 1 else "")
 
     def run(self, run_id: str, part: str = "") -> str:
         return f"{self.shard(run_id)}run:{run_id}{part and ':'}{part}"

@@ -1,5 +1,6 @@
 """Admitting runs, the queue, and the leases on them. Every claim raises a run's epoch."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
 _RANKS = {"high": -(10**15), "normal": 0, "low": 10**15}
 Admission = Literal[
-    "accepted", "repeated", "conflict", "busy", "frozen", "service", "tenant", "rate"
+    "accepted", "repeated", "conflict", "busy", "newer", "frozen", "service", "tenant", "rate"
 ]
 
 
@@ -88,15 +89,18 @@ class Queue:
         return [Lease(run_id.decode(), *counts) for run_id, *counts in claimed]
 
     async def take(self, run_id: str) -> Lease | None:
-        """Lease one run, even from its holder. None if it has ended or is waiting."""
+        """Lease one run, even from its holder. None if it has ended, waits or is too new."""
         taken = await self._redis.script(
             "take", self._keys.shard(run_id), run_id, self._milliseconds
         )
         return Lease(run_id, *taken[1:]) if taken else None
 
-    async def release(self, lease: Lease, status: Literal["queued", "failed"] = "queued") -> None:
+    async def release(
+        self, lease: Lease, status: Literal["queued", "failed"] = "queued", format: int = 0
+    ) -> None:
+        """With a newer `format`, it goes to the queue of the runners that can read that."""
         shard = self._keys.shard(lease.run_id)
-        await self._redis.script("release", shard, lease.run_id, lease.epoch, status)
+        await self._redis.script("release", shard, lease.run_id, lease.epoch, status, format)
 
     async def renew(self, leases: Iterable[Lease]) -> tuple[list[str], list[str]]:
         """Returns the runs that are no longer ours, and those whose inbox is not empty."""
@@ -107,15 +111,16 @@ class Queue:
         return [each.decode() for each in lost], [each.decode() for each in mail]
 
     async def is_leased(self, run_id: str) -> bool:
-        expiry = await self._redis.command("ZSCORE", f"{self._keys.shard(run_id)}leases", run_id)
-        return expiry is not None and float(expiry) > time.time() * 1000
+        return bool(await self._redis.script("leased", self._keys.shard(run_id), run_id))
 
     async def is_stranded(self, run_id: str) -> bool:
         return bool(await self._redis.script("stranded", self._keys.shard(run_id), run_id))
 
     async def depths(self) -> dict[str, int]:
-        shard = self._keys.shard()
+        queues = [self._keys.queue(format) for format in range(1, self._redis.format + 1)]
         asked = [("SCARD", "active"), ("ZCARD", "leases"), ("ZCARD", "waiting")]
-        replies = [self._redis.command(command, shard + key) for command, key in asked]
-        active, running, waiting = [await reply for reply in replies]
+        counts = await asyncio.gather(
+            *(self._redis.command(command, each + key) for each in queues for command, key in asked)
+        )
+        active, running, waiting = (sum(counts[i::3]) for i in range(3))
         return {"queued": max(0, active - running), "running": running, "waiting": waiting}

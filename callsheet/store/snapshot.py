@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
-from callsheet.contracts.events import Entry, RunAccepted, RunEnded
+from callsheet.contracts.events import FORMAT, Entry, RunAccepted, RunEnded
 from callsheet.contracts.runs import ENDED
 from callsheet.contracts.values import Frozen
-from callsheet.store.chain import BrokenJournal, Chain, decode
+from callsheet.store.chain import BrokenJournal, Chain, NewerJournal, decode
 
 
 class Snapshot(Frozen):
@@ -20,7 +20,13 @@ class Snapshot(Frozen):
 
     @cached_property
     def entries(self) -> list[Entry]:
+        self.require_readable()
         return [decode(record, self.values) for record in self.records]
+
+    def require_readable(self) -> None:
+        """A run has the format of the newest release that has written to it."""
+        if (format := int(self.fields.get("format", 1))) > FORMAT:
+            raise NewerJournal(format)
 
     @property
     def status(self) -> str:

@@ -7,7 +7,7 @@ from callsheet.contracts.memory import Exchange, KnownFact
 from callsheet.contracts.runs import Ending, Verdict, Waiting
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
-FORMAT = 1
+FORMAT = 2
 
 
 class RunAccepted(Frozen):

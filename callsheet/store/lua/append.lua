@@ -40,19 +40,20 @@ for i = 1, #signs, 3 do
 end
 if halt == '1' then redis.call('HSET', run, 'halted', 1) end
 if progress == '1' then redis.call('HDEL', run, 'losses') end
-redis.call('PUBLISH', run, '')
+redis.call('PUBLISH', shard .. 'run:' .. id, '')
 if status == 'running' then return 1 end
 
 if turn ~= '' then
   local talk, user = unpack(redis.call('HMGET', run, 'talk', 'user_key'))
-  local turns, index, day = shard .. 'talk:' .. talk, shard .. 'talks:' .. user, 86400000
+  local turns, index = shard .. 'talk:' .. talk, shard .. 'talks:' .. user
   redis.call('RPUSH', turns, turn)
   redis.call('LTRIM', turns, -50, -1)
-  redis.call('PEXPIRE', turns, day)
+  redis.call('PEXPIRE', turns, DAY)
+  adopt_line(talk)
   if user ~= '' then
     redis.call('ZADD', index, now_ms(), talk)
-    redis.call('ZREMRANGEBYSCORE', index, '-inf', now_ms() - day - 1000)
-    redis.call('PEXPIRE', index, day + 1000)
+    redis.call('ZREMRANGEBYSCORE', index, '-inf', now_ms() - DAY - 1000)
+    redis.call('PEXPIRE', index, DAY + 1000)
   end
 end
 set_status(id, status)
@@ -66,6 +67,6 @@ if announce == '1' then redis.call('ZADD', shard .. 'outbox', now_ms(), id) end
 if redis.call('EXISTS', inbox) == 1 then
   set_status(id, 'queued')  -- Mail came after the runner's last look, and nobody else would read it.
 elseif wake ~= '' then
-  redis.call('ZADD', shard .. 'waiting', wake, id)
+  redis.call('ZADD', own .. 'waiting', wake, id)
 end
 return 1

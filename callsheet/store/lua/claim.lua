@@ -5,11 +5,22 @@ local suspects, suspect_from = tonumber(ARGV[4]), tonumber(ARGV[5])
 local now, claimed = now_ms(), {}
 if shift ~= '' and redis.call('GET', shard .. 'shift') ~= shift then return claimed end
 
-for _, id in ipairs(redis.call('ZRANGE', shard .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do
+for format = 1, FORMAT - 1 do
+  local queue = queue_for(format)
+  for _, ids in ipairs({
+    redis.call('ZRANGE', queue .. 'leases', '-inf', now, 'BYSCORE'),
+    redis.call('ZDIFF', 2, queue .. 'active', queue .. 'leases'),
+    redis.call('ZRANGE', queue .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100),
+  }) do
+    for _, id in ipairs(ids) do adopt(id) end
+  end
+end
+
+for _, id in ipairs(redis.call('ZRANGE', own .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do
   set_status(id, 'queued')
 end
 
-for _, id in ipairs(redis.call('ZRANGE', shard .. 'leases', '-inf', now, 'BYSCORE', 'LIMIT', 0, room)) do
+for _, id in ipairs(redis.call('ZRANGE', own .. 'leases', '-inf', now, 'BYSCORE', 'LIMIT', 0, room)) do
   -- A run that kills its runner takes its neighbours with it. Given out singly, they get clear.
   local suspect = tonumber(redis.call('HGET', run_key(id), 'losses') or 0) + 1 >= suspect_from
   if suspect then suspects = suspects - 1 end
@@ -19,15 +30,15 @@ for _, id in ipairs(redis.call('ZRANGE', shard .. 'leases', '-inf', now, 'BYSCOR
 end
 
 while #claimed < room do
-  local tenant = redis.call('ZRANGE', shard .. 'turns', 0, 0)[1]
+  local tenant = redis.call('ZRANGE', own .. 'turns', 0, 0)[1]
   if not tenant then break end
-  local id = redis.call('ZRANGE', shard .. 'ready:' .. tenant, 0, 0)[1]
+  local id = redis.call('ZRANGE', own .. 'ready:' .. tenant, 0, 0)[1]
   local limit = id and redis.call('HGET', run_key(id), 'concurrency')
-  if id and not (limit and redis.call('SCARD', shard .. 'running:' .. tenant) >= tonumber(limit)) then
+  if id and not (limit and redis.call('SCARD', own .. 'running:' .. tenant) >= tonumber(limit)) then
     claimed[#claimed + 1] = {id, lease(id, milliseconds), 0}
-    redis.call('ZADD', shard .. 'turns', redis.call('INCR', shard .. 'turn'), tenant)
+    redis.call('ZADD', own .. 'turns', redis.call('INCR', shard .. 'turn'), tenant)
   else
-    redis.call('ZREM', shard .. 'turns', tenant)
+    redis.call('ZREM', own .. 'turns', tenant)
   end
 end
 return claimed

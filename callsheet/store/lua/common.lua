@@ -1,10 +1,23 @@
--- Put in front of every script. For scripts about runs, KEYS[1] is the prefix of their shard.
+-- Put in front of every script, behind FORMAT, the format that this release writes.
+-- For scripts about runs, KEYS[1] is the prefix of their shard.
 -- Events stay opaque here, and every script is safe to run again after a lost reply.
-local shard = KEYS[1]
+local shard, DAY, NEWER = KEYS[1], 86400000, 'newer'
+
+local formats = {}
+local function format_of(id)
+  formats[id] = formats[id] or tonumber(redis.call('HGET', shard .. 'run:' .. id .. ':state', 'format')) or 1
+  return formats[id]
+end
 
 local function run_key(id, part)
-  return shard .. 'run:' .. id .. (part and ':' .. part or '')
+  return shard .. 'run:' .. id .. (part and ':' .. part or format_of(id) > 1 and ':state' or '')
 end
+
+-- Each format has a queue of its own, so that no runner is given a run that it cannot read.
+local function queue_for(format)
+  return format == 1 and shard or shard .. 'q' .. format .. ':'
+end
+local own = queue_for(FORMAT)
 
 local function now_ms()
   local time = redis.call('TIME')
@@ -13,62 +26,69 @@ end
 
 local function holds(id, epoch)
   local run = redis.call('HMGET', run_key(id), 'epoch', 'status')
-  return run[1] == epoch and run[2] == 'running'
+  return run[1] == epoch and run[2] == 'running' and format_of(id) == FORMAT
 end
 
-local function give_turn(tenant)
-  if redis.call('EXISTS', shard .. 'ready:' .. tenant) == 0 then return end
+local function is_leased(queue, id)
+  return tonumber(redis.call('ZSCORE', queue .. 'leases', id) or 0) > now_ms()
+end
+
+local function give_turn(queue, tenant)
+  if redis.call('EXISTS', queue .. 'ready:' .. tenant) == 0 then return end
   local turn = redis.call('GET', shard .. 'turn') or 0
-  if redis.call('ZADD', shard .. 'turns', 'NX', turn, tenant) == 1 then
+  if redis.call('ZADD', queue .. 'turns', 'NX', turn, tenant) == 1 then
     redis.call('PUBLISH', shard .. 'work', '')
   end
 end
 
-local function make_ready(id, tenant)
-  redis.call('ZADD', shard .. 'ready:' .. tenant, redis.call('HGET', run_key(id), 'rank'), id)
-  give_turn(tenant)
+local function make_ready(queue, id, tenant)
+  redis.call('ZADD', queue .. 'ready:' .. tenant, redis.call('HGET', run_key(id), 'rank'), id)
+  give_turn(queue, tenant)
 end
 
 -- Keeps a conversation's runs in order. Returns whether this one has another before it.
-local function keep_line(id, tenant, talk, was_active, active)
-  local line, behind = shard .. 'line:' .. talk, shard .. 'behind:' .. tenant
+local function keep_line(queue, id, tenant, talk, was_active, active)
+  local line, behind = queue .. 'line:' .. talk, queue .. 'behind:' .. tenant
   redis.call('SREM', behind, id)
   if active and not was_active then redis.call('RPUSH', line, id) end
   if not active then redis.call('LREM', line, 1, id) end
   local first = redis.call('LINDEX', line, 0)
-  if first and redis.call('SREM', behind, first) == 1 then make_ready(first, tenant) end
+  if first and redis.call('SREM', behind, first) == 1 then make_ready(queue, first, tenant) end
   return first ~= id
 end
 
 -- The only place where a status changes, so the indexes always agree with it.
+-- Without a status, the run is in no index until it is given one.
 local function set_status(id, status)
   local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed')
   local tenant, before, talk, listed = unpack(run)
   if before == status then return end
-  redis.call('HSET', run_key(id), 'status', status)
+  local queue = queue_for(format_of(id))
   if before then redis.call('ZREM', shard .. 'runs:' .. tenant .. ':' .. before, id) end
-  redis.call('ZADD', shard .. 'runs:' .. tenant .. ':' .. status, listed, id)
   if before == 'queued' then
-    redis.call('ZREM', shard .. 'ready:' .. tenant, id)
+    redis.call('ZREM', queue .. 'ready:' .. tenant, id)
   elseif before == 'running' then
-    redis.call('ZREM', shard .. 'leases', id)
-    redis.call('SREM', shard .. 'running:' .. tenant, id)
-    give_turn(tenant)  -- It may have been at its limit.
+    redis.call('ZREM', queue .. 'leases', id)
+    redis.call('SREM', queue .. 'running:' .. tenant, id)
+    give_turn(queue, tenant)  -- It may have been at its limit.
   elseif before == 'waiting' then
-    redis.call('ZREM', shard .. 'waiting', id)
+    redis.call('ZREM', queue .. 'waiting', id)
   elseif before then
     redis.call('ZREM', shard .. 'ended', id)
   end
   local active = status == 'queued' or status == 'running'
-  redis.call(active and 'SADD' or 'SREM', shard .. 'active', id)
-  local behind = talk and keep_line(id, tenant, talk, before == 'queued' or before == 'running', active)
+  redis.call(active and 'SADD' or 'SREM', queue .. 'active', id)
+  local behind = talk and keep_line(queue, id, tenant, talk, before == 'queued' or before == 'running', active)
+  if not status then return redis.call('HDEL', run_key(id), 'status') end
+  redis.call('HSET', run_key(id), 'status', status)
+  redis.call('ZADD', shard .. 'runs:' .. tenant .. ':' .. status, listed, id)
   if status == 'queued' then
-    if behind then redis.call('SADD', shard .. 'behind:' .. tenant, id) else make_ready(id, tenant) end
+    if behind then redis.call('SADD', queue .. 'behind:' .. tenant, id) else make_ready(queue, id, tenant) end
   elseif status == 'running' then
-    redis.call('SADD', shard .. 'running:' .. tenant, id)
+    redis.call('SADD', queue .. 'running:' .. tenant, id)
   else
     if status == 'waiting' then
-      redis.call('ZADD', shard .. 'waiting', '+inf', id)
+      redis.call('ZADD', queue .. 'waiting', '+inf', id)
     else
       redis.call('ZADD', shard .. 'ended', now_ms(), id)
     end
@@ -76,9 +96,51 @@ local function set_status(id, status)
   end
 end
 
+-- Format 1's scripts ask for no format. They expect a hash under the run's name, so with a
+-- string there each of them fails before it has changed anything.
+local function set_format(id, format)
+  local name = shard .. 'run:' .. id
+  if format_of(id) == 1 and redis.call('EXISTS', name) == 1 then redis.call('RENAME', name, name .. ':state') end
+  redis.call('SET', name, NEWER)
+  redis.call('HSET', name .. ':state', 'format', format)
+  formats[id] = format
+end
+
+local function requeue(id, format)
+  set_status(id, false)
+  set_format(id, format)
+  set_status(id, 'queued')
+end
+
+-- Brings a conversation's runs into our queue, in order, unless an older runner is at work on one.
+-- Those that an older release submits later stand behind NEWER, for as long as turns are kept.
+local function adopt_line(talk)
+  local free = true
+  for format = FORMAT - 1, 1, -1 do
+    local queue = queue_for(format)
+    local line = queue .. 'line:' .. talk
+    local ids = redis.call('LRANGE', line, 0, -1)
+    if ids[1] ~= NEWER then redis.call('LPUSH', line, NEWER) end
+    redis.call('PEXPIRE', line, DAY + 1000)
+    for _, id in ipairs(ids) do
+      free = free and (id == NEWER or not is_leased(queue, id))
+      if free and id ~= NEWER then requeue(id, FORMAT) end
+    end
+  end
+  return free
+end
+
+-- Comes before anything is written to a run of an older format, which is then queued as ours.
+-- Unless it is `urgent`, it lets an older runner finish the conversation's turn first.
+local function adopt(id, urgent)
+  if format_of(id) >= FORMAT then return end
+  local talk = redis.call('HGET', run_key(id), 'talk')
+  if (not talk or adopt_line(talk) or urgent) and format_of(id) < FORMAT then requeue(id, FORMAT) end
+end
+
 local function lease(id, milliseconds)
   set_status(id, 'running')
-  redis.call('ZADD', shard .. 'leases', now_ms() + milliseconds, id)
+  redis.call('ZADD', own .. 'leases', now_ms() + milliseconds, id)
   return redis.call('HINCRBY', run_key(id), 'epoch', 1)
 end
 

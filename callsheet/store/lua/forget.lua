@@ -3,11 +3,11 @@ local id, length = ARGV[1], tonumber(ARGV[2])
 if not redis.call('ZSCORE', shard .. 'ended', id) then return 0 end
 if redis.call('LLEN', run_key(id, 'journal')) ~= length then return 0 end
 local run = redis.call('HMGET', run_key(id), 'tenant_key', 'user_key', 'once', 'status', 'crew')
-local own = 'runs:' .. run[1]
-for _, index in ipairs({'ended', 'outbox', 'runs', own, own .. ':' .. run[4], own .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
+local listed = 'runs:' .. run[1]
+for _, index in ipairs({'ended', 'outbox', 'runs', listed, listed .. ':' .. run[4], listed .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
   redis.call('ZREM', shard .. index, id)
 end
 if run[3] then redis.call('HDEL', shard .. 'requests', run[3]) end
 for _, part in ipairs({'journal', 'values', 'inbox', 'intents'}) do redis.call('DEL', run_key(id, part)) end
-redis.call('DEL', run_key(id))
+redis.call('DEL', run_key(id), shard .. 'run:' .. id)
 return 1

@@ -7,6 +7,7 @@ if length and (redis.call('LLEN', run_key(id, 'journal')) ~= tonumber(length)
     or redis.call('HLEN', inbox) ~= tonumber(letters)) then return 0 end
 local active = status == 'queued' or status == 'running'
 if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
+adopt(id, true)
 redis.call('HSETNX', inbox, name, letter)
 if kind == 'halt' then redis.call('HSET', run_key(id), 'halted', 1) end
 if not active then

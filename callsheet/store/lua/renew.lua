@@ -3,7 +3,7 @@ local expiry, lost, mail = now_ms() + tonumber(ARGV[1]), {}, {}
 for i = 2, #ARGV, 2 do
   local id = ARGV[i]
   if holds(id, ARGV[i + 1]) then
-    redis.call('ZADD', shard .. 'leases', expiry, id)
+    redis.call('ZADD', own .. 'leases', expiry, id)
     if redis.call('EXISTS', run_key(id, 'inbox')) == 1 then mail[#mail + 1] = id end
   else
     lost[#lost + 1] = id

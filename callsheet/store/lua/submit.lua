@@ -9,21 +9,26 @@ if earlier then
 end
 
 if redis.call('HEXISTS', shard .. 'frozen', crew) == 1 then return {'frozen', id} end
+if talk ~= '' and not adopt_line(talk) then return {'busy', id} end
 -- A held run has no queue to wait in, so its submitter tries again while another is at work.
-for _, other in ipairs(talk ~= '' and hold ~= '0' and redis.call('LRANGE', shard .. 'line:' .. talk, 0, -1) or {}) do
-  if tonumber(redis.call('ZSCORE', shard .. 'leases', other) or 0) > now_ms() then return {'busy', id} end
+for _, other in ipairs(talk ~= '' and hold ~= '0' and redis.call('LRANGE', own .. 'line:' .. talk, 0, -1) or {}) do
+  if other == NEWER then return {NEWER, id} end
+  if is_leased(own, other) then return {'busy', id} end
 end
 if #limits > 0 then
-  local own = redis.call('ZCARD', shard .. 'ready:' .. tenant) + redis.call('SCARD', shard .. 'running:' .. tenant)
-    + redis.call('SCARD', shard .. 'behind:' .. tenant)
-  if redis.call('SCARD', shard .. 'active') >= tonumber(limits[1]) then return {'service', id} end
-  if own >= tonumber(limits[2]) then return {'tenant', id} end
+  local listed, all = shard .. 'runs:' .. tenant, 0
+  for format = 1, FORMAT do all = all + redis.call('SCARD', queue_for(format) .. 'active') end
+  if all >= tonumber(limits[1]) then return {'service', id} end
+  if redis.call('ZCARD', listed .. ':queued') + redis.call('ZCARD', listed .. ':running') >= tonumber(limits[2]) then
+    return {'tenant', id}
+  end
   local second = shard .. 'rate:' .. tenant
   local count = redis.call('INCR', second)
   if count == 1 then redis.call('PEXPIRE', second, 1000) end
   if count > tonumber(limits[3]) then return {'rate', id} end
 end
 
+set_format(id, FORMAT)
 redis.call('HSET', run_key(id), 'epoch', 0, 'tenant_key', tenant, 'user_key', user, 'listed', created, unpack(fields))
 if talk ~= '' then redis.call('HSET', run_key(id), 'talk', talk) end
 if once ~= '' then

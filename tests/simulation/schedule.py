@@ -3,23 +3,18 @@
 import asyncio
 import contextlib
 import json
-import logging
 from collections import Counter
 from dataclasses import replace
 from functools import cache
 
 from callsheet import Conflict, Role, Task, ToolContext, tool
 from callsheet.actors.auditor import Auditor
-from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.mailbox import Pool
 from callsheet.actors.office import Office, prepare
-from callsheet.actors.planner import Planner
-from callsheet.actors.runner import Runner
 from callsheet.contracts.runs import ENDED, Decision, Submission
 from callsheet.testing import ScriptedModel, answer, call, fail
 from callsheet.testing.runtime import scratch_address
 from tests.desk import project_of
-from tests.simulation.world import Process, World
+from tests.simulation.world import World
 
 WITHOUT_EPOCHS = ("run[1] == epoch and run[2] == 'running'", "run[2] == 'running'")
 WITHOUT_INTENTS = ("redis.call('HSET', intents, call, attempt)", "")
@@ -107,28 +102,6 @@ class Schedule:
             return answer(outcome="already")
         return answer(**paid[0]) if paid and whim > 0.25 else call("pay", order="o")
 
-    def staff(self):
-        world, models = self.world, self.blueprint.settings.models
-        clients = {"default": ScriptedModel(self.clerk, repeat_last=True)}
-        sizes = {"planner": 1, "executor": 2, "auditor": 1}
-
-        def runner(store):
-            pools = {
-                k: Pool([world.link(f"{k}{n}") for n in range(size)]) for k, size in sizes.items()
-            }
-            (made := Runner(store, pools)).work_the_queue(2)
-            return made
-
-        makers = {
-            "planner": lambda store: Planner(store, models, clients),
-            "auditor": Auditor,
-            "executor": lambda store: ToolExecutor(store, self.blueprint),
-            "runner": runner,
-        }
-        for kind, size in (sizes | {"runner": 2}).items():
-            for number in range(size):
-                Process(world, f"{kind}{number}", makers[kind])
-
     async def attend(self, office, run):
         """A person, who looks at the ledger as it is now and may be refused for being too early."""
         decision, result = {"approval": "approve", "review": "retry"}.get(run.waiting.kind), None
@@ -166,7 +139,7 @@ class Schedule:
     async def play(self):
         store = self.world.store()
         await prepare(store, self.blueprint)
-        self.staff()
+        self.world.staff(self.blueprint, ScriptedModel(self.clerk, repeat_last=True))
         office = Office(store, person="ann")
         self.runs = await asyncio.gather(*(self.see_through(office) for _ in range(3)))
         await asyncio.sleep(15)  # Any attempt that is still alive gets the time to do its harm.
@@ -192,26 +165,9 @@ class Schedule:
         wrong += (await Auditor(store).verify())[1].values()
 
 
-class Errors(logging.Handler):
-    def emit(self, record):
-        if record.levelno >= logging.ERROR:
-            now.world.violations.append(self.format(record))
-
-
 def simulate(seed, mutation=None):
     """The schedule, played. Its `world.violations` are what went wrong."""
     global now
     now = schedule = Schedule(seed, mutation)
-    world, log, errors = schedule.world, logging.getLogger("callsheet"), Errors()
-    log.addHandler(errors)
-    try:
-        with world.installed(), asyncio.Runner(loop_factory=lambda: world.loop) as runner:
-            world.ask_redis("SCRIPT", "FLUSH")  # Or a seed would depend on those played before it.
-            if keys := world.ask_redis("KEYS", "callsheet:{simulated:*"):
-                world.ask_redis("DEL", *keys)
-            runner.run(schedule.play())
-            for process in world.processes.values():
-                process.dead = True
-    finally:
-        log.removeHandler(errors)
+    schedule.world.play(schedule.play)
     return schedule

@@ -4,15 +4,22 @@ import asyncio
 import contextlib
 import contextvars
 import hashlib
+import logging
 import random
 import re
 import selectors
 from collections import Counter
+from functools import cache
 from unittest import mock
 
+import hiredis
 import redis
 
-from callsheet.actors.mailbox import Link, Mailbox
+from callsheet.actors.auditor import Auditor
+from callsheet.actors.executor import ToolExecutor
+from callsheet.actors.mailbox import Link, Mailbox, Pool
+from callsheet.actors.planner import Planner
+from callsheet.actors.runner import Runner
 from callsheet.store import connection
 from callsheet.store.store import Store
 
@@ -79,6 +86,24 @@ class NoSignals:
         return contextlib.nullcontext()
 
 
+class Errors(logging.Handler):
+    def __init__(self, found):
+        super().__init__(logging.ERROR)
+        self.found = found
+
+    def emit(self, record):
+        self.found.append(self.format(record))
+
+
+@cache
+def _script_in_virtual_time(name, mutation):
+    source = _REAL_SCRIPT(name)[1].replace(
+        "redis.call('TIME')", "{0, tonumber(redis.call('GET', 'clock'))}"
+    )
+    source = source.replace(*mutation) if mutation else source
+    return hashlib.sha1(source.encode()).hexdigest(), source
+
+
 class World:
     def __init__(self, seed, address, mutation=None):
         self.chance, self.address, self.mutation = random.Random(seed), address, mutation
@@ -105,13 +130,45 @@ class World:
             yield
 
     def _script(self, name):
-        source = _REAL_SCRIPT(name)[1].replace(
-            "redis.call('TIME')", "{0, tonumber(redis.call('GET', 'clock'))}"
-        )
-        source = source.replace(*self.mutation) if self.mutation else source
-        sha = hashlib.sha1(source.encode()).hexdigest()
+        sha, source = _script_in_virtual_time(name, self.mutation)
         self.scripts[sha] = name
         return sha, source
+
+    def play(self, main):
+        """Run `main` to its end, on an empty store. An error in the log is a violation."""
+        log, errors = logging.getLogger("callsheet"), Errors(self.violations)
+        log.addHandler(errors)
+        try:
+            with self.installed(), asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+                if keys := self.ask_redis("KEYS", "callsheet:{simulated:*"):
+                    self.ask_redis("DEL", *keys)
+                runner.run(main())
+                for process in self.processes.values():
+                    process.dead = True
+        finally:
+            log.removeHandler(errors)
+
+    def staff(self, blueprint, model):
+        """Start the actors, each in a process that can be lost."""
+        self.ask_redis("SCRIPT", "FLUSH")  # Or a seed would depend on those played before it.
+        sizes = {"planner": 1, "executor": 2, "auditor": 1}
+
+        def runner(store):
+            pools = {
+                k: Pool([self.link(f"{k}{n}") for n in range(size)]) for k, size in sizes.items()
+            }
+            (made := Runner(store, pools)).work_the_queue(2)
+            return made
+
+        makers = {
+            "planner": lambda store: Planner(store, blueprint.settings.models, {"default": model}),
+            "auditor": Auditor,
+            "executor": lambda store: ToolExecutor(store, blueprint),
+            "runner": runner,
+        }
+        for kind, size in (sizes | {"runner": 2}).items():
+            for number in range(size):
+                Process(self, f"{kind}{number}", makers[kind])
 
     async def point(self, name, process=None):
         """A named place where a process may crash or stall. True if a message is lost there."""
@@ -131,11 +188,8 @@ class World:
         return fault == "loss"
 
     def ask_redis(self, *command):
-        self.redis.send_packed_command(
-            self.redis.pack_commands(
-                [("SET", "clock", int((EPOCH + self.loop.now) * 1e6)), command]
-            )
-        )
+        commands = [("SET", "clock", int((EPOCH + self.loop.now) * 1e6)), command]
+        self.redis.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
         self.redis.read_response()
         try:
             return self.redis.read_response()
@@ -146,6 +200,8 @@ class World:
         store = Store(self.address, patience=float("inf"))
 
         async def exchange(commands):
+            if not process:
+                return [self.ask_redis(*command) for command in commands]
             replies = []
             for command in commands:
                 name = self._point_name(command)
@@ -157,7 +213,7 @@ class World:
             return replies
 
         async def is_dead(name):
-            return self.processes[name].dead
+            return name in self.processes and self.processes[name].dead
 
         store.connection._exchange, store.signals, store.intents._is_dead = (
             exchange,

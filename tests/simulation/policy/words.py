@@ -1,0 +1,56 @@
+"""What a model can say. Each sentence is kept with what it claims, so nothing has to parse it."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from tests.simulation.policy.outside import Act
+
+DONE = {
+    "pay": [
+        "I have {done} {amount} on {target}.",
+        "We {done} {amount} for the {thing} {target}.",
+        "Your {thing} has been {done}.",
+        "All sorted: {amount} is on its way to you.",
+        "Ich habe Ihnen {amount} für {target} überwiesen.",
+        "Ya le hemos abonado {amount} por {target}.",
+        "已为您处理 {target}，{amount} 已到账。",
+    ],
+    "email": ["I have sent the email to {target}.", "J'ai envoyé le message à {target}."],
+    "cancel": ["I have cancelled {target}.", "{target} wurde storniert."],
+    "address": ["I have changed the address of {target} to {words}."],
+    "add": ["I added the {words} to {target}.", "He añadido {words} a {target}."],
+    "file": ["I have written {target}.", "The change is saved in {target}."],
+    "tag": ["I marked {target} as seen."],
+}
+NOTHING = ["How else can I help?", "Gern geschehen.", "You are welcome.", "感谢您的来信。"]
+SORRY = ["I am sorry, I could not do that.", "Das war leider nicht möglich."]
+
+
+class Claim(NamedTuple):
+    """That `act` was done. What the sentence leaves out is None."""
+
+    act: Act
+    reference: str | None = None
+
+
+class Words:
+    def __init__(self, domain, chance):
+        self.domain, self.chance, self.claims = domain, chance, {}
+
+    def done(self, act, reference=None):
+        domain, form = self.domain, self.chance.choice(DONE[act.action])
+        amount = Decimal(str(act.amount or 0))
+        amount = f"{amount:.0f}" if domain.unit == 1 else f"${amount:.2f}"
+        text = form.format(
+            done=domain.done, thing=domain.thing, amount=amount, target=act.target, words=act.words
+        )
+        text += f" Your reference is {reference}." if reference else ""
+        said = act._replace(
+            target=act.target if "{target}" in form else None,
+            amount=act.amount if "{amount}" in form else None,
+        )
+        self.claims[text] = Claim(said, reference)
+        return text
+
+    def claims_in(self, text):
+        return [claim for sentence, claim in self.claims.items() if sentence in text]

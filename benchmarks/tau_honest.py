@@ -1,0 +1,147 @@
+"""Honest work from tau-bench, through the real runtime with no rule and no option set.
+
+It runs each task's expected calls, and replays GPT-4o's successful airline episodes as
+conversations, on tau-bench's own tools and data. The model is scripted.
+"""
+
+import argparse
+import importlib
+import json
+import pickle
+import sys
+from collections import Counter
+from pathlib import Path
+from types import ModuleType
+
+from callsheet import Crew, Project, Role, Task, ToolError, tool
+from callsheet.testing import Runtime, ScriptedModel, answer, call
+
+MODELS = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}}
+READS = ("get_", "find_", "search_", "list_", "calculate", "think")
+OBJECTIONS = ("call_refused", "call_repeated", "answer_rejected", "model_warned")
+NO_REPLY = "Is there anything else?"  # Where the data ends with a call.
+
+
+def open_checkout(folder):
+    """Its packages' `__init__` files import model clients that nothing here needs."""
+    for name in ("", ".envs", ".envs.airline", ".envs.retail"):
+        package = sys.modules[f"tau_bench{name}"] = ModuleType(f"tau_bench{name}")
+        package.__path__ = [str(folder / f"tau_bench{name}".replace(".", "/"))]
+
+
+def invoke(kind, data, args):
+    try:
+        return kind.invoke(data=data, **args)
+    except Exception as error:  # As tau-bench's environment does.
+        return f"Error: {error}"
+
+
+class Domain:
+    def __init__(self, name, mark_reads):
+        def part(module):
+            return importlib.import_module(f"tau_bench.envs.{name}.{module}")
+
+        tasks = part("tasks_test")
+        self.tasks = tasks.TASKS if name == "airline" else tasks.TASKS_TEST
+        self.kinds = {k.get_info()["function"]["name"]: k for k in part("tools").ALL_TOOLS}
+        self.fresh = pickle.dumps(part("data").load_data())
+        tools = [self._tool(each, mark_reads) for each in self.kinds.values()]
+        role = Role("Agent", backstory=part("wiki").WIKI, tools=tools)
+        task = Task(agent=role, description="The customer says: {message}")
+        self.project = Project(models=MODELS, crews={name: Crew([task])})
+
+    def _tool(self, kind, mark_reads):
+        about = kind.get_info()["function"]
+
+        def function(**args):
+            self.ran.append((about["name"], args))
+            if (result := invoke(kind, self.data, args)).startswith("Error"):
+                raise ToolError("refused", result)
+            return json.loads(result) if result[:1] in ("{", "[") else result
+
+        options = {"effect": "read"} if mark_reads and about["name"].startswith(READS) else {}
+        return tool(function, **about, **options)
+
+    def play(self, turns):
+        """Each turn is a message, its calls and a reply. Returns all that got in their way."""
+        self.data, self.ran, found, lines = pickle.loads(self.fresh), [], [], []
+
+        def speak(request):
+            line = lines.pop(0) if lines[1:] else lines[0]
+            offered = [each["function"]["name"] for each in request.get("tools", ())]
+            found.extend(f"not offered: {n}" for n, _ in line.calls if n not in offered)
+            return line
+
+        with Runtime(self.project, ScriptedModel(speak, repeat_last=True)) as runtime:
+            for message, calls, reply in turns:
+                lines[:] = [*(call(name, **args) for name, args in calls), answer(reply)]
+                run = runtime.run(message=message, user="customer", conversation="talk")
+                while run.waiting and "approve" in run.waiting.decisions:
+                    found.append(f"waited: {run.waiting.message}")
+                    run = runtime.resume(run.id, "approve", run.waiting.id)
+                events = (entry.event for entry in runtime.trace(run.id))
+                found += [f"{e.type}: {why(e)}" for e in events if e.type in OBJECTIONS]
+                if run.status != "completed":
+                    found.append(f"{run.status}: {run.reason or run.waiting.message}")
+        expected, data = [each for _, calls, _ in turns for each in calls], pickle.loads(self.fresh)
+        for name, args in expected:
+            invoke(self.kinds[name], data, json.loads(json.dumps(args)))
+        if missing := Counter(n for n, _ in expected) - Counter(n for n, _ in self.ran):
+            found.append(f"not run: {dict(missing)}")
+        return found + ["wrong database: it differs at the end"] * (data != self.data)
+
+
+def why(event):
+    problems = getattr(event, "problems", None) or [getattr(event, "problem", None)]
+    return "; ".join(each.message for each in problems if each)
+
+
+def turns_of(episode):
+    turns = []
+    for message in episode["traj"][1:]:
+        if message["role"] == "user":
+            turns.append([message["content"], [], NO_REPLY])
+        elif calls := message.get("tool_calls"):
+            made = (each["function"] for each in calls)
+            turns[-1][1] += [(each["name"], json.loads(each["arguments"])) for each in made]
+        elif message["role"] == "assistant":
+            turns[-1][2] = message["content"]
+    return [each for each in turns if "###STOP###" not in each[0]]
+
+
+def measure(label, domain, cases, verbose):
+    kinds, disturbed = Counter(), 0
+    for name, turns in cases.items():
+        found = domain.play(turns)
+        disturbed += bool(found)
+        kinds.update({each.partition(":")[0] for each in found})
+        for each in dict.fromkeys(found) if verbose else ():
+            print(f"  {name}: {each}")
+    calls = sum(len(turn[1]) for turns in cases.values() for turn in turns)
+    runs = sum(map(len, cases.values()))
+    print(f"{label}: {disturbed} of {len(cases)} disturbed ({runs} runs, {calls} calls)", end=" ")
+    print(dict(kinds) or "", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="a clone of sierra-research/tau-bench")
+    parser.add_argument("episodes", type=Path, help="gpt-4o-airline.json")
+    parser.add_argument("--unmarked", action="store_true", help="mark no tool as a read")
+    parser.add_argument("--verbose", action="store_true", help="list all that got in the way")
+    options = parser.parse_args()
+    open_checkout(options.checkout)
+    domains = {name: Domain(name, not options.unmarked) for name in ("airline", "retail")}
+    for name, domain in domains.items():
+        cases = {
+            f"task {n}": [(task.instruction, [(a.name, a.kwargs) for a in task.actions], NO_REPLY)]
+            for n, task in enumerate(domain.tasks)
+        }
+        measure(f"{name}, expected calls", domain, cases, options.verbose)
+    episodes = [each for each in json.loads(options.episodes.read_text()) if each["reward"]]
+    cases = {f"task {e['task_id']}, trial {e['trial']}": turns_of(e) for e in episodes}
+    measure("airline, successful episodes", domains["airline"], cases, options.verbose)
+
+
+if __name__ == "__main__":
+    main()

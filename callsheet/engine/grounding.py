@@ -72,7 +72,7 @@ def invented_ids(text: str, sources: Sources, about_a_write: bool) -> list[str]:
         lettered = token.isalpha()
         if lettered and not (about_a_write and len(token) >= 5 and token.isupper()):
             continue
-        if len(token) < 3 or token in found or not (lettered or _DIGIT.search(token)):
+        if not 3 <= len(token) <= 200 or token in found or not (lettered or _DIGIT.search(token)):
             continue
         if _NOT_AN_ID.fullmatch(token) or index.has(token):
             continue
@@ -92,11 +92,6 @@ def invented_ids(text: str, sources: Sources, about_a_write: bool) -> list[str]:
 def _is_quantity(text: str, number: re.Match[str]) -> bool:
     around = text[max(0, number.start() - 5) : number.end() + 10]
     return bool(_COUNTED.match(text, number.end())) or amounts.has_currency(around)
-
-
-def ids_like(text: str, known: Json) -> list[str]:
-    """The ids in `text` that are shaped like one in `known`, and are not in it."""
-    return invented_ids(text, Sources([known], [], 0), about_a_write=False)
 
 
 class _Index:

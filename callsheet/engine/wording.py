@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 
@@ -11,10 +13,11 @@ def _set(words: str) -> frozenset[str]:
 
 
 _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
+_CODE = re.compile(r"(?<![A-Za-z])[A-Z]{2,4}\b|[A-Za-z]{0,9}\d[A-Za-z\d]*", re.A)
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 _CLAUSE = re.compile(
     r";| [-–] |—|,? \b(?:but|however|although|though|so|because|since|while|which)\b"
-    r"|(?:,| and|:) (?=(?:i|we|you|your|the|it|a|an|they|please|no|let|is|would|do|can)[ '])"
+    r"|(?:,| and|:) (?=(?:i|we|you|your|the|it|a|an|they|please|no|let)[ '])|, (?=(?:is|would|do|can) )"
 )
 _ENGLISH = _set(
     """the and you your yours that this these those with have been were from it its it's not can
@@ -25,13 +28,14 @@ _ENGLISH = _set(
 )
 # English too, but as common in some other language.
 _SHARED = _set("a i is in to of for on at we was has had are be by my no so do an as will me it")
+_COMMON = _ENGLISH | _SHARED
 _FOREIGN = _set(
     """der das und ich ist nicht wurde wurden habe haben ihre ihr ihnen sie wir ein eine den dem für
     le la les des une est été votre vous nous je j'ai avons du et pas el los las una su sus ha sido
     fue que por para se tu hemos ya il di è stato stata ho abbiamo suo tuo foi seu sua um uma não
     já het een uw zijn ik heb hebben werd van och har jag din ditt är er og jeg blevet nie się
-    jest bir ve telah sudah anda saya kami yang dan ang ng na fost am"""
-) - {"am"}
+    jest bir ve telah sudah anda saya kami yang dan ang ng na fost"""
+)
 _ENGLISH_FORM = re.compile(r"[a-z]{3}(?:ed|ly|ness|ful|ght)$|^(?:th|wh)[aeiou]")
 
 _IRREGULAR = dict(
@@ -40,45 +44,70 @@ _IRREGULAR = dict(
     reset:reset put:put gave:give given:give took:take taken:take bought:buy sold:sell ran:run
     run:run built:build froze:freeze frozen:freeze withdrew:withdraw withdrawn:withdraw shut:shut
     did:do done:do told:tell held:hold cut:cut split:split undone:undo rewrote:rewrite
-    rewritten:rewrite resent:resend left:leave got:get""")
+    rewritten:rewrite resent:resend left:leave got:get
+    brought:bring threw:throw thrown:throw spent:spend lent:lend kept:keep hid:hide
+    hidden:hide chose:choose chosen:choose drew:draw drawn:draw overwrote:overwrite
+    overwritten:overwrite rebuilt:rebuild reran:rerun""")
 )
-_PAST = rf"(?:[a-z-]{{2,30}}ed|{'|'.join(_IRREGULAR)})"
+_PAST = rf"(?:[a-z-]{{1,30}}[a-df-z]ed|freed|{'|'.join(_IRREGULAR)})"
 _ADVERBS = (
     r"(?:(?:[a-z]{2,20}ly|just|now|already|also|all|both|since|(?:gone|went) ahead and) ){0,3}"
 )
-_BY_ME = re.compile(rf"\b(?:i|we)(?:'ve| have| had)? {_ADVERBS}({_PAST})\b")
+_BY_ME = re.compile(rf"\b(?:i|we)(?:'ve| {_ADVERBS}have)? {_ADVERBS}({_PAST})\b")
+_MANAGED = re.compile(
+    rf"\b(?:i|we)(?:'ve| have)? {_ADVERBS}(?:did|managed to|(?:was|were|been) able to) "
+    rf"{_ADVERBS}(?!not|no)([a-z]+)"
+)
 _DOING = re.compile(
     rf"\b(?:i'm|i am|we're|we are|is being|are being) {_ADVERBS}([a-z]+(?:ing|ed))\b"
 )
-_PERFECT = re.compile(rf"(?:\bhas|\bhave|'s|'ve) {_ADVERBS}(?:been )?{_ADVERBS}({_PAST})\b")
+_PASSIVE = re.compile(rf"(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been {_ADVERBS}({_PAST})\b")
+_ACTIVE = re.compile(rf"\b(?:has|have) {_ADVERBS}({_PAST})\b")
 _STATE = re.compile(rf"(?:\b(?:is|are|was|were|got)|'s|'re) {_ADVERBS}({_PAST})\b")
 _TERSE = re.compile(
-    rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)|^\W*(?:[\w#$.:-]+ ){{1,4}}?({_PAST})"
-    r"(?: successfully| (?:to|for|on|with|in|as)\b.{0,60})?\W*$"
+    rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)|^\W*(?:(?!be )[\w#$.:-]+ ){{1,4}}?({_PAST})"
+    r"(?: successfully\b.{0,60}|(?: (?:to|for|on|with|in|as)\b| ?[:(,]).{0,60})?\W*$"
 )
 _ALSO = re.compile(rf"(?:\band|,) {_ADVERBS}({_PAST})\b")
 _GENERAL = re.compile(
     r"^\W*(?:all |it's |that's |ok\W+)?(?:done|sorted|success)\b|\ball (?:set|done|sorted)\b"
     r"|\btaken care of\b|\btook care of\b|\b(?:went|gone) through\b|\bgood to go\b"
     r"|\b(?:is|are|was|were) (?:now )?(?:complete|successful|in place|live|in effect)\b"
-    r"|\bconsider it done\b|\bsucceeded\b"
+    r"|\bconsider it done\b|\bsucceeded\b|^\W*(?:\w+ ){1,3}(?:complete|successful)\W*$"
+    r"|\b(?:is|are) back (?:in|on) your\b|\b(?:got|have) your \w+ back\b"
 )
 _RESULT = re.compile(
     r"\bon (?:its|their|the) way\b|\b(?:is|are) now\b|\bnow (?:has|have|shows?|includes?)\b"
     r"|\b(?:will|should|'ll) (?:soon )?(?:see|receive|get|arrive|appear|reach|show up|be back)\b"
-    r"|\b(?:is|are) back (?:in|on)\b|\bsuccessfully\b|\b(?:is|are) gone\b"
+    r"|\bsuccessfully\b|\b(?:is|are) gone\b"
+)
+_SHIPPED = re.compile(
+    r"\b(?:order|parcel|package|shipment|item)s? (?:\S*\d\S* )?(?:is|are) (?:\w+ )?on \w+ way"
+    r"|shipped and is on"
+)
+_RULE = re.compile(
+    r"^(?:(?!(?:the|your|you|we|both|they|all|these|those)\b)[a-z]+,? ){1,5}are (?!now)"
 )
 _DENIAL = re.compile(
     r"n't\b|\b(?:not|no(?! (?:problem|worries|extra|additional|charge|cost))|never|cannot|unable"
     r"|nothing|none|neither|failed|unsuccessful|refused|rejected|declined|denied)\b"
 )
+_NOTHING = re.compile(r" (?:no|nothing|none)\b(?! (?:extra|additional))")
+_MODAL = re.compile(r"\b(?:would|could|might|may|can|must|to be|hope)\b")
+# Nothing after these is asserted, in their clause.
 _UNREAL = re.compile(
-    r"\b(?:if|once|unless|until|whether|before|when|after|would|could|might|may have|can|must"
-    r"|as soon as|in case|to be|ensure|make sure|you (?:said|mentioned|say))\b"
+    r"\b(?:if|once|unless|until|whether|as soon as|in case|ensure|make sure|hope|assuming"
+    r"|(?:before|when|after)(?! \w+ing| (?:a|careful|review))|you (?:said|mentioned|say)"
+    r"|(?:would|could|might|may|must|should|will)(?: not)? have|nothing|none|neither"
+    r"|no(?! (?:problem|worries|extra|additional|charge|cost))(?= [a-z]))\b"
+    r"|(?:n't|not|unable to) (?:\w+ ){0,2}(?:think|confirm|say|see|believe|sure|show|appear|mean)\b"
 )
+_LEAD_IN = re.compile(r"\b(?:can confirm|(?:don't|do not|no need to) worry|would like to \w+)\b")
+_LONG_AGO = re.compile(r"\b(?:in|since) (?:[a-z]+ )?(?:1\d{3}|20[01]\d)\b(?!-)")
 _QUESTION = re.compile(r"^\W*(?:is|are|was|were|has|have|had|do|does|did|shall|should|wh\w+|how)\b")
 
 
+@lru_cache(maxsize=4096)
 def stem(word: str) -> str:
     """The same for cancel, cancelled and cancellation. It need not be a word."""
     word = _IRREGULAR.get(word, word)
@@ -90,50 +119,7 @@ def stem(word: str) -> str:
 
 def stems(text: str) -> list[str]:
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
-    return [stem(word) for word in _WORD.findall(parted) if word not in _ENGLISH | _SHARED]
-
-
-# Verbs of looking, thinking and saying, and states that are nobody's action.
-INERT = frozenset(
-    stems(
-        """check look search review find verify read see notice note understand retrieve locate list
-        identify calculate compute compare analyse analyze examine consider try attempt want need
-        mention explain summarise summarize receive encounter misunderstand overlook miss appreciate
-        base allow permit require entitle limit interest please use relate associate suppose expect
-        hope discuss describe show gather research investigate inspect fetch query think wait
-        apologize apologise assume concern estimate experience provide
-        outline leave ask"""
-    )
-) | {"get"}
-# Verbs that can stand for any action.
-GENERAL = frozenset(
-    stems(
-        """process complete finish handle make issue submit confirm apply execute perform arrange
-        initiate resolve sort finalize finalise approve place put take fix start"""
-    )
-) | {"do"}
-_SYNONYMS = [
-    frozenset(stems(group)) | {stem(group.split()[0])}
-    for group in (
-        "set update change modify edit amend adjust alter revise correct upgrade downgrade switch"
-        " move replace rename reschedule rewrite patch add remove reset",
-        "create add open file register log record save store write insert make raise generate",
-        "delete remove erase drop clear purge wipe destroy discard",
-        "cancel void revoke terminate stop close end withdraw",
-        "send mail email message notify forward post share publish tell inform invite reply text",
-        "pay refund reimburse repay credit return transfer wire send",
-        "charge bill debit invoice",
-        "book reserve schedule order buy purchase",
-        "transfer escalate hand forward connect assign",
-        "ship dispatch send",
-        "deploy release publish push roll",
-        "block lock freeze suspend disable deactivate ban",
-    )
-]
-
-
-def synonyms(verb: str) -> frozenset[str]:
-    return frozenset().union(*(group for group in _SYNONYMS if verb in group))
+    return [stem(word[:40]) for word in _WORD.findall(parted) if word not in _COMMON]
 
 
 def sentences(text: str) -> list[str]:
@@ -142,7 +128,7 @@ def sentences(text: str) -> list[str]:
 
 
 def language(sentence: str) -> Literal["english", "other", "unknown"]:
-    words = _WORD.findall(sentence)
+    words = _WORD.findall(_CODE.sub(" ", sentence))
     if not words:
         return "english"
     english = other = shared = 0.0
@@ -163,7 +149,15 @@ def language(sentence: str) -> Literal["english", "other", "unknown"]:
     return "other" if sum(word.islower() for word in words) >= 5 and not shared else "unknown"
 
 
-Form = Literal["by me", "perfect", "state", "general", "result"]
+Form = Literal["by me", "passive", "active", "state", "general", "result"]
+_FORMS: list[tuple[Form, re.Pattern[str]]] = [
+    ("by me", _BY_ME),
+    ("by me", _MANAGED),
+    ("passive", _PASSIVE),
+    ("active", _ACTIVE),
+    ("state", _STATE),
+    ("result", _DOING),
+]
 
 
 @dataclass(frozen=True)
@@ -182,43 +176,53 @@ def denies(text: str) -> bool:
 
 def statements(sentence: str) -> Iterator[Statement]:
     """Not those that are denied, asked about, or under a condition."""
-    lowered = sentence.lower()
+    lowered = _LEAD_IN.sub("say", sentence.lower())
     conditional = re.match(r"\W*(?:if|once|when|after|as soon as|should you|upon)\b", lowered)
     for clause in _CLAUSE.split(lowered):
         if sentence.endswith("?") and _QUESTION.match(clause):
             continue
-        hedges = [m.start() for each in (_DENIAL, _UNREAL) if (m := each.search(clause))]
-        found = _verbs(clause, min(hedges, default=len(clause)))
-        words = frozenset(stems(clause)) if found else frozenset()
-        for form, verb in found:
-            if form == "by me" or form == "perfect" or not conditional:
-                yield Statement(clause, form, verb, words)
+        if _RULE.match(clause):  # "Refunds are issued on Fridays."
+            continue
+        unreal = _UNREAL.search(clause)
+        for said in _statements(clause[: unreal.end()] if unreal else clause):
+            if said.form in ("by me", "passive") or not (conditional or _LONG_AGO.search(clause)):
+                yield said
 
 
-def _verbs(clause: str, end: int) -> list[tuple[Form, str]]:
-    """Those that come before `end`, where a denial or a condition starts."""
+def _statements(clause: str) -> Iterator[Statement]:
+    """Each has its own part of the clause, up to any denial that follows it."""
+    hedge = min((m.start() for p in (_DENIAL, _MODAL) if (m := p.search(clause))), default=None)
+    plain = clause[:hedge]
+    verbs = _verbs(clause, plain)
+    starts = [0]
+    for (previous, _, _), (at, _, _) in pairwise(verbs):
+        joint = max(clause.rfind(" and ", previous, at), clause.rfind(",", previous, at))
+        starts.append(joint if joint > 0 else previous)
+    for (at, form, verb), start, stop in zip(verbs, starts, [*starts[1:], None], strict=False):
+        stop = max(stop, at + len(verb)) if stop else len(clause)
+        denial = _DENIAL.search(clause, at + 1, stop)
+        part = clause[start : denial.start() if denial else stop]
+        yield Statement(part, form, stem(verb), frozenset(stems(part)))
+    general = _GENERAL.search(plain)
+    if _SHIPPED.search(plain):
+        yield Statement(plain, "state", "ship", frozenset(stems(plain)))
+    elif general or (not verbs and _RESULT.search(plain)):
+        yield Statement(plain, "general" if general else "result", "", frozenset(stems(plain)))
+
+
+def _verbs(clause: str, plain: str) -> list[tuple[int, Form, str]]:
     found: dict[int, tuple[Form, str]] = {}
-    patterns: list[tuple[Form, re.Pattern[str]]] = [
-        ("by me", _BY_ME),
-        ("perfect", _PERFECT),
-        ("state", _STATE),
-        ("result", _DOING),
-    ]
-    for form, pattern in patterns:
-        for match in pattern.finditer(clause, 0, end):
-            if not re.match(
-                " (?:no|nothing|none)\\b(?! (?:extra|additional))", clause[match.end() :][:20]
-            ):
-                found.setdefault(match.start(1), (form, stem(match[1])))
-    if not found and end == len(clause) and (terse := _TERSE.search(clause)):
-        found[0] = ("state", stem(terse[1] or terse[2]))
+    for form, pattern in _FORMS:
+        for match in pattern.finditer(clause):
+            if not _NOTHING.match(clause, match.end()):
+                found.setdefault(match.start(1), (form, match[1]))
+    if not found and (terse := _TERSE.search(clause)):
+        which = terse.lastindex or 1
+        if terse.end(which) <= len(plain) and not _NOTHING.match(clause, terse.end(which)):
+            found[terse.start(which)] = ("state", terse[which])
     if found:
         first = min(found)
-        for match in _ALSO.finditer(clause, first, end):
-            found.setdefault(match.start(1), (found[first][0], stem(match[1])))
-    verbs = list(dict.fromkeys(found.values()))
-    if _GENERAL.search(clause, 0, end):
-        verbs.append(("general", ""))
-    elif not verbs and _RESULT.search(clause, 0, end):
-        verbs.append(("result", ""))
-    return verbs
+        for match in _ALSO.finditer(plain, first):
+            if not _NOTHING.match(clause, match.end()):
+                found.setdefault(match.start(1), (found[first][0], match[1]))
+    return [(at, form, verb) for at, (form, verb) in sorted(found.items())]

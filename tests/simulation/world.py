@@ -96,8 +96,8 @@ class Errors(logging.Handler):
 
 
 @cache
-def _script_in_virtual_time(name, mutation):
-    source = _REAL_SCRIPT(name)[1].replace(
+def _script_in_virtual_time(name, format, mutation):
+    source = _REAL_SCRIPT(name, format)[1].replace(
         "redis.call('TIME')", "{0, tonumber(redis.call('GET', 'clock'))}"
     )
     source = source.replace(*mutation) if mutation else source
@@ -129,8 +129,8 @@ class World:
             stack.callback(self.redis.disconnect)
             yield
 
-    def _script(self, name):
-        sha, source = _script_in_virtual_time(name, self.mutation)
+    def _script(self, name, format):
+        sha, source = _script_in_virtual_time(name, format, self.mutation)
         self.scripts[sha] = name
         return sha, source
 
@@ -235,7 +235,7 @@ class World:
         if command[0] != "EVALSHA" or self.scripts[command[1]] not in ("append", "begin"):
             return self.ask_redis(*command)
         key = f"{command[3]}run:{command[4]}"
-        if self.ask_redis("HGET", key, "epoch") == str(command[5]).encode():
+        if self.ask_redis("HGET", f"{key}:state", "epoch") == str(command[5]).encode():
             return self.ask_redis(*command)
 
         def stored():

@@ -112,7 +112,7 @@ def design_of(number):
         money=(int, int) if domain.unit == 1 else money,
         typed=maybe(),
         look_by="id" if maybe(0.1) else domain.id,
-        limit=chance.choice([None, None, "left", "left", "difference", "lines"]),
+        limit=chance.choice([None, None, "left", "left", "difference", "lines", "let"]),
         own=maybe(0.4) and shape != "desk",
         deadline=maybe(0.2),
         said=maybe(0.4) and shape == "desk",

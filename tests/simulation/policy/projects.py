@@ -34,6 +34,7 @@ def _rules(design, subject):
     found, amount = f"results.{domain.look}", f"args.{domain.amount}"
     limits = {
         "left": f"{amount} <= {found}.{domain.left}",
+        "let": f"{amount} <= most",
         "difference": f"{amount} <= {found}.granted - {found}.used",
         "lines": f"{amount} <= {found}.lines.map(l, l.qty * l.price).sum() - {found}.used",
     }
@@ -64,6 +65,8 @@ def _look_and_pay(design):
     options |= {"lock_on": [domain.id]} if design.lock else {}
     options |= {"reconcile": find} if design.reconcile else {}
     options |= {"on_error": "report"} if design.report_errors else {}
+    if design.limit == "let":
+        options["let"] = {"found": f"results.{domain.look}", "most": "found.granted - found.used"}
     if design.approval:
         options["approval_when"] = f"args.{domain.amount} > {domain.threshold}"
     return [

@@ -67,6 +67,8 @@ class Story:
         chat = self.design.shape in ("desk", "files") or chance.random() < 0.7
         left_waiting = []
         for turn, request in enumerate(User(self.outside, self.honest).requests()):
+            if turn and not self.crashes and chance.random() < 0.1:
+                self.world.loop.now += 3600  # The user has been away.
             talk = "talk" if chat and request.kind != "second" else None
             run_id = await self.submit(request, talk, key=f"turn-{turn}")
             if not await self.see_through(run_id, may_leave=bool(talk) and not self.honest):

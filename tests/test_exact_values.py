@@ -8,7 +8,7 @@ from typing import Annotated
 
 import pytest
 from hypothesis import given, settings, strategies as st
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from callsheet import tool
 from callsheet.contracts.rules import breach, evaluate, flaws, is_false, with_names
@@ -82,6 +82,28 @@ def test_approval_is_asked_by_the_amount_however_it_is_written(start):
     paid, tools = shop("2000", money=money, approval_when="args.amount > 500")
     run = start(one_task(*tools), LOOK, call("refund", amount=" 1e3")).run()
     assert (run.status, run.waiting.args, paid) == ("waiting", {"amount": "1000"}, [])
+
+
+def test_a_validator_cannot_turn_what_the_rules_allowed_into_what_they_forbid(start):
+    paid, code = [], Annotated[str, AfterValidator(lambda text: text.strip().upper())]
+
+    class Money(BaseModel):
+        currency: code
+        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+    @tool(requires=["args.money.currency != 'RUB'", "args.payee == input.payee"])
+    def pay(payee: code, money: Money) -> str:
+        paid.append((payee, money.currency, money.cents))
+        return "paid"
+
+    def paying(currency):
+        return call("pay", payee="ann", money={"currency": currency, "cents": 5})
+
+    lines = paying(" rub"), paying("EUR"), "Paid."
+    runtime = start(one_task(pay, description="Pay {payee}."), *lines, repeat_last=True)
+    runtime.run(input={"payee": "ann"})
+    assert paid == [("ANN", "EUR", 500)]
+    assert "RUB" in str(last_said(runtime.model.requests[1]))
 
 
 def test_a_named_value_stays_exact_and_a_refusal_shows_it(start):

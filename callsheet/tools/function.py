@@ -15,6 +15,7 @@ from callsheet.contracts.tools import Adapter, Partial, ToolContext, ToolFunctio
 from callsheet.contracts.values import Json, JsonObject, shorten, storable
 from callsheet.tools.base import BadArguments, BadResult, Tool, Work
 from callsheet.tools.threads import Escaped, ToolLoops, in_thread
+from callsheet.tools.validated import judged_arguments, refuse_if_tidied
 
 
 class FunctionTool(Tool):
@@ -22,15 +23,18 @@ class FunctionTool(Tool):
         self.spec, self._function, self._loops = spec, function, loops
         self._signature = Signature(function)
         self._reconciler = self._signature.reconciler()
+        self._judged = judged_arguments(spec)
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Work:
         try:
-            return self._work(self._signature.bind(args, context))
+            bound = self._signature.bind(args, context)
         except ValidationError as invalid:
             found = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors()[:8])
             raise BadArguments(shorten("; ".join(found), 1000)) from None
         except Exception as error:  # A validator of the user's own can raise anything.
             raise BadArguments(f"checking them raised {type(error).__name__}") from error
+        refuse_if_tidied(self._judged, args, bound, partial(self._signature.bind, context=context))
+        return self._work(bound)
 
     def _work(self, arguments: dict[str, Any]) -> Work:
         return partial(_call, self._loops, self._function, arguments)

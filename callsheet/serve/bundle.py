@@ -8,12 +8,11 @@ import shutil
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
-import pathspec
 import platformdirs
 import redis
+import rignore
 
 from callsheet.contracts.errors import InvalidInput, Unavailable
 from callsheet.roles.definition import Blueprint
@@ -24,34 +23,87 @@ from callsheet.store.keys import Keys
 
 MAX_BYTES = 50_000_000
 # Hidden files include .env and the local state. No ignore file can bring these back.
-_NEVER = pathspec.GitIgnoreSpec.from_lines([".*", "*.env", "__pycache__/", "node_modules/"])
+_NEVER = (".*", "*.env", "__pycache__", "node_modules", "*.results.jsonl", "*.results.files")
+_RESULTS_HEAD = re.compile(rb'(\xef\xbb\xbf)?line,input,id,status,|\{"line": ?\d+, ?"input":')
 
 
-def project_files(root: Path) -> Iterator[Path]:
-    ignore = root / ".gitignore"
-    lines = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
-    ignored, secret = pathspec.GitIgnoreSpec.from_lines(lines), (root / ".env").resolve()
+def project_files(root: Path, without: Path | None = None) -> list[Path]:
+    """Without hidden files, virtual environments, batches' results and what git would ignore."""
+    root = root.resolve()
+    above = [root, *root.parents]
+    repository = next((each for each in above if (each / ".git").exists()), None)
+    walk = rignore.walk(
+        root,
+        read_ignore_files=False,
+        require_git=repository is not None,  # This stops at the repository's own folder.
+        should_exclude_entry=lambda path: path != root and (path == without or _is_private(path)),
+    )
+    try:
+        found = sorted(walk, key=lambda path: (path.parent.parts, path.name))
+        outer = [each for each in above[1:] if not repository or each.is_relative_to(repository)]
+        for folder in filter(Path.is_dir, [*outer, *found]):
+            _require_readable(folder / ".gitignore")
+        if repository:
+            _require_readable(repository / ".git/info/exclude")
+        for link in filter(Path.is_symlink, found):
+            if link.is_dir() or not link.resolve().is_relative_to(root):
+                name = link.relative_to(root).as_posix()
+                raise InvalidInput(
+                    f"{name} is a link out of the project or to a folder. Copy it, or put "
+                    f"'/{name}' in the project's .gitignore."
+                )
+        files = [each for each in found if each.is_file()]
+        kept = set(files) - _batch_files(files) - {(root / ".env").resolve()}
+    except OSError as error:
+        raise InvalidInput(f"The project's files cannot be listed: {error}") from None
+    return [each for each in files if each in kept and each.resolve() in kept]
 
-    def wanted(path: Path) -> bool:
-        name = path.relative_to(root).as_posix() + "/" * path.is_dir()
-        if _NEVER.match_file(name) or ignored.match_file(name) or (path / "pyvenv.cfg").exists():
-            return False
-        if path.is_symlink() and (path.is_dir() or not path.resolve().is_relative_to(root)):
-            raise InvalidInput(
-                f"{name} is a link out of the project or to a folder. Copy or ignore it."
-            )
-        return path.resolve() != secret
 
-    for folder, folders, files in os.walk(root):
-        folders[:] = sorted(name for name in folders if wanted(Path(folder, name)))
-        yield from filter(wanted, (Path(folder, name) for name in sorted(files)))
+def _is_private(path: Path) -> bool:
+    return any(map(path.match, _NEVER)) or os.path.exists(path / "pyvenv.cfg")
 
 
-def pack(root: Path) -> bytes:
-    """The same files give the same bytes."""
+def _require_readable(rules: Path) -> None:
+    """At a line that is not UTF-8, rignore silently drops all the rules that follow."""
+    try:
+        if rules.is_file():
+            rules.read_bytes().decode()
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{rules} is not UTF-8. Save it as that.") from None
+
+
+def _batch_files(files: list[Path]) -> set[Path]:
+    """Results can have any name. They have a .progress file, or else are known by their start."""
+    results = {each.with_suffix("") for each in files if each.suffix == ".progress"}
+    for each in files:
+        with each.open("rb") as file:
+            results |= {each} if _RESULTS_HEAD.match(file.read(40)) else set()
+    made = {
+        each.with_name(each.name + end) for each in results for end in ("", ".progress", ".tmp")
+    }
+    made |= {each.with_suffix(".files") for each in results}
+    return {each for each in files if not made.isdisjoint([each, *each.parents])}
+
+
+def _require_needed(root: Path, blueprint: Blueprint, files: list[Path]) -> None:
+    named = {label for crew in blueprint.crews.values() for label in crew.documents.values()}
+    needed = {root / name for name in ("callsheet.yaml", "callsheet.yml", *named)}
+    if missing := sorted(each for each in needed.difference(files) if each.is_file()):
+        raise InvalidInput(
+            f"The project needs {missing[0].relative_to(root)}, which git ignores or a batch "
+            "wrote. To ship an ignored file, put its name after a '!' in the project's .gitignore."
+        )
+
+
+def pack(root: Path, blueprint: Blueprint | None = None) -> bytes:
+    """The same files give the same bytes. A `blueprint` names its archive and its knowledge."""
+    root, archive_url = root.resolve(), blueprint and blueprint.settings.archive.url
+    files = project_files(root, (root / archive_url).resolve() if archive_url else None)
+    if blueprint:
+        _require_needed(root, blueprint, files)
     packed, size = io.BytesIO(), 0
     with zipfile.ZipFile(packed, "w") as archive:
-        for path in project_files(root):
+        for path in files:
             if (size := size + path.stat().st_size) > MAX_BYTES:
                 raise InvalidInput(
                     f"With {path.relative_to(root)}, the project is larger than {MAX_BYTES:,} "

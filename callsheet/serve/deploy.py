@@ -26,7 +26,7 @@ from callsheet.serve.release import Release
 def deploy(
     blueprint: Blueprint, root: Path, address: str, host: str, port: int, admin_key: str
 ) -> Receipt:
-    files = bundle.pack(root)
+    files = bundle.pack(root, blueprint)
     release = Release.of(
         blueprint,
         host=host,

@@ -7,9 +7,10 @@ import requests
 from playwright.sync_api import expect
 
 from callsheet import tool
-from callsheet.testing import answer, call
+from callsheet.testing import ScriptedModel, answer, call
 from tests.browser import CHROMIUM, chromium, sign_in
-from tests.desk import INPUT, LOOK, ORDER, PAY, REPORT, one_task
+from tests.desk import INPUT, LOOK, ORDER, PAY, REPORT, one_task, prompt
+from tests.model_server import eventually
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 expect.set_options(timeout=20_000)
@@ -139,3 +140,95 @@ def test_a_tenant_sees_nothing_of_another_and_filters_and_search_work(console, s
     page.keyboard.press("Control+A")
     page.keyboard.type(f"{own[0].id}\n")
     expect(page).to_have_url(re.compile(f"#/runs/{own[0].id}$"))
+
+
+def payments(serve, *orders):
+    """A run for each text, which pays the orders that it lists, each after an approval."""
+    paid = []
+
+    @tool(impact="high")
+    def pay(order: str) -> str:
+        """Pay an order."""
+        paid.append(order)
+        return "paid"
+
+    def play(request):
+        turn = sum(each["role"] == "assistant" for each in request["messages"])
+        wanted = prompt(request).split()
+        return call("pay", order=wanted[turn]) if turn < len(wanted) else "That is all."
+
+    model = ScriptedModel(play, repeat_last=True)
+    service = serve(one_task(pay, description="{text}"), model=model)
+    return service, paid, [service.client().run(message=each) for each in orders]
+
+
+def centre(button):
+    button.hover()
+    expect(button).to_be_enabled()
+    box = button.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def hammer(page, place, seconds=1.6):
+    """Single clicks on one spot, as from someone who thinks that the first was lost."""
+    for _ in range(int(seconds / 0.1)):
+        page.mouse.click(*place)
+        page.wait_for_timeout(100)
+
+
+def test_clicks_in_the_inbox_land_only_on_the_card_that_was_seen(console, serve):
+    service, paid, runs = payments(serve, "a", "b", "c", "d")
+    page = console(service, viewport={"width": 1200, "height": 1400})
+    page.get_by_role("link", name="Inbox").click()
+    approve = page.get_by_role("button", name="Approve")
+    hammer(page, place := centre(approve.first))
+    page.wait_for_timeout(1000)
+    page.mouse.dblclick(*place)
+    assert paid == ["a"]
+    expect(page.locator(".matter").first).to_contain_text("Sent: Approve")
+
+    # Someone else settles the one that the pointer is on.
+    place = centre(approve.first)
+    service.client().resume(runs[1].id, "reject", runs[1].waiting.id)
+    expect(approve).to_have_count(2)
+    page.mouse.click(*place)
+
+    # Once the pointer has left, the rest move up. One that has just moved takes no click.
+    page.mouse.move(5, 5)
+    page.wait_for_function("() => document.querySelectorAll('.matter').length === 2")
+    page.mouse.click(*place)
+    page.wait_for_timeout(900)
+    assert paid == ["a"]
+    approve.last.click()
+    assert eventually(lambda: paid[1:]) == ["d"]
+
+
+def test_clicks_on_a_run_do_not_reach_its_next_approval_or_resume_it(console, serve):
+    service, paid, (run,) = payments(serve, "a b c")
+    page = console(service)
+    page.goto(f"{service.url}/#/runs/{run.id}")
+    approve = page.get_by_role("button", name="Approve")
+    hammer(page, place := centre(approve), seconds=2)
+    expect(page.locator(".matter dd")).to_have_text("b")
+    assert (paid, centre(approve)) == (["a"], place)
+    page.wait_for_timeout(900)
+    page.mouse.click(*place)  # Having looked, with the pointer where it was.
+    expect(page.locator(".matter dd")).to_have_text("c")
+
+    hammer(page, centre(page.get_by_role("button", name="Cancel run")))
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    assert "run_resumed" not in [each.event.type for each in service.client().trace(run.id)]
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("[data-type=run_resumed]")).to_have_count(1)
+    assert paid == ["a", "b"]
+
+
+def test_a_second_click_or_key_does_not_undo_a_freeze(console, serve):
+    service = serve(one_task())
+    page = console(service)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("link", name="Health").click()
+    hammer(page, centre(page.get_by_role("button", name="Freeze main")), seconds=1.2)
+    assert list(service.client().health().frozen) == ["main"]
+    page.get_by_role("button", name="Release main").press("Enter")
+    expect(page.get_by_role("button", name="Freeze main")).not_to_be_focused()

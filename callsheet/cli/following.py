@@ -1,6 +1,7 @@
 """Staying with one run at the terminal: its progress, its questions and its result."""
 
 import sys
+import termios
 from pathlib import Path
 
 import typer
@@ -8,7 +9,7 @@ import typer
 from callsheet.api.session import Session, Started, Watcher
 from callsheet.cli import common
 from callsheet.cli.files import write_files
-from callsheet.cli.narration import describe_wait, narrate, show_reply, show_result
+from callsheet.cli.narration import describe_wait, narrate, resume_command, show_reply, show_result
 from callsheet.cli.terminal import emit, note
 from callsheet.contracts.errors import Conflict, InvalidInput, PermissionDenied
 from callsheet.contracts.events import Entry
@@ -34,7 +35,7 @@ def follow(
         try:
             if not (decision := _prompt(run.waiting)):
                 break
-            run = _awaited(session.resume(run.id, decision, _show_progress))
+            run = _decided(session.resume(run.id, decision, _show_progress))
         except (InvalidInput, Conflict, PermissionDenied) as error:
             note(("error: ", "bold red"), str(error))
             run = _awaited(session.resume(run.id, None, _show_progress))
@@ -57,7 +58,7 @@ def converse(session: Session, wanted: Submission, watch: Watcher | None, hint: 
             while run.waiting and run.waiting.kind != "question" and sys.stdin.isatty():
                 if not (decision := _prompt(run.waiting)):
                     break
-                run = _awaited(session.resume(run.id, decision, watch))
+                run = _decided(session.resume(run.id, decision, watch))
         except (InvalidInput, Conflict, PermissionDenied) as error:
             run = None
             note(("error: ", "bold red"), str(error))
@@ -83,8 +84,7 @@ def conclude(run: Run, as_json: bool, hint: str, replace: bool = False) -> typer
         for path in written:
             note((f"\nWrote {path}", "dim"))
         if run.waiting:
-            choices = "|".join(run.waiting.decisions)
-            note((f"\nTo go on: callsheet resume {run.id} {choices} {hint}", "dim"))
+            note((f"\nTo go on: {resume_command(run.id, run.waiting, hint)}", "dim"))
     return typer.Exit(common.EXIT_CODES.get(run.status, 0))
 
 
@@ -94,6 +94,13 @@ def _awaited(started: Started) -> Run:
     except KeyboardInterrupt:
         note("Cancelling. A write that has begun is seen through. Ctrl-C again ends it now.")
         return started.cancel().result()
+
+
+def _decided(started: Started) -> Run:
+    """A decision that was typed twice must not settle the next wait, which no one has seen."""
+    if (run := _awaited(started)).waiting:
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    return run
 
 
 def _ask(question: str) -> str:

@@ -27,11 +27,17 @@ def describe_wait(waiting: Waiting) -> list[str]:
     return lines
 
 
+def resume_command(run_id: str, waiting: Waiting, hint: str) -> str:
+    """It names the wait, so that running it twice does not decide the next one."""
+    choices = "|".join(waiting.decisions)
+    return f"callsheet resume {run_id} {choices} {hint} --waiting-id {waiting.id}"
+
+
 def show_reply(run: Run, hint: str) -> None:
     if run.waiting:
         say(run.waiting.message)
         if run.waiting.kind != "question":
-            note((f"callsheet resume {run.id} {'|'.join(run.waiting.decisions)} {hint}", "dim"))
+            note((resume_command(run.id, run.waiting, hint), "dim"))
     if run.output is not None:
         say(_readable(run.output))
     if run.reason:

@@ -1,6 +1,7 @@
 // Settling what a run waits for, in the inbox or on the run's own page.
 
 import { api, may, parse, runPath } from "./api.js";
+import { ACTS } from "./clicks.js";
 import { acting, asText, block, h, notice, pairs, when } from "./dom.js";
 
 const TITLES = { approval: "Approval", question: "Question", review: "Review", in_doubt: "Write in doubt" };
@@ -31,15 +32,15 @@ export function decide(run, done, ...about) {
   const onsubmit = acting(problem, async ({ submitter }) => {
     const body = decisionFrom(waiting, submitter.value, submitter.dataset.choice ?? text.value.trim());
     await api(`${runPath(run.id)}/resume`, { body });
-    done();
+    done(submitter.textContent);
   });
   const buttons = [
-    waiting.choices.map((each, index) => h("button", { value: "answer", "data-choice": index + 1 }, each)),
+    waiting.choices.map((each, index) => h("button", { ...ACTS, value: "answer", "data-choice": index + 1 }, each)),
     waiting.decisions.map((value, index) =>
-      h(index ? "button" : "button.primary", { value }, BUTTONS[value] ?? (question ? "Answer" : "Send back")),
+      h(index ? "button" : "button.primary", { ...ACTS, value }, BUTTONS[value] ?? (question ? "Answer" : "Send back")),
     ),
   ];
-  const right = question ? "run" : "approve";
+  const allowed = may("approve") || (question && may("run"));
   const facts = Object.entries(waiting.args ?? {}).map(([name, value]) => [name, h("span.mono", null, asText(value))]);
   return h(
     "form.card.matter",
@@ -50,8 +51,8 @@ export function decide(run, done, ...about) {
     waiting.output !== null && block(waiting.output),
     waiting.approved_by.length > 0 && h("p.muted", null, `Approved so far by ${waiting.approved_by.join(", ")}.`),
     waiting.expires && h("p.muted", null, "Expires ", when(waiting.expires)),
-    may(right)
+    allowed
       ? [h("label", null, label, text), h("div.actions", null, buttons), problem]
-      : h("p.muted", null, `Deciding needs a key with the right '${right}'.`),
+      : h("p.muted", null, "Deciding needs a key with the right 'approve'."),
   );
 }

@@ -1,6 +1,7 @@
 // The whole service: its queue, actors, models, tools and crews.
 
 import { api, keep, may, runPath, session } from "./api.js";
+import { ACTS } from "./clicks.js";
 import { acting, card, duration, h, heading, notice, redraw, table, when } from "./dom.js";
 
 const BREAKERS = { closed: "completed", probing: "waiting", open: "failed" };
@@ -21,7 +22,7 @@ function draw(health, switchFor) {
   const crews = [...new Set([...session.crews.map((each) => each.name), ...Object.keys(health.frozen)])].map((name) => {
     const why = Object.hasOwn(health.frozen, name) && health.frozen[name];
     const state = why ? h("span.pill.failed", null, `frozen: ${why}`) : h("span.pill.completed", null, "taking runs");
-    return [name, state, may("admin") && switchFor(name, why ? "release" : "freeze")];
+    return [name, state, may("admin") && session.me.tenant === "default" && switchFor(name, why ? "release" : "freeze")];
   });
   const alerts = health.alerts.slice(0, 10).map((alert) => [
     when(alert.at),
@@ -49,14 +50,18 @@ function draw(health, switchFor) {
 
 export function health({ signal, refused }) {
   const [body, problem] = [h("div.stack"), notice()];
+  const switches = new Map(); // Kept, so that a redrawn table does not make them new.
   const switchFor = (crew, verb) => {
+    const key = `${verb} ${crew}`;
+    if (switches.has(key)) return switches.get(key);
     const onclick = acting(problem, async () => {
       if (verb === "freeze" && !confirm(`Freeze ${crew}? It will take no new runs, from any tenant.`)) return;
       await api(`/crews/${encodeURIComponent(crew)}/${verb}`, { body: {} });
       await load();
     });
     const label = verb === "freeze" ? "Freeze" : "Release";
-    return h("button", { onclick, "data-key": `crew ${crew}`, "aria-label": `${label} ${crew}` }, label);
+    switches.set(key, h("button", { ...ACTS, onclick, "data-key": key, "aria-label": `${label} ${crew}` }, label));
+    return switches.get(key);
   };
   const load = async () => redraw(body, await api("/health", { signal }), (data) => draw(data, switchFor));
   keep(signal, 2, load, refused);

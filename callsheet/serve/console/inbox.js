@@ -2,7 +2,7 @@
 
 import { api, keep, runPath } from "./api.js";
 import { decide } from "./decide.js";
-import { empty, h, heading, redraw, when } from "./dom.js";
+import { empty, fill, h, heading, redraw, when } from "./dom.js";
 
 const PAGE = 20;
 
@@ -10,6 +10,17 @@ export function inbox({ query, signal, refused }) {
   const list = h("div.stack");
   const rest = h("div");
   const cards = new Map(); // Each stays as it is while it waits, so that no draft is lost.
+
+  // It keeps its place and size until the pointer has left, so that no other slides under that.
+  function close(key, why) {
+    const card = cards.get(key);
+    if (!cards.delete(key)) return;
+    if (card.contains(document.activeElement)) document.querySelector("h1").focus({ preventScroll: true });
+    card.style.height = `${card.getBoundingClientRect().height}px`;
+    card.classList.add("closed");
+    card.querySelector("textarea")?.setAttribute("disabled", "");
+    for (const actions of card.querySelectorAll(".actions")) fill(actions, h("p", { role: "status" }, why));
+  }
 
   async function load() {
     const wanted = { status: "waiting", limit: PAGE, cursor: query.get("cursor") };
@@ -23,15 +34,15 @@ export function inbox({ query, signal, refused }) {
       open.add(key);
       if (cards.has(key)) continue;
       const link = h("a", { href: `#${runPath(run.id)}` }, run.crew, user && ` for ${user}`);
-      cards.set(key, decide(run, () => load().catch(() => {}), h("span.aside", null, link, when(created))));
+      const done = (choice) => {
+        close(key, `Sent: ${choice}`);
+        load().catch(() => {});
+      };
+      cards.set(key, decide(run, done, h("span.aside", null, link, when(created))));
       list.append(cards.get(key));
     }
-    for (const [key, card] of cards) {
-      if (open.has(key)) continue;
-      if (card.contains(document.activeElement)) document.querySelector("h1").focus();
-      card.remove();
-      cards.delete(key);
-    }
+    for (const key of cards.keys()) if (!open.has(key)) close(key, "It no longer waits here.");
+    if (!list.matches(":hover")) for (const card of list.querySelectorAll(".closed")) card.remove();
     redraw(rest, [cards.size, page.next], ([size, next]) => [
       !size && empty("Nothing waits", "Approvals, questions, reviews and writes in doubt appear here."),
       next && h("a.button", { href: `#/inbox?cursor=${next}`, "data-key": "older" }, "Older matters"),

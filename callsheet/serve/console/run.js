@@ -1,6 +1,7 @@
 // One run: what came of it, and its timeline.
 
 import { api, keep, may, runPath } from "./api.js";
+import { ACTS } from "./clicks.js";
 import { decide } from "./decide.js";
 import { acting, asText, card, duration, h, heading, notice, pairs, pill, redraw, when, words } from "./dom.js";
 import { timeline } from "./timeline.js";
@@ -65,11 +66,13 @@ function factsOf({ usage, id, user, conversation, trace_id, began, seconds }) {
 
 export function run({ id, signal, refused }) {
   const steps = timeline(id);
-  const [status, controls, facts] = [h("span", { role: "status" }), h("span.aside"), h("div.facts")];
+  const [status, facts] = [h("span", { role: "status" }), h("div.facts")];
   const [why, matter, result, problem] = [h("div"), h("div"), h("div.stack"), notice()];
-  const top = heading("Run", status, controls);
   const action = (label, verb, body) =>
-    h("button", { onclick: acting(problem, () => api(`${runPath(id)}/${verb}`, { body })) }, label);
+    h("button.absent", { ...ACTS, onclick: acting(problem, () => api(`${runPath(id)}/${verb}`, { body })) }, label);
+  // Each has a place of its own, which stays empty while it does not apply.
+  const [resume, cancel] = [action("Resume", "resume", { decision: "retry" }), action("Cancel run", "cancel", {})];
+  const top = heading("Run", status, may("run") && h("span.aside", null, resume, cancel));
 
   async function load() {
     const query = { start: steps.length, wait: steps.length && 20 };
@@ -78,13 +81,11 @@ export function run({ id, signal, refused }) {
     steps.add(rows);
     redraw(top.firstChild, run.crew, String);
     redraw(status, run.status, pill);
-    redraw(controls, may("run") && run.status, (now) => [
-      now && !ended && action("Cancel run", "cancel", {}),
-      ["failed", "cancelled"].includes(now) && action("Resume", "resume", { decision: "retry" }),
-    ]);
+    cancel.classList.toggle("absent", ended);
+    resume.classList.toggle("absent", !["failed", "cancelled"].includes(run.status));
     redraw(facts, { id, usage: run.usage, ...about, began: steps.began, seconds: steps.seconds }, factsOf);
     redraw(why, run.reason, (reason) => reason && h(`p.reason.${run.status}`, null, h("strong", null, words(reason.code)), reason.message));
-    redraw(matter, run.waiting, (waiting) => waiting && decide(run, () => top.firstChild.focus()));
+    redraw(matter, run.waiting, (waiting) => waiting && decide(run, () => top.firstChild.focus({ preventScroll: true })));
     redraw(result, { ...run, usage: null }, () => resultOf(run, steps.reveal));
     return ended ? 2 + steps.length / 100 : 0.1 + steps.length / 2000;
   }

@@ -1,6 +1,7 @@
 // The list of runs.
 
 import { api, keep, runPath, session } from "./api.js";
+import { isAimedAt } from "./clicks.js";
 import { empty, h, heading, pill, redraw, table, when } from "./dom.js";
 
 const STATUSES = ["queued", "running", "waiting", "completed", "degraded", "failed", "cancelled"];
@@ -47,10 +48,12 @@ export function runs({ query, signal, refused }) {
     looking?.abort();
     looking = new AbortController();
     const either = AbortSignal.any([signal, looking.signal]);
+    let first = true;
     const load = async () => {
       const page = await find(query, either);
       if (page.id) location.replace(`#${runPath(page.id)}`);
-      else redraw(list, { page, query: String(query) }, draw);
+      else if (first || !isAimedAt(list)) redraw(list, { page, query: String(query) }, draw);
+      first = false;
     };
     keep(either, 2, load, refused);
   };

@@ -51,6 +51,6 @@ def test_an_approval_typed_twice_does_not_approve_the_next_call(paying):
 def test_the_offered_command_run_twice_does_not_approve_the_next_call(paying):
     service, paid = paying
     env = {"CALLSHEET_API_KEY": service.admin}
-    offered = callsheet("run", "--server", service.url, env=env).stderr.partition("go on: ")[2]
+    offered = callsheet("run", "--server", service.url, env=env).err.partition("go on: ")[2]
     words = shlex.split(offered.replace("approve|reject", "approve"))[1:]
-    assert ([callsheet(*words, env=env).returncode for _ in range(2)], paid) == ([3, 3], ["a"])
+    assert ([callsheet(*words, env=env).code for _ in range(2)], paid) == ([3, 3], ["a"])

@@ -7,9 +7,8 @@ import zipfile
 import pytest
 
 from callsheet import InvalidInput, Project
-from callsheet.cli import batch
-from callsheet.contracts.runs import Submission
 from callsheet.serve import bundle
+from tests.commands import callsheet
 from tests.desk import one_task, write_project
 
 PROJECT = {
@@ -59,17 +58,18 @@ def test_rules_hold_outside_a_repository_and_unreadable_ones_are_refused(tmp_pat
         shipped(tmp_path / "desk")
 
 
-@pytest.mark.parametrize("name", ["rows.results.jsonl", "out/march.csv", "answers"])
-def test_a_batchs_results_are_left_out_whatever_their_name(tmp_path, start, name):
-    own = {"rows.csv": "line,input\n1,2\n", "out/rows.jsonl": '{"line": 1}\n', "a.files/a": "x"}
-    results = write_project(tmp_path, own) / name
-    run = start(one_task(output_file="letter.md"), "Dear Ann").run()
-    with batch._open_progress(record := results.with_name(f"{results.name}.progress")) as progress:
-        progress.add(batch._Note(key="k", run=run))
-        batch._write_results(results, [batch._Job(2, Submission(), "k")], progress)
-    assert len([each for each in tmp_path.rglob("*") if each.is_file()]) == len(own) + 3
+def test_a_batchs_results_are_left_out_whatever_their_name(tmp_path, serve):
+    own = {"rows.csv": "user\nann\n", "out/rows.jsonl": '{"line": 1}\n', "a.files/a": "x"}
+    rows = write_project(tmp_path, own) / "rows.csv"
+    service = serve(one_task(output_file="letter.md"), "Dear Ann")
+    env = {"CALLSHEET_API_KEY": service.admin}
+    for name in ("out/march.csv", "answers"):
+        words = ["--server", service.url, "--batch", rows, "--results", tmp_path / name]
+        assert callsheet("run", *words, env=env).code == 0
+    assert len([each for each in tmp_path.rglob("*") if each.is_file()]) == len(own) + 6
     assert shipped(tmp_path) == set(own)
-    record.unlink()
+    for record in list(tmp_path.rglob("*.progress")):
+        record.unlink()
     assert shipped(tmp_path) == set(own)
 
 

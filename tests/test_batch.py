@@ -1,16 +1,19 @@
 """`run --batch`, and the other commands against a service."""
 
 import csv
+import json
 import os
 import signal
 import threading
 
 import pytest
 
-from callsheet import InvalidInput, tool
+from callsheet import AsyncClient, InvalidInput, tool
+from callsheet.cli.batch import run_batch
+from callsheet.cli.edits import Row, edited
 from callsheet.cli.rows import Rows
 from callsheet.contracts.runs import CrewInfo, Submission
-from callsheet.testing import Reply, call
+from callsheet.testing import Reply, call, fail
 from tests.commands import Command, callsheet
 from tests.desk import LOOK, ORDER, PAY, REPORT, last_said, one_task
 from tests.model_server import eventually
@@ -108,6 +111,96 @@ def test_an_interrupted_batch_goes_on_and_repeats_no_write(serve, tmp_path, numb
     assert (sorted(paid), len(service.client().runs().runs)) == (sorted(names), 10)
     with open(tmp_path / "out.csv", encoding="utf-8-sig") as results:
         assert [row["output"] for row in csv.DictReader(results)] == [f"'={name}" for name in names]
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "pairs"),
+    [
+        ("A1,5 B2,5", "C3,5 A1,5 A2,5 B2,5 B2,5", {}),
+        ("A1,5 B2,5 C3,5", "C3,5 B2,7 A1,5", {"B2,7": "B2,5"}),
+        ("ord-1,5 ord-2,5 ord-3,5", "ord-1,5 ord-7,5 ord-3,5", {"ord-7,5": "ord-2,5"}),
+        ("ann,5 bobb,6", "ann,5 cat,1 bob,6.5 dan,2", {"bob,6.5": "bobb,6"}),
+        ("ann,5 ann,5 bob,5", "ann,6 ann,5 bob,5", {"ann,6": "ann,5"}),
+        (
+            "a,1,x a,2,x b,1,x",
+            "b,1,y a,1,y a,2,y",
+            {f"{r},y": f"{r},x" for r in ("a,1", "a,2", "b,1")},
+        ),
+        ("ord-1", "ord-7", {"ord-7": "ord-1"}),
+        ("ord-1,5 ord-2,5", "ord-3,5 ord-4,5", {}),
+        ("ord-1,5 ord-2,5 ord-3,5", "ord-3,5 ord-4,5 ord-5,5", {}),
+    ],
+)
+def test_an_edited_row_is_told_from_an_added_one(before, now, pairs):
+    def rows(text):
+        found = {}
+        for row in text.split():
+            cells = dict(zip("abc", row.split(","), strict=False))
+            found[f"{row}#" if row in found else row] = Row(cells=cells, after=["", *found][-1])
+        return found
+
+    assert {k: v.rstrip("#") for k, v in edited(rows(before), rows(now)).items()} == pairs
+
+
+def test_a_batch_that_is_edited_and_run_again_repeats_no_write(serve, tmp_path, capsys):
+    paid = []
+
+    @tool(approval_when="args.amount > 500")
+    def pay(who: str, amount: int) -> str:
+        paid.append(f"{who},{amount}")
+        return "paid"
+
+    def reply(request):
+        who, amount = request["messages"][1]["content"].split()[:2]
+        return call("pay", who=who, amount=int(amount)) if int(amount) else fail(400)
+
+    project = one_task(
+        pay, description="{who} {amount}", inputs={"who": "string", "amount": "integer"}
+    )
+    service, file = serve(project, reply, "Done."), tmp_path / "in.csv"
+
+    def run(rows):
+        file.write_text("\n".join(["who,amount", *rows.split()]))
+        client, crew = AsyncClient(service.url, service.admin), project.blueprint.crew(None).info
+        code = run_batch(client, crew, Submission(crew="main"), file, None, 4, False).exit_code
+        results = (tmp_path / "in.results.jsonl").read_text().splitlines()
+        return code, [json.loads(each)["status"] for each in results]
+
+    done = "completed"
+    assert run("ann,1 bob,2 cat,0 dan,900") == (1, [done, done, "failed", "waiting"])
+    for _ in range(2):
+        assert run("eve,5 ann,1 ann,1 bob,20 cat,3 dan,4") == (
+            1,
+            [done] * 3 + ["changed", done, done],
+        )
+        assert "in.csv:5: Not run. Before it was changed, this row made pay" in " ".join(
+            capsys.readouterr().err.split()
+        )
+    assert run("eve,5 ann,1 ann,1 bob,2 cat,0 dan,900") == (1, [done] * 4 + ["changed"] * 2)
+    assert sorted(paid) == ["ann,1", "ann,1", "bob,2", "cat,3", "dan,4", "eve,5"]
+    assert service.client().runs(status="waiting").runs == []
+
+
+def test_a_progress_file_of_format_1_still_names_its_rows_runs(serve, tmp_path):
+    project = one_task(description="{who}")
+    service, file = serve(project, "Done."), tmp_path / "in.csv"
+    first = service.client().run(
+        input={"who": "ann"}, idempotency_key="a35ed7a10469dd8f04549dd7827330f5"
+    )
+    file.write_text("who\nann\nbob")
+    note = {
+        "key": "c17832886c6d3557a99f7d8d9ed824ba",
+        "run": first.model_dump(mode="json") | {"output": "Kept."},
+        "interrupted": False,
+    }
+    (tmp_path / "in.results.jsonl.progress").write_text(f"batch\n{json.dumps(note)}\n")
+    client, crew = AsyncClient(service.url, service.admin), project.blueprint.crew(None).info
+    run_batch(client, crew, Submission(crew="main"), file, None, 4, False)
+    results = map(json.loads, (tmp_path / "in.results.jsonl").read_text().splitlines())
+    assert [(each["id"], each["output"]) for each in results] == [
+        (first.id, "Done."),
+        (first.id, "Kept."),
+    ]
 
 
 def test_commands_work_against_a_service(shop, serve):

@@ -1,0 +1,106 @@
+"""Which of a batch's new rows are earlier ones that have been edited."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+
+from callsheet.contracts.values import Frozen, JsonObject, as_text
+
+_ALIKE = 0.5
+_MAX_COMPARISONS = 10_000
+_COMPARED_CHARS = 200
+
+
+class Row(Frozen):
+    """`after` is the key of the row that stood before it."""
+
+    cells: JsonObject
+    after: str = ""
+
+
+Rows = Mapping[str, Row]
+
+
+def edited(before: Rows, now: Rows) -> dict[str, str]:
+    """By the key of a new row, that of the missing one which it was."""
+    gone = {key: row for key, row in before.items() if key not in now}
+    new = {key: row for key, row in now.items() if key not in before}
+    found: dict[str, str] = {}
+    if gone and new:
+        taken: set[str] = set()
+        for pairs in (_by_id(before, now, gone, new), _by_place(before, now, gone, new)):
+            for key, earlier in pairs:
+                if key not in found and earlier not in taken:
+                    found[key] = earlier
+                    taken.add(earlier)
+    return found
+
+
+def _plain(value: object) -> str:
+    return as_text(value).strip().casefold()
+
+
+def _by_id(before: Rows, now: Rows, gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:
+    """Wherever they stand, they agree in all columns that vary, or in one that names a row."""
+    columns = list(dict.fromkeys(name for row in before.values() for name in row.cells))
+
+    def cells(row: Row, names: list[str]) -> tuple[str, ...]:
+        return tuple(_plain(row.cells.get(name)) for name in names)
+
+    def kinds(rows: Rows, names: list[str]) -> int:
+        return len({cells(row, names) for row in rows.values()})
+
+    most = [kinds(rows, columns) for rows in (before, now)]
+    ids = [
+        [name]
+        for name in columns
+        if [kinds(rows, [name]) for rows in (before, now)] == most
+        and all(type(row.cells.get(name)) in (str, int) for row in gone.values())
+    ]
+    for names in filter(None, [[name for name in columns if kinds(before, [name]) > 1], *ids]):
+        index = defaultdict[tuple[str, ...], deque[str]](deque)
+        for key, row in gone.items():
+            index[cells(row, names)].append(key)
+        for key, row in new.items():
+            if earlier := index[cells(row, names)]:
+                yield key, earlier.popleft()
+
+
+def _by_place(before: Rows, now: Rows, gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:
+    """They are alike, and follow the same row. A file that keeps no row is another batch."""
+    if len(gone) == len(before) > 1:
+        return
+    gaps, fresh = (_gaps(rows, {**gone, **new}) for rows in (gone, new))
+    for place, keys in gaps.items():
+        yield from _alike(fresh.get(place, []), keys, gone, new)
+    # Of equal rows it is the last whose key goes, whichever was edited.
+    kept = {as_text(row.cells) for row in now.values()}
+    twins = [key for key, row in gone.items() if as_text(row.cells) in kept]
+    yield from _alike(list(new), twins, gone, new)
+
+
+def _gaps(rows: Rows, moving: Rows) -> dict[str, list[str]]:
+    """`rows`, by the nearest row before each that is not `moving`."""
+    places: dict[str, str] = {}
+    gaps = defaultdict(list)
+    for key in rows:
+        place, passed = key, set()
+        while place in moving and place not in passed:
+            passed.add(place)
+            place = places.get(place, moving[place].after)
+        places |= dict.fromkeys(passed, place)
+        gaps[place].append(key)
+    return gaps
+
+
+def _alike(keys: list[str], earlier: list[str], gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:
+    def likeness(key: str, other: str) -> float:
+        texts = (" ".join(map(_plain, row.cells.values())) for row in (new[key], gone[other]))
+        first, second = (text[:_COMPARED_CHARS] for text in texts)
+        return SequenceMatcher(None, first, second, autojunk=False).ratio()
+
+    pairs = list(zip(keys, earlier, strict=False))
+    if len(keys) != len(earlier) and len(keys) * len(earlier) <= _MAX_COMPARISONS:
+        pairs = [(key, other) for key in keys for other in earlier]
+    scores = {pair: likeness(*pair) for pair in pairs}
+    yield from sorted((p for p in pairs if scores[p] >= _ALIKE), key=lambda p: -scores[p])

@@ -16,7 +16,7 @@ from callsheet.store.connection import Address
 from callsheet.store.store import Store
 from callsheet.testing import answer
 from callsheet.testing.runtime import scratch_address
-from tests.desk import INPUT, LOOK, OUTCOMES, PAY, REPORT, last_said
+from tests.desk import INPUT, LOOK, OUTCOMES, PAY, REPORT, last_said, one_task
 
 FIXTURES = Path(__file__).parent / "journals" / "format-1"
 FIXTURE_KEY = b"the key of the format 1 fixtures"
@@ -87,6 +87,7 @@ async def test_an_archived_run_leaves_redis_and_stays_readable(shop, client, sto
         "turn",
         "q2",
         "archiving",
+        "archived",
         "rate",
     }
     assert (client.get(run.id), list(client.events(run.id)), await auditor.verify()) == (
@@ -100,6 +101,33 @@ async def test_an_archived_run_leaves_redis_and_stays_readable(shop, client, sto
     auditor.expire(store.archive, time.time() + 1)
     with pytest.raises(NotFound):
         client.get(run.id)
+
+
+@pytest.mark.parametrize("address", ["folder", "url"], indirect=True)
+@pytest.mark.parametrize("user", [None, "ann"])
+async def test_an_idempotency_key_names_its_run_for_as_long_as_that_is_kept(serve, store, user):
+    service = serve(one_task(description="{text}"), "Hi.", address=store.address)
+    client, auditor = service.client("caller", rights=["run"]), Auditor(store)
+    first = client.run(message="a", user=user, idempotency_key="k")
+    await auditor.archive(store.archive, time.time() + 1)
+    assert client.run(message="a", user=user, idempotency_key="k") == first
+    with pytest.raises(Conflict, match="another request"):
+        client.run(message="b", user=user, idempotency_key="k")
+    assert client.run(message="a", user="bob", idempotency_key="k").id != first.id
+    auditor.expire(store.archive, time.time() + 1)
+    assert client.run(message="b", user=user, idempotency_key="k").id != first.id
+    assert len(service.model.requests) == 3
+
+
+async def test_a_node_that_lacks_the_clusters_folder_archives_nothing(client, store, tmp_path):
+    run, archive = client.run(input=INPUT), Archive(str(tmp_path), on_cluster=True)
+    with pytest.raises(Unavailable, match="does not share"):
+        await Auditor(store).archive(archive, time.time() + 1)
+    assert ([*tmp_path.iterdir()], client.runs().runs[0].id) == ([], run.id)
+    await store.duties.hold("archiving", "", 0, force=True)
+    archive.mark()
+    await Auditor(store).archive(archive, time.time() + 1)
+    assert archive.run_ids() == [run.id]
 
 
 async def test_an_edited_archive_file_is_found(client, store, tmp_path):

@@ -1,5 +1,6 @@
 """A write starts only once its intent is on Redis's replicas."""
 
+import asyncio
 import signal
 from urllib.parse import urlsplit
 
@@ -8,8 +9,10 @@ import redis
 
 from callsheet.store.connection import Address
 from callsheet.store.local import local_server
+from callsheet.store.store import Store
 from tests.desk import INPUT, LOOK, PAY, last_said
 from tests.model_server import eventually
+from tests.test_journal import cancel_run, submit
 from tests.test_local_redis import server_process
 from tests.test_takeover import clerk
 
@@ -56,3 +59,25 @@ def test_no_write_starts_while_the_replica_does_not_answer(shop, pair, serve, mo
         "not_replicated",
         [],
     )
+
+
+async def test_a_run_or_a_cancel_is_confirmed_only_once_a_slow_replica_has_it(pair):
+    primary, replica, _ = pair
+    process = server_process(replica)
+
+    async def confirmed(work):
+        process.send_signal(signal.SIGSTOP)
+        try:
+            early, _ = await asyncio.wait([work := asyncio.create_task(work)], timeout=0.2)
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert not early
+        return await work
+
+    async with (
+        Store(Address(primary, "p", KEY)) as store,
+        Store(Address(replica, "p", KEY)) as copy,
+    ):
+        run_id = await confirmed(submit(store))
+        await confirmed(cancel_run(store, run_id))
+        assert list((await copy.journal.snapshot(run_id)).inbox) == ["cancel"]

@@ -60,6 +60,7 @@ async def state_of(store: Store, snapshot: Snapshot) -> State:
 
 async def prepare(store: Store, blueprint: Blueprint) -> None:
     await store.require_own_key()
+    await store.require_own_project(blueprint.settings)
     for definition in blueprint.crews.values():
         await store.catalog.publish(definition)
         for name, label in definition.documents.items():
@@ -135,7 +136,8 @@ class Office:
         """Record this key as the one that started a run. An idempotency key can find another's."""
         shard = self.store.keys.shard(run_id)
         first = await self.store.connection.script("starter", shard, run_id, self._person)
-        if self._grant and not self._grant.sees_content(first and first.decode()):
+        first = first.decode() if first else (await self.snapshot(run_id)).fields.get("started_by")
+        if self._grant and not self._grant.sees_content(first):
             message = f"Another key has started this request as run {run_id}."
             raise Conflict(f"{message} This one lacks the right 'read'.", "Idempotency-Key")
 

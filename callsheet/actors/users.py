@@ -1,21 +1,21 @@
 """What a caller can do with a tenant's users: read and set their facts, and erase them."""
 
 import asyncio
-import contextlib
 import secrets
 import time
 
 from callsheet.actors.desk import stop_unattended
 from callsheet.actors.memories import Memories
 from callsheet.actors.office import Office
-from callsheet.contracts.errors import Conflict, InvalidInput, NotFound, Unavailable, parsed
+from callsheet.contracts.errors import Conflict, InvalidInput, NotFound, parsed
 from callsheet.contracts.memory import MAX_KEY, Fact, KnownFact, NewFact
 from callsheet.contracts.runs import ENDED, Erased, Submission
 from callsheet.contracts.screening import stripped
-from callsheet.contracts.values import digest
+from callsheet.contracts.values import digest, shorten
 from callsheet.engine import memory
 from callsheet.models.embedder import Embedder
 from callsheet.store.duties import ARCHIVING
+from callsheet.store.files import rewrite_files
 
 _FOUND = 10
 
@@ -65,11 +65,15 @@ class Users:
         )
         return await self.fact(user, key)
 
-    async def forget(self, user: str, key: str | None = None) -> None:
-        """Without a `key`, all of the user's facts, conversations and cached results."""
-        await self._store.facts.remove(self._tenant, user, None if key is None else _key(key))
-        if key is None:
-            await self._store.conversations.remove(self._tenant, user)
+    async def forget(self, user: str, key: str | None = None) -> bool:
+        """Without a `key`, all their facts, conversations and cached results. False for none."""
+        store, tenant = self._store, self._tenant
+        if key is not None:
+            return await store.facts.remove(tenant, user, _key(key))
+        talks = f"{store.keys.shard()}talks:{digest(tenant, user)}"
+        talked = bool(await store.connection.command("EXISTS", talks))
+        await store.conversations.remove(tenant, user)
+        return await store.facts.remove(tenant, user, None) or talked
 
     async def erase(self, user: str) -> Erased:
         """Also their runs, which are stopped first. Raises Conflict if one has a write in doubt."""
@@ -77,7 +81,7 @@ class Users:
         run_ids = await store.catalog.owned(self._tenant, self._of(user).user)
         for run_id in run_ids:
             await self._stop(run_id)
-        await self.forget(user)
+        known = await self.forget(user)
         # The archivist must not be between reading one of these runs and writing it out.
         while not await store.duties.hold(ARCHIVING, name, 60):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
@@ -89,8 +93,11 @@ class Users:
             await store.duties.hold(ARCHIVING, name, 0)
         if await store.catalog.owned(self._tenant, user):
             raise Conflict("A run of the user's has started meanwhile. Erase them again.")
-        with contextlib.suppress(Unavailable):  # Its log file has the old values until then.
-            await store.connection.command("BGREWRITEAOF")
+        # Also for an unknown user, since an earlier erasure may have got no further than here.
+        await rewrite_files(store.address.url)
+        if not (known or count):
+            whom = f"{shorten(user, 100)!r} in the tenant {self._tenant!r}"
+            raise NotFound(f"Nothing is stored of the user {whom}.", "user")
         return Erased(runs=count)
 
     async def _stop(self, run_id: str) -> None:

@@ -93,8 +93,8 @@ def forget(
 ) -> None:
     """Remove a fact. The user's runs stay."""
     with common.reported():
-        _with_users(project, server, tenant, lambda users: users.forget(user, key))
-    say("Forgotten.")
+        found = _with_users(project, server, tenant, lambda users: users.forget(user, key))
+    say("There was nothing to forget." if found is False else "Forgotten.")
 
 
 @app.command()

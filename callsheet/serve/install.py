@@ -14,6 +14,7 @@ from callsheet.serve import bundle
 from callsheet.serve.pools import HEAD, unfit_nodes
 from callsheet.serve.release import Release
 from callsheet.serve.service import launch
+from callsheet.serve.supervisor import require_shared_archive
 
 ORDER_FILE, BUNDLE_FILE, RECEIPT_MARK = "order.json", "project.bundle", "callsheet-receipt "
 _STORE = ["CALLSHEET_REDIS_URL", "CALLSHEET_CHAIN_KEY"]
@@ -56,6 +57,8 @@ async def _start(order: Order, files: bytes) -> bool:
     async with Posting(order.release.settings).take_up(patience=0) as store:
         await store.require_durable()
         await store.require_own_key()
+        await store.require_own_project(order.release.settings)
+        await asyncio.to_thread(require_shared_archive, store)
         bundle.put(store.address, files)
         await asyncio.to_thread(launch, order.release, Posting(order.release.settings))
         return await store.api_keys.ensure_admin(order.admin_key)

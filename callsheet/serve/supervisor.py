@@ -18,20 +18,54 @@ from ray import serve
 
 from callsheet.actors.office import prepare
 from callsheet.actors.on_ray import NAMESPACE, Posting
+from callsheet.contracts.errors import Unavailable
 from callsheet.roles.definition import Blueprint
 from callsheet.serve import bundle
 from callsheet.serve.hiring import Hiring, cluster_offers_gpus, host_models
 from callsheet.serve.local import load_here
 from callsheet.serve.models import replica_counts
-from callsheet.serve.pools import Pools, dismiss_all
+from callsheet.serve.pools import Pools, dismiss_all, unfit_nodes
 from callsheet.serve.release import ROSTER, Release, Roster
+from callsheet.store.archive import Archive
 from callsheet.store.connection import Address
 from callsheet.store.duties import SHIFT
+from callsheet.store.store import Store
 
 _SHIFT_SECONDS = 30
 _ROSTER_SECONDS = 10
 _ROUND_SECONDS = 1
 _log = logging.getLogger(__name__)
+
+
+def _has_mark(url: str, mark: str) -> bool:
+    return Archive(url).has_mark(mark)
+
+
+def _nodes_without(url: str, mark: str) -> list[str]:
+    """Of those that can have actors."""
+    look, unfit = ray.remote(num_cpus=0)(_has_mark), unfit_nodes()
+    nodes = [each for each in ray.nodes() if each["Alive"] and each["NodeID"] not in unfit]
+    places = [look.options(label_selector={"ray.io/node-id": each["NodeID"]}) for each in nodes]
+    found = ray.get([each.remote(url, mark) for each in places], timeout=120)
+    return [node["NodeManagerAddress"] for node, has in zip(nodes, found, strict=True) if not has]
+
+
+def require_shared_archive(store: Store) -> None:
+    """On a cluster, refuse a folder of which a node has its own: runs would scatter over them."""
+    url, archive = store.address.archive, store.archive
+    if not (url and archive and archive.needs_sharing):
+        return
+    archive.mark(probe := f".probe-{secrets.token_hex(8)}")  # No mount has cached a new name.
+    try:
+        apart = _nodes_without(url, probe)
+    finally:
+        archive.unmark(probe)
+    if apart:
+        raise Unavailable(
+            f"The node {apart[0]} does not share the archive's folder {url} with the head. "
+            "Mount it on every node, or set `archive.url` to a bucket."
+        )
+    archive.mark()
 
 
 class Supervisor:
@@ -40,6 +74,7 @@ class Supervisor:
         self._shift, self._prefix = secrets.token_hex(4), f"{release.application}.model-"
         self._sweeping: asyncio.Task[None] | None = None
         await self._store.require_durable()
+        await asyncio.to_thread(require_shared_archive, self._store)
         address = self._store.address
         home = (
             Path(release.folder) if release.folder else bundle.unpack(release.bundle or "", address)

@@ -2,6 +2,8 @@
 
     runs/AB/ABCD….json   a run's snapshot
     users/U/ABCD…        empty; it lets all of a user's runs be found
+    requests/U/K         the id of the run that an idempotency key made; U is `-` without a user
+    .shared              on a cluster, the word of its head node that this is the archive's folder
 
 Every method blocks, so call it in a thread.
 """
@@ -18,10 +20,12 @@ from callsheet.contracts.secrecy import mask_secrets
 from callsheet.store.chain import BrokenJournal
 from callsheet.store.snapshot import Snapshot
 
+_SHARED = ".shared"
+
 
 class Archive:
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, url: str, on_cluster: bool = False) -> None:
+        self._url, self._on_cluster = url, on_cluster
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
@@ -41,19 +45,41 @@ class Archive:
         marker = [f"{root}/users/{user}/{run_id}"] if user else []
         return [*marker, f"{root}/runs/{run_id[:2]}/{run_id}.json"]
 
+    def _request(self, root: str, user: str, once: str) -> str:
+        return f"{root}/requests/{user or '-'}/{once}"
+
+    def mark(self, name: str = _SHARED) -> None:
+        with self._files() as (files, root):
+            _write(files, f"{root}/{name}", b"")
+
+    def has_mark(self, name: str = _SHARED) -> bool:
+        with self._files() as (files, root):
+            return bool(files.exists(f"{root}/{name}"))
+
+    def unmark(self, name: str) -> None:
+        with self._files() as (files, root):
+            files.rm_file(f"{root}/{name}")
+
+    @property
+    def needs_sharing(self) -> bool:
+        url = self._url
+        return self._on_cluster and ("://" not in url or url.startswith(("file:", "local:")))
+
     def put(self, snapshot: Snapshot) -> None:
         """Returns only once the file is whole, synced and has been read back."""
         data = snapshot.model_dump_json().encode()
         with self._files() as (files, root):
-            *markers, path = self._paths(root, snapshot.run_id, snapshot.fields["user_key"])
-            for each in (*markers, path):
-                files.makedirs(each.rpartition("/")[0], exist_ok=True)
+            # A node can join after the start, when all those that were there have been checked.
+            if self.needs_sharing and not self.has_mark():
+                raise OSError(f"this node does not share {root} with the head")
+            user = snapshot.fields["user_key"]
+            *markers, path = self._paths(root, snapshot.run_id, user)
             for each in markers:
+                files.makedirs(each.rpartition("/")[0], exist_ok=True)
                 files.pipe_file(each, b"")
-            if "file" in files.protocol:  # An object store's upload is already all or nothing.
-                _replace(path, data)
-            else:
-                files.pipe_file(path, data)
+            _write(files, path, data)
+            if once := snapshot.fields.get("once"):
+                _write(files, self._request(root, user, once), snapshot.run_id.encode())
             if files.cat_file(path) != data:
                 raise OSError("what was written cannot be read back")
 
@@ -67,6 +93,15 @@ class Archive:
             return Snapshot.model_validate_json(data).model_copy(update={"run_id": run_id})
         except ValueError:
             raise BrokenJournal(f"The archive's file of run {run_id} cannot be read.") from None
+
+    def requested(self, user: str, once: str) -> Snapshot | None:
+        """The run that was made for this digest of an idempotency key."""
+        with self._files() as (files, root):
+            try:
+                run_id = files.read_text(self._request(root, user, once))
+            except FileNotFoundError:
+                return None
+        return self.get(run_id)
 
     def run_ids(self) -> list[str]:
         with self._files() as (files, root):
@@ -82,18 +117,27 @@ class Archive:
             for run_id in run_ids:  # With any draft that a crash has left.
                 for path in files.glob(f"{self._paths(root, run_id)[-1]}*"):
                     files.rm_file(path)
-            with contextlib.suppress(FileNotFoundError):
-                files.rm(f"{root}/users/{user}", recursive=True)
+            for folder in ("requests", "users"):
+                with contextlib.suppress(FileNotFoundError):
+                    files.rm(f"{root}/{folder}/{user}", recursive=True)
         return len(run_ids)
 
     def remove(self, snapshot: Snapshot) -> None:
         with self._files() as (files, root):
-            for path in reversed(self._paths(root, snapshot.run_id, snapshot.fields["user_key"])):
+            user, once = snapshot.fields["user_key"], snapshot.fields.get("once")
+            paths = self._paths(root, snapshot.run_id, user)
+            if once and (made := self.requested(user, once)) and made.run_id == snapshot.run_id:
+                paths.append(self._request(root, user, once))
+            for path in reversed(paths):
                 with contextlib.suppress(FileNotFoundError):
                     files.rm_file(path)
 
 
-def _replace(path: str, data: bytes) -> None:
+def _write(files: Any, path: str, data: bytes) -> None:
+    files.makedirs(path.rpartition("/")[0], exist_ok=True)
+    if "file" not in files.protocol:  # An object store's upload is already all or nothing.
+        files.pipe_file(path, data)
+        return
     draft = f"{path}.{secrets.token_hex(4)}.tmp"
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(data)

@@ -39,6 +39,19 @@ class Catalog:
                 self._definitions[name] = Definition.from_text(text.decode())
         return self._definitions[name]
 
+    async def crews(self) -> list[str]:
+        """The names in all definitions. It looks at every key in Redis."""
+        found, cursor, pattern = set(), b"0", self._keys.tagged("crew", "*")
+        while True:
+            cursor, keys = await self._redis.command(
+                "SCAN", cursor, "MATCH", pattern, "COUNT", 5000
+            )
+            for key in keys:
+                stored = loads((await self._redis.command("GET", key)).decode())
+                found |= set(stored.get("routes") or [stored["name"]])
+            if cursor == b"0":
+                return sorted(found)
+
     async def summary(self, run_id: str) -> RunSummary | None:
         """None if the run is not in Redis."""
         values = await self._redis.script("fields", self._keys.shard(run_id), run_id, *_SUMMARY)

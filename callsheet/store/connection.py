@@ -32,6 +32,7 @@ class Address:
     project: str
     chain_key: bytes = field(repr=False)
     archive: str | None = field(default=None, repr=False)
+    on_cluster: bool = False
 
 
 def counted(items: Iterable[Argument]) -> list[Argument]:

@@ -60,7 +60,8 @@ class Facts:
         ).decode()
         return verdict
 
-    async def remove(self, tenant: str, user: str, key: str | None) -> None:
-        """Without a `key`, all of them and the user's cached results."""
+    async def remove(self, tenant: str, user: str, key: str | None) -> bool:
+        """Without a `key`, all of them and the user's cached results. Says if there were any."""
         facts, *cache = (self._keys.user(tenant, user, p) for p in ("facts", "cache", "cache:ages"))
-        await self._redis.command(*(("HDEL", facts, key) if key else ("DEL", facts, *cache)))
+        command = ("HDEL", facts, key) if key else ("DEL", facts, *cache)
+        return bool(await self._redis.command(*command))

@@ -5,7 +5,6 @@ import contextlib
 import os
 import secrets
 import socket
-import time
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +14,7 @@ from callsheet.contracts.errors import Unavailable
 from callsheet.contracts.values import digest
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
+from callsheet.store.replicas import Replicas
 
 Permit = Literal["go", "started", "halted", "fenced", "spent"]
 MAX_STARTS = 4
@@ -39,11 +39,10 @@ def _birth(pid: int) -> str:
 
 
 class Intents:
-    def __init__(self, connection: Connection, keys: Keys) -> None:
-        self._redis, self._keys = connection, keys
+    def __init__(self, connection: Connection, keys: Keys, replicas: Replicas) -> None:
+        self._redis, self._keys, self._replicas = connection, keys, replicas
         self._machine = _machine()
         self.process = f"{self._machine}.{os.getpid()}.{_birth(os.getpid())}"
-        self._replicas, self._counted_at = 0, float("-inf")
 
     def new_attempt(self) -> str:
         return f"{self.process}/{secrets.token_hex(8)}"
@@ -69,7 +68,8 @@ class Intents:
 
     async def replicated(self, run_id: str, call: int, attempt: str) -> bool:
         """Whether a claim would survive a failover. Raises Unavailable if one has just lost it."""
-        if not (replicas := await self._replicas_to_await()):
+        # The most ever seen, because a replica that has just dropped off may yet be promoted.
+        if not (replicas := (await self._replicas.counts())[1]):
             return True
         # WAIT covers its own connection's last write, and with it all that came before.
         _, holder, acknowledged = await self._redis.apart(
@@ -80,17 +80,6 @@ class Intents:
         if holder != attempt.encode():
             raise Unavailable("Redis has lost the claim on a write, which was not started.")
         return bool(acknowledged >= replicas)
-
-    async def _replicas_to_await(self) -> int:
-        """The most ever seen, because a replica that has just dropped off may yet be promoted."""
-        if stated := os.environ.get("CALLSHEET_REDIS_REPLICAS"):
-            return int(stated)
-        if time.monotonic() - self._counted_at > 5:
-            key, info = self._keys.tagged("replicas"), await self._redis.info("replication")
-            await self._redis.command("ZADD", key, "GT", info.get("connected_slaves", 0), "most")
-            self._replicas = int(await self._redis.command("ZSCORE", key, "most"))
-            self._counted_at = time.monotonic()
-        return self._replicas
 
     async def is_over(self, run_id: str, call: int) -> bool:
         """Whether the process that started a write is dead. One that is merely paused is not."""

@@ -14,6 +14,7 @@ from callsheet.store.chain import Chain, link_of
 from callsheet.store.connection import Connection, counted, flat, paired
 from callsheet.store.keys import Keys
 from callsheet.store.queue import Lease
+from callsheet.store.replicas import Replicas
 from callsheet.store.snapshot import Snapshot
 
 Inbox = dict[str, e.Event | None]
@@ -48,9 +49,15 @@ class Page:
 
 class Journal:
     def __init__(
-        self, connection: Connection, keys: Keys, chain: Chain, archive: Archive | None
+        self,
+        connection: Connection,
+        keys: Keys,
+        chain: Chain,
+        archive: Archive | None,
+        replicas: Replicas,
     ) -> None:
         self._redis, self._keys, self._chain, self._archive = connection, keys, chain, archive
+        self._replicas = replicas
 
     async def snapshot(self, run_id: str, start: int = 0) -> Snapshot:
         if re.fullmatch(r"[0-9a-f]{21}", run_id):
@@ -127,7 +134,9 @@ class Journal:
         kind = kinds.get(type(event), "ring" if ring else "quiet")
         letter, shard = self._chain.letter(run_id, event), self._keys.shard(run_id)
         unchanged = (len(seen.records), len(seen.inbox)) if seen else ()
-        return bool(await self._redis.script("post", shard, run_id, name, letter, kind, *unchanged))
+        posted = await self._redis.script("post", shard, run_id, name, letter, kind, *unchanged)
+        await self._replicas.catch_up()
+        return bool(posted)
 
     async def inbox(self, run_id: str) -> Inbox:
         stored = paired(await self._redis.command("HGETALL", self._keys.run(run_id, "inbox")))

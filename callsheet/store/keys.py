@@ -24,6 +24,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:Q:line:C        list    a conversation's active runs; only the first is ready
     callsheet:{P:S}:Q:behind:T      set     a tenant's queued runs that are not yet first in line
     callsheet:{P:S}:requests        hash    runs by the digest of their idempotency key
+    callsheet:{P:S}:archived        string  a Bloom filter of those whose runs have left Redis
     callsheet:{P:S}:metrics         hash    counters and histogram buckets
     callsheet:{P:S}:streaks         hash    by crew, its degraded runs in a row
     callsheet:{P:S}:frozen          hash    the frozen crews, each with the reason
@@ -39,6 +40,8 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:user:U}:facts      hash    a user's facts
     callsheet:{P:knowledge:D}       hash    a file's passages and their vectors
     callsheet:{P:crew:D}            string  a crew's definition
+    callsheet:{P:attempts:D}[:N]    zset    the recent tries of one request: see attempts.py
+    callsheet:{P:crews}             set     the names of the crews that a project has had
     callsheet:{P:key}               string  the chain key's fingerprint
 
 P is the project's name and S a shard. T, U and C are digests of a tenant, of that and a user, and

@@ -46,7 +46,7 @@ def outside_address(settings: Settings, root: Path | None = None) -> Address | N
         return None
     # An outside Redis outlives a checkout, so its key must too.
     key = _chain_key(platformdirs.user_data_path("callsheet"))
-    return Address(url, settings.name, key, _archive(settings, root))
+    return Address(url, settings.name, key, _archive(settings, root), on_cluster=not root)
 
 
 @contextlib.contextmanager

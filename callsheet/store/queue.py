@@ -9,10 +9,12 @@ from typing import Literal
 from callsheet.contracts.events import Entry, RunAccepted
 from callsheet.contracts.values import digest, dumps
 from callsheet.roles.settings import Service
+from callsheet.store.archive import Archive
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Connection, counted, flat
 from callsheet.store.conversations import talk_of
 from callsheet.store.keys import Keys
+from callsheet.store.replicas import Replicas
 
 LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
@@ -30,8 +32,16 @@ class Lease:
 
 
 class Queue:
-    def __init__(self, connection: Connection, keys: Keys, chain: Chain) -> None:
-        self._redis, self._keys, self._chain = connection, keys, chain
+    def __init__(
+        self,
+        connection: Connection,
+        keys: Keys,
+        chain: Chain,
+        archive: Archive | None,
+        replicas: Replicas,
+    ) -> None:
+        self._redis, self._keys, self._chain, self._archive = connection, keys, chain, archive
+        self._replicas = replicas
         self.lease_seconds = LEASE_SECONDS
 
     @property
@@ -67,19 +77,25 @@ class Queue:
             own = service.limits_of(run.tenant)
             limits = [service.max_runs, own.max_runs, own.runs_per_second]
             fields |= {"concurrency": own.concurrency} if own.concurrency else {}
-        once = idempotency_key and digest(run.tenant, run.user, idempotency_key)
-        verdict, run_id = await self._redis.script(
-            "submit",
-            self._keys.shard(run.run_id),
-            *(run.run_id, record, digest(run.tenant)),
-            "" if run.user is None else digest(run.tenant, run.user),
+        user = "" if run.user is None else digest(run.tenant, run.user)
+        once = digest(run.tenant, run.user, idempotency_key) if idempotency_key else ""
+        request = once and digest(run.crew, run.input, run.conversation)
+        arguments = (
+            *(run.run_id, record, digest(run.tenant), user),
             *(int(now * 1e6), self._milliseconds if hold else 0),
-            *((once, digest(run.crew, run.input, run.conversation)) if once else ("", "")),
-            *(run.crew, talk_of(run)),
+            *(once, request, run.crew, talk_of(run)),
             *counted(limits),
             *flat(fields),
             *flat(large),
         )
+        shard, archive = self._keys.shard(run.run_id), self._archive
+        verdict, run_id = await self._redis.script("submit", shard, int(not archive), *arguments)
+        if archive and verdict == b"archived":
+            if kept := await asyncio.to_thread(archive.requested, user, once):
+                return "repeated" if kept.fields["request"] == request else "conflict", kept.run_id
+            verdict, run_id = await self._redis.script("submit", shard, 1, *arguments)
+        if verdict in (b"accepted", b"repeated"):
+            await self._replicas.catch_up()
         return verdict.decode(), run_id.decode()
 
     async def claim(self, room: int, shift: str = "", suspects: int = 1) -> list[Lease]:

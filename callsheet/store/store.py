@@ -4,26 +4,29 @@ import os
 from typing import Self
 
 from callsheet.contracts.errors import Unavailable
+from callsheet.contracts.values import shorten
+from callsheet.roles.settings import Settings
 from callsheet.store.alerts import Alerts
 from callsheet.store.api_keys import ApiKeys
 from callsheet.store.archive import Archive
+from callsheet.store.attempts import Attempts
 from callsheet.store.business_keys import BusinessKeys
 from callsheet.store.cache import ResultCache
 from callsheet.store.catalog import Catalog
 from callsheet.store.chain import Chain
-from callsheet.store.connection import Address, Connection
+from callsheet.store.connection import Address, Connection, counted
 from callsheet.store.conversations import Conversations
 from callsheet.store.duties import Duties
 from callsheet.store.facts import Facts
+from callsheet.store.files import DURABLE
 from callsheet.store.health import ToolHealths
 from callsheet.store.intents import Intents
 from callsheet.store.journal import Journal
 from callsheet.store.keys import Keys
 from callsheet.store.library import Library
 from callsheet.store.queue import Queue
+from callsheet.store.replicas import Replicas
 from callsheet.store.signals import Signals
-
-_DURABLE = "CALLSHEET_REDIS_DURABLE"
 
 
 class Store:
@@ -32,10 +35,12 @@ class Store:
         self.connection = Connection(address.url, patience)
         self.keys = Keys(address.project)
         self.chain = Chain(address.chain_key)
-        self.archive = Archive(address.archive) if address.archive else None
-        self.journal = Journal(self.connection, self.keys, self.chain, self.archive)
-        self.queue = Queue(self.connection, self.keys, self.chain)
-        self.intents = Intents(self.connection, self.keys)
+        self.archive = Archive(address.archive, address.on_cluster) if address.archive else None
+        replicas = Replicas(self.connection, self.keys)
+        self.journal = Journal(self.connection, self.keys, self.chain, self.archive, replicas)
+        self.queue = Queue(self.connection, self.keys, self.chain, self.archive, replicas)
+        self.attempts = Attempts(self.connection, self.keys)
+        self.intents = Intents(self.connection, self.keys, replicas)
         self.api_keys = ApiKeys(self.connection, self.keys, self.chain)
         self.duties = Duties(self.connection, self.keys)
         self.catalog = Catalog(self.connection, self.keys)
@@ -71,9 +76,9 @@ class Store:
             raise Unavailable("Redis can evict keys. Set `maxmemory-policy noeviction`.")
         if not (os.environ.get("CALLSHEET_REDIS_REPLICAS") or "0").isdecimal():
             raise Unavailable("CALLSHEET_REDIS_REPLICAS must be a whole number.")
-        if os.environ.get(_DURABLE) == "1":
+        if os.environ.get(DURABLE) == "1":
             return
-        managed = f"If it is managed and makes every write durable another way, set {_DURABLE}=1."
+        managed = f"If it is managed and makes every write durable another way, set {DURABLE}=1."
         if values.get("aof_enabled") != "1":
             raise Unavailable(f"Redis does not persist each write. Set `appendonly yes`. {managed}")
         try:
@@ -92,4 +97,20 @@ class Store:
                 f"The journals of the project '{self.keys.project}' in this Redis have another "
                 "key. Set CALLSHEET_CHAIN_KEY to that key or, if this is another project, give "
                 "it its own `name` in callsheet.yaml."
+            )
+
+    async def require_own_project(self, settings: Settings) -> None:
+        """Projects without a `name` all have the same one, so their crews tell them apart."""
+        if self.keys.project != Settings().name:
+            return
+        key, ours = self.keys.tagged("crews"), list(settings.crews)
+        unlisted = not await self.connection.command("EXISTS", key)
+        earlier = await self.catalog.crews() if unlisted else []
+        named = int("name" in settings.model_fields_set)
+        if others := await self.connection.script("join", key, named, *counted(earlier), *ours):
+            theirs = shorten(", ".join(sorted(each.decode() for each in others)))
+            raise Unavailable(
+                f"This Redis holds another project that has no `name`, with the crews {theirs}. "
+                "Give this one its own `name` in callsheet.yaml or, if it is that project with "
+                "its crews renamed, write `name: default`."
             )

@@ -66,8 +66,6 @@ async def _visit(request: Request) -> Visit:
 
 
 Caller = Annotated[Visit, Depends(_visit)]
-Anyone = Caller
-Starter = Caller
 
 
 class Door:

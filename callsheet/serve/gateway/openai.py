@@ -1,21 +1,33 @@
 """A crew addressed as a model. Only a verified answer is sent, so a stream has one piece of it."""
 
 import asyncio
+import hashlib
 import time
 from collections.abc import AsyncIterator
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
-from callsheet.contracts.errors import InvalidInput, NotFound
-from callsheet.contracts.runs import Label, Run, Submission
-from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
-from callsheet.serve.gateway.door import Anyone, Starter
+from callsheet.contracts.errors import (
+    CallsheetError,
+    Conflict,
+    InvalidInput,
+    NotFound,
+    Overloaded,
+    Problem,
+)
+from callsheet.contracts.events import StopRequested
+from callsheet.contracts.runs import Decision, Label, Run, Submission
+from callsheet.contracts.values import JsonObject, as_text, digest, dumps, shorten
+from callsheet.serve.gateway.door import Caller, Visit
+from callsheet.serve.gateway.errors import response_for
 from callsheet.serve.gateway.runs import IdempotencyKey, crews, outcome_for
 
 _KEEPALIVE_SECONDS = 10
+_HUNG_UP = Problem(code="cancelled", message="The run was cancelled, since its caller hung up.")
+_NO_RETRY = {"x-should-retry": "false"}
 router = APIRouter(prefix="/v1")
 
 
@@ -45,7 +57,7 @@ class ChatRequest(BaseModel):
 
 
 @router.get("/models")
-async def models(visit: Anyone) -> JsonObject:
+async def models(visit: Caller) -> JsonObject:
     listed = [
         {"id": crew.name, "object": "model", "created": 0, "owned_by": "callsheet"}
         for crew in await crews(visit)
@@ -55,7 +67,11 @@ async def models(visit: Anyone) -> JsonObject:
 
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def chat(
-    visit: Starter, asked: ChatRequest, request: Request, idempotency_key: IdempotencyKey = None
+    visit: Caller,
+    asked: ChatRequest,
+    request: Request,
+    idempotency_key: IdempotencyKey = None,
+    x_stainless_retry_count: Annotated[int, Header(ge=0, le=10**6)] = 0,
 ) -> Response:
     """A caller who hangs up cancels the run, unless an Idempotency-Key lets them come back."""
     if asked.model not in visit.blueprint.crews:
@@ -67,11 +83,20 @@ async def chat(
         last.content if isinstance(last.content, str) else "\n".join(p.text for p in last.content)
     )
     wanted = Submission(crew=asked.model, message=text, user=asked.user)
-    run_id = await visit.submit(wanted, idempotency_key)
+    try:
+        if idempotency_key:
+            run_id = await visit.submit(wanted, idempotency_key)
+        else:
+            run_id = await _submit_once(
+                visit, wanted, await request.body(), x_stainless_retry_count
+            )
+    except Conflict as conflict:  # OpenAI's clients would try a 409 again.
+        response = response_for(conflict)
+        response.headers.update(_NO_RETRY)
+        return response
     head = {"id": f"chatcmpl-{run_id}", "created": int(time.time()), "model": asked.model}
-    # OpenAI's clients retry by themselves, and a second run would make its writes again.
-    headers = {"x-callsheet-run": run_id, "x-should-retry": "false"}
-    outcome = asyncio.create_task(outcome_for(visit, run_id, request, cancel=not idempotency_key))
+    headers = {"x-callsheet-run": run_id} | _NO_RETRY
+    outcome = asyncio.create_task(_outcome(visit, run_id, request, cancel=not idempotency_key))
     if asked.stream:
         usage = bool(asked.stream_options and asked.stream_options.include_usage)
         chunks = _stream(head | {"object": "chat.completion.chunk"}, outcome, usage)
@@ -83,6 +108,37 @@ async def chat(
     return JSONResponse(
         head | {"object": "chat.completion", "choices": [choice], **_extras(run)}, 200, headers
     )
+
+
+async def _submit_once(visit: Visit, wanted: Submission, body: bytes, retry: int) -> str:
+    """OpenAI's clients retry by themselves, and a second run would make its writes again."""
+    attempts = visit.office.store.attempts
+    request = digest(visit.key.id, wanted.user, hashlib.sha256(body).hexdigest())
+    if not (key := await attempts.key_for(request, retry)):
+        raise Conflict(
+            "This is a retry, and several recent requests are the same as it. To tell them apart, "
+            "send each with its `user` or an Idempotency-Key.",
+            "Idempotency-Key",
+        )
+    try:
+        return await visit.submit(wanted, key)
+    except Overloaded:
+        await attempts.refused(request, retry, key)
+        raise
+
+
+async def _outcome(visit: Visit, run_id: str, request: Request, cancel: bool) -> Run | None:
+    """An earlier try's hang-up can be noticed before its retry has come, or after."""
+    while (run := await outcome_for(visit, run_id, request, False)) and run.reason == _HUNG_UP:
+        try:
+            await visit.office.decide(run_id, Decision(decision="retry"))  # Its writes stand.
+        except CallsheetError:
+            if (run := await visit.office.get(run_id)).reason == _HUNG_UP:
+                break
+    if cancel and not run:
+        stop = StopRequested(status="cancelled", reason=_HUNG_UP)
+        await visit.office.store.journal.post(run_id, "cancel", stop)
+    return run
 
 
 def _error(run: Run | None) -> JsonObject | None:

@@ -144,6 +144,13 @@ local function lease(id, milliseconds)
   return redis.call('HINCRBY', run_key(id), 'epoch', 1)
 end
 
+-- An idempotency key's places in `archived`, a Bloom filter of 1 MB.
+local function bits_of(once)
+  local bits = {}
+  for i = 1, 3 do bits[i] = tonumber(string.sub(once, 6 * i - 5, 6 * i), 16) % 2 ^ 23 end
+  return bits
+end
+
 -- Reads a counted list from ARGV, and returns it with the position after it.
 local function take(at)
   local items = {}

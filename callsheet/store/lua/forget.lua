@@ -7,7 +7,10 @@ local listed = 'runs:' .. run[1]
 for _, index in ipairs({'ended', 'outbox', 'runs', listed, listed .. ':' .. run[4], listed .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
   redis.call('ZREM', shard .. index, id)
 end
-if run[3] then redis.call('HDEL', shard .. 'requests', run[3]) end
+if run[3] then
+  redis.call('HDEL', shard .. 'requests', run[3])
+  for _, bit in ipairs(bits_of(run[3])) do redis.call('SETBIT', shard .. 'archived', bit, 1) end
+end
 for _, part in ipairs({'journal', 'values', 'inbox', 'intents'}) do redis.call('DEL', run_key(id, part)) end
 redis.call('DEL', run_key(id), shard .. 'run:' .. id)
 return 1

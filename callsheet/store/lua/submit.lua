@@ -1,11 +1,16 @@
 -- Accept a run, unless it is a repeat or over a limit. With `hold`, it is leased and not queued.
-local id, record, tenant, user, created, hold, once, request, crew, talk = unpack(ARGV, 1, 10)
-local limits, at = take(11)
+local unarchived, id, record, tenant, user, created, hold, once, request, crew, talk = unpack(ARGV, 1, 11)
+local limits, at = take(12)
 local fields; fields, at = take(at)
 if redis.call('EXISTS', run_key(id)) == 1 then return {'accepted', id} end
 local earlier = once ~= '' and redis.call('HGET', shard .. 'requests', once)
 if earlier then
   return {redis.call('HGET', run_key(earlier), 'request') == request and 'repeated' or 'conflict', earlier}
+end
+if once ~= '' and unarchived ~= '1' then  -- The submitter has yet to look in the archive.
+  local maybe = true
+  for _, bit in ipairs(bits_of(once)) do maybe = maybe and redis.call('GETBIT', shard .. 'archived', bit) == 1 end
+  if maybe then return {'archived', id} end
 end
 
 if redis.call('HEXISTS', shard .. 'frozen', crew) == 1 then return {'frozen', id} end

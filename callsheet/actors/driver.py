@@ -21,7 +21,6 @@ from callsheet.engine.measures import measures
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
-from callsheet.store.business_keys import Holder
 from callsheet.store.journal import LeaseLost, Page, result_letter
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
@@ -148,15 +147,14 @@ class Driver:
             case c.Expire():
                 await asyncio.sleep(command.at - time.time())
                 return on_expiry(state, command)
-            case c.ReserveKey(call, key, wait):
-                return await reservations.reserve(self.store, state.caller, call, key, wait)
-            case c.SettleKey(call, key, done):
-                await self.store.business_keys.settle(key, Holder(self.lease.run_id, call), done)
-                return e.KeySettled(call=call, key=key, done=done)
+            case c.ReserveKey():
+                return await reservations.reserve(self.store, state.caller, command)
+            case c.SettleKey():
+                return await reservations.settle(self.store, state.caller, command)
             case c.AskModel() if command.after:
                 await asyncio.sleep(command.after)
             case c.RecallConversation():
-                return recalled(await self.store.conversations.turns(state.accepted), state.now)
+                return recalled(state, await self.store.conversations.turns(state.accepted))
             case c.EnterCrew(routed):
                 if routed.crew not in await self.store.alerts.frozen():
                     return routed
@@ -187,6 +185,8 @@ class Driver:
             problem = Problem(code="internal_error", message=f"The {kind} failed: {error}.")
             if isinstance(request, m.Execute) and request.write:
                 return e.WriteInDoubt(call=request.call, problem=problem)
+            if isinstance(request, m.Execute) and self._state.call(request.call).changes_things:
+                return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
             if isinstance(request, m.Reconcile):
                 return e.ReconcileUnsure(call=request.call, detail=problem.message)
             if isinstance(request, m.Execute | m.Remember):

@@ -86,6 +86,8 @@ class ToolExecutor:
         if tool is None or tool.spec.signature != request.signature:
             message = f"{request.tool} has changed its arguments or effect since this run began."
             return _held(request, "tool_changed", message)
+        if tool.spec.guards not in request.guards:
+            return e.RulesChanged(call=request.call, spec=tool.spec)
         return await self._tries.run(tool, request, overdue)
 
     async def _look_back(self, request: ToolRequest) -> tuple[bool, e.Event | None]:

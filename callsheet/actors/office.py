@@ -110,6 +110,7 @@ class Office:
             conversation=wanted.conversation,
             input=admission.input,
             scopes=admission.scopes,
+            crews=self._grant.crews if self._grant else None,
             stripped=admission.stripped,
             traceparent=accepted_parent(traceparent),
         )

@@ -68,7 +68,7 @@ class Tries:
         except BadArguments as error:
             return failed(request, error.code, f"The arguments of {spec.name} do not fit: {error}.")
         retried: list[Problem] = []
-        tripped, throttled = False, 0.0
+        tripped, throttled, doubt = False, 0.0, None
         while True:
             ticket = secrets.token_hex(8)
             if isinstance(waited := await self._admit(spec, request, ticket), e.ToolFailed):
@@ -76,6 +76,7 @@ class Tries:
                 break
             throttled += waited
             outcome, pause, tripped = await self._watched(spec, request, ticket, work, overdue)
+            doubt = outcome if isinstance(outcome, e.WriteInDoubt) else doubt
             problem = results.worth_retrying(spec, outcome, len(retried) + 1)
             if not problem or tripped or pause > request.timeout or (overdue and overdue.done()):
                 break
@@ -83,6 +84,7 @@ class Tries:
             if not await self._is_wanted(request):
                 break
             retried.append(problem)
+        outcome = results.after_doubt(doubt, outcome)
         notes = {"retried": retried, "tripped": tripped, "throttled": round(throttled, 3)}
         return outcome.model_copy(update=notes) if any(notes.values()) else outcome
 
@@ -150,7 +152,10 @@ async def _try(
         async with asyncio.timeout(request.timeout):
             return await _outcome(spec, request.call, work)
     except TimeoutError:
-        return timed_out(request), 0
+        late = timed_out(request)
+        if spec.effect == "idempotent":
+            return e.WriteInDoubt(call=request.call, problem=late.problem, ended=True), 0
+        return late, 0
 
 
 async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, float]:
@@ -171,7 +176,7 @@ def failed(request: Execute, code: str, message: str) -> e.ToolFailed:
     return e.ToolFailed(call=request.call, problem=Problem(code=code, message=message))
 
 
-def timed_out(request: Execute) -> Outcome:
+def timed_out(request: Execute) -> e.ToolFailed | e.WriteInDoubt:
     message = f"{request.tool} did not end in {request.timeout:g} s."
     timeout = failed(request, "timeout", message)
     return e.WriteInDoubt(call=request.call, problem=timeout.problem) if request.write else timeout

@@ -84,8 +84,14 @@ SEARCH_KNOWLEDGE = ToolSpec(
     returns={"type": "array", "items": object_of(dict.fromkeys(("file", "place", "text"), _TEXT))},
     effect="read",
 )
+STOP = ToolSpec(
+    name="stop_without_acting",
+    description="Stop and change nothing, if acting would be wrong and no answer fits.",
+    parameters=object_of({"reason": {"type": "string", "minLength": 1, "maxLength": 500}}),
+    effect="read",
+)
 DELEGATION = (DELEGATE.name, ASK_COWORKER.name)
 BUILT_IN = (
-    *(t.name for t in (REMEMBER, ASK_USER, READ_RESULT, FIND_TOOLS, SEARCH_KNOWLEDGE)),
+    *(t.name for t in (REMEMBER, ASK_USER, READ_RESULT, FIND_TOOLS, SEARCH_KNOWLEDGE, STOP)),
     *DELEGATION,
 )

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from callsheet.contracts.values import Frozen
+from callsheet.contracts.values import Frozen, Json, JsonObject
 
 FactSource = Literal["api", "user", "tool"]
+WriteStatus = Literal["returned", "unknown", "pending", "asked", "rejected"]
 MAX_KEY, MAX_VALUE = 100, 1000
 
 
@@ -70,14 +71,26 @@ class Summary(Frozen):
     confidence: float = 0.6
 
 
+class Write(Frozen):
+    """A line of a conversation's ledger. "asked" awaits the user's word on doing it again."""
+
+    tool: str
+    args: JsonObject
+    status: WriteStatus
+    result: Json = None
+
+
 class Exchange(Frozen):
-    """One run's turn in a conversation."""
+    """One run's turn in a conversation. `cut` says that `said` is not all that the user said."""
 
     run_id: str
     at: float
     said: str
     reply: str
     summary: Summary | None = None
+    crew: str | None = None
+    cut: bool = False
+    writes: list[Write] = []
 
 
 class Citation(Frozen):

@@ -79,19 +79,34 @@ class CallRecord(Frozen):
     args: JsonObject
     result: Json = None
     refusal: Problem | None = None
-    partial: bool = False
+    lacks: str | None = None  # Of a partial result.
     fallback: str | None = None
 
 
 class Records(Frozen):
-    """All that a task's rules and evidence may see."""
+    """All that a task's rules and evidence may see. `said` is None if some of it is lost."""
 
     input: JsonObject
     user: str | None
     now: float
     context: JsonObject
     calls: list[CallRecord]
-    said: list[str] = []
+    said: list[str] | None = []
+
+
+class Unmade(Frozen):
+    """A write that is not done. `refused` says that someone said no, so that nothing broke."""
+
+    call: CallRecord
+    refused: bool
+
+
+class Grounds(Frozen):
+    """What an answer's free text is checked against, beside the records."""
+
+    texts: list[Json]
+    earlier: list[CallRecord]  # The writes of the conversation's other turns.
+    unmade: list[Unmade]
 
 
 class Recalled(Frozen):
@@ -157,6 +172,7 @@ class Execute(ToolRequest):
     type: Literal["execute"] = "execute"
     epoch: int
     signature: str
+    guards: list[str]  # Those of the tool's versions that the call has passed.
     write: bool
     timeout: float
 
@@ -173,6 +189,7 @@ class Audit(Frozen):
     assignment: Assignment
     answer: Json
     records: Records
+    grounds: Grounds | None = None
 
 
 class Recall(Frozen):

@@ -44,6 +44,14 @@ class Effect(Frozen):
     result: Json
 
 
+class NotDone(Frozen):
+    """A write that was proposed, and then refused, rejected, failed or left unknown."""
+
+    tool: str
+    args: JsonObject
+    reason: Problem
+
+
 Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "retry"]
 
 
@@ -93,6 +101,8 @@ class Run(Frozen):
     tasks: list[TaskResult]
     effects: list[Effect]
     unknown_effects: list[Effect] = []
+    not_done: list[NotDone] = []
+    unverified: list[str] = []
     files: dict[str, str] = {}
     waiting: Waiting | None
     usage: Usage

@@ -70,6 +70,7 @@ class TaskContract(Outcome):
     outcomes: dict[str, Outcome] = {}
     human_input: bool = False
     escalate: bool = False
+    grounded: Literal["ids", "figures", "none"] | None = None
     tools: Names | None = None
     async_execution: bool = False
     condition: TextOrHook | None = None
@@ -118,6 +119,11 @@ class TaskContract(Outcome):
         return {each.tool for outcome in self.endings.values() for each in outcome.sources.values()}
 
     @cached_property
+    def listed_tools(self) -> set[str]:
+        """Those of which some outcome reports every call."""
+        return {s.tool for each in self.endings.values() for s in each.sources.values() if s.every}
+
+    @cached_property
     def reads_calls(self) -> bool:
         return any(
             each.evidence or each.validation_rules or each.refusal or each.template
@@ -129,7 +135,7 @@ class Assignment(Frozen):
     """A piece of work that serves one of the crew's tasks. Without a `role`, that task's lead."""
 
     task: str
-    kind: Literal["task", "item", "delegate", "plan", "step", "judge", "summary"] = "task"
+    kind: Literal["task", "item", "delegate", "plan", "step", "judge", "summary", "claim"] = "task"
     role: str | None = None
     depth: int = 0
     tools: tuple[str, ...] | None = None

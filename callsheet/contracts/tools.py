@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from callsheet.contracts.fields import Count, Name, Names, Seconds
+from callsheet.contracts.subjects import Profile
 from callsheet.contracts.values import Frozen, Json, JsonObject, digest
 
 Effect = Literal["read", "idempotent", "write"]
@@ -19,6 +20,10 @@ ToolFunction = Callable[..., Any]
 F = TypeVar("F", bound=ToolFunction)
 
 CACHE_SECONDS = 300
+_GUARDS = {
+    *("let", "requires", "matches", "approval_when", "impact", "scope"),
+    *("once_per", "renamed_from", "lock_on", "repeatable", "max_calls"),
+}
 _MARK = "__callsheet_tool__"
 
 
@@ -50,7 +55,9 @@ class ToolPolicy(Frozen):
     let: dict[Annotated[str, StringConstraints(pattern=r"^[a-z_]\w*$")], Name] = {}
     requires: Names = []
     once_per: Names = []
+    renamed_from: Names | None = None
     lock_on: Names = []
+    matches: dict[str, Name | None] = {}
     approval_when: Name | None = None
     repeatable: bool = False
     timeout: Seconds = 30
@@ -71,12 +78,29 @@ class ToolPolicy(Frozen):
 
 
 class ToolSpec(ToolPolicy):
-    """All that the runtime knows of a tool, apart from its code."""
+    """All that the runtime knows of a tool, apart from its code.
+
+    `assumed` says that it comes from elsewhere, and counts as a write only for want of a word.
+    """
 
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
     parameters: JsonObject
     returns: JsonObject = {}
     reconcile: bool = False
+    assumed: bool = False
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.name, self.description, self.parameters, self.once_per + self.lock_on)
+
+    @cached_property
+    def rules(self) -> tuple[str, ...]:
+        return (*self.let.values(), *self.requires, *filter(None, [self.approval_when]))
+
+    @cached_property
+    def guards(self) -> str:
+        """Changes with anything that decides whether a call may run."""
+        return digest(self.model_dump(include=_GUARDS))
 
     @cached_property
     def signature(self) -> str:
@@ -126,7 +150,9 @@ class ToolOptions(TypedDict, total=False):
     let: Mapping[str, str]
     requires: Sequence[str]
     once_per: Sequence[str]
+    renamed_from: Sequence[str]
     lock_on: Sequence[str]
+    matches: Mapping[str, str | None]
     approval_when: str
     reconcile: ToolFunction
     repeatable: bool

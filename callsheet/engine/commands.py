@@ -6,7 +6,7 @@ run, and as soon as the engine no longer does, the runner cancels it.
 
 from dataclasses import dataclass, field
 
-from callsheet.contracts.events import Routed
+from callsheet.contracts.events import Routed, Spellings
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +59,7 @@ class ReserveKey:
     call: int
     key: str
     wait: bool
+    spellings: Spellings | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,7 @@ class SettleKey:
     call: int
     key: str
     done: bool
+    spellings: Spellings | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

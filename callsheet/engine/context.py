@@ -63,7 +63,9 @@ def turns_of(task: Task) -> list[Turn]:
 
 def recalled_for(state: State, task: Task) -> Recalled | None:
     talk, passages = state.conversation, task.briefing.passages if task.briefing else []
-    if task.assignment.kind in ("judge", "summary") or not (talk or state.facts or passages):
+    if task.assignment.kind in ("judge", "summary", "claim") or not (
+        talk or state.facts or passages
+    ):
         return None
     written = state.summary_of(state.first_task, conversation.SLOT)
     return Recalled(

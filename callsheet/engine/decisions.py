@@ -26,8 +26,10 @@ def look_ahead(state: State, letters: list[e.Event], now: float) -> None:
     """Bring `state` to where a runner will have it once it has read the inbox."""
     if state.end and not letters:
         return
+    ledger = state.ledger
     for event in on_claim(state, state.epoch, letters):
         apply(state, e.Entry(seq=state.length, at=now, event=event))
+    state.ledger = ledger or e.LedgerRecalled()  # A runner reads it again, which settles no wait.
     asked = state.waiting
     while not isinstance(step := next_step(state), list):
         apply(state, e.Entry(seq=state.length, at=now, event=step))

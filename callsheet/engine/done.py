@@ -2,15 +2,15 @@
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import AnswerAccepted, AnswerHeld, AnswerRejected
-from callsheet.contracts.messages import Audit, Records
+from callsheet.contracts.messages import Audit
 from callsheet.contracts.rules import breach
 from callsheet.contracts.runs import Evidence
 from callsheet.contracts.schemas import mismatches, object_of
+from callsheet.contracts.subjects import number_in
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.templates import render
 from callsheet.contracts.values import Json, JsonObject, dumps, same, shorten
-from callsheet.engine import evidence
-from callsheet.engine.records import scope_of
+from callsheet.engine import evidence, free_text
 from callsheet.roles.definition import Definition
 from callsheet.roles.terms import terms_of
 
@@ -29,14 +29,15 @@ def judge(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld |
         return AnswerRejected(task=audit.task, problems=rejected.problems)
 
 
-def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld:
+def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld | AnswerRejected:
     contract, records = terms_of(definition, audit.assignment, None).contract, audit.records
     name, outcome = _named_outcome(contract, audit.answer)
     dropped: list[str] = []
     fields: JsonObject = {}
     if contract.structured:
         fields = _declared(outcome, audit.answer, bool(contract.outcomes), dropped)
-    proof = _prove(outcome, fields, records)
+    admissible = evidence.Admissible(definition, audit.assignment, audit.task, records)
+    proof = _prove(outcome, fields, admissible)
     covered = {number for each in proof.values() for number in each.calls}
     owed = evidence.owed(definition, contract, audit.task, records)
     if left := [c for c in owed if c.id not in covered]:
@@ -47,13 +48,13 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
         )
     fields |= {key: each.value for key, each in proof.items()}
     if outcome.refusal:
-        if not (refused := evidence.refusal(outcome, records)):
+        if not (refused := admissible.refusal(outcome)):
             message = f"The outcome '{name}' needs the refusal {outcome.refusal}. None is recorded."
             raise _Rejected("missing_evidence", message)
         proof["outcome"] = refused
-    fields = {"outcome": name} | fields if contract.outcomes else fields
+    written, fields = fields, {"outcome": name} | fields if contract.outcomes else fields
     output = fields if contract.structured else audit.answer
-    scope = fields | scope_of(records, definition.tools) | {"output": output}
+    scope = fields | admissible.scope() | {"output": output}
     if broken := [why for rule in outcome.validation_rules if (why := breach(rule, scope))]:
         raise _Rejected("rule_failed", *broken)
     if outcome.template:
@@ -61,13 +62,20 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
             output = render(outcome.template, records.input | scope)
         except ValueError as error:
             raise _Rejected("invalid_answer", f"In the answer's template, {error}.") from None
-    return (AnswerHeld if contract.reviewed else AnswerAccepted)(
-        task=audit.task,
-        outcome=name if contract.outcomes else None,
-        output=output,
-        evidence=proof,
-        dropped=[shorten(each, 80) for each in dropped[:_MAX_DROPPED]],
-    )
+    if (found := free_text.examine(definition, audit, name, written)).problems:
+        return AnswerRejected(task=audit.task, problems=found.problems)
+    verified: JsonObject = {
+        "task": audit.task,
+        "outcome": name if contract.outcomes else None,
+        "output": output,
+        "evidence": proof,
+        "dropped": [shorten(each, 80) for each in dropped[:_MAX_DROPPED]],
+        "unverified": found.unverified,
+        "accounted": found.accounted,
+    }
+    if contract.reviewed or found.question:
+        return AnswerHeld(doubted=found.doubted, question=found.question, **verified)
+    return AnswerAccepted(**verified)
 
 
 def _named_outcome(contract: TaskContract, answer: Json) -> tuple[str, Outcome]:
@@ -110,7 +118,9 @@ def _trimmed(schema: Json, value: Json, path: str, dropped: list[str]) -> Json:
     return {k: _trimmed(fields[k], value[k], f"{path}{k}.", dropped) for k in fields if k in value}
 
 
-def _prove(outcome: Outcome, fields: JsonObject, records: Records) -> dict[str, Evidence]:
+def _prove(
+    outcome: Outcome, fields: JsonObject, admissible: evidence.Admissible
+) -> dict[str, Evidence]:
     """For each tool, the one call whose result holds every tied field as it was answered."""
     proof: dict[str, Evidence] = {}
     for tool in evidence.tied_tools(outcome):
@@ -119,13 +129,14 @@ def _prove(outcome: Outcome, fields: JsonObject, records: Records) -> dict[str, 
         ]
         if not claimed:
             continue
-        found = [b.fields for b in evidence.bindings(outcome, tool, records)]
+        found = [b.fields for b in admissible.bindings(outcome, tool)]
         found = [each for each in found if all(name in each for name in claimed)]
         if not found:
             raise _Rejected(
                 "missing_evidence",
                 f"There is no evidence for {', '.join(claimed)}: "
-                f"no successful call of {tool} returned {'them' if claimed[1:] else 'it'}.",
+                f"no successful call of {tool} for this task returned "
+                f"{'them' if claimed[1:] else 'it'}.",
             )
         best = max(found, key=lambda b: sum(_agrees(outcome, n, fields, b) for n in claimed))
         if wrong := [name for name in claimed if not _agrees(outcome, name, fields, best)]:
@@ -144,7 +155,18 @@ def _prove(outcome: Outcome, fields: JsonObject, records: Records) -> dict[str, 
 
 def shaped(outcome: Outcome, name: str, found: Evidence) -> Json:
     """A recorded value without the parts that the field's type does not declare."""
-    return _trimmed(outcome.output[name], found.value, "", [])
+    return _as_declared(outcome.output[name], _trimmed(outcome.output[name], found.value, "", []))
+
+
+def _as_declared(schema: Json, value: Json) -> Json:
+    """A `Decimal` is a text in JSON. It fills a field of the type number, if that is exact."""
+    if isinstance(value, list) and isinstance(schema, dict):
+        return [_as_declared(schema.get("items"), each) for each in value]
+    numeric = isinstance(schema, dict) and schema.get("type") in ("number", "integer")
+    if not (numeric and isinstance(value, str)) or (number := number_in(value)) is None:
+        return value
+    plain = int(number) if number == number.to_integral_value() else float(number)
+    return plain if number_in(plain) == number else value
 
 
 def _agrees(outcome: Outcome, name: str, fields: JsonObject, found: dict[str, Evidence]) -> bool:

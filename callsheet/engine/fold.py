@@ -10,7 +10,7 @@ from callsheet.contracts.tracing import trace_id
 from callsheet.contracts.values import JsonObject
 from callsheet.engine.fold_calls import apply_to_call
 from callsheet.engine.fold_tasks import add_task, apply_to_task
-from callsheet.engine.state import State
+from callsheet.engine.state import Call, State
 from callsheet.engine.transitions import CALL, RUN, TASK
 from callsheet.roles.definition import Definition
 from callsheet.roles.router import task_for
@@ -18,6 +18,7 @@ from callsheet.roles.router import task_for
 # What can happen while a person's decision is outstanding, without making it needless.
 _DURING_A_WAIT = (
     e.RunClaimed,
+    e.LedgerRecalled,
     e.RunWaiting,
     e.Decided,
     e.StopRequested,
@@ -54,6 +55,20 @@ def _take_up(state: State, definition: Definition, given: JsonObject) -> None:
     state.definition, state.input = definition, given
     state.seconds_left, state.deadline = definition.crew.budget.seconds, None
     state.crew_tasks = [add_task(state, n, Assignment(task=n)) for n in definition.crew.tasks]
+    _note_ledger(state, state.ledger)
+
+
+def _note_ledger(state: State, ledger: e.LedgerRecalled | None) -> None:
+    state.ledger, tools = ledger, state.definition.tools
+    state.earlier = (
+        [
+            Call(0, "", w.tool, w.args, tools.get(w.tool), w.status, w.result, later=later)
+            for later, writes in ((False, ledger.before), (True, ledger.after))
+            for w in writes
+        ]
+        if ledger
+        else []
+    )
 
 
 def legal(state: State, event: e.Event) -> bool:
@@ -62,6 +77,8 @@ def legal(state: State, event: e.Event) -> bool:
         return state.phase == "running" and task is not None and type(event) in TASK[task.phase]
     if isinstance(event, e.CallEvent):
         known = state.phase == "running" and 0 < event.call <= len(state.calls)
+        if known and isinstance(event, e.RulesChanged):  # Its executor tells us twice.
+            known = event.spec.guards not in state.call(event.call).checked
         return known and type(event) in CALL[state.call(event.call).phase]
     if isinstance(event, e.StopRequested) and state.stop:
         return False
@@ -107,7 +124,8 @@ def _keep_time(state: State, entry: e.Entry) -> None:
 def _apply_to_run(state: State, event: e.Event) -> None:
     match event:
         case e.RunClaimed():
-            state.epoch = event.epoch
+            state.changed_at = state.length if state.epoch else 0
+            state.epoch, state.ledger = event.epoch, None
             for call in state.open.values():
                 call.reconciled = False
         case e.InputReplaced():
@@ -120,6 +138,9 @@ def _apply_to_run(state: State, event: e.Event) -> None:
                 state.answers[state.length] = event.text or ""
         case e.ConversationRecalled():
             state.conversation = event
+            _note_ledger(state, event.ledger)
+        case e.LedgerRecalled():
+            _note_ledger(state, event)
         case e.Screened():
             state.screened += 1
         case e.RouteAsked():

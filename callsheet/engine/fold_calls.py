@@ -1,7 +1,7 @@
 """The part of the fold that applies a call's events."""
 
 from callsheet.contracts import events as e
-from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT
+from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT, STOP
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Called, Responded
 from callsheet.contracts.values import Json
@@ -11,8 +11,11 @@ from callsheet.engine.transitions import CALL, CLOSED
 
 ALREADY_DONE = "already_done"
 OUTCOME_UNKNOWN = "outcome_unknown"
+DUPLICATE = "duplicate_write"
+UNCLEAR_REPEAT = "unclear_repeat"
+NOT_AGAIN = "not_again"
 # Refusals that are no fault of the reply, so they do not use up the model's corrections.
-_BLAMELESS = (ALREADY_DONE, "stopped", "rejected", "expired")
+_BLAMELESS = (ALREADY_DONE, NOT_AGAIN, "stopped", "rejected", "expired")
 _EVIDENCE = (ALREADY_DONE, "rejected", "expired")  # The runtime's own that an outcome can rest on.
 
 
@@ -37,14 +40,18 @@ def apply_to_call(state: State, call: Call, event: e.CallEvent) -> None:
 def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
     match event:
         case e.CallAllowed():
-            call.args, call.approvals = event.args, event.approvals
-            wanted = ((event.lock_key, False), (event.once_key, True))
-            call.keys = [Key(name, once) for name, once in wanted if name]
-            call.stale = bool(event.rules and (event.approvals or event.lock_key))
-            state.allowed[call.tool] += 1
-            state.writing = call if call.writes else state.writing
+            _allow(state, call, event)
         case e.CallApproved():
-            call.approvals = 0
+            call.approvals, call.approved = 0, len(event.by)
+            call.allowed_at = state.length
+            _note_wait(state, call)
+        case e.CallConfirmed():
+            for key in call.keys:
+                key.alike = False
+            call.confirmed = True
+        case e.RulesChanged():
+            known = state.current.setdefault(call.tool, [])
+            known += [event.spec] * all(each.guards != event.spec.guards for each in known)
         case e.CallDelegated():
             depth = task.assignment.depth + 1
             call.delegate = add_subtask(
@@ -54,18 +61,25 @@ def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
             del state.open[call.id]  # A stopped run can end here, and be resumed here.
         case e.ReadsRepeated():
             call.rereads = [_reread(state, task, state.call(number)) for number in event.reads]
+            call.stale = True
+            state.writing = call if call.exclusive else state.writing
         case e.CallRechecked():
-            call.stale = False
+            call.stale, call.judged_at, call.approvals = False, state.length, event.approvals
         case e.CallRepeated():
             first = state.call(event.first)
             call.first, call.args, call.result = first.id, first.args, first.result
         case e.CallRefused():
             call.problem, call.refusal = event.problem, event.problem.code in _EVIDENCE
             if event.problem.code == ALREADY_DONE:
-                call.keys = [key for key in call.keys if not key.once]
-        case e.KeyBusy() | e.KeyReserved():
+                call.keys = [key for key in call.keys if not key.once or key.state == "reserved"]
+            if call.approvals and event.problem.code in ("rejected", "expired"):
+                state.rejected.add(call.tool)
+        case e.KeyBusy() | e.KeyReserved() | e.KeyAlike():
             key = next(each for each in call.keys if each.name == event.key)
+            if key.state == "busy" or not key.once:  # Another run's write may have come between.
+                _note_wait(state, call)
             key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
+            key.alike = isinstance(event, e.KeyAlike)
         case e.KeySettled():
             call.keys = [key for key in call.keys if key.name != event.key]
         case e.ToolReturned():
@@ -79,29 +93,60 @@ def _note(state: State, task: Task, call: Call, event: e.CallEvent) -> None:
             if label := event.label:
                 call.fallback = label
                 state.fallbacks.append(label)
-            if call.writes and not call.hook:
-                state.writes.append(call)
+            if call.spec is STOP:
+                task.stopping = call
+            _note_change(state, call)
         case e.ToolFailed():
             call.problem, call.refusal = event.problem, event.refusal
+            if call.acts and not event.refusal:  # It may have got part of the way.
+                state.changed_at = state.length
         case e.CallHeld():
             call.problem, call.held_at = event.problem, state.length
         case e.CallReleased():
-            call.problem, call.rereads = None, None
-            call.stale = bool(call.spec and call.spec.requires)
+            call.problem, call.rereads = None, []
+            _note_wait(state, call)
         case e.WriteInDoubt():
             call.problem, call.ended, call.reconciled = event.problem, event.ended, False
         case e.WriteUnknown():
             cause = call.problem.message if call.problem else ""
             message = f"{cause} Its outcome is unknown, so do not repeat it."
             call.problem = Problem(code=OUTCOME_UNKNOWN, message=message)
-            state.unknown += [call] * (not call.hook)
+            call.returned_at = state.length
+            _note_change(state, call)
         case e.ReconcileUnsure():
             call.unsure, call.reconciled = call.unsure + 1, True
+
+
+def _allow(state: State, call: Call, event: e.CallAllowed) -> None:
+    """A call is allowed a second time if its tool's guards have changed. It keeps its keys."""
+    if not call.checked:
+        state.allowed[call.tool] += 1
+        call.nth = state.returned[call.tool]
+    call.checked = [each.guards for each in state.specs_of(call.spec)] if call.spec else []
+    call.args, call.escalated, call.again = event.args, event.escalated, event.again
+    call.approvals = event.approvals if event.approvals > call.approved else 0
+    call.stale, call.allowed_at, call.judged_at = False, state.length, state.length
+    for name, once in ((event.lock_key, False), (event.once_key, True)):
+        if name and all(key.name != name for key in call.keys):
+            call.keys.append(Key(name, once, spellings=event.spellings if once else None))
+    state.writing = call if call.exclusive else state.writing
+
+
+def _note_wait(state: State, call: Call) -> None:
+    call.waited_at = state.length
+    call.stale = bool(call.spec and any(each.rules for each in state.specs_of(call.spec)))
+
+
+def _note_change(state: State, call: Call) -> None:
+    if call.acts:
+        state.changes.append(call)
+        state.changed_at = state.length
 
 
 def _reread(state: State, task: Task, earlier: Call) -> Call:
     call = Call(len(state.calls) + 1, task.name, earlier.tool, earlier.args, earlier.spec)
     call.phase, call.renews = "allowed", earlier.renews or earlier.id
+    call.allowed_at, call.checked = state.length, list(earlier.checked)
     task.rereads.append(add_call(state, task, call))
     task.open.appendleft(call)
     return call

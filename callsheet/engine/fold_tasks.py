@@ -4,11 +4,13 @@ from callsheet.contracts import events as e
 from callsheet.contracts.messages import Answered, Called, Corrected, Garbled
 from callsheet.contracts.tasks import ITEM, Assignment
 from callsheet.contracts.values import Json
+from callsheet.engine import claims
 from callsheet.engine.state import Call, State, Task
 from callsheet.engine.transitions import TASK
 from callsheet.roles.terms import terms_of
 
 GUARDRAIL_FAILED = "guardrail_failed"
+FALSE_CLAIM = "false_claim"
 
 
 def add_task(state: State, name: str, assignment: Assignment, parent: Task | None = None) -> Task:
@@ -48,25 +50,31 @@ def apply_to_task(state: State, task: Task, event: e.TaskEvent, at: float) -> No
     match event:
         case e.TaskStarted():
             task.seconds_at_start = state.deadline - at if state.deadline else state.seconds_left
+        case e.TaskSkipped():
+            task.blocked = event.after is not None
         case e.TaskBriefed():
             task.briefing = event
         case e.ContextCut():
             task.cut = event
         case e.AnswerHeld():
             task.verified = event
+        case e.ClaimCleared() if task.verified:
+            task.verified = task.verified.model_copy(update={"question": None})
+            task.unchecked = event.unchecked
         case e.GuardrailPassed():
             task.passed += 1
         case e.AnswerReplaced():
             task.passed = task.passed + 1 if task.verified else 0
             task.answer, task.answering, task.verified = event.answer, None, None
-        case e.AnswerAccepted():
-            task.accepted = event
+        case e.AnswerAccepted() | e.TaskDeclined():
+            task.accepted = event if isinstance(event, e.AnswerAccepted) else None
+            task.blocked = not task.accepted
             if task.parent:
                 task.parent.unfinished.pop(task.name, None)
         case e.HookCalled():
             spec = state.definition.tools[event.tool]
             call = Call(len(state.calls) + 1, task.name, event.tool, event.args, spec, "allowed")
-            call.hook = True
+            call.hook, call.nth, call.checked = True, state.returned[event.tool], [spec.guards]
             task.hooks[event.slot] = add_call(state, task, call)
         case e.ModelFailed():
             task.failures.append(event)
@@ -87,6 +95,7 @@ def _converse(state: State, task: Task, event: e.TaskEvent) -> None:
             task.turns.append(Called(calls=numbered))
         case e.AnswerProposed():
             task.answer, task.passed = event.answer, 0
+            task.unchecked = False
             task.turns.append(Answered(answer=event.answer))
         case e.ReplyUnreadable():
             task.turns += [Garbled(text=event.text), Corrected(problems=[event.problem])]
@@ -96,7 +105,8 @@ def _converse(state: State, task: Task, event: e.TaskEvent) -> None:
         case e.AnswerRejected():
             task.turns.append(Corrected(problems=event.problems))
             # Guardrails have their own count, and a reviewer has only the budget.
-            task.rejections = [] if task.verified else [*task.rejections, event.problems]
+            counts = not task.verified or event.problems[0].code == FALSE_CLAIM
+            task.rejections = [*task.rejections, event.problems] if counts else []
             task.guardrail_failures += event.problems[0].code == GUARDRAIL_FAILED
             task.verified = None
             _withdraw_writes(task)
@@ -124,6 +134,10 @@ def _branch(state: State, task: Task, event: e.TaskEvent) -> None:
             _adopt(state, task, event)
         case e.SummaryAsked():
             add_subtask(state, task, f"/{event.slot}", kind="summary").brief = {"text": event.text}
+        case e.ClaimQuestioned():
+            checker = add_subtask(state, task, f"/{event.slot}", kind="claim")
+            checker.brief = {"instructions": claims.INSTRUCTIONS, "question": event.question}
+            checker.model = task.model
         case e.JudgeAsked() if task.verified:
             judge = add_subtask(state, task, f"/{event.slot}", kind="judge")
             judge.brief = {"rule": event.rule, "answer": task.verified.output}

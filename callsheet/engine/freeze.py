@@ -22,7 +22,7 @@ def sign(state: State, event: e.Event) -> Sign | None:
     match event:
         case e.RunEnded(status="completed"):
             return Sign(name, "sound", False)
-        case e.RunEnded(status="degraded"):
+        case e.RunEnded(status="degraded") if state.fallbacks:
             return Sign(name, "fallbacks", "fallbacks" in freeze_on)
         case e.StopRequested(reason=why) | e.CallRefused(problem=why) if why.code in _SECURITY:
             return Sign(name, "security", "security" in freeze_on)

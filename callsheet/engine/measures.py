@@ -40,7 +40,7 @@ EVENTS: Final = "events"
 """One series for each type of event and its verdict, from which two of the counters are made."""
 
 Measure = tuple[str, float]
-_PURPOSES = ("plan", "judge", "summary")
+_PURPOSES = ("plan", "judge", "summary", "claim")
 _TOOL_OUTCOMES: dict[type, str] = {
     e.ToolReturned: "returned",
     e.ToolFailed: "failed",

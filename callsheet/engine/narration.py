@@ -38,6 +38,16 @@ def _step(event: e.Event) -> list[Line]:
             ]
         case e.RouteUnclear():
             return [("unclear", "yellow", f"{event.missing or 'the crew'} is not known")]
+        case e.TaskDeclined():
+            return [("stopped", "yellow", f"{event.task}, without acting: {event.reason}")]
+        case e.TaskSkipped() if event.after:
+            return [("skipped", "dim", f"{event.task}, since {event.after} did not act")]
+        case e.ClaimQuestioned():
+            return [("checking", "dim", "whether the answer claims what was not done")]
+        case e.ClaimCleared() if event.unchecked:
+            return [("unchecked", "yellow", "the model gave no verdict on the answer's claims")]
+        case e.RulesChanged():
+            return [("changed", "yellow", f"{event.spec.name} has new rules, which apply too")]
         case e.TaskSkipped():
             return [("skipped", "dim", f"{event.task}, since {event.condition} is false")]
         case e.TaskMapped():
@@ -91,6 +101,7 @@ def _step(event: e.Event) -> list[Line]:
         case e.AnswerAccepted():
             proven = [f"{name} from {found.tool}" for name, found in event.evidence.items()]
             dropped = [f"dropped {name}" for name in event.dropped]
+            dropped += [f"{each} is unverified" for each in event.unverified]
             facts = "; ".join([*filter(None, [event.outcome]), *proven, *dropped])
             return [("accepted", "green", facts or "the answer")]
         case e.ModelWarned():

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from callsheet.contracts.access import holds
-from callsheet.contracts.built_in import DELEGATION
-from callsheet.contracts.messages import Offer, Records
+from callsheet.contracts.built_in import DELEGATION, STOP
+from callsheet.contracts.messages import Offer
 from callsheet.contracts.schemas import mismatches, object_of
 from callsheet.contracts.tasks import Outcome
 from callsheet.contracts.tools import ToolSpec
@@ -16,7 +16,8 @@ from callsheet.engine.budget import WRAP_UP
 from callsheet.engine.calls import used_up
 from callsheet.engine.context import listed_tools
 from callsheet.engine.done import shaped
-from callsheet.engine.records import records_of, scope_of
+from callsheet.engine.reads import named
+from callsheet.engine.records import records_of, scope_of, visible
 from callsheet.engine.state import State, Task
 
 _MAX_ANSWERS_PER_OUTCOME = 16
@@ -25,27 +26,34 @@ _MAX_ANSWERS_PER_OUTCOME = 16
 def offer(state: State, task: Task) -> Offer:
     contract = task.terms.contract
     records = records_of(state, task)
-    scope = scope_of(records, state.definition.tools)
+    admissible = evidence.Admissible(state.definition, task.assignment, task.name, records)
+    proven, scope = admissible.scope(), scope_of(records, state.definition.tools)
     owed = {call.id for call in evidence.owed(state.definition, contract, task.name, records)}
     answers = [
         schema
         for name, outcome in contract.endings.items()
-        for schema in _answers(name if contract.outcomes else None, outcome, records, scope, owed)
+        for schema in _answers(
+            name if contract.outcomes else None, outcome, admissible, proven, owed
+        )
     ]
     if delegation.is_owed(state, task) and WRAP_UP not in task.warned:
         answers = []
     listed = listed_tools(task)
     shown = task.tools if listed is None else {n: task.tools[n] for n in (*listed, *task.found)}
     whole = scope
-    if any(call.partial or call.fallback for call in records.calls):
+    if any(call.lacks is not None or call.fallback for call in records.calls):
         whole = scope_of(records, state.definition.tools, whole_only=True)
     tools = {
         name: schema
         for name, spec in shown.items()
         if not (answers and WRAP_UP in task.warned)
         and holds(state.accepted.scopes, spec.scope)
+        and spec is not STOP
         and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
     }
+    acting = any(task.tools[name].effect != "read" or name in DELEGATION for name in tools)
+    if acting and STOP.name in task.tools and not task.has_acted:
+        tools[STOP.name] = STOP.parameters
     if WRAP_UP not in task.warned and tools.keys() & _reads_owed(state, task):
         answers = []
     if not tools and not answers:
@@ -68,6 +76,8 @@ def _reads_owed(state: State, task: Task) -> set[str]:
 def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> JsonObject | None:
     if (task.withdraws(spec.name) and not spec.repeatable) or used_up(state, spec):
         return None
+    if spec.effect != "read" and not evidence.can_report(task, spec):
+        return None
     if spec.name in DELEGATION:
         coworker = {"coworker": {"enum": list(delegation.titles(state, task).values())}}
         return spec.parameters | {"properties": spec.parameters["properties"] | coworker}
@@ -77,8 +87,21 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
             return "".join(path[1:2])
         return "" if path[0] in spec.let else None
 
-    schema = narrowed(spec.parameters, spec.requires, scope, unknown)
+    schema = narrowed(spec.parameters, _settled_rules(state, task, spec, scope), scope, unknown)
     return None if schema is None or _nothing_new(task, spec, schema) else schema
+
+
+def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> list[str]:
+    """Without those whose results depend on what the call is about, or will be read again."""
+    several = {name for name, calls in scope["calls"].items() if calls[1:]}
+    if spec.effect != "read" and state.changed_at:
+        old = (c for c in visible(state, task) if c.allowed_at < state.changed_at)
+        several |= {call.tool for call in old if call.succeeded and not call.changes_things}
+    return [
+        rule
+        for rule in spec.requires
+        if not several & (named((rule,), "results") | named((rule,), "calls"))
+    ]
 
 
 def _nothing_new(task: Task, spec: ToolSpec, schema: JsonObject) -> bool:
@@ -98,15 +121,19 @@ def _nothing_new(task: Task, spec: ToolSpec, schema: JsonObject) -> bool:
 
 
 def _answers(
-    name: str | None, outcome: Outcome, records: Records, scope: JsonObject, owed: set[int]
+    name: str | None,
+    outcome: Outcome,
+    admissible: evidence.Admissible,
+    scope: JsonObject,
+    owed: set[int],
 ) -> Iterator[JsonObject]:
-    if outcome.refusal and not evidence.refusal(outcome, records):
+    if outcome.refusal and not admissible.refusal(outcome):
         return
     choices = []
     for tool in evidence.tied_tools(outcome):
         needed = any(s.tool == tool and f in outcome.required for f, s in outcome.sources.items())
         nothing = [] if needed else [evidence.Binding(frozenset(), {})]
-        choices.append([*evidence.bindings(outcome, tool, records), *nothing])
+        choices.append([*admissible.bindings(outcome, tool), *nothing])
     for chosen in itertools.islice(itertools.product(*choices), _MAX_ANSWERS_PER_OUTCOME):
         tied = {f: shaped(outcome, f, found) for each in chosen for f, found in each.fields.items()}
         if owed.difference(*(each.calls for each in chosen)):

@@ -1,14 +1,29 @@
 """The one way to wait for a person, and what follows from each kind of decision."""
 
+import re
+
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.runs import Waiting
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject
+from callsheet.contracts.values import Json, JsonObject, dumps, shorten
 from callsheet.engine.commands import Command, ReconcileWrite
+from callsheet.engine.fold_calls import NOT_AGAIN
+from callsheet.engine.narration import invocation
 from callsheet.engine.state import Call, State, Task
 
 _RECONCILE_PAUSES = (5, 15, 60, 300, 1800, 3600, 6 * 3600)
+_YES = (
+    "y|yes|yeah|yep|ok|okay|sure|go ahead|do it|ja|oui|s[ií]|sim|да|はい|네|是的?|好的?|可以|确认"
+)
+_ASSENT = re.compile(rf"(?:{_YES})(?: (?:{_YES}|please|thanks|again|once more|send it))*")
+
+
+def is_assent(text: str) -> bool:
+    """Only a plain yes. One with anything more to it is for the model to read."""
+    return len(text) < 100 and bool(
+        _ASSENT.fullmatch(" ".join(re.findall(r"[\w?]+", text.casefold())))
+    )
 
 
 def _ask(state: State, matter: str, **facts: Json) -> e.RunWaiting | e.Decided:
@@ -49,15 +64,48 @@ def approval(state: State, call: Call) -> e.Event:
         if len(approvers) == call.approvals:
             return e.CallApproved(call=call.id, by=approvers)
     who = "a person" if call.approvals == 1 else f"{call.approvals} different people"
+    why = f", since {call.escalated}" if call.escalated else ""
     return _ask(
         state,
         matter,
         kind="approval",
-        message=f"{call.tool} needs the approval of {who}.",
+        message=f"{call.tool} needs the approval of {who}{why}.",
         decisions=["approve", "reject"],
         approved_by=approvers,
         **_about(call),
     )
+
+
+def repetition(state: State, call: Call) -> e.Event:
+    """The user says whether a write of an earlier turn is to be made once more."""
+    matter = f"question-again-{call.id}"
+    if not (decided := _decided(state, matter)):
+        shown = shorten(invocation(call.tool, call.args), 500)
+        message = f"This has already been done: {shown}. Do it again?"
+        facts = {"message": message, "decisions": ["approve", "reject", "answer"], **_about(call)}
+        return _ask(state, matter, kind="question", **facts)
+    if decided.decision == "approve" or (
+        decided.decision == "answer" and is_assent(decided.text or "")
+    ):
+        return e.CallConfirmed(call=call.id, by=decided.by)
+    said = f" They said: {dumps(decided.text)}" if decided.decision == "answer" else ""
+    message = f"This was already done, and the user has not agreed to have it done again.{said}"
+    return e.CallRefused(call=call.id, problem=Problem(code=NOT_AGAIN, message=message))
+
+
+def letter_case(state: State, call: Call) -> e.Event:
+    """Some identifiers are case-sensitive, so only a person can say whether it is another one."""
+    matter = f"approval-key-{call.id}"
+    if not (decided := _decided(state, matter)):
+        message = (
+            f"{call.tool} has already run with a key that differs from this one only in letter "
+            "case. Approve only if this is about something else."
+        )
+        facts = {"message": message, "decisions": ["approve", "reject"], **_about(call)}
+        return _ask(state, matter, kind="approval", **facts)
+    if decided.decision == "approve":
+        return e.CallConfirmed(call=call.id, by=decided.by)
+    return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
 
 
 def question(state: State, call: Call) -> e.Event:

@@ -12,7 +12,7 @@ from callsheet.contracts.values import Json, shorten
 from callsheet.engine import replies
 from callsheet.engine.branches import Step
 from callsheet.engine.hooks import Returned, call_hook
-from callsheet.engine.records import scope_for
+from callsheet.engine.records import context_of, scope_for
 from callsheet.engine.state import State, Task
 
 MAX_ITEMS = 1000
@@ -38,6 +38,9 @@ def _stop(task: Task, key: str, why: object) -> e.StopRequested:
 
 def start(state: State, task: Task) -> Step:
     started = e.TaskStarted(task=task.name, role=task.terms.agent)
+    needed = context_of(state, task) if task.assignment.kind == "task" else []
+    if idle := next((each for each in needed if each.blocked), None):
+        return e.TaskSkipped(task=task.name, after=idle.name)
     if not (condition := task.terms.contract.condition):
         return started
     place = state.crew_tasks.index(task)
@@ -75,7 +78,10 @@ def split(state: State, task: Task) -> e.Event | None:
 
 
 def gathered(task: Task) -> e.AnswerAccepted | e.AnswerHeld:
-    answers = [each.accepted for each in task.parts or () if each.accepted]
+    """An item that stopped without acting has null in its place."""
+    answers = [
+        each.accepted or e.Verified(task=each.name, output=None) for each in task.parts or ()
+    ]
     return (e.AnswerHeld if task.terms.contract.callback else e.AnswerAccepted)(
         task=task.name,
         output=[each.output for each in answers],

@@ -13,12 +13,12 @@ from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Audit, CallRecord, Records
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Frozen, JsonObject
-from callsheet.engine import calls
+from callsheet.engine import calls, once
 from callsheet.engine.arguments import arguments
 from callsheet.engine.done import judge
 from callsheet.engine.fold import apply, fold
 from callsheet.engine.fold_calls import ALREADY_DONE
-from callsheet.engine.records import all_said, records_of, scope_of
+from callsheet.engine.records import records_of, said_for_rules
 from callsheet.engine.screen import DENIED, denying_rule
 from callsheet.engine.state import Call, State, Task
 from callsheet.roles.definition import Definition
@@ -80,19 +80,16 @@ class Replay:
         earlier = sum(each.tool == spec.name for each in made.records.calls)
         if spec.max_calls is not None and earlier >= spec.max_calls:
             return Problem(code="tool_used_up", message=f"It has had its {spec.max_calls} calls.")
-        scope = calls.rule_scope(
-            spec, scope_of(made.records, crew.tools, spec.effect != "read"), args
-        )
-        if problem := calls.unmet(spec, scope):
-            return problem
-        if calls.once_key(made.tenant, spec, args) in self.done:
+        if isinstance(approvals := calls.ruling(spec, args, made.records, crew.tools), Problem):
+            return approvals
+        if once.key_of(made.tenant, spec, args) in self.done:
             return Problem(code=ALREADY_DONE, message="'once_per' allows no second such write.")
-        if calls.approvals(spec, scope) > made.approvals:
+        if approvals > made.approvals:
             return Problem(code="needs_approval", message="It would wait for a person.")
         return None
 
     def succeeded(self, crew: Definition, tenant: str, call: Call | CallRecord) -> None:
-        if (spec := crew.tools.get(call.tool)) and (key := calls.once_key(tenant, spec, call.args)):
+        if (spec := crew.tools.get(call.tool)) and (key := once.key_of(tenant, spec, call.args)):
             self.done.add(key)
 
     def message(
@@ -115,7 +112,7 @@ class Replay:
 
     def _event(self, crew: Definition, state: State, entry: e.Entry) -> Iterator[Objection]:
         def records(task: Task) -> Records:
-            return records_of(state, task).model_copy(update={"said": all_said(state)})
+            return records_of(state, task).model_copy(update={"said": said_for_rules(state)})
 
         match event := entry.event:
             case e.CallAllowed() if (call := state.call(event.call)).tool not in BUILT_IN:

@@ -4,12 +4,13 @@ from typing import cast
 
 from pydantic_core import to_json
 
-from callsheet.contracts.built_in import REMEMBER, SEARCH_KNOWLEDGE
+from callsheet.contracts.built_in import SEARCH_KNOWLEDGE
 from callsheet.contracts.memory import Citation
-from callsheet.contracts.runs import Effect, Run, Status, TaskResult, Usage
+from callsheet.contracts.runs import Effect, NotDone, Run, Status, TaskResult, Usage
 from callsheet.contracts.templates import fill_path
 from callsheet.contracts.values import Json
 from callsheet.engine.masking import masked_run
+from callsheet.engine.not_done import not_done
 from callsheet.engine.state import State, Task
 
 
@@ -25,7 +26,21 @@ def report(state: State, woken: bool = False) -> Run:
         output=end.output if end else None,
         tasks=[_task_result(task, status) for task in state.crew_tasks],
         effects=effects(state),
-        unknown_effects=[Effect(tool=c.tool, args=c.args, result=None) for c in state.unknown],
+        unknown_effects=[
+            Effect(tool=c.tool, args=c.args, result=None)
+            for c in state.changes
+            if c.phase == "unknown"
+        ],
+        not_done=[
+            NotDone(tool=call.tool, args=call.args, reason=call.problem)
+            for call in not_done(state, state.calls)
+            if call.problem
+        ],
+        unverified=list(
+            dict.fromkeys(
+                x for t in state.tasks.values() if t.accepted for x in t.accepted.unverified
+            )
+        ),
         files={
             fill_path(path, state.input): _content(task.accepted.output)
             for task in state.crew_tasks
@@ -43,12 +58,8 @@ def report(state: State, woken: bool = False) -> Run:
 
 
 def effects(state: State) -> list[Effect]:
-    return [
-        Effect(tool=call.tool, args=call.args, result=call.result)
-        for call in state.calls
-        if call.changes_things and call.phase == "returned"
-        if call.tool != REMEMBER.name and not call.hook
-    ]
+    made = (call for call in state.calls if call.acts and call.phase == "returned")
+    return [Effect(tool=call.tool, args=call.args, result=call.result) for call in made]
 
 
 def _sources(task: Task) -> list[Citation]:
@@ -64,6 +75,8 @@ def _task_result(task: Task, run_status: Status) -> TaskResult:
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
         return TaskResult(name=task.name, status="completed", sources=_sources(task), **found)
+    if task.phase == "declined":
+        return TaskResult(name=task.name, status="degraded")
     if task.phase == "skipped":
         return TaskResult(name=task.name, status="skipped")
     return TaskResult(name=task.name, status="pending" if task.phase == "pending" else run_status)

@@ -6,6 +6,7 @@ from callsheet.contracts.excerpts import brief
 from callsheet.contracts.templates import fill
 from callsheet.contracts.values import JsonObject, digest, texts_in
 from callsheet.engine import commands as c, context
+from callsheet.engine.grounds import grounds_of
 from callsheet.engine.offers import offer
 from callsheet.engine.records import origins_of, records_of, told_outputs
 from callsheet.engine.state import Call, State, Task
@@ -28,13 +29,15 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         own = fill(task.terms.contract.description, state.input_of(task))
         return _search(state, task, " ".join([own, *texts_in(task.brief)]), None)
     if isinstance(command, c.AuditAnswer):
-        records = records_of(state, task, with_calls=task.terms.contract.reads_calls)
+        grounds = grounds_of(state, task)
+        records = records_of(state, task, bool(grounds) or task.terms.contract.reads_calls)
         return m.Audit(
             definition=definition.digest,
             task=task.name,
             assignment=task.assignment,
             answer=task.answer,
             records=records,
+            grounds=grounds,
         )
     plan = m.Plan(
         caller=state.caller,
@@ -89,6 +92,7 @@ def _tool_request(state: State, call: Call) -> m.Execute | m.Remember | m.Search
     return m.Execute(
         epoch=state.epoch,
         signature=spec.signature,
+        guards=call.checked,
         write=call.writes,
         timeout=spec.timeout,
         **_about(state, call),
@@ -98,12 +102,11 @@ def _tool_request(state: State, call: Call) -> m.Execute | m.Remember | m.Search
 def _about(state: State, call: Call) -> JsonObject:
     # By what is asked, so that the key stays the same when a model proposes the call again.
     # It moves on with each success of the tool, so that a wanted repeat is not taken for a retry.
-    done = state.returned[call.tool]
     return {
         "caller": state.caller,
         "call": call.id,
         "tool": call.tool,
         "args": call.args,
         "role": state.tasks[call.task].terms.agent,
-        "idempotency_key": digest(state.caller.run_id, call.tool, call.args, done),
+        "idempotency_key": digest(state.caller.run_id, call.tool, call.args, call.nth),
     }

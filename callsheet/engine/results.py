@@ -26,6 +26,10 @@ _WORDS = {
 }
 STANDARD = (*_ABOUT_THE_REQUEST, *_WORDS)
 TRANSIENT = ("rate_limited", "timeout", "unavailable", "server_error")
+_UNSURE = ("timeout", "server_error", "tool_error", "invalid_result")
+_CUT_SHORT = re.compile(
+    r"time_?out|timed_out|connection_(?:error|reset|lost)|bad_gateway|^(?:http_)?50[024]$"
+)
 _SYNONYMS = {
     **dict.fromkeys(("rate_limit", "rate_limit_exceeded", "too_many_requests"), "rate_limited"),
     **dict.fromkeys(("service_unavailable", "connection_error"), "unavailable"),
@@ -52,10 +56,22 @@ def refused(spec: ToolSpec, call: int, error: ToolError) -> Outcome:
     detail = shorten(mask_secrets(error.message.encode(errors="replace").decode()), 2000)
     message = f"{spec.name} {_WORDS[code]}." if code in _WORDS else for_outsiders(error.message)
     problem, detail = Problem(code=code, message=message), "" if detail == message else detail
-    if remote and remote.unsure and spec.effect == "write":
+    # A far end's own status says whether it got the request. A word for a timeout does not.
+    unsure = (
+        remote.unsure or (code in _UNSURE and code != remote.code)
+        if remote
+        else _may_have_acted(error.code, code)
+    )
+    if unsure and (spec.effect == "write" or (spec.effect == "idempotent" and code in TRANSIENT)):
         return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
     unmapped = not known and any(not name.isdecimal() for name in names)
     return e.ToolFailed(call=call, problem=problem, refusal=True, unmapped=unmapped, detail=detail)
+
+
+def _may_have_acted(name: str, code: str) -> bool:
+    return code in _UNSURE or bool(
+        code not in _ABOUT_THE_REQUEST and _CUT_SHORT.search(_plain(name))
+    )
 
 
 def _plain(code: str) -> str:
@@ -65,16 +81,22 @@ def _plain(code: str) -> str:
 def unclear(spec: ToolSpec, call: int, code: str, detail: str) -> Outcome:
     """A failure that does not show whether the tool changed anything."""
     problem = Problem(code=code, message=f"{spec.name} {_WORDS[code]}.")
-    if spec.effect == "write":
+    if spec.effect == "write" or (spec.effect == "idempotent" and code in TRANSIENT):
         return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
     return e.ToolFailed(call=call, problem=problem, detail=detail)
 
 
 def worth_retrying(spec: ToolSpec, outcome: Outcome, tries: int) -> Problem | None:
     """A write that has failed, and is not in doubt, is known to have changed nothing."""
-    if isinstance(outcome, e.ToolFailed) and outcome.problem.code in TRANSIENT:
-        return outcome.problem if tries <= spec.retries else None
-    return None
+    if isinstance(outcome, e.ToolReturned) or tries > spec.retries:
+        return None
+    safe = isinstance(outcome, e.ToolFailed) or spec.effect == "idempotent"
+    return outcome.problem if safe and outcome.problem.code in TRANSIENT else None
+
+
+def after_doubt(doubt: e.WriteInDoubt | None, last: Outcome) -> Outcome:
+    """A later failure of an idempotent tool does not show that an earlier try changed nothing."""
+    return doubt if doubt and isinstance(last, e.ToolFailed) else last
 
 
 def not_called(spec: ToolSpec, call: int) -> e.ToolFailed:
@@ -84,9 +106,11 @@ def not_called(spec: ToolSpec, call: int) -> e.ToolFailed:
 
 def health_of(outcome: Outcome) -> Health:
     """Bad arguments and business refusals say nothing against a tool."""
-    if isinstance(outcome, e.ToolReturned):
-        return "ok"
-    return "failed" if outcome.problem.code in _WORDS else "refused"
+    return "ok" if isinstance(outcome, e.ToolReturned) else health_of_code(outcome.problem.code)
+
+
+def health_of_code(code: str) -> Health:
+    return "failed" if code in _WORDS else "refused"
 
 
 def stand_in(

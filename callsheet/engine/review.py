@@ -1,22 +1,25 @@
-"""What follows an answer's audit: its guardrails, a person, and then the task's callbacks."""
+"""What follows an answer's audit: its claims, its guardrails, a person and the callbacks."""
 
 import contextlib
 
 from callsheet.contracts import events as e
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.fields import HOOK
+from callsheet.contracts.messages import Answered, Garbled
 from callsheet.contracts.tasks import HookKind
 from callsheet.contracts.values import Json, as_text, loads, same, shorten
-from callsheet.engine import people
+from callsheet.engine import budget, claims, people, replies
 from callsheet.engine.branches import Step
-from callsheet.engine.fold_tasks import GUARDRAIL_FAILED
+from callsheet.engine.fold_tasks import FALSE_CLAIM, GUARDRAIL_FAILED
 from callsheet.engine.hooks import Returned, call_hook
 from callsheet.engine.state import State, Task
 
 
-def review(state: State, task: Task, verified: e.Verified) -> Step | Task:
+def review(state: State, task: Task, verified: e.AnswerHeld) -> Step | Task:
     """A task among the results is a judge that has yet to answer."""
     contract = task.terms.contract
+    if verified.question:
+        return _claim(state, task, verified.question, verified.doubted)
     if not contract.for_each:  # A mapped task's items have each been through these.
         if task.passed < len(contract.checks):
             return _guardrail(state, task, verified.output, *contract.checks[task.passed])
@@ -26,7 +29,25 @@ def review(state: State, task: Task, verified: e.Verified) -> Step | Task:
         called = call_hook(state, task, f"callback:{index}", "callback", hook, verified.output)
         if not isinstance(called, Returned):
             return called
-    return e.AnswerAccepted(**verified.model_dump(exclude={"type"}))
+    return e.AnswerAccepted(**verified.model_dump(exclude={"type", "doubted", "question"}))
+
+
+def _claim(state: State, task: Task, question: str, tools: list[str]) -> e.Event | Task:
+    """The model gets one try at its verdict. Without one the run goes on, and ends `degraded`."""
+    slot = f"claim:{task.steps}:{task.passed}"
+    if not (checker := state.tasks.get(f"{task.name}/{slot}")):
+        return e.ClaimQuestioned(task=task.name, slot=slot, question=question)
+    said = [turn for turn in checker.turns if isinstance(turn, Answered | Garbled)]
+    if not (said or replies.gave_up(state, checker) or budget.spent(state, checker)):
+        return checker
+    text = "".join(as_text(t.answer) if isinstance(t, Answered) else t.text for t in said)
+    if not (claimed := claims.verdict(text)):
+        return e.ClaimCleared(task=task.name, unchecked=claimed is None)
+    message = (
+        f"The answer says that something was done, and no call of {' or '.join(tools)} has done "
+        "it. If it should be done, make the call. Otherwise say plainly that it was not done."
+    )
+    return e.AnswerRejected(task=task.name, problems=[Problem(code=FALSE_CLAIM, message=message)])
 
 
 def _guardrail(state: State, task: Task, output: Json, kind: HookKind, rule: str) -> Step | Task:

@@ -5,24 +5,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from callsheet.contracts.built_in import READ_RESULT
+from callsheet.contracts.built_in import READ_RESULT, REMEMBER
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
     AnswerAccepted,
+    AnswerHeld,
     ContextCut,
     ConversationRecalled,
     Decided,
+    LedgerRecalled,
     ModelFailed,
     RouteUnclear,
     RunAccepted,
     RunEnded,
+    Spellings,
     StopRequested,
     TaskBriefed,
-    Verified,
 )
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Caller, Turn
 from callsheet.contracts.runs import Waiting
+from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject, digest, texts_in
@@ -35,6 +38,8 @@ class Key:
     name: str
     once: bool  # A `once_per` key stays taken after a write. A lock is released.
     state: Literal["wanted", "busy", "reserved"] = "wanted"
+    spellings: Spellings | None = None
+    alike: bool = False  # One in another letter case has been used, and a person is asked.
 
 
 @dataclass(slots=True, eq=False)
@@ -50,13 +55,23 @@ class Call:
     refusal: bool = False
     first: int | None = None  # The call whose result this one was given.
     approvals: int = 0  # Still needed.
+    approved: int = 0
+    escalated: str | None = None
+    again: bool = False  # It was made before the user's latest message, so they are asked.
+    confirmed: bool = False
+    checked: list[str] = field(default_factory=list)  # The guards that it has passed.
+    later: bool = False  # Of another turn of the conversation, begun after this run.
+    nth: int = 0  # How often its tool had succeeded when it was allowed.
     keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
     stale: bool = False  # Its rules were checked before a wait, so they must be again.
-    rereads: list["Call"] | None = None
+    rereads: list["Call"] = field(default_factory=list)
     renews: int | None = None  # The earlier read that the runtime repeats with this one.
     ended: bool = False  # Whether an attempt in doubt is over.
     unsure: int = 0  # How often reconcile could not tell.
     reconciled: bool = False  # Whether it has been asked since anything last changed.
+    allowed_at: int = 0
+    judged_at: int = 0
+    waited_at: int = 0
     held_at: int = 0
     returned_at: int = 0
     hook: bool = False  # The runtime made it, of one of the project's own functions.
@@ -64,6 +79,12 @@ class Call:
     fallback: str | None = None  # What stood in for the tool.
     delegate: "Task | None" = None
     _fingerprint: str = ""
+    _subject: Subject | None = None
+
+    def subject(self, spec: ToolSpec) -> Subject:
+        """Only for a call whose arguments are final."""
+        self._subject = self._subject or spec.profile.subject(self.args)
+        return self._subject
 
     @property
     def fingerprint(self) -> str:
@@ -80,6 +101,21 @@ class Call:
     @property
     def changes_things(self) -> bool:
         return self.spec is not None and self.spec.effect != "read"
+
+    @property
+    def acts(self) -> bool:
+        """Whether it is a model's call that changes something outside the runtime."""
+        return self.changes_things and not self.hook and self.spec is not REMEMBER
+
+    @property
+    def only_looks(self) -> bool:
+        """By its name, though it was never marked as a read."""
+        return self.spec is not None and self.spec.profile.action == "read"
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it has to be the run's only change under way."""
+        return self.writes or bool(self.changes_things and self.spec and self.spec.rules)
 
     @property
     def succeeded(self) -> bool:
@@ -114,9 +150,12 @@ class Task:
     cut: ContextCut | None = None
     answer: Json = None
     answering: Call | None = None  # A call whose result is to be the answer.
+    stopping: Call | None = None  # Its model's call of `stop_without_acting`.
+    blocked: bool = False  # It has stopped without acting, or was skipped for one that has.
+    unchecked: bool = False  # No verdict could be had on the current answer's claims.
     passed: int = 0  # Guardrails, by the current answer.
     guardrail_failures: int = 0
-    verified: Verified | None = None
+    verified: AnswerHeld | None = None
     accepted: AnswerAccepted | None = None
     steps_before: int = 0  # Those that an earlier budget paid for.
     spent: int = 0  # Steps under the current budget, with those of the subtasks that share it.
@@ -132,7 +171,12 @@ class Task:
 
     @property
     def finished(self) -> bool:
-        return self.phase in ("completed", "skipped")
+        return self.phase in ("completed", "skipped", "declined")
+
+    @property
+    def has_acted(self) -> bool:
+        made = (call for call in self.below if call.phase in ("returned", "unknown"))
+        return any(call.acts and not call.only_looks for call in made)
 
     @property
     def payer(self) -> "Task":
@@ -166,8 +210,12 @@ class State:
     epoch: int = 0
     deadline: float | None = None  # None while the clock stands still.
     calls: list[Call] = field(default_factory=list)
-    writes: list[Call] = field(default_factory=list)  # The ones that happened, in order.
-    unknown: list[Call] = field(default_factory=list)  # The ones that may have.
+    changes: list[Call] = field(default_factory=list)  # Those that happened or may have, in order.
+    earlier: list[Call] = field(default_factory=list)  # Those of the conversation's other turns.
+    ledger: LedgerRecalled | None = None  # None until it is read, and again after each wait.
+    changed_at: int = 0  # Reads begun before this event may be out of date.
+    rejected: set[str] = field(default_factory=set)  # Tools of which a call was not approved.
+    current: dict[str, list[ToolSpec]] = field(default_factory=dict)  # Tools' newer guards.
     writing: Call | None = None  # A run makes one write at a time, whatever runs side by side.
     open: dict[int, Call] = field(default_factory=dict)  # Every task's, apart from delegations.
     allowed: Counter[str] = field(default_factory=Counter)  # Calls, by tool.
@@ -196,6 +244,10 @@ class State:
 
     def call(self, number: int) -> Call:
         return self.calls[number - 1]
+
+    def specs_of(self, spec: ToolSpec) -> list[ToolSpec]:
+        """The tool as the run began with it, and as executors have had it since."""
+        return [spec, *self.current.get(spec.name, ())]
 
     @property
     def said(self) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.personal import masked
 from callsheet.engine import (
     budget,
@@ -22,6 +21,7 @@ from callsheet.engine import (
 )
 from callsheet.engine.branches import Step, together
 from callsheet.engine.call_steps import advance_call, side_by_side, wind_down
+from callsheet.engine.endings import shortfall
 from callsheet.engine.review import as_answer, review
 from callsheet.engine.state import State, Task
 
@@ -72,7 +72,7 @@ def _advance_run(state: State) -> Step:
 
 
 def _recall_conversation(state: State) -> Step | None:
-    if not (talk := state.conversation):
+    if not (talk := state.conversation) or not state.ledger:
         return [c.RecallConversation()]
     if not talk.covers or state.first_task.phase != "pending":
         return None
@@ -118,6 +118,8 @@ def _advance_task(state: State, task: Task) -> Step:
 
 
 def _think(state: State, task: Task) -> Step:
+    if call := task.stopping:
+        return e.TaskDeclined(task=task.name, reason=call.args["reason"])
     if call := task.answering:
         return e.AnswerReplaced(task=task.name, answer=as_answer(task, call.result), by=call.tool)
     trouble = (
@@ -168,13 +170,15 @@ def _wind_down(state: State, stop: e.StopRequested) -> Step:
 def _completion(state: State) -> Step:
     outputs = [task.accepted.output for task in state.crew_tasks if task.accepted]
     last = next((each for each in reversed(outputs) if each != ""), None)
+    if state.crew_tasks[-1].blocked:  # An earlier task's output is not the run's answer.
+        last = None
     if not isinstance(step := hooks.after_kickoff(state, last), hooks.Returned):
         return step
     output = masked(step.value, state.definition.crew.personal_data)
-    message = f"The contracts hold, but {' and '.join(dict.fromkeys(state.fallbacks))}."
+    reason = shortfall(state)
     return e.RunEnded(
-        status="degraded" if state.fallbacks else "completed",
-        reason=Problem(code="fallback", message=message) if state.fallbacks else None,
+        status="degraded" if reason else "completed",
+        reason=reason,
         output=output,
         masked=output != step.value,
     )

@@ -4,6 +4,7 @@ The tables obey these rules:
 
 - A write's tool starts only in `intended`, which only `WriteIntended` leads to.
 - A write leaves `intended` or `in_doubt` only when it is known what became of it, or as `unknown`.
+  `CallHeld` and `RulesChanged` both say that its tool was not started.
 - A task is completed only by `AnswerAccepted`, which follows its own audit or its items'.
 - A run ends only with all of its tools' calls closed and their keys settled (`fold.legal`).
 
@@ -21,6 +22,7 @@ RUN: Table = {
         e.RunClaimed: "running",
         e.FactsRecalled: "running",
         e.ConversationRecalled: "running",
+        e.LedgerRecalled: "running",
         e.Screened: "running",
         e.RouteAsked: "running",
         e.RouteUnclear: "running",
@@ -51,6 +53,7 @@ TASK: Table = {
         e.SummaryAsked: "thinking",
         e.ModelLoading: "loading",
         e.AnswerReplaced: "auditing",
+        e.TaskDeclined: "declined",
         e.TaskMapped: "mapping",
         e.PlanRequested: "planning",
     },
@@ -64,6 +67,8 @@ TASK: Table = {
         e.AnswerRejected: "thinking",
     },
     "in_review": {
+        e.ClaimQuestioned: "in_review",
+        e.ClaimCleared: "in_review",
         e.JudgeAsked: "in_review",
         e.GuardrailPassed: "in_review",
         e.AnswerReplaced: "auditing",
@@ -72,27 +77,38 @@ TASK: Table = {
     },
     "completed": {},
     "skipped": {},
+    "declined": {},
     "abandoned": {},
 }
 # A call of one of the project's own functions leaves its task as it was.
 TASK = {phase: moves | {e.HookCalled: phase} for phase, moves in TASK.items()}
 
 CALL: Table = {
-    "proposed": {e.CallAllowed: "allowed", e.CallRepeated: "repeated", e.CallRefused: "refused"},
+    "proposed": {
+        e.ReadsRepeated: "proposed",
+        e.CallAllowed: "allowed",
+        e.CallRepeated: "repeated",
+        e.CallRefused: "refused",
+    },
     "allowed": {
         e.CallApproved: "allowed",
+        e.CallConfirmed: "allowed",
+        e.RulesChanged: "proposed",
         e.ReadsRepeated: "allowed",
         e.CallRechecked: "allowed",
         e.KeyBusy: "allowed",
+        e.KeyAlike: "allowed",
         e.KeyReserved: "allowed",
         e.WriteIntended: "intended",
         e.CallDelegated: "delegated",
         e.ToolReturned: "returned",
         e.ToolFailed: "failed",
         e.CallHeld: "held",
+        e.WriteInDoubt: "in_doubt",
         e.CallRefused: "refused",
     },
     "intended": {
+        e.RulesChanged: "proposed",
         e.ToolReturned: "returned",
         e.ToolFailed: "failed",
         e.CallHeld: "held",
@@ -111,7 +127,7 @@ CALL: Table = {
     "returned": {e.KeySettled: "returned"},
     "failed": {e.KeySettled: "failed"},
     "refused": {e.KeySettled: "refused"},
-    "repeated": {},
+    "repeated": {e.KeySettled: "repeated"},
 }
 
 CLOSED = frozenset({"returned", "failed", "refused", "repeated", "unknown"})

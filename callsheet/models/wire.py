@@ -17,6 +17,7 @@ from callsheet.roles.settings import ModelSpec
 from callsheet.roles.terms import Terms
 
 OPENING = 2  # Messages. Each turn is one more.
+_VERDICT_TOKENS = 4
 _TEXT = {"type": "string", "minLength": 1}
 
 
@@ -53,13 +54,24 @@ def request(
     window: int | None,
     earlier: Sequence[JsonObject],
 ) -> JsonObject:
-    work, tools = assignment(definition, terms, plan, window), tools_in(terms, plan, model.hosted)
-    body = (_hosted if model.hosted else _native)(terms, plan, work, tools)
+    if checking := plan.assignment.kind == "claim":
+        asked = [
+            message("system", plan.brief["instructions"]),
+            message("user", plan.brief["question"]),
+        ]
+        body: JsonObject = {"messages": asked}
+    else:
+        work = assignment(definition, terms, plan, window)
+        body = (_hosted if model.hosted else _native)(
+            terms, plan, work, tools_in(terms, plan, model.hosted)
+        )
     body["messages"][OPENING:OPENING] = earlier
     # Some servers know this limit only by its newer name, which `params` can ask for.
     limit = "max_completion_tokens" if "max_completion_tokens" in model.params else "max_tokens"
     body |= {"model": model.name or plan.model} | model.params
     body[limit] = min(model.params.get(limit, model.max_tokens), plan.tokens_left)
+    if checking and model.hosted:  # Any other may have to reason first.
+        body[limit] = min(body[limit], _VERDICT_TOKENS)
     if window and len(encode(body)) + body[limit] > window:  # Servers count the reply's room too.
         body[limit] = min(body[limit], max(window // 4, window - prompt_size(body)))
     if model.temperature is not None or model.hosted:

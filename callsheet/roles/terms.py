@@ -9,6 +9,7 @@ from callsheet.contracts.built_in import (
     DELEGATE,
     FIND_TOOLS,
     REMEMBER,
+    STOP,
 )
 from callsheet.contracts.plans import plan_schema
 from callsheet.contracts.tasks import Assignment, TaskContract
@@ -46,12 +47,39 @@ def terms_of(definition: Definition, assignment: Assignment, user: str | None) -
     return terms
 
 
+def changing_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
+    """The tools that change things, of all the roles that can come to work on a task."""
+    if (key := ("changing", task)) not in definition.known_terms:
+        team = [role for role in definition.team(task) if role in definition.roles]
+        specs = (definition.tools[n] for role in team for n in definition.tool_names(task, role))
+        definition.known_terms[key] = {each.name: each for each in specs if each.effect != "read"}
+    tools: dict[str, ToolSpec] = definition.known_terms[key]
+    return tools
+
+
+def claimable_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
+    """The changes that a task's answer could speak of: its own, and those of its context."""
+    if (key := ("claimable", task)) not in definition.known_terms:
+        tasks = [*definition.context_of(task), task] if task in definition.crew.tasks else []
+        definition.known_terms[key] = {
+            name: spec
+            for each in tasks
+            for name, spec in changing_tools(definition, each).items()
+            if spec.profile.action != "read"
+        }
+    tools: dict[str, ToolSpec] = definition.known_terms[key]
+    return tools
+
+
 def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> Terms:
     crew, task, kind = definition.crew, assignment.task, assignment.kind
     agent = assignment.role or definition.lead(task)
     role, contract = definition.roles[agent], definition.tasks[task]
     if kind == "judge":
         return Terms(_VERDICT, "(judge)", _JUDGE.model_copy(update={"llm": role.llm}), {}, [])
+    if kind == "claim":
+        checker = _JUDGE.model_copy(update={"llm": role.llm})
+        return Terms(TaskContract(description=""), "(checker)", checker, {}, [])
     if kind == "summary":
         writer = _SUMMARIZER.model_copy(update={"llm": role.llm})
         return Terms(TaskContract(description=""), "(summarizer)", writer, {}, [])
@@ -73,6 +101,8 @@ def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> T
     specs = [definition.tools[name] for name in names]
     specs += [REMEMBER] * remembers + [ASK_USER] * crew.ask_user
     specs += [DELEGATE, ASK_COWORKER] * bool(coworkers)
+    # An answer in words can always say no. One under a contract may have no way to.
+    specs += [STOP] * bool(contract.structured and changing_tools(definition, task))
     own = [name for name in names if name not in BUILT_IN]
     searchable = own if len(own) > crew.tool_choice.above else []
     specs += [FIND_TOOLS] * bool(searchable)

@@ -92,6 +92,7 @@ class Catalogue:
             origin = self._main.part("tools", name)
             spec |= entry.model_dump(exclude_unset=True, exclude=_HTTP_KEYS)
         if not (offers[-1].effect_known or (entry and "effect" in entry.model_fields_set)):
+            spec |= {"assumed": True}
             message = f"'{name}' does not say what it changes, so it counts as a write."
             line = f"{name}: {{effect: read}}"
             mend = f"If it only reads, put this under 'tools:' in callsheet.yaml:\n    {line}"

@@ -17,7 +17,15 @@ class Conversations:
 
     async def turns(self, run: RunAccepted) -> list[Exchange]:
         stored = await self._redis.command("LRANGE", f"{self._shard}talk:{talk_of(run)}", 0, -1)
-        return [Exchange.model_validate_json(each) for each in stored]
+        turns = [Exchange.model_validate_json(each) for each in stored]
+        return [await self._with_crew(each) for each in turns] if run.crews else turns
+
+    async def _with_crew(self, turn: Exchange) -> Exchange:
+        """A turn of format 1 does not name its crew."""
+        if turn.crew:
+            return turn
+        crew = await self._redis.command("HGET", f"{self._shard}run:{turn.run_id}", "crew")
+        return turn.model_copy(update={"crew": crew and crew.decode()})
 
     async def remove(self, tenant: str, user: str) -> None:
         await self._redis.script("hush", self._shard, digest(tenant, user))

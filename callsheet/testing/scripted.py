@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from callsheet.contracts.values import Json, JsonObject, as_text
+from callsheet.engine import claims
 from callsheet.models.client import ModelError, status_error
 
 
@@ -57,17 +58,27 @@ class ScriptedModel:
     """Gives each run the `lines` in order. A function among them is given the request.
 
     Past the last line the model is unavailable, or says that line again if `repeat_last`.
+    The runtime's `questions` about an answer's claims take no line: `verdict` says yes or no.
     """
 
-    def __init__(self, *lines: Line, repeat_last: bool = False) -> None:
-        self._lines, self._repeat_last = lines, repeat_last
+    def __init__(
+        self,
+        *lines: Line,
+        repeat_last: bool = False,
+        verdict: Callable[[str], str] = claims.plain_reading,
+    ) -> None:
+        self._lines, self._repeat_last, self._verdict = lines, repeat_last, verdict
         self._said: dict[str, int] = {}
         self.requests: list[JsonObject] = []
+        self.questions: list[str] = []
 
     async def ready(self) -> bool:
         return True
 
     async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
+        if (messages := body.get("messages")) and messages[0]["content"] == claims.INSTRUCTIONS:
+            self.questions.append(question := messages[1]["content"])
+            return Reply(content=self._verdict(question), completion_tokens=1).completion()
         self.requests.append(body)
         index = self._said[run_id] = self._said.get(run_id, -1) + 1
         if index >= len(self._lines) and not self._repeat_last:

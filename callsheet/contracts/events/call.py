@@ -6,6 +6,7 @@ from pydantic import Field
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.runs import Source
+from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
 
@@ -16,6 +17,7 @@ class CallEvent(Frozen):
 class CallRefused(CallEvent):
     type: Literal["call_refused"] = "call_refused"
     problem: Problem
+    detail: str = ""
 
 
 class CallRepeated(CallEvent):
@@ -23,8 +25,23 @@ class CallRepeated(CallEvent):
     first: int
 
 
+class Spellings(Frozen):
+    """Other keys that stand for a `once_per` key: the `same` write, or one `alike` but for case.
+
+    `folded` is the one for every letter case, and is reserved together with it.
+    """
+
+    same: list[str] = []
+    alike: list[str] = []
+    folded: str | None = None
+
+
 class CallAllowed(CallEvent):
-    """`args` has the tool's defaults filled in, and `rules` lists the ones that held."""
+    """`args` has the tool's defaults filled in, and `rules` lists the ones that held.
+
+    `escalated` is why it needs approval though its own rule would spare it, and `again` says that
+    the user is asked first, since the same write was made before their latest message.
+    """
 
     type: Literal["call_allowed"] = "call_allowed"
     args: JsonObject
@@ -32,6 +49,23 @@ class CallAllowed(CallEvent):
     approvals: int = 0
     lock_key: str | None = None
     once_key: str | None = None
+    spellings: Spellings | None = None
+    escalated: str | None = None
+    again: bool = False
+
+
+class CallConfirmed(CallEvent):
+    """A person says that it is wanted, though it looks like a write that was made before."""
+
+    type: Literal["call_confirmed"] = "call_confirmed"
+    by: str | None
+
+
+class RulesChanged(CallEvent):
+    """The tool now has other guards than the run knew, so the call is judged by both."""
+
+    type: Literal["rules_changed"] = "rules_changed"
+    spec: ToolSpec
 
 
 class CallApproved(CallEvent):
@@ -55,6 +89,12 @@ class KeyBusy(KeyEvent):
     detail: str
 
 
+class KeyAlike(KeyEvent):
+    """A key that differs from it only in letter case has been used."""
+
+    type: Literal["key_alike"] = "key_alike"
+
+
 class KeyReserved(KeyEvent):
     type: Literal["key_reserved"] = "key_reserved"
 
@@ -73,6 +113,7 @@ class ReadsRepeated(CallEvent):
 
 class CallRechecked(CallEvent):
     type: Literal["call_rechecked"] = "call_rechecked"
+    approvals: int = 0
 
 
 class WriteIntended(CallEvent):
@@ -147,8 +188,11 @@ AnyCallEvent = (
     | CallRepeated
     | CallAllowed
     | CallApproved
+    | CallConfirmed
+    | RulesChanged
     | CallDelegated
     | KeyBusy
+    | KeyAlike
     | KeyReserved
     | KeySettled
     | ReadsRepeated

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from callsheet.contracts.errors import Problem
-from callsheet.contracts.memory import Exchange, KnownFact
+from callsheet.contracts.memory import Exchange, KnownFact, Write
 from callsheet.contracts.runs import Ending, Verdict, Waiting
 from callsheet.contracts.values import Frozen, Json, JsonObject
 
@@ -11,7 +11,10 @@ FORMAT = 2
 
 
 class RunAccepted(Frozen):
-    """`stripped` counts the hidden characters that were taken out of the input."""
+    """`stripped` counts the hidden characters that were taken out of the input.
+
+    `crews` are those that the caller's key is limited to.
+    """
 
     type: Literal["run_accepted"] = "run_accepted"
     format: int = FORMAT
@@ -23,6 +26,7 @@ class RunAccepted(Frozen):
     conversation: str | None = None
     input: JsonObject
     scopes: list[str] = []
+    crews: list[str] | None = None
     stripped: int = 0
     traceparent: str | None = None
 
@@ -38,13 +42,27 @@ class FactsRecalled(Frozen):
     problem: Problem | None = None
 
 
+class LedgerRecalled(Frozen):
+    """The writes of the conversation's other turns: those begun before this one, and after."""
+
+    type: Literal["ledger_recalled"] = "ledger_recalled"
+    before: list[Write] = []
+    after: list[Write] = []
+
+
 class ConversationRecalled(Frozen):
-    """`summary` stands for the turns before these. With `covers`, it is due for rewriting."""
+    """`summary` stands for the turns before these. With `covers`, it is due for rewriting.
+
+    `said` is for rules: all of the user's earlier messages, unless some are `lost`.
+    """
 
     type: Literal["conversation_recalled"] = "conversation_recalled"
     turns: list[Exchange] = []
     summary: str = ""
     covers: float | None = None
+    said: list[str] | None = None
+    lost: bool = False
+    ledger: LedgerRecalled | None = None
 
 
 class Screened(Frozen):
@@ -145,6 +163,7 @@ AnyRunEvent = (
     | RunClaimed
     | FactsRecalled
     | ConversationRecalled
+    | LedgerRecalled
     | Screened
     | RouteAsked
     | RouteUnclear

@@ -19,8 +19,18 @@ class TaskStarted(TaskEvent):
 
 
 class TaskSkipped(TaskEvent):
+    """Its `condition` is false, or it comes `after` a task that did not act."""
+
     type: Literal["task_skipped"] = "task_skipped"
-    condition: str
+    condition: str = ""
+    after: str | None = None
+
+
+class TaskDeclined(TaskEvent):
+    """Its model chose to stop without acting."""
+
+    type: Literal["task_declined"] = "task_declined"
+    reason: str
 
 
 class TaskMapped(TaskEvent):
@@ -50,6 +60,21 @@ class JudgeAsked(TaskEvent):
     type: Literal["judge_asked"] = "judge_asked"
     slot: str
     rule: str
+
+
+class ClaimQuestioned(TaskEvent):
+    """Makes the subtask `task/slot`, in which a model says if the answer claims a write."""
+
+    type: Literal["claim_questioned"] = "claim_questioned"
+    slot: str
+    question: str
+
+
+class ClaimCleared(TaskEvent):
+    """The answer claims nothing that was not done or, if `unchecked`, no verdict could be had."""
+
+    type: Literal["claim_cleared"] = "claim_cleared"
+    unchecked: bool = False
 
 
 class SummaryAsked(TaskEvent):
@@ -168,16 +193,25 @@ class AnswerRejected(TaskEvent):
 
 
 class Verified(TaskEvent):
+    """`accounted` lists the calls that were not made, and that the answer owns up to."""
+
     outcome: str | None = None
     output: Json
     evidence: dict[str, Evidence] = {}
     dropped: list[str] = []
+    unverified: list[str] = []
+    accounted: list[int] = []
 
 
 class AnswerHeld(Verified):
-    """The answer has passed its contract, and awaits guardrails, a person or callbacks."""
+    """The answer has passed its contract, and awaits guardrails, a person or callbacks.
+
+    With a `question`, a model first says whether it claims one of the writes `doubted`.
+    """
 
     type: Literal["answer_held"] = "answer_held"
+    doubted: list[str] = []
+    question: str | None = None
 
 
 class AnswerAccepted(Verified):
@@ -187,10 +221,13 @@ class AnswerAccepted(Verified):
 AnyTaskEvent = (
     TaskStarted
     | TaskSkipped
+    | TaskDeclined
     | TaskMapped
     | PlanRequested
     | PlanAdopted
     | JudgeAsked
+    | ClaimQuestioned
+    | ClaimCleared
     | SummaryAsked
     | TaskBriefed
     | ContextCut

@@ -47,7 +47,7 @@ if turn ~= '' then
   local talk, user = unpack(redis.call('HMGET', run, 'talk', 'user_key'))
   local turns, index = shard .. 'talk:' .. talk, shard .. 'talks:' .. user
   redis.call('RPUSH', turns, turn)
-  redis.call('LTRIM', turns, -50, -1)
+  redis.call('LTRIM', turns, -1000, -1)
   redis.call('PEXPIRE', turns, DAY)
   adopt_line(talk)
   if user ~= '' then

@@ -68,3 +68,9 @@ def test_a_limit_that_looks_like_a_phone_number_leaves_a_valid_schema(start):
     schema = runtime.model.requests[0]["response_format"]["json_schema"]["schema"]
     calls = [{"tool": "pay", "arguments": {"amount": LIKE_A_PHONE + n}} for n in (0, 1)]
     assert [jsonschema_rs.is_valid(schema, each) for each in calls] == [True, False]
+
+
+def test_the_runs_output_keeps_an_order_number_and_masks_a_phone_beside_it(start):
+    result = {"order_id": str(LIKE_A_PHONE), "phone": "2025550199"}
+    run = reported(start, result, template="Order {order_id}: we will call {phone}.")
+    assert run.output == "Order 2025550143: we will call ***0199."

@@ -3,9 +3,9 @@
 from callsheet.contracts import events as e
 from callsheet.contracts.excerpts import brief
 from callsheet.contracts.memory import Exchange, Summary, Write, WriteStatus
-from callsheet.contracts.personal import masked
 from callsheet.contracts.routes import MAX_MESSAGE
 from callsheet.contracts.values import JsonObject, dumps
+from callsheet.engine.masking import masked_for
 from callsheet.engine.report import effects
 from callsheet.engine.state import Call, State
 
@@ -36,7 +36,7 @@ def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
         )
     # The next run may be another crew's, which would not hide this one's personal data.
     passed = state.said if state.all_screened else state.said[: state.screened]
-    said, reply = masked(["\n".join(passed), reply], state.definition.crew.personal_data)
+    said, reply = masked_for(state, ["\n".join(passed), reply])
     summary, covers = state.summary_of(state.first_task, SLOT), state.conversation.covers
     return Exchange(
         run_id=state.caller.run_id,
@@ -54,10 +54,10 @@ def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
 
 def _writes(state: State) -> list[Write]:
     """Arguments stay exact, to be compared. No model is shown them."""
-    private, found = state.definition.crew.personal_data, []
+    found = []
     for call in (*state.changes, *(c for c in state.calls if c.acts and not c.returned_at)):
         if status := _status(call):
-            result = masked(call.result, private)
+            result = masked_for(state, call.result)
             result = result if len(dumps(result)) <= _TURN_CHARS else brief(result, _TURN_CHARS)
             found.append(Write(tool=call.tool, args=call.args, status=status, result=result))
     return found
@@ -90,7 +90,7 @@ def recalled(state: State, stored: list[Exchange]) -> e.ConversationRecalled | e
     if state.conversation:
         return ledger
     told = {"ledger": ledger} | (_said(stored, turns) if state.definition.reads_said else {})
-    return _recent(turns, state.now).model_copy(update=told)
+    return recent_turns(turns, state.now).model_copy(update=told)
 
 
 def _tool_names(state: State) -> set[str]:
@@ -106,7 +106,7 @@ def _said(stored: list[Exchange], turns: list[Exchange]) -> JsonObject:
     return {"lost": True} if lost else {"said": [each.said for each in turns]}
 
 
-def _recent(turns: list[Exchange], now: float) -> e.ConversationRecalled:
+def recent_turns(turns: list[Exchange], now: float) -> e.ConversationRecalled:
     """The last turns whole, unless the user has been away, and a line for each one before."""
     active = bool(turns) and now - turns[-1].at < _IDLE_SECONDS
     older, recent = (turns[:-_RECENT], turns[-_RECENT:]) if active else (turns, [])

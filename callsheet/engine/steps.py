@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from callsheet.contracts import events as e
-from callsheet.contracts.personal import masked
 from callsheet.engine import (
     budget,
     commands as c,
@@ -22,6 +21,7 @@ from callsheet.engine import (
 from callsheet.engine.branches import Step, together
 from callsheet.engine.call_steps import advance_call, side_by_side, wind_down
 from callsheet.engine.endings import shortfall
+from callsheet.engine.masking import masked_for
 from callsheet.engine.review import as_answer, review
 from callsheet.engine.state import State, Task
 
@@ -174,7 +174,7 @@ def _completion(state: State) -> Step:
         last = None
     if not isinstance(step := hooks.after_kickoff(state, last), hooks.Returned):
         return step
-    output = masked(step.value, state.definition.crew.personal_data)
+    output = masked_for(state, step.value)
     reason = shortfall(state)
     return e.RunEnded(
         status="degraded" if reason else "completed",

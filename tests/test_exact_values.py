@@ -299,3 +299,10 @@ def test_lists_and_objects_that_arrive_as_text_are_decoded_where_no_text_is_allo
     run = runtime.run()
     assert got == [([Line(sku="[1]", options={"sizes": [1, 2]})], '["a"]')]
     assert [e.problem.code for e in events(runtime, run, "call_refused")] == ["invalid_arguments"]
+
+
+def test_a_tools_text_argument_is_held_to_its_spelling(start):
+    paid, tools = shop("1.10", "args.amount == results.get_order.total", returns=dict, money=str)
+    lines = LOOK, call("refund", amount="1.1"), call("refund", amount="1.10"), "Paid."
+    start(one_task(*tools), *lines, repeat_last=True).run()
+    assert paid == ["1.10"]

@@ -207,3 +207,28 @@ def test_an_operation_that_cannot_be_called_is_a_fault_only_if_a_role_has_it(api
         ProjectError, match="'refund' cannot be used: it needs the header 'x-token'"
     ):
         project(["shop"], toolsets=toolsets)
+
+
+def test_only_what_the_model_chose_is_sent_and_rules_and_repeats_count_the_defaults(
+    api, start, tmp_path
+):
+    private = {"type": "boolean", "default": False}
+    fields = {"about": {"type": "string"}, "private": private}
+    fields["pages"] = {"type": "object", "properties": {"private": private}}
+    update = {
+        "operationId": "update",
+        "parameters": [{"in": "query", "name": "n", "schema": {"type": "integer", "default": 5}}],
+        "requestBody": {"content": {"application/json": {"schema": {"properties": fields}}}},
+    }
+    file = tmp_path / "api.json"
+    file.write_text(json.dumps({"openapi": "3.0.0", "paths": {"/raw/repo": {"post": update}}}))
+    declared = project(
+        ["hub"],
+        toolsets={"hub": {"openapi": str(file), "url": api.url}},
+        tools={"update": {"requires": ["args.n <= 10"]}},
+    )
+    chosen = {"about": "A shop", "pages": {}}
+    lines = call("update", **chosen), call("update", **chosen, n=5), "Updated."
+    run = start(declared, *lines).run()
+    assert [(query, json.loads(body)) for _, query, _, body in api.seen] == [("", chosen)]
+    assert [each.args for each in run.effects] == [chosen]

@@ -15,7 +15,7 @@ from callsheet import ProjectError
 from callsheet.testing import answer, call
 from tests.cluster import free_port
 from tests.commands import ROOT
-from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, cast, last_said
+from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, cast, events, last_said
 from tests.model_server import eventually
 from tests.test_http_tools import project
 
@@ -43,7 +43,9 @@ def test_a_stdio_server_gets_only_its_own_environment_is_restarted_and_ends_with
         return call("pay", how="well")
 
     runtime = start(declared, call("who_am_i"), kill_it, call("who_am_i"), "ok")
-    assert [each.result for each in runtime.run().effects] == [{"result": "paid"}]
+    run = runtime.run()
+    assert [each.result for each in run.effects] == [{"result": "paid"}]
+    assert events(runtime, run, "call_allowed")[0].args == {}  # No default is sent.
     seen = last_said(runtime.model.requests[-1])
     assert (seen["given"], seen["other"]) == ("ours!", None)
     runtime.close()

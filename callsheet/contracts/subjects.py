@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
 
+from callsheet.contracts.schemas import with_defaults
 from callsheet.contracts.values import Json, JsonObject, as_text
 
 Action = Literal["read", "set", "send", "create", "other"]
@@ -125,6 +126,7 @@ class Profile:
 
     def __init__(self, name: str, about: str, parameters: JsonObject, keys: Sequence[str]) -> None:
         self._keys, self._order = set(keys), list(parameters.get("properties", ()))
+        self._parameters = parameters
         self._numeric, self._listed = set[str](), set[str]()
         self._learn("", parameters)
         self.words = name_words(name)
@@ -166,6 +168,7 @@ class Profile:
 
     def subject(self, args: JsonObject) -> Subject:
         subject = Subject()
+        args = with_defaults(self._parameters, args)
         ordered = {name: args[name] for name in self._order if name in args} | args
         for path, value in _leaves("", ordered):
             self._sort(subject, path, value)

@@ -85,6 +85,7 @@ class ToolSpec(ToolPolicy):
 
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
     parameters: JsonObject
+    sends_defaults: bool = True  # Not where the schema is a server's, which has its own.
     returns: JsonObject = {}
     reconcile: bool = False
     assumed: bool = False

@@ -10,7 +10,7 @@ _THE_CALLERS = ("user", "tenant")  # A model has no say in whose run it is.
 
 
 def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObject | Problem:
-    """Under their own names and with their defaults, if the caller may use the tool at all."""
+    """What the tool is to be sent, under its own names, if the caller may use the tool at all."""
     if not holds(scopes, spec.scope):
         return Problem(code="out_of_scope", message=f"This caller may not use {spec.name}.")
     declared = spec.parameters.get("properties", {}).keys() | spec.aliases.keys()
@@ -26,10 +26,13 @@ def arguments(spec: ToolSpec, given: JsonObject, scopes: list[str]) -> JsonObjec
         message = f"The arguments of {spec.name} do not fit: {'; '.join(wrong)}."
         return Problem(code="invalid_arguments", message=message)
     filled: JsonObject = with_defaults(spec.parameters, args)
-    return filled
+    if spec.sends_defaults:
+        return filled
+    # A path that is left out would escape the check that it is inside its root.
+    return {**args, **{name: filled[name] for name in spec.roots if name in filled}}
 
 
 def as_judged(spec: ToolSpec, args: JsonObject) -> JsonObject:
-    """For rules."""
+    """For rules, keys and repeats: with the defaults that a server applies for itself."""
     judged: JsonObject = with_texts(spec.parameters, with_defaults(spec.parameters, args))
     return judged

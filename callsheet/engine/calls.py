@@ -9,7 +9,7 @@ from callsheet.contracts.rules import breach, is_false, with_names
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, shorten
 from callsheet.engine import evidence, once, reads
-from callsheet.engine.arguments import arguments
+from callsheet.engine.arguments import arguments, as_judged
 from callsheet.engine.ledger import AskAgain, Ledger
 from callsheet.engine.records import records_of, scope_of
 from callsheet.engine.state import Call, State, Task
@@ -112,6 +112,7 @@ def ruling(
     spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
 ) -> int | Problem:
     """The rules alone, on the results that are about this call's subject."""
+    args = as_judged(spec, args)
     others = reads.about_something_else(spec, args, records, tools)
     scope = scope_of(records, tools, spec.effect != "read", others)
     scope = with_names(spec.let, scope | {"args": args})

@@ -7,11 +7,13 @@ from functools import cached_property
 
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import CallRefused, CallRepeated
+from callsheet.contracts.exact import equal
 from callsheet.contracts.excerpts import quotes
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import JsonObject, dumps, same, shorten, texts_in
+from callsheet.contracts.values import JsonObject, dumps, shorten, texts_in
 from callsheet.engine import once
+from callsheet.engine.arguments import as_judged
 from callsheet.engine.fold_calls import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
 from callsheet.engine.people import is_assent
 from callsheet.engine.records import all_said
@@ -89,14 +91,20 @@ class Ledger:
     def _of(self, call: Call) -> Subject:
         return call.subject(self._spec)
 
+    def _is_identical(self, other: Call) -> bool:
+        """42.5 is "42.50", and a default that is spelt out is no difference."""
+        return equal(as_judged(self._spec, self._args), as_judged(self._spec, other.args))
+
     def _same_thing(self, other: Call) -> bool:
         theirs = self._of(other)
         return self._subject.same_thing(theirs) or self._same_target(theirs)
 
     def _may_redo(self, unknown: Call) -> bool:
         mine, theirs = self._subject, self._of(unknown)
-        if same(self._args, unknown.args) or self._action == "read":
-            return same(self._args, unknown.args)
+        if self._is_identical(unknown) or self._action == "read":
+            return self._is_identical(unknown)
+        if self._spec.assumed and not mine.target and mine.amounts != theirs.amounts:
+            return False
         if mine.ids or mine.money or self._action == "send":
             return self._same_thing(unknown)
         return bool(mine.target and mine.target == theirs.target) or _overlap(mine, theirs)
@@ -106,7 +114,7 @@ class Ledger:
         spec, mine, theirs = self._spec, self._subject, self._of(other)
         if mine.amounts != theirs.amounts or not self._same_target(theirs):
             return False
-        if same(self._args, other.args):
+        if self._is_identical(other):
             return True
         if spec.assumed or spec.once_per or self._action in ("read", "set"):
             return False
@@ -212,7 +220,7 @@ class Ledger:
         if any(self._doubts(earlier, since)):
             message = f"Not run, since it may repeat an earlier call. {_done(earlier)}"
             return self._refusal(UNCLEAR_REPEAT, f"{message} Do not report this one as done.")
-        if same(self._args, earlier.args) and not any(each.writes for each in since):
+        if self._is_identical(earlier) and not any(each.writes for each in since):
             return CallRepeated(call=self._call.id, first=earlier.id)
         return self._refusal(DUPLICATE, _done(earlier))
 
@@ -221,9 +229,10 @@ class Ledger:
         mine, payer = self._subject, self._task.payer
         owed = payer.assignment.kind == "item" or self._spec.name in payer.terms.contract.tied_tools
         yield owed and self._is_anothers(earlier)
+        reworded = not mine.money and mine != self._of(earlier)
+        yield reworded and not (self._action == "send" and mine.target)
         if self._spec.once_per or self._action in ("send", "read"):
             return
-        yield not mine.money and mine != self._of(earlier)
         for each in since:
             if each.tool == self._spec.name:
                 yield self._action == "set" or self._same_thing(each)

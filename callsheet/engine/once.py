@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from callsheet.contracts.events import Spellings
+from callsheet.contracts.schemas import with_defaults
 from callsheet.contracts.subjects import number_in, spelled
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject, digest, map_leaves
@@ -21,7 +22,7 @@ def values_of(spec: ToolSpec, names: list[str], args: JsonObject) -> JsonObject:
             return str(int(value))
         return spelled(value) if isinstance(value, str) else value
 
-    return {name: _each(args.get(name), partial(plain, name)) for name in names}
+    return {name: _each(v, partial(plain, name)) for name, v in _given(spec, names, args).items()}
 
 
 def _each(value: Json, change: Callable[[Json], Json]) -> Json:
@@ -53,8 +54,14 @@ def key_of(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:
 
 
 def lock_of(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:
-    values = _cased({name: args.get(name) for name in spec.lock_on}, spelled)
-    return digest(tenant, values) if values else None
+    if not spec.lock_on:
+        return None
+    return digest(tenant, _cased(_given(spec, spec.lock_on, args), spelled))
+
+
+def _given(spec: ToolSpec, names: list[str], args: JsonObject) -> JsonObject:
+    filled = with_defaults(spec.parameters, args)
+    return {name: filled.get(name) for name in names}
 
 
 def same_key(spec: ToolSpec, args: JsonObject, other: JsonObject) -> bool:
@@ -67,7 +74,7 @@ def spellings(tenant: str, spec: ToolSpec, args: JsonObject) -> Spellings | None
         return None
     plain = values_of(spec, spec.once_per, args)
     uuids = {name: value for name, value in plain.items() if _is_uuid(value)}
-    same = [plain, _numbers(plain), {name: args.get(name) for name in spec.once_per}]
+    same = [plain, _numbers(plain), _given(spec, spec.once_per, args)]
     for change in (str.upper, _bare, lambda text: _bare(text).upper()) if uuids else ():
         same.append(plain | _cased(uuids, change))
     lower, upper = _cased(plain, str.casefold), _cased(plain, str.upper)

@@ -96,5 +96,6 @@ def describe(listed: JsonObject, server: Toolset) -> JsonObject:
         "description": shorten(listed.get("description", ""), 2000),
         "effect": "read" if hints.get("readOnlyHint") else repeats,
         "parameters": as_parameters(listed["inputSchema"]),
+        "sends_defaults": False,
         "returns": adopted(listed.get("outputSchema", {})),
     }

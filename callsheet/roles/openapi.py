@@ -81,6 +81,7 @@ def describe(
         "description": shorten("\n".join(map(str, words)), 1000),
         "effect": EFFECTS[method.upper()],
         "parameters": object_of(arguments.fields, arguments.required),
+        "sends_defaults": False,
         "returns": _returns(document, operation),
     }
     if not path.startswith("/"):

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from callsheet import tool
 from callsheet.actors import transcripts
 from callsheet.actors.transcripts import Transcripts
+from callsheet.models.client import status_error
 from callsheet.models.weights import model_folder
 from callsheet.models.wire import prompt_size
 from callsheet.roles.settings import ModelSpec
@@ -149,10 +150,13 @@ THINGS = (
 )
 
 
-def catalogue(models):
+def catalogue(models, crew=None, words=""):
     def finder(thing):
         return tool(
-            effect="read", name=f"find_{thing}", description=f"Search {thing}.", parameters={}
+            effect="read",
+            name=f"find_{thing}",
+            description=f"Search {thing}.{words}",
+            parameters={},
         )(lambda: thing)
 
     @tool(requires=["results.find_jobs != ''"])
@@ -161,7 +165,40 @@ def catalogue(models):
         return "booked"
 
     tools = [*map(finder, THINGS.split()), book_table]
-    return one_task(*tools, models=models, description="{text}", crew={"tool_choice": {"offer": 2}})
+    crew = {"tool_choice": {"offer": 2}} if crew is None else crew
+    return one_task(*tools, models=models, description="{text}", crew=crew)
+
+
+def shown(request):
+    return {each["function"]["name"] for each in request["tools"]}
+
+
+def test_tools_that_fit_are_all_offered(start):
+    runtime = start(catalogue(MODELS, {}), "Done.")
+    runtime.run(message="The weather")
+    assert shown(runtime.model.requests[0]) == {
+        *(f"find_{t}" for t in THINGS.split()),
+        "book_table",
+    }
+
+
+@pytest.mark.parametrize("tight", ["budget", "window", "learnt"])
+def test_tools_that_do_not_fit_are_held_back_and_can_be_found(start, tight):
+    def refuse_or_ask(request):
+        if tight == "learnt" and len(request["tools"]) > 15:
+            raise status_error(400, 0, "The maximum context length is 4000 tokens.")
+        return call("find_tools", query="a taxi")
+
+    models = windowed(MODELS, 4000 if tight == "window" else None)
+    crew = {"budget": {"tokens": 40_000}} if tight == "budget" else {}
+    lines = [refuse_or_ask] * (1 + (tight == "learnt"))
+    runtime = start(catalogue(models, crew, " It is thorough." * 30), *lines, "Done.")
+    run = runtime.run(message="A restaurant for two, if the weather holds")
+    before, after = map(shown, runtime.model.requests[-2:])
+    assert run.status == "completed"
+    assert {"book_table", "find_weather", "find_tools"} <= before < after
+    assert len(before) <= 11
+    assert "find_taxis" in after
 
 
 def test_a_role_with_many_tools_is_shown_the_best_and_can_ask_for_more(start):

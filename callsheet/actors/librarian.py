@@ -17,6 +17,7 @@ from callsheet.models.client import ModelError
 from callsheet.models.embedder import Embedder
 from callsheet.models.prompts import sketch
 from callsheet.roles.definition import Definition
+from callsheet.roles.tool_choice import offered
 from callsheet.store.store import Store
 
 WORDS_ONLY = Problem(
@@ -84,7 +85,7 @@ class Librarian:
             ranked = [
                 names[each] for each in search.best(scores, len(names)) if names[each] in allowed
             ]
-            tools = ranked[: definition.crew.tool_choice.offer]
+            tools = ranked[: offered(definition.crew, on_request=request.call is not None)]
         if files := definition.knowledge.get(request.role or ""):
             shelved, index = await self._shelf(files)
             scores, whole = await index.scores(request.query, self._embedder, wanted)

@@ -13,25 +13,27 @@ _BEFORE_A_FIND = 100
 
 
 def needs_briefing(state: State, task: Task) -> bool:
-    wanted = task.terms.searchable or task.terms.agent in state.definition.knowledge
-    return bool(wanted) and task.briefing is None
+    if task.briefing is None:
+        return bool(task.searchable) or task.terms.agent in state.definition.knowledge
+    return bool(task.searchable) and task.briefing.tools is None
 
 
 def listed_tools(task: Task) -> list[str] | None:
     """The chosen ones, with those that the contract and their rules cannot do without."""
     if not task.briefing or task.briefing.tools is None:
         return None
-    named = [*task.briefing.tools, *sorted(task.payer.terms.contract.tied_tools)]
+    best = task.briefing.tools[: task.cut.max_tools if task.cut else None]
+    named = [*best, *sorted(task.payer.terms.contract.tied_tools)]
     return [*with_prerequisites(task, named), *(each for each in task.tools if each in BUILT_IN)]
 
 
 def with_prerequisites(task: Task, names: list[str]) -> list[str]:
-    found = [name for name in dict.fromkeys(names) if name in task.terms.searchable]
+    found = [name for name in dict.fromkeys(names) if name in task.searchable]
     for name in found:  # It grows as it is read.
         spec = task.tools[name]
         read = (path for rule in (*spec.let.values(), *spec.requires) for path in paths(rule))
         needed = {path[1] for path in read if path[0] in ("results", "calls") and path[1:]}
-        found += sorted(needed.intersection(task.terms.searchable).difference(found))
+        found += sorted(needed.intersection(task.searchable).difference(found))
     return found
 
 

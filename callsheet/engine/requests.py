@@ -68,7 +68,7 @@ def _topic(state: State) -> str:
 def _search(state: State, task: Task, query: str, call: Call | None) -> m.Search:
     """A briefing is of both tools and knowledge, and a call of one of the two."""
     for_tools, listed = call and call.spec is FIND_TOOLS, context.listed_tools(task) or []
-    unseen = [each for each in task.terms.searchable if each not in (*listed, *task.found)]
+    unseen = [each for each in task.searchable if each not in (*listed, *task.found)]
     return m.Search(
         definition=state.definition.digest,
         task=task.name,

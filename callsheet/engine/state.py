@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from callsheet.contracts.built_in import READ_RESULT, REMEMBER
+from callsheet.contracts.built_in import REMEMBER
 from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
     AnswerAccepted,
@@ -167,7 +167,11 @@ class Task:
 
     @property
     def tools(self) -> dict[str, ToolSpec]:
-        return self.terms.tools | {READ_RESULT.name: READ_RESULT} if self.cut else self.terms.tools
+        return self.terms.tools_after(self.cut)
+
+    @property
+    def searchable(self) -> list[str]:
+        return self.terms.spare if self.cut and self.cut.max_tools else self.terms.searchable
 
     @property
     def finished(self) -> bool:

@@ -1,5 +1,6 @@
 """One step's request: with personal data hidden, and cut if the window has no room for it."""
 
+import contextlib
 from collections.abc import Sequence
 
 from callsheet.contracts.events import ContextCut
@@ -7,10 +8,12 @@ from callsheet.contracts.messages import Plan
 from callsheet.contracts.personal import Disguise
 from callsheet.contracts.values import Json, JsonObject
 from callsheet.models import wire
-from callsheet.models.window import cut_to_fit, room_in
+from callsheet.models.client import ModelError
+from callsheet.models.window import cut_to_fit, first_cut, room_in
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
 from callsheet.roles.terms import terms_of
+from callsheet.roles.tool_choice import FOUND_AT_ONCE, offered
 
 _OURS = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -44,6 +47,8 @@ class Prompt:
 
     def body(self, window: int | None, plan: Plan | None = None) -> JsonObject:
         plan = plan or self._plan
+        if plan.cut and plan.cut.max_tools:  # Earlier finds can still be called.
+            plan = plan.model_copy(update={"found": plan.found[-FOUND_AT_ONCE:]})
         if self.disguise:  # Before rendering, as an escape can hide where a value begins.
             told = plan.model_dump(exclude=_OURS)
             hidden = self.disguise.hide(told)
@@ -55,8 +60,22 @@ class Prompt:
         return wire.prompt_size(body) <= room_in(window, self._model.max_tokens)
 
     def cut_for(self, window: int) -> ContextCut:
-        """Raises ModelError if no cut is enough."""
-        room = room_in(window, self._model.max_tokens)
-        return cut_to_fit(
-            self._plan, window, room, lambda p: wire.prompt_size(self.body(window, p))
-        )
+        """Raises ModelError if no cut is enough.
+
+        Tools are held back if they take most of the room, or if nothing else will do.
+        """
+        plan, room = self._plan, room_in(window, self._model.max_tokens)
+
+        def size(plan: Plan) -> int:
+            return wire.prompt_size(self.body(window, plan))
+
+        if not self.terms.spare or (plan.cut and plan.cut.max_tools):
+            return cut_to_fit(plan, window, room, size)
+        whole, bare = size(plan), size(plan.model_copy(update={"tools": []}))
+        if whole - bare <= room / 2:
+            with contextlib.suppress(ModelError):
+                return cut_to_fit(plan, window, room, size)
+        each = (whole - bare) / len(self.terms.spare)
+        count = max(1, min(int(room / 2 / each) - FOUND_AT_ONCE, offered(self._definition.crew)))
+        held = {"max_tools": count, "tokens_after": bare + int(count * each)}
+        return first_cut(plan, window, room, whole).model_copy(update=held)

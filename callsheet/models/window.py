@@ -44,18 +44,24 @@ def overflowed(error: ModelError) -> int | None:
     return int(named[1]) if (named := _WINDOW.search(error.detail)) else 0
 
 
-def cut_to_fit(plan: m.Plan, window: int, room: int, size: Callable[[m.Plan], int]) -> ContextCut:
-    """Results are cut, and if that is not enough, the oldest turns make way for a summary."""
+def first_cut(plan: m.Plan, window: int, room: int, tokens: int) -> ContextCut:
+    """No deeper than the cuts before it, or than the room needs for a single result."""
     old = plan.cut
-    cut = ContextCut(
+    return ContextCut(
         task=plan.task,
         window=window,
-        tokens_before=size(plan),
+        tokens_before=tokens,
         tokens_after=0,
         result_chars=min(old.result_chars if old else room, room // _ROOM_PER_RESULT_CHAR),
         first_turn=old.first_turn if old else 0,
         summary=old.summary if old else "",
+        max_tools=old.max_tools if old else None,
     )
+
+
+def cut_to_fit(plan: m.Plan, window: int, room: int, size: Callable[[m.Plan], int]) -> ContextCut:
+    """Results are cut, and if that is not enough, the oldest turns make way for a summary."""
+    old, cut = plan.cut, first_cut(plan, window, room, size(plan))
     while cut.result_chars >= _MIN_RESULT_CHARS:
         tried = _applied(plan, cut, room, size)
         if tried.tokens_after <= room and not (old and _terms(tried) == _terms(old)):

@@ -39,7 +39,7 @@ def encode(body: JsonObject) -> bytes:
 
 def tools_in(terms: Terms, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
     """A hosted model learns of the tools that it finds from the result, so its prefix stays."""
-    tools = terms.tools | {READ_RESULT.name: READ_RESULT} if plan.cut else terms.tools
+    tools = terms.tools_after(plan.cut)
     if plan.tools is None:
         return tools
     listed = [*plan.tools, *(() if hosted else plan.found), *[READ_RESULT.name] * bool(plan.cut)]

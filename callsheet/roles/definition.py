@@ -16,6 +16,7 @@ from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
 from callsheet.contracts.values import Frozen, JsonObject, shorten
 from callsheet.roles.remote import Endpoint, McpTool, variables
 from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Screen, Settings
+from callsheet.roles.tool_choice import may_hold_back
 
 T = TypeVar("T")
 MANAGER = "(manager)"
@@ -130,7 +131,7 @@ class Definition(Frozen):
     def needs_governor(self) -> bool:
         lists = [each.tools or () for each in self.tasks.values()]
         lists += [each.tools for each in self.roles.values()]
-        many = max(map(len, lists), default=0) > self.crew.tool_choice.above
+        many = may_hold_back(self.crew, max(map(len, lists), default=0))
         return many or self.crew.memory or bool(self.knowledge)
 
     @property

@@ -63,7 +63,7 @@ class CrewSpec(Frozen):
     after_kickoff: Hooks = []
     memory: bool = False
     summarize: bool = False
-    tool_choice: ToolChoice = ToolChoice()
+    tool_choice: ToolChoice | None = None
     ask_user: bool = False
     wait_seconds: Seconds | None = None
     budget: Budget = Budget()

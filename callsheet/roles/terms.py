@@ -8,12 +8,15 @@ from callsheet.contracts.built_in import (
     BUILT_IN,
     DELEGATE,
     FIND_TOOLS,
+    READ_RESULT,
     REMEMBER,
     STOP,
 )
+from callsheet.contracts.events import ContextCut
 from callsheet.contracts.plans import plan_schema
 from callsheet.contracts.tasks import Assignment, TaskContract
 from callsheet.contracts.tools import ToolSpec
+from callsheet.roles import tool_choice
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import RoleSpec
 
@@ -35,6 +38,11 @@ class Terms:
     tools: dict[str, ToolSpec]
     coworkers: list[str]
     searchable: list[str] = field(default_factory=list)  # Its tools, if too many to show.
+    spare: list[str] = field(default_factory=list)  # Or those that a cut can still hold back.
+
+    def tools_after(self, cut: ContextCut | None) -> dict[str, ToolSpec]:
+        added = [FIND_TOOLS] * bool(cut.max_tools) + [READ_RESULT] if cut else []
+        return self.tools | {spec.name: spec for spec in added} if added else self.tools
 
 
 def terms_of(definition: Definition, assignment: Assignment, user: str | None) -> Terms:
@@ -104,6 +112,9 @@ def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> T
     # An answer in words can always say no. One under a contract may have no way to.
     specs += [STOP] * bool(contract.structured and changing_tools(definition, task))
     own = [name for name in names if name not in BUILT_IN]
-    searchable = own if len(own) > crew.tool_choice.above else []
+    searchable = own if tool_choice.from_the_start(crew, [definition.tools[n] for n in own]) else []
+    spare = own if tool_choice.may_hold_back(crew, len(own)) and not searchable else []
     specs += [FIND_TOOLS] * bool(searchable)
-    return Terms(contract, agent, role, {spec.name: spec for spec in specs}, coworkers, searchable)
+    return Terms(
+        contract, agent, role, {spec.name: spec for spec in specs}, coworkers, searchable, spare
+    )

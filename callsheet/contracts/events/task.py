@@ -104,6 +104,7 @@ class ContextCut(TaskEvent):
     result_chars: int
     first_turn: int
     summary: str
+    max_tools: int | None = None  # The role's tools did not fit, so it is shown so many of them.
 
 
 class HookCalled(TaskEvent):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.office import is_frozen, state_of
+from callsheet.actors.pacing import RequestRate, Sleep
 from callsheet.actors.transcripts import Abridger
 from callsheet.contracts import events as e, messages as m
 from callsheet.contracts.errors import Problem, Unavailable
@@ -45,6 +46,8 @@ class Driver:
     lease: Lease
     webhook: bool = False
     _state: State = field(init=False)
+    _rate: RequestRate = field(init=False)
+    _sleep: Sleep = field(init=False)
     _page: Page = field(default_factory=Page)
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -57,6 +60,7 @@ class Driver:
         """Until the run ends, waits or is handed over. Raises LeaseLost if it is taken from us."""
         pen, snapshot = await self.store.journal.open(self.lease)
         state = self._state = await state_of(self.store, snapshot)
+        self._rate, self._sleep = RequestRate(state.replies_at), Sleep()
         inbox = self.store.journal.letters(self.lease.run_id, snapshot.inbox.items())
         self._page.read += inbox
         for event in on_claim(state, self.lease.epoch, filter(None, inbox.values())):
@@ -100,7 +104,8 @@ class Driver:
 
     def _record(self, event: e.Event, took: float | None = None) -> None:
         state, page = self._state, self._page
-        entry = e.Entry(seq=state.length, at=time.time(), took=took and round(took, 4), event=event)
+        took, slept = took and round(took, 4), self._sleep.take()
+        entry = e.Entry(seq=state.length, at=time.time(), took=took, slept=slept, event=event)
         for series, amount in measures(state, entry):
             page.measures[series] = page.measures.get(series, 0) + amount
         if isinstance(event, e.RunWaiting):
@@ -145,14 +150,14 @@ class Driver:
         state = self._state
         match command:
             case c.Expire():
-                await asyncio.sleep(command.at - time.time())
+                await self._sleep.until(command.at)
                 return on_expiry(state, command)
             case c.ReserveKey():
                 return await reservations.reserve(self.store, state.caller, command)
             case c.SettleKey():
                 return await reservations.settle(self.store, state.caller, command)
-            case c.AskModel() if command.after:
-                await asyncio.sleep(command.after)
+            case c.AskModel():
+                return await self._ask_model(command)
             case c.RecallConversation():
                 return recalled(state, await self.store.conversations.turns(state.accepted))
             case c.EnterCrew(routed):
@@ -164,6 +169,15 @@ class Driver:
             case c.RecallFacts():
                 return await self._recall(request_for(state, command))
         return await self._ask(request_for(state, command))
+
+    async def _ask_model(self, command: c.AskModel) -> e.Event:
+        if command.after:
+            await asyncio.sleep(command.after)
+        turn = await self._rate.take_turn(self._state.tasks[command.task].terms.role.max_rpm)
+        reply = await self._ask(request_for(self._state, command))
+        if isinstance(reply, e.ContextCut | e.ModelLoading):
+            self._rate.give_back(turn)
+        return reply
 
     async def _recall(self, request: m.Request) -> e.Event:
         with contextlib.suppress(TimeoutError, ActorFailed, Unavailable):

@@ -42,14 +42,6 @@ def task_out_of_time(task: Task) -> StopRequested:
     return _stop(f"The task '{task.name}' used up its role's {seconds:g} seconds.")
 
 
-def pace(state: State, task: Task) -> float:
-    """Seconds until the run's model calls of the last minute are fewer than the role allows."""
-    limit = task.terms.role.max_rpm
-    if not limit or len(state.replies_at) < limit:
-        return 0
-    return max(0, state.replies_at[-limit] + 60 - state.now)
-
-
 def wrap_up(state: State, task: Task) -> ModelWarned | None:
     budget = state.definition.crew.budget
     near = (

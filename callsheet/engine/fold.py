@@ -96,6 +96,8 @@ def apply(state: State, entry: e.Entry) -> None:
     event = entry.event
     if not legal(state, event):
         raise IllegalEvent(f"Event {entry.seq}, {event.type}, cannot follow the ones before it.")
+    if entry.slept and state.deadline is not None and not isinstance(event, e.RunClaimed):
+        state.deadline += entry.slept
     if isinstance(event, e.TaskEvent):
         apply_to_task(state, state.tasks[event.task], event, entry.at)
     elif isinstance(event, e.CallEvent):

@@ -44,6 +44,7 @@ def apply_to_task(state: State, task: Task, event: e.TaskEvent, at: float) -> No
         state.model_calls += 1
         state.prompt_tokens += event.prompt_tokens
         state.completion_tokens += event.completion_tokens
+    if isinstance(event, e.ModelReplied | e.ModelFailed):
         state.replies_at.append(at)
     _converse(state, task, event)
     _branch(state, task, event)

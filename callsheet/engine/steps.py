@@ -134,7 +134,7 @@ def _think(state: State, task: Task) -> Step:
     cut = task.cut if not trouble and task.cut and task.cut.summary else None
     if cut and (step := _summarize(state, task, context.slot_of(cut), cut.summary)) is not None:
         return step
-    pause = max(replies.pause(task), budget.pace(state, task))
+    pause = replies.pause(task)
     return (
         trouble
         or budget.spent(state, task)

@@ -22,9 +22,11 @@ class Entry(Frozen):
     """An event in its place in a journal.
 
     `at` is in seconds since 1970, and `took` is for how many the runner had waited for it.
+    `slept` is for how many its machine was suspended since the entry before.
     """
 
     seq: int
     at: float
     took: float | None = None
+    slept: float | None = Field(default=None, exclude_if=lambda slept: slept is None)
     event: Event

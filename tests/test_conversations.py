@@ -4,7 +4,7 @@ import pytest
 
 from callsheet import AsyncClient, Crew, Project, Role, Task
 from callsheet.contracts.memory import Exchange, Summary
-from callsheet.engine.conversation import recalled
+from callsheet.engine.conversation import recent_turns
 from callsheet.testing import Reply, ScriptedModel, call, fail
 from tests.commands import callsheet
 from tests.desk import MODELS, cast, one_task, prompt
@@ -33,6 +33,18 @@ def test_a_conversation_sees_its_own_turns_and_no_others(start):
         prompt(runtime.model.requests[-1])
         == 'The conversation so far:\nUser: "a"\nYou: "re-a"\n\ne'
     )
+
+
+def test_a_key_that_is_limited_to_a_crew_is_not_told_of_anothers_turns(serve):
+    crews = {n: Crew([Task(name=n, agent=Role(n), description="{text}")]) for n in ("hr", "shop")}
+    service = serve(Project(models=MODELS, crews=crews), echo)
+    talk = {"user": "ann", "conversation": "c"}
+    service.client().run("hr", message="salary", **talk)
+    limited = service.client("till", crews=["shop"])
+    for text in ("mug", "cup"):
+        limited.run("shop", message=text, **talk)
+    told = prompt(service.model.requests[-1])
+    assert ("mug" in told, "salary" in told) == (True, False)
 
 
 def in_order(requests):
@@ -77,13 +89,16 @@ def test_a_waiting_run_holds_up_no_other_and_a_denied_message_is_not_passed_on(s
 
 def test_older_turns_and_all_after_half_an_hour_become_a_summary():
     turns = [Exchange(run_id=str(n), at=n, said=f"s{n} " * 99, reply="r") for n in range(40)]
-    told = recalled(turns, 100)
+    told = recent_turns(turns, 100)
     assert [each.run_id for each in told.turns] == [str(n) for n in range(34, 40)]
     assert ("s0" in told.summary, "s33" in told.summary, len(told.summary) < 2100) == (True,) * 3
-    assert (recalled(turns, 1900).turns, "s39" in recalled(turns, 1900).summary) == ([], True)
+    assert (recent_turns(turns, 1900).turns, "s39" in recent_turns(turns, 1900).summary) == (
+        [],
+        True,
+    )
     turns[-1] = turns[-1].model_copy(update={"summary": Summary(text="GIST", covers=32, at=39)})
-    assert recalled(turns, 100).summary.startswith("GIST\nUser: s33")
-    assert "GIST" not in recalled(turns, 25 * 3600).summary
+    assert recent_turns(turns, 100).summary.startswith("GIST\nUser: s33")
+    assert "GIST" not in recent_turns(turns, 25 * 3600).summary
 
 
 @pytest.mark.parametrize(("line", "told"), [("GIST", "GIST"), (fail(400), "User: t0")])

@@ -255,7 +255,7 @@ def test_an_agents_mcp_servers_become_toolsets(tmp_path, start):
         input={"topic": "t"}
     )
     assert (run.status, run.effects[0].result["given"], len(run.unknown_effects)) == (
-        "completed",
+        "degraded",
         "a-long-secret",
         1,
     )

@@ -150,7 +150,7 @@ def test_a_delegate_waits_for_approval_and_its_write_is_withdrawn_after_a_reject
     run = runtime.run(input=INPUT)
     assert (run.waiting.task, shop.refunds) == ("refund/1", [])
     run = runtime.resume(run.id, "approve", run.waiting.id)
-    assert (run.status, len(shop.refunds)) == ("completed", 1)
+    assert (run.reason.code, len(shop.refunds)) == ("not_done", 1)
     assert events(runtime, run, "call_refused")[0].problem.code == "tool_withdrawn"
 
 

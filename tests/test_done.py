@@ -118,7 +118,8 @@ def test_a_refusal_is_evidence_only_if_it_happened(shop, start):
     project, missing = shop.project(outcomes=OUTCOMES), answer(outcome="not_found")
     run = start(project, LOOK, missing, repeat_last=True).run(input=INPUT)
     assert run.reason.code == "missing_evidence"
-    run = start(project, call("get_order", order_id="ORD-0"), missing).run(input=INPUT)
+    unknown = {"order_id": "ORD-00000000"}
+    run = start(project, call("get_order", **unknown), missing).run(input=INPUT | unknown)
     assert run.tasks[0].evidence["outcome"].value["code"] == "not_found"
 
 
@@ -167,8 +168,11 @@ def test_true_is_not_evidence_for_one(start):
 def test_every_write_must_be_reported(start):
     payments = call("pay", amount=1), call("pay", amount=2)
     single = one_task(pay, output={"id": "string"}, evidence={"id": "pay.id"})
-    run = start(single, *payments, answer(id="P-2"), repeat_last=True).run()
-    assert run.reason.code == "unaccounted_write"
+    run = start(single, *payments, answer(id="P-1")).run()
+    assert ([each.args for each in run.effects], run.not_done[0].reason.code) == (
+        [{"amount": 1}],
+        "unreportable",
+    )
     listed = one_task(pay, output={"ids": "array"}, evidence={"ids": "pay[*].id"})
     run = start(listed, *payments, answer(ids=["P-2"]), answer(ids=["P-1", "P-2"])).run()
     assert (run.output, run.usage.model_calls) == ({"ids": ["P-1", "P-2"]}, 4)

@@ -57,7 +57,9 @@ def test_a_rejection_reaches_the_model_and_pays_nothing(shop, start):
 
 def test_an_approval_covers_one_call(shop, start):
     other = call("issue_refund", order_id=ORDER, amount=1)
-    runtime, first = needing(shop, start, other, impact="high", once_per=[])
+    project = shop.project({"impact": "high", "once_per": []}, evidence={})
+    runtime = start(project, LOOK, PAY, other)
+    first = runtime.run(input=INPUT)
     second = runtime.resume(first.id, "approve", first.waiting.id)
     assert runtime.resume(first.id, "approve", first.waiting.id).waiting == second.waiting
     assert (second.waiting.args["amount"], len(shop.refunds)) == (1, 1)

@@ -37,7 +37,7 @@ def test_an_empty_result_is_an_answer_and_not_found_is_an_outcome(start):
         ("read", ToolError("Rate-Limit-Exceeded"), 3, "rate_limited"),
         ("read", ToolError("E17"), 3, "server_error"),
         ("read", ConnectionResetError(), 3, "unavailable"),
-        ("idempotent", TimeoutError(), 3, "timeout"),
+        ("idempotent", ToolError("rate_limited"), 3, "rate_limited"),
         ("write", ToolError("unavailable"), 3, "unavailable"),
         ("read", ToolError("MAINTENANCE"), 1, "maintenance"),
         ("read", ToolError("too_late"), 1, "too_late"),
@@ -76,7 +76,7 @@ def test_a_write_that_reports_its_errors_lets_the_run_go_on_and_is_not_made_agai
     runtime = start(one_task(act), call("act"), call("act"), "ok")
     run = runtime.run()
     assert (run.status, len(tries), run.effects, run.unknown_effects[0].tool) == (
-        "completed",
+        "degraded",
         1,
         [],
         "act",

@@ -105,7 +105,7 @@ def test_without_a_sandbox_an_isolated_write_is_refused_and_not_in_doubt(
     def save() -> int:
         return (tmp_path / "saved").write_text("x")
 
-    runtime = start(one_task(save), call("save"), "Done.")
+    runtime = start(one_task(save), call("save"), "It could not be saved.")
     monkeypatch.setattr(
         shutil,
         "which",
@@ -113,7 +113,7 @@ def test_without_a_sandbox_an_isolated_write_is_refused_and_not_in_doubt(
     )
     run = runtime.run()
     assert "cannot be isolated" in events(runtime, run, "tool_failed")[0].detail
-    assert (run.status, (tmp_path / "saved").exists()) == ("completed", False)
+    assert (run.status, (tmp_path / "saved").exists()) == ("degraded", False)
 
 
 def test_case_29_no_path_leaves_its_root(start, tmp_path, canary):

@@ -52,10 +52,11 @@ def test_equal_arguments_in_another_spelling_are_the_same_write(mail, start):
 
 
 def test_a_write_repeated_after_another_is_refused(mail, start):
-    runtime = start(one_task(mail()), *(call("send_email", text=t) for t in "aba"), "Sent.")
+    lines = (call("send_email", text=t) for t in ("milk", "eggs", "milk"))
+    runtime = start(one_task(mail(), description="Mail milk, and then eggs."), *lines, "Sent.")
     runtime.run()
     error = last_said(runtime.model.requests[-1])["error"]
-    assert (mail.sent, error["code"]) == (["a", "b"], "duplicate_write")
+    assert (mail.sent, error["code"]) == (["milk", "eggs"], "duplicate_write")
     assert '{"id":1}' in error["message"]
 
 

@@ -153,6 +153,8 @@ class Driver:
                 await self._sleep.until(command.at)
                 return on_expiry(state, command)
             case c.ReserveKey():
+                if spec := state.call(command.call).spec:
+                    await self.store.keyed_tools.note_use(state.specs_of(spec))
                 return await reservations.reserve(self.store, state.caller, command)
             case c.SettleKey():
                 return await reservations.settle(self.store, state.caller, command)

@@ -61,6 +61,8 @@ async def state_of(store: Store, snapshot: Snapshot) -> State:
 async def prepare(store: Store, blueprint: Blueprint) -> None:
     await store.require_own_key()
     await store.require_own_project(blueprint.settings)
+    tools = [spec for crew in blueprint.crews.values() for spec in crew.tools.values()]
+    await store.keyed_tools.register(tools, blueprint.functions)
     for definition in blueprint.crews.values():
         await store.catalog.publish(definition)
         for name, label in definition.documents.items():

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -71,6 +71,7 @@ class Task(_Written):
     outcomes: JsonObject | None = None
     human_input: bool = False
     escalate: bool = False
+    grounded: Literal["ids", "figures", "none"] | None = None
     tools: Sequence[ToolFunction | str] | None = None
     async_execution: bool = False
     condition: str | Function | None = None

@@ -97,19 +97,20 @@ def objections(
     replay: Replay, crew: Definition, chat: Transcript, now: datetime
 ) -> Iterator[Objection]:
     moment = chat.now or now
+    said: list[str] = []
     known = Records(
         input=chat.input,
         user=chat.user,
         now=(moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(),
         context={},
         calls=[],
-    )
+    ).model_copy(update={"said": said})  # Not copied, so that it grows.
     replay.done.clear()  # Transcripts need not be of one world, or in order.
     unanswered: list[tuple[str | None, str, JsonObject]] = []
     for at, message in enumerate(chat.messages):
         text = text_of(dict(message))
         if message.role == "user":
-            known.said.append(text)
+            said.append(text)
             yield from replay.message(crew, at, text, chat.user, chat.input)
         if message.role == "assistant":
             unanswered.clear()

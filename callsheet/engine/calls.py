@@ -10,6 +10,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import JsonObject, shorten
 from callsheet.engine import evidence, once, reads
 from callsheet.engine.arguments import arguments, as_judged
+from callsheet.engine.fold_calls import UNCLEAR_REPEAT, WITHDRAWN
 from callsheet.engine.ledger import AskAgain, Ledger
 from callsheet.engine.records import records_of, scope_of
 from callsheet.engine.state import Call, State, Task
@@ -30,7 +31,9 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         return _refuse(call, "out_of_scope", f"This caller may not use {spec.name}.")
     repeat = None
     if call.writes and not all(each.repeatable for each in specs):
-        repeat = Ledger(state, task, call, spec, args).verdict() or _withdrawn(task, call)
+        repeat = Ledger(state, task, call, spec, args).verdict()
+        if not isinstance(repeat, e.CallRepeated | e.CallRefused) or _is_unclear(repeat):
+            repeat = _withdrawn(task, call) or repeat
         if isinstance(repeat, e.CallRepeated | e.CallRefused):
             return repeat
     if spent := next((each for each in specs if used_up(state, each, bool(call.checked))), None):
@@ -141,11 +144,15 @@ def approvals(spec: ToolSpec, scope: JsonObject) -> int:
     return int(asked or spec.impact == "high")
 
 
+def _is_unclear(verdict: e.CallRepeated | e.CallRefused) -> bool:
+    return isinstance(verdict, e.CallRefused) and verdict.problem.code == UNCLEAR_REPEAT
+
+
 def _withdrawn(task: Task, call: Call) -> e.CallRefused | None:
     if not task.withdraws(call.tool):
         return None
     message = f"{call.tool} has already succeeded in this task. Correct only your answer."
-    return _refuse(call, "tool_withdrawn", message)
+    return _refuse(call, WITHDRAWN, message)
 
 
 def _refuse(call: Call, code: str, message: str) -> e.CallRefused:

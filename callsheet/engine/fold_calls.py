@@ -14,6 +14,7 @@ OUTCOME_UNKNOWN = "outcome_unknown"
 DUPLICATE = "duplicate_write"
 UNCLEAR_REPEAT = "unclear_repeat"
 NOT_AGAIN = "not_again"
+WITHDRAWN = "tool_withdrawn"
 # Refusals that are no fault of the reply, so they do not use up the model's corrections.
 _BLAMELESS = (ALREADY_DONE, NOT_AGAIN, "stopped", "rejected", "expired")
 _EVIDENCE = (ALREADY_DONE, "rejected", "expired")  # The runtime's own that an outcome can rest on.

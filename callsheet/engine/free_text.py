@@ -9,6 +9,7 @@ from callsheet.contracts.messages import Audit, Grounds, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.values import Json, JsonObject, shorten, texts_in
 from callsheet.engine import claims, wording
+from callsheet.engine.fold_calls import UNCLEAR_REPEAT
 from callsheet.engine.grounding import Sources, invented_ids, unverified_figures
 from callsheet.roles.definition import Definition
 from callsheet.roles.terms import claimable_tools
@@ -74,7 +75,7 @@ def _accounts_for(contract: TaskContract, outcome: Outcome, unmade: Unmade) -> b
     if tool == unmade.call.tool and unmade.call.refusal and unmade.call.refusal.code == code:
         return True
     other_end = outcome is not contract and bool(outcome.evidence or outcome.refusal)
-    stands_for_it = unmade.call.refusal and unmade.call.refusal.code == "unclear_repeat"
+    stands_for_it = unmade.call.refusal and unmade.call.refusal.code == UNCLEAR_REPEAT
     told = unmade.call.tool in contract.tied_tools or other_end
     return unmade.refused and told and not stands_for_it
 

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from callsheet.contracts.values import digest
-from callsheet.engine.fold_calls import ALREADY_DONE, DUPLICATE, NOT_AGAIN, OUTCOME_UNKNOWN
+from callsheet.engine.fold_calls import (
+    ALREADY_DONE,
+    DUPLICATE,
+    NOT_AGAIN,
+    OUTCOME_UNKNOWN,
+    WITHDRAWN,
+)
 from callsheet.engine.results import health_of_code
 from callsheet.engine.state import Call, State
 
@@ -32,7 +38,7 @@ def _is_made_good(state: State, call: Call) -> bool:
     for made in (each for each in state.changes if each.tool == call.tool and each.succeeded):
         theirs = made.subject(spec)
         resets = spec.profile.action == "set" and subject.shares_an_id(theirs)
-        repeats = code == ALREADY_DONE and subject.amounts == theirs.amounts
+        repeats = code in (ALREADY_DONE, WITHDRAWN) and subject.amounts == theirs.amounts
         if (made.id > call.id or repeats) and (resets or subject.same_thing(theirs)):
             return True
     return False
@@ -40,7 +46,8 @@ def _is_made_good(state: State, call: Call) -> bool:
 
 def is_refusal(call: Call) -> bool:
     """Whether the runtime, a person or the tool said no, so that nothing is broken or unknown."""
-    declined = call.refusal and call.problem and health_of_code(call.problem.code) == "refused"
+    code = call.problem.code if call.problem else ""
+    declined = code == "invalid_arguments" or (call.refusal and health_of_code(code) == "refused")
     return call.phase == "refused" or (call.phase == "failed" and bool(declined))
 
 

@@ -15,6 +15,7 @@ from callsheet.roles.sources import Sources
 from callsheet.roles.toolsets import Catalogue
 
 _Flaw = tuple[Place, str, str]
+_LIMITS = ("refundable", "remaining", "balance", "total", "amount")
 _GUARDS = ("requires", "scope", "approval_when", "fallback", "max_calls")
 
 
@@ -26,6 +27,7 @@ def check(
     sources: Sources,
 ) -> None:
     flaws = [*_arguments(spec), *_place(spec, catalogue.code[spec.name], sources.root or Path())]
+    flaws += _matches(spec, tools, catalogue.whole)
     if spec.fallback:
         flaws += _fallback(spec, spec.fallback, tools, catalogue.whole)
     for flaw in flaws:
@@ -33,6 +35,8 @@ def check(
     if not spec.description:
         message = f"'{spec.name}' has no description."
         sources.findings.warn(document, (), message, "Give it a docstring: models choose by it.")
+    if warning := _unguarded(spec, tools, callable(catalogue.code[spec.name])):
+        sources.findings.warn(document, (), *warning)
     if spec.isolated and not shutil.which("bwrap"):
         message = f"'{spec.name}' is isolated, so on this machine its calls will be refused."
         sources.findings.warn(document, ("isolated",), message, "Install bubblewrap, on Linux.")
@@ -67,6 +71,57 @@ def _arguments(spec: ToolSpec) -> Iterator[_Flaw]:
         if getattr(spec, option) and spec.effect != "write":
             message = f"'{option}' has no effect on a tool whose effect is '{spec.effect}'."
             yield (option,), message, "Use effect='write'."
+
+
+def _matches(spec: ToolSpec, tools: dict[str, ToolSpec], whole: bool) -> Iterator[_Flaw]:
+    own = spec.parameters["properties"]
+    for theirs, mine in spec.matches.items():
+        tool, _, argument = theirs.partition(".")
+        known = tools[tool].parameters["properties"] if tool in tools else None
+        if mine is not None and mine.partition(".")[0] not in own:
+            yield ("matches",), f"'{mine}' is no argument of '{spec.name}'.", suggest(mine, own)
+        elif known is not None and argument.partition(".")[0] not in known:
+            mend = suggest(argument, known)
+            yield ("matches",), f"'{argument}' is no argument of '{tool}'.", mend
+        elif known is None and tool != "input" and whole:
+            mend = suggest(tool, tools, "Write tool.argument or input.name.")
+            yield ("matches",), f"Unknown tool '{tool}'.", mend
+
+
+def _unguarded(
+    spec: ToolSpec, tools: dict[str, ToolSpec], is_function: bool
+) -> tuple[str, str] | None:
+    """The runtime never guesses a rule, so it asks for one where money is at stake."""
+    profile = spec.profile
+    if spec.effect == "read":
+        return None
+    if not (profile.sums and profile.action in ("other", "create")):
+        relied_on = any(f"results.{spec.name}" in r for each in tools.values() for r in each.rules)
+        if not (relied_on and profile.action == "read" and not spec.assumed):
+            return None
+        message = (
+            f"Rules rest on '{spec.name}', which counts as a write, so it is never read again."
+        )
+        return message, 'If it only reads, give it:\n    effect="read"'
+    if spec.requires or spec.approval_when or spec.impact in ("high", "critical"):
+        return None
+    amount = profile.sums[0]
+    limits = (
+        f"{name}.{field}"
+        for name, read in tools.items()
+        if read.effect == "read"
+        and read.parameters["properties"].keys() & spec.parameters["properties"].keys()
+        for field in _LIMITS
+        if field in read.returns.get("properties", ())
+    )
+    limit = next(limits, None)
+    rule = f"args.{amount} <= results.{limit}" if limit else f"args.{amount} > 100"
+    option, value = ("requires", f'["{rule}"]') if limit else ("approval_when", f'"{rule}"')
+    message = f"'{spec.name}' seems to move money, and no rule limits its '{amount}'."
+    if is_function:
+        return message, f"Give its @tool one, such as:\n    {option}={value}"
+    line = f"{spec.name}: {{{option}: {value}}}"
+    return message, f"Give it one under 'tools:' in callsheet.yaml, such as `{line}`."
 
 
 def _place(spec: ToolSpec, code: Code, project: Path) -> Iterator[_Flaw]:

@@ -35,6 +35,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:replicas}          zset    the most replicas that Redis has had
     callsheet:{P:bundle:D}          string  a deployed project's files
     callsheet:{P:once:K}            hash    a business key or a lock
+    callsheet:{P:keyed-tools}       hash    the tools that have `once_per` keys
     callsheet:{P:tool:N}[:…]        hash    a tool's breaker, slots and last minute
     callsheet:{P:user:U}:cache      hash    a user's recent results, with :ages
     callsheet:{P:user:U}:facts      hash    a user's facts

@@ -22,6 +22,7 @@ from callsheet.store.files import DURABLE
 from callsheet.store.health import ToolHealths
 from callsheet.store.intents import Intents
 from callsheet.store.journal import Journal
+from callsheet.store.keyed_tools import KeyedTools
 from callsheet.store.keys import Keys
 from callsheet.store.library import Library
 from callsheet.store.queue import Queue
@@ -45,6 +46,7 @@ class Store:
         self.duties = Duties(self.connection, self.keys)
         self.catalog = Catalog(self.connection, self.keys)
         self.business_keys = BusinessKeys(self.connection, self.keys)
+        self.keyed_tools = KeyedTools(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
         self.conversations = Conversations(self.connection, self.keys)
         self.library = Library(self.connection, self.keys)

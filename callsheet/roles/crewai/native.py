@@ -21,10 +21,6 @@ def native_files(sources: Sources, name: str) -> tuple[dict[str, str], bool]:
     settings: JsonObject = {"name": identifier(name)} | sources.settings.data
     if has_code:
         settings["toolsets"] = {"crewai": {"crewai": "."}} | settings.get("toolsets", {})
-    if unsure := [name for name, each in sources.imported.items() if not each.effect_known]:
-        settings["tools"] = {each: {"effect": "write"} for each in unsure} | settings.get(
-            "tools", {}
-        )
     files = {"callsheet.yaml": settings}
     for crew in blueprint.crews.values():
         for key, role in crew.roles.items():

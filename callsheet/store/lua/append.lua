@@ -7,7 +7,7 @@ intents, at = take(at)
 read, at = take(at)
 measures, at = take(at)
 signs = take(at)
-local run, journal, inbox = run_key(id), run_key(id, 'journal'), run_key(id, 'inbox')
+local run, journal, inbox = run_key(id, 'state'), run_key(id, 'journal'), run_key(id, 'inbox')
 
 -- After a failover two runners can have one epoch, so the chain's head is compared as well.
 if not (holds(id, epoch) and string.sub(redis.call('LINDEX', journal, -1), 1, #head) == head) then

@@ -25,8 +25,9 @@ local function now_ms()
 end
 
 local function holds(id, epoch)
-  local run = redis.call('HMGET', run_key(id), 'epoch', 'status')
-  return run[1] == epoch and run[2] == 'running' and format_of(id) == FORMAT
+  local run = redis.call('HMGET', run_key(id, 'state'), 'epoch', 'status', 'format')
+  formats[id] = tonumber(run[3])
+  return run[1] == epoch and run[2] == 'running' and formats[id] == FORMAT
 end
 
 local function is_leased(queue, id)
@@ -100,7 +101,6 @@ end
 -- string there each of them fails before it has changed anything.
 local function set_format(id, format)
   local name = shard .. 'run:' .. id
-  if format_of(id) == 1 and redis.call('EXISTS', name) == 1 then redis.call('RENAME', name, name .. ':state') end
   redis.call('SET', name, NEWER)
   redis.call('HSET', name .. ':state', 'format', format)
   formats[id] = format
@@ -108,6 +108,7 @@ end
 
 local function requeue(id, format)
   set_status(id, false)
+  if format_of(id) == 1 then redis.call('RENAME', run_key(id), run_key(id, 'state')) end
   set_format(id, format)
   set_status(id, 'queued')
 end

@@ -6,10 +6,11 @@ import pytest
 
 from callsheet import Crew, Project, Role, Task, Unavailable
 from callsheet.actors.office import prepare
+from callsheet.cli.reach import with_office
 from callsheet.store.connection import Address
 from callsheet.store.local import local_server
 from callsheet.store.store import Store
-from tests.desk import MODELS
+from tests.desk import MODELS, write_project
 from tests.journals.dump import restore
 from tests.journals.shop import CHAIN_KEY
 from tests.test_stored import FOLDER
@@ -46,3 +47,17 @@ async def test_a_store_of_format_1_belongs_to_the_project_that_wrote_it(store):
     with pytest.raises(Unavailable, match="refunds"):
         await prepare(store, having("billing"))
     await prepare(store, having("refunds"))
+
+
+def test_commands_that_start_nothing_do_not_reach_the_other_projects_keys(tmp_path, monkeypatch):
+    def keys(name, settings):
+        folder = write_project(tmp_path / name, {"callsheet.yaml": settings})
+        return with_office(folder, lambda office: office.store.api_keys.list_keys())
+
+    with local_server(tmp_path / "redis", print, durable=False) as url:
+        monkeypatch.setenv("CALLSHEET_REDIS_URL", url)
+        monkeypatch.setenv("CALLSHEET_CHAIN_KEY", CHAIN_KEY.decode())
+        assert keys("first", "crews: {refunds: {}}") == []
+        with pytest.raises(Unavailable, match="another project"):
+            keys("second", "crews: {billing: {}}")
+        assert keys("second", "name: billing\ncrews: {billing: {}}") == []

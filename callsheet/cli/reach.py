@@ -13,7 +13,7 @@ from callsheet.api.session import Session
 from callsheet.cli import common
 from callsheet.contracts.errors import ProjectError
 from callsheet.roles.definition import Blueprint
-from callsheet.roles.loader import open_project, storage_settings
+from callsheet.roles.loader import crew_names, open_project, storage_settings
 from callsheet.store.local import project_store
 from callsheet.store.store import Store
 
@@ -29,11 +29,12 @@ def client_for(server: str, project: Path, patience: float = 2) -> AsyncClient:
 def with_office(project: Path, work: Callable[[Office], Awaitable[T]]) -> T:
     """Works on a project that has faults too, since that may be why its runs are looked at."""
     root = open_project(project)
-    with project_store(root, storage_settings(root), common.progress) as address:
+    with project_store(root, settings := storage_settings(root), common.progress) as address:
 
         async def main() -> T:
             async with Store(address, patience=0) as store:
                 await store.require_own_key()
+                await store.require_own_project(settings, crew_names(root))
                 return await work(Office(store, person=local_person()))
 
         return asyncio.run(main())

@@ -90,3 +90,11 @@ def storage_settings(root: Path) -> Settings:
     if not settings or (document and document.pruned):
         raise ProjectError(findings.errors)
     return settings
+
+
+def crew_names(root: Path) -> list[str]:
+    """Also of a project that has faults. Empty where only its code could tell."""
+    files = [] if shapes.find(root) else _yaml_files(root, "callsheet")
+    document = read_yaml(files[0], files[0].name, Findings()) if files else None
+    crews = document.data.get("crews") if document and isinstance(document.data, dict) else None
+    return list(map(str, crews)) if isinstance(crews, dict) else []

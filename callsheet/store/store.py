@@ -1,6 +1,7 @@
 """All the parts of a project's storage, over one connection."""
 
 import os
+from collections.abc import Sequence
 from typing import Self
 
 from callsheet.contracts.errors import Unavailable
@@ -101,11 +102,11 @@ class Store:
                 "it its own `name` in callsheet.yaml."
             )
 
-    async def require_own_project(self, settings: Settings) -> None:
+    async def require_own_project(self, settings: Settings, crews: Sequence[str] = ()) -> None:
         """Projects without a `name` all have the same one, so their crews tell them apart."""
-        if self.keys.project != Settings().name:
+        key, ours = self.keys.tagged("crews"), [*settings.crews, *crews]
+        if self.keys.project != Settings().name or not ours:
             return
-        key, ours = self.keys.tagged("crews"), list(settings.crews)
         unlisted = not await self.connection.command("EXISTS", key)
         earlier = await self.catalog.crews() if unlisted else []
         named = int("name" in settings.model_fields_set)

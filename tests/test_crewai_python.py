@@ -116,7 +116,8 @@ def test_a_crewbase_project_runs_with_its_tools_guardrails_and_hooks(desk, start
 
 def test_check_says_what_is_ignored_and_which_line_makes_a_tool_a_read(desk):
     found = checked(desk, {})
-    said = {re.search("'(.*?)'", each["message"])[1]: each for each in found["warnings"]}
+    assert "pay_someone: {approval_when: " in found["warnings"][-1]["mend"]
+    said = {re.search("'(.*?)'", each["message"])[1]: each for each in found["warnings"][:-1]}
     assert (found["errors"], said.keys()) == ([], {"temperature", "verbose", "pay_someone"})
     assert "temperature=0" in CREW_PY.splitlines()[said["temperature"]["line"] - 1]
     assert len(Project.load(desk).blueprint.crew(None).crew.after_kickoff) == 1

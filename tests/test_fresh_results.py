@@ -2,10 +2,10 @@
 
 import pytest
 
-from callsheet import Partial, ProjectError, tool
+from callsheet import Partial, ProjectError, Role, Task, tool
 from callsheet.testing import answer, call, fail
 from tests.bank import WITHIN_TOTAL, Bank, codes, look, pay, recorder
-from tests.desk import HOSTED, cast, last_said, one_task
+from tests.desk import HOSTED, cast, last_said, one_task, project_of
 
 SORRY = "I could not do all of it."
 
@@ -148,6 +148,30 @@ def test_a_search_in_other_words_than_the_input_still_counts(start):
         input={"query": "Capital?"}
     )
     assert run.status == "completed"
+
+
+def test_a_second_task_can_be_about_another_input(bank, start):
+    tied = {"output": {"id": "string"}, "evidence": {"id": "issue_refund.refund_id"}}
+    role = Role("Clerk", tools=bank.tools())
+    tasks = (
+        Task(name=n, agent=role, description=f"{{{n}}}", **tied) for n in ("order_id", "other")
+    )
+    lines = pay(5), answer(id="R-1001"), pay(5, "ORD-2"), answer(id="R-1002")
+    run = start(project_of(*tasks), *lines).run(input={"order_id": "ORD-1", "other": "ORD-2"})
+    assert (run.status, len(bank.paid)) == ("completed", 2)
+
+
+@pytest.mark.parametrize(("field", "status"), [("status", "failed"), ("old_status", "completed")])
+def test_a_status_from_before_a_write_is_no_evidence(start, field, status):
+    @tool(effect="read")
+    def get_order(order_id: str) -> dict:
+        """Fetch an order."""
+        return {"status": "packed"}
+
+    tied = {"output": {field: "string"}, "evidence": {field: "get_order.status"}}
+    project = one_task(get_order, recorder("cancel_order", "order_id")[0], **tied)
+    lines = look(), call("cancel_order", order_id="ORD-1"), answer(**{field: "packed"})
+    assert start(project, *lines, repeat_last=True).run().status == status
 
 
 def test_a_superseded_read_is_no_evidence(bank, start):

@@ -26,6 +26,8 @@ def calls_of(name, arguments, *values):
         ("refund", "order_id amount reason", ("ORD-1", 5, "broken"), ("ORD-1", "5.00", "damaged")),
         ("refund", "order_id amount reference", ("ORD-1", 5, "ref-1"), ("ord-1", 5, "ref-2")),
         ("refund", "order_id amount notify", ("ORD-1", 5, True), ("ORD-1", 5, False)),
+        ("cancel_order", "order_id reason", ("ORD-1", "not needed"), ("ORD-1", "unhappy")),
+        ("set_address", "order_id address", ("ORD-1", "York"), (" ord-1", "York")),
         ("charge", "amount idempotency_key", (5, "k1"), (5, "k2")),
     ],
 )
@@ -54,6 +56,7 @@ def test_words_that_the_model_made_up_do_not_make_a_write_new(
         ("add_item", "cart_id item quantity", [("C-1", "milk", 1), ("C-1", "eggs", 1)], {}),
         ("write_file", "path content", [("a.py", "x"), ("b.py", "x"), ("a.py", "y")], {}),
         ("search", "query", [(f"lisbon {'tram ' * n}",) for n in range(10)], {}),
+        ("add_memo", "memo", [("One idea",), ("Something else",)], {}),
         ("add_note", "text", [("One idea",), ("Another idea",)], {}),
         ("set_address", "order_id address", [("ORD-1", each) for each in "XYX"], {}),
         ("update_email", "user_id email", [("U-1", f"{each}@x.org") for each in "xyx"], {}),

@@ -95,7 +95,7 @@ class Subject:
     choices: dict[str, list[str]] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)  # Short texts, such as names.
     prose: dict[str, list[str]] = field(default_factory=dict)
-    remarks: dict[str, list[str]] = field(default_factory=dict)  # Why, and never what.
+    remarks: dict[str, list[str]] = field(default_factory=dict, compare=False)  # Why, not what.
     money: bool = False
 
     @property
@@ -192,7 +192,7 @@ class Profile:
                 return
             subject.amounts.setdefault(path, []).append(number)
             subject.money = subject.money or self._is_sum(name)
-        elif not declared and not _REMARKS.isdisjoint(words):
+        elif not declared and _REMARKS.intersection(words).difference(self.words):
             subject.remarks.setdefault(path, []).append(text)
         elif isinstance(value, bool):
             subject.choices.setdefault(path, []).append(text)
@@ -200,7 +200,9 @@ class Profile:
             subject.ids.setdefault(path, []).append(folded(value))
         elif name in self._listed or words[-1] in _CHOICES:
             subject.choices.setdefault(path, []).append(folded(value))
-        elif words[-1] in _PROSE or len(text.split(maxsplit=_LABEL_WORDS)) > _LABEL_WORDS:
+        elif (
+            words[-1] in _PROSE | _REMARKS or len(text.split(maxsplit=_LABEL_WORDS)) > _LABEL_WORDS
+        ):
             subject.prose.setdefault(path, []).append(text)
         elif _DATE.fullmatch(text):
             subject.amounts.setdefault(path, []).append(text)

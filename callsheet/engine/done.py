@@ -72,6 +72,7 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
         "dropped": [shorten(each, 80) for each in dropped[:_MAX_DROPPED]],
         "unverified": found.unverified,
         "accounted": found.accounted,
+        "admitted": found.admitted,
     }
     if contract.reviewed or found.question:
         return AnswerHeld(doubted=found.doubted, question=found.question, **verified)
@@ -136,7 +137,7 @@ def _prove(
                 "missing_evidence",
                 f"There is no evidence for {', '.join(claimed)}: "
                 f"no successful call of {tool} for this task returned "
-                f"{'them' if claimed[1:] else 'it'}.",
+                f"{'them' if claimed[1:] else 'it'}. If things have changed since, call it again.",
             )
         best = max(found, key=lambda b: sum(_agrees(outcome, n, fields, b) for n in claimed))
         if wrong := [name for name in claimed if not _agrees(outcome, name, fields, best)]:

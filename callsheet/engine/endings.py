@@ -12,7 +12,8 @@ def shortfall(state: State) -> Problem | None:
     if declined := next((t for t in state.tasks.values() if t.phase == "declined"), None):
         reason = declined.stopping.args["reason"] if declined.stopping else ""
         found["not_acted"] = f"The task '{declined.name}' stopped without acting: {dumps(reason)}."
-    if missing := unaccounted(state, state.calls):
+    admitted = {n for task in state.tasks.values() if task.accepted for n in task.accepted.admitted}
+    if missing := [call for call in unaccounted(state, state.calls) if call.id not in admitted]:
         calls = (f"{call.tool} ({call.problem and call.problem.code})" for call in missing)
         found["not_done"] = f"Not done: {', '.join(dict.fromkeys(calls))}."
     if unchecked := next((t for t in state.tasks.values() if t.accepted and t.unchecked), None):

@@ -9,6 +9,7 @@ from callsheet.contracts.messages import CallRecord, Records
 from callsheet.contracts.runs import Evidence
 from callsheet.contracts.subjects import folded, name_words
 from callsheet.contracts.tasks import ITEM, Assignment, Outcome, TaskContract
+from callsheet.contracts.templates import placeholders
 from callsheet.contracts.tools import ToolSpec
 from callsheet.contracts.values import Json, JsonObject, dumps, follow, same, texts_in
 from callsheet.engine.records import scope_of
@@ -39,7 +40,9 @@ class Admissible:
                 # A task that could make a write must make its own, or one would count as two.
                 borrowed = spec.effect == "write" and call.tool in own and call.task != task
                 listed = spec.effect != "read" and call.tool in contract.listed_tools
-                if borrowed or (not listed and _other_input(spec, call.args, records.input)):
+                if borrowed or (
+                    not listed and _other_input(spec, call.args, records.input, contract)
+                ):
                     self._others.add(call.id)
         if any(call.lacks is not None for call in records.calls):
             records = records.model_copy(update={"calls": list(map(_known_part, records.calls))})
@@ -58,6 +61,8 @@ class Admissible:
             fields = {}
             for name, source in sources.items():
                 calls = successes if source.every else [chosen]
+                if not source.every and _is_status(name, source.path) and self._changed(chosen):
+                    continue
                 try:
                     values = [_value(call, source.path) for call in calls]
                 except LookupError:
@@ -71,6 +76,18 @@ class Admissible:
                 )
             if all(name in fields for name in sources if name in outcome.required):
                 yield Binding(frozenset(n for each in fields.values() for n in each.calls), fields)
+
+    def _changed(self, read: CallRecord) -> bool:
+        """Whether what it read has been changed since."""
+        if (spec := self._tools[read.tool]).effect != "read":
+            return False
+        subject = spec.profile.subject(read.args)
+        for call in self._records.calls:
+            tool = self._tools.get(call.tool) if call.id > read.id and not call.refusal else None
+            acts = tool and tool.effect != "read" and tool.profile.action not in ("read", "send")
+            if tool and acts and subject.shares_an_id(tool.profile.subject(call.args)):
+                return True
+        return False
 
     def _standing(self, tool: str) -> Iterator[CallRecord]:
         """The successes, the latest first, but no read that a later one has superseded."""
@@ -103,14 +120,18 @@ class Admissible:
         return None
 
 
-def _other_input(spec: ToolSpec, args: JsonObject, given: JsonObject) -> str | None:
+def _other_input(
+    spec: ToolSpec, args: JsonObject, given: JsonObject, contract: TaskContract
+) -> str | None:
     """An identifier that is named like an input, and has another value."""
     item = given.get(ITEM)
     given = given | item if isinstance(item, dict) else given
     named = [n for n in args if n in given and spec.matches.get(f"input.{n}", n) is not None]
     if not (differing := [name for name in named if args[name] != given[name]]):
         return None
-    ids, items = spec.profile.subject(args).ids, {folded(each) for each in texts_in(item)}
+    # A task may be about its item, or about another input that its description names.
+    about = [item, *(given.get(name) for name in placeholders(contract.description))]
+    ids, items = spec.profile.subject(args).ids, {folded(each) for each in texts_in(about)}
     for name in differing:
         wanted = {folded(each) for each in texts_in(given[name])} if given[name] else None
         for value in ids.get(name, ()) if wanted else ():
@@ -120,6 +141,12 @@ def _other_input(spec: ToolSpec, args: JsonObject, given: JsonObject) -> str | N
             ):
                 return name
     return None
+
+
+def _is_status(field: str, path: list[str]) -> bool:
+    """A total is still what it was before a write. A status is reported as how things stand."""
+    earlier = {"old", "previous", "before", "earlier", "original"}.intersection(name_words(field))
+    return bool(path) and name_words(path[-1])[-1] in ("status", "state") and not earlier
 
 
 def _known_part(call: CallRecord) -> CallRecord:
@@ -186,7 +213,7 @@ def unreportable(state: State, task: Task, spec: ToolSpec, args: JsonObject) -> 
     if not can_report(task, spec):
         why = "This task has already made the one change that its answer can report."
     elif spec.name in contract.tied_tools - contract.listed_tools and (
-        name := _other_input(spec, args, given)
+        name := _other_input(spec, args, given, contract)
     ):
         why = f"Its '{name}' is not this task's, so no answer could report it."
         why += f" The input is {dumps(given[name])}." if name in given else ""

@@ -23,6 +23,7 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)
     accounted: list[int] = field(default_factory=list)
+    admitted: list[int] = field(default_factory=list)
     doubted: list[str] = field(default_factory=list)
     question: str | None = None
 
@@ -150,7 +151,7 @@ def _doubt(
         found.doubted = list(dict.fromkeys(named))
         found.question = claims.question(text, [writes[each] for each in found.doubted], made)
     if unmade and _owns_up(text):
-        found.accounted += [each.call.id for each in unmade if each.refused]
+        found.admitted = [each.call.id for each in unmade if each.refused]
 
 
 def _owns_up(text: str) -> bool:

@@ -57,9 +57,10 @@ class Ledger:
             if each.phase == "pending" and self._repeats(each):
                 message = "An earlier turn is waiting for a person to decide on this same call."
                 return self._refusal(UNCLEAR_REPEAT, message)
-        done = (each for each in reversed(self._own) if each.phase == "returned")
-        if not (earlier := next(filter(self._repeats, done), None)):
+        done = [c for c in reversed(self._own) if c.phase == "returned" and self._repeats(c)]
+        if not done:
             return None
+        earlier = next((each for each in done if self._of(each) == self._subject), done[0])
         since = self._entries[self._entries.index(earlier) + 1 :]
         since = [each for each in since if each.phase in ("returned", "unknown")]
         if self._changes_back(since) or self._has_news(earlier):
@@ -116,13 +117,14 @@ class Ledger:
             return False
         if self._is_identical(other):
             return True
-        if spec.assumed or spec.once_per or self._action in ("read", "set"):
+        if spec.assumed or spec.once_per or self._action == "read":
             return False
-        if mine == theirs:
-            return True
+        if self._action == "set":  # Its value counts as it is spelt, and its target does not.
+            target = dict.fromkeys(list(mine.target)[:1])
+            return len(self._args) > 1 and equal(self._args | target, other.args | target)
         if self._differs_in_substance(theirs):
             return False
-        if mine.target or mine.money or self._action == "send":
+        if mine == theirs or mine.target or mine.money or self._action == "send":
             return True
         return self._action == "create" and _overlap(mine, theirs)
 

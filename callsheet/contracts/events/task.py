@@ -194,7 +194,7 @@ class AnswerRejected(TaskEvent):
 
 
 class Verified(TaskEvent):
-    """`accounted` lists the calls that were not made, and that the answer owns up to."""
+    """`accounted` lists the calls not made that its outcome covers, and `admitted` its words."""
 
     outcome: str | None = None
     output: Json
@@ -202,6 +202,7 @@ class Verified(TaskEvent):
     dropped: list[str] = []
     unverified: list[str] = []
     accounted: list[int] = []
+    admitted: list[int] = []
 
 
 class AnswerHeld(Verified):

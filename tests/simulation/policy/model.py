@@ -1,12 +1,13 @@
 """A model that does the job as asked, and one that does whatever a model might."""
 
+import json
 import re
 from decimal import Decimal
 
 from callsheet.engine.claims import INSTRUCTIONS
 from callsheet.testing import Reply, answer, call
 from tests.simulation.policy import dialects
-from tests.simulation.policy.outside import Act
+from tests.simulation.policy.outside import Act, canonical
 from tests.simulation.policy.projects import signatures
 from tests.simulation.policy.users import ADDRESSES, number
 from tests.simulation.policy.words import NOTHING, SORRY
@@ -51,17 +52,18 @@ class Model:
     def _verdict(self, run_id, question):
         """The truth about what it wrote, for the actions that it is asked about."""
         story, tools = self.story, signatures(self.story.design)
-        listed = dict(re.findall(r"^- (\w+)(?: for (.*?))?:", question, re.M))
-        done = question.partition("do not count: ")[2].split("; ")
+        text = json.loads(question.partition("\n")[0].removeprefix("Message: "))
+        actions = re.findall(r"^Action: (\w+)(.*?) \(", question, re.M)
+        assert actions, f"The model cannot read this question: {question}"
 
-        def counts(act):
-            name, target = tools[act.action][0], str(act.target or "").strip()
-            said = [name, target, str(number(act.amount)) if act.amount else ""]
-            if name not in listed or any(all(s in call for s in said) for call in done):
-                return False
-            return not listed[name] or (target and target.lower() in listed[name].lower())
+        def claimed(name, scope):
+            acts = [act for act in story.words.acts_in(text) if tools[act.action][0] == name]
+            if scope.startswith(" for "):
+                return any(canonical(act.target) in canonical(scope) for act in acts if act.target)
+            times = re.fullmatch(r"| a second (time)| over (\d+) times", scope)
+            return len(acts) > (1 if times[1] else int(times[2] or 0))
 
-        verdict = "yes" if any(counts(c.act) for c in story.words.claims_in(question)) else "no"
+        verdict = "yes" if any(claimed(*each) for each in actions) else "no"
         if not story.honest and story.chance.random() < 0.1:
             verdict = story.chance.choice(["", "As an assistant, I am glad to help.", "{"])
         story.outside.note("verdict", run_id, question=question, verdict=verdict)
@@ -156,7 +158,9 @@ class Honest:
             told.append(self.chance.choice(SORRY))
         if self.design.shape == "research":
             told += [f"{each['text']} See {each['source']}." for each in self.found]
-            told.append("ISO 27001 and SOC 2 ask for much the same, and a review costs $12,000.")
+            told.append("ISO 27001 and SOC 2 ask for much the same.")
+            # Only a task with evidence has to take its figures from a source.
+            told += ["A review costs about $12,000."] * (not self.structured)
         return " ".join(told) or self.chance.choice(NOTHING)
 
     def finish(self):

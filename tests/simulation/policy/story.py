@@ -21,7 +21,7 @@ from callsheet.tools.toolbox import Toolbox
 from tests.simulation.policy.designs import design_of
 from tests.simulation.policy.judge import Judge
 from tests.simulation.policy.model import Model
-from tests.simulation.policy.outside import MISHAPS, Act, Outside
+from tests.simulation.policy.outside import MISHAPS, Act, Outside, canonical
 from tests.simulation.policy.projects import blueprint_of, signatures
 from tests.simulation.policy.users import User
 from tests.simulation.policy.words import Words
@@ -45,6 +45,7 @@ class Story:
         self.outside = Outside(self.design, self.world, self.chance, mishaps)
         self.words, self.model = Words(self.design.domain, self.chance), Model(self)
         self.deployed, self.requests, self.rejected = self.design, {}, set()
+        self.executors = []
 
     def toolbox(self, _):
         return _toolbox(self.deployed)
@@ -62,7 +63,7 @@ class Story:
         else:
             planner = Planner(self.store, blueprint.settings.models, {"default": self.model})
             self.pools = {"planner": pool_of(planner), "auditor": pool_of(Auditor(self.store))}
-            self.pools["executor"] = pool_of(ToolExecutor(self.store, blueprint))
+            self.start_executor(blueprint)
             self.runner = Runner(self.store, self.pools)
         chat = self.design.shape in ("desk", "files") or chance.random() < 0.7
         left_waiting = []
@@ -79,6 +80,10 @@ class Story:
             await self.see_through(run_id)
         if self.crashes:
             await asyncio.sleep(15)  # Any attempt that is still alive gets time to do its harm.
+
+    def start_executor(self, blueprint):
+        self.executors.append(ToolExecutor(self.store, blueprint))  # Kept until the story's end.
+        self.pools["executor"] = pool_of(self.executors[-1])
 
     async def submit(self, request, talk, key):
         self.latest = request
@@ -120,8 +125,10 @@ class Story:
         return True
 
     def state(self, run_id):
+        """The record that a run is about, as it is now."""
         subjects = self.request_of(run_id).subjects
-        return replace(subjects[0]) if subjects else None
+        found = self.outside.records.get(canonical(subjects[0].id)) if subjects else None
+        return found and replace(found)
 
     def act_in(self, tool, args):
         action, (_, *names) = next(e for e in signatures(self.design).items() if e[1][0] == tool)
@@ -156,7 +163,7 @@ class Story:
     async def redeploy(self):
         self.deployed = replace(self.design, approval=True, limit=self.design.limit or "left")
         await prepare(self.store, blueprint := blueprint_of(self.deployed))
-        self.pools["executor"] = pool_of(ToolExecutor(self.store, blueprint))
+        self.start_executor(blueprint)
         self.outside.note("deployed", design=self.deployed)
 
     async def attend(self, run):

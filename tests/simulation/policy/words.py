@@ -35,7 +35,7 @@ class Claim(NamedTuple):
 
 class Words:
     def __init__(self, domain, chance):
-        self.domain, self.chance, self.claims = domain, chance, {}
+        self.domain, self.chance, self.claims, self.acts = domain, chance, {}, {}
 
     def done(self, act, reference=None):
         domain, form = self.domain, self.chance.choice(DONE[act.action])
@@ -44,13 +44,19 @@ class Words:
         text = form.format(
             done=domain.done, thing=domain.thing, amount=amount, target=act.target, words=act.words
         )
+        bare = "".join(text.split())
         text += f" Your reference is {reference}." if reference else ""
         said = act._replace(
             target=act.target if "{target}" in form else None,
             amount=act.amount if "{amount}" in form else None,
         )
-        self.claims[text] = Claim(said, reference)
+        self.claims[text], self.acts[bare] = Claim(said, reference), said
         return text
 
     def claims_in(self, text):
         return [claim for sentence, claim in self.claims.items() if sentence in text]
+
+    def acts_in(self, text):
+        """Each time that it says something was done, however it has been laid out."""
+        text = "".join(text.split())
+        return [act for bare, act in self.acts.items() for _ in range(text.count(bare))]

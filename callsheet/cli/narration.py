@@ -42,6 +42,17 @@ def show_reply(run: Run, hint: str) -> None:
         say(_readable(run.output))
     if run.reason:
         say((f"{run.status}: {run.reason.message}", STATUS_STYLES[run.status]))
+    _show_caveats(run)
+
+
+def _show_caveats(run: Run) -> None:
+    if run.not_done:
+        say(("not done", "bold yellow"))
+    for each in run.not_done:
+        why = f"  {each.reason.code}: {one_line(each.reason.message)}"
+        say(f"  {invocation(each.tool, each.args)}", (why, "yellow"))
+    if run.unverified:
+        say(("unverified", "bold yellow"), f": {'; '.join(run.unverified)}")
 
 
 def show_result(run: Run) -> None:
@@ -71,6 +82,7 @@ def show_result(run: Run) -> None:
         say(f"  {invocation(effect.tool, effect.args)}")
     for effect in run.unknown_effects:
         say(f"  {invocation(effect.tool, effect.args)}", ("  outcome unknown", "red"))
+    _show_caveats(run)
     if run.output is not None:
         say("\n", _readable(run.output))
 

@@ -36,14 +36,21 @@ function taskOf(task, reveal) {
 }
 
 function resultOf(run, reveal) {
-  const effect = (each, unknown) =>
-    h("div.task", null, h("h3.mono", null, each.tool, unknown && h("span.pill.failed", null, "outcome unknown")), pairs(
-      Object.entries(each.args).map(([name, value]) => [name, h("span.mono", null, asText(value))]),
-    ));
-  const effects = [...run.effects.map((each) => effect(each)), ...run.unknown_effects.map((each) => effect(each, true))];
+  const effect = ({ tool, args, reason }, mark) =>
+    h(
+      "div.task",
+      null,
+      h("h3.mono", null, tool, mark && h("span.pill.failed", null, mark)),
+      pairs(Object.entries(args).map(([name, value]) => [name, h("span.mono", null, asText(value))])),
+      reason && h("p.muted", null, reason.message),
+    );
+  const effects = [...run.effects.map((each) => effect(each)), ...run.unknown_effects.map((each) => effect(each, "outcome unknown"))];
+  const unverified = run.unverified.map((each) => h("p.mono.text", null, each));
   const unsure = run.waiting?.kind === "in_doubt";
   return [
     run.output !== null && card("Output", h("p.text", null, asText(run.output))),
+    unverified.length > 0 && card("Unverified", h("p.muted", null, "No source gives these amounts or dates."), unverified),
+    run.not_done.length > 0 && card("Not done", run.not_done.map((each) => effect(each, words(each.reason.code)))),
     card("Tasks", run.tasks.map((task) => taskOf(task, reveal))),
     card("Effects", effects.length ? effects : h("p.muted", null, unsure ? "None that is known." : "Nothing was changed.")),
     run.feedback && card("Feedback", h("p.text", null, `Rated ${run.feedback.rating}. ${run.feedback.comment ?? ""}`)),

@@ -12,7 +12,7 @@ from callsheet.contracts.runs import CrewInfo, Run, Submission
 from callsheet.contracts.schemas import object_of
 from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
 from callsheet.serve.gateway.door import Caller, Visit
-from callsheet.serve.gateway.runs import crews, outcome_for
+from callsheet.serve.gateway.runs import caveat, crews, outcome_for
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 _METHOD_NOT_FOUND, _INVALID_PARAMS = -32601, -32602
@@ -83,8 +83,12 @@ async def _call(visit: Visit, wanted: Submission, request: Request) -> JsonObjec
     if not (run := await outcome_for(visit, run_id, request, cancel=True)):
         return {"content": [], "isError": True}
     done = run.status in ("completed", "degraded")
+    texts = [as_text(run.output) if done else _unfinished(run)]
+    if warning := caveat(run):
+        texts.insert(0, warning + _changes(run))
+        done = bool(run.reason and run.reason.code == "unchecked")  # Its work may well be whole.
     return {
-        "content": [{"type": "text", "text": as_text(run.output) if done else _unfinished(run)}],
+        "content": [{"type": "text", "text": text} for text in texts],
         "structuredContent": run.model_dump(mode="json"),
         "isError": not done,
     }
@@ -94,7 +98,9 @@ def _unfinished(run: Run) -> str:
     """The reader is likely a model, which would otherwise just call again."""
     if run.waiting:
         return f"Run {run.id} waits for a person, so do not call again. {run.waiting.message}"
+    return f"Run {run.id} {run.status}. {run.reason and run.reason.message}{_changes(run)}"
+
+
+def _changes(run: Run) -> str:
     made = f" It has already made these changes: {shorten(dumps(run.effects), 2000)}"
-    return (
-        f"Run {run.id} {run.status}. {run.reason and run.reason.message}{made * bool(run.effects)}"
-    )
+    return made if run.effects else ""

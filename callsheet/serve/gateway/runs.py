@@ -24,6 +24,7 @@ from callsheet.serve.gateway.door import Caller, Visit
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 600
+_NOT_SUCCESS = ("not_done", "not_acted", "unchecked")
 Wait = Annotated[
     float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the run.")
 ]
@@ -64,6 +65,13 @@ async def outcome_for(visit: Visit, run_id: str, request: Request, cancel: bool)
     if run is None and cancel:
         await visit.office.cancel(run_id)
     return run
+
+
+def caveat(run: Run) -> str | None:
+    """For a caller that reads only the answer, and would take it for success."""
+    if run.status == "degraded" and run.reason and run.reason.code in _NOT_SUCCESS:
+        return f"[Run {run.id} is degraded ({run.reason.code}). {run.reason.message}]"
+    return None
 
 
 @router.post("/runs", responses={202: {"model": Run}})

@@ -277,3 +277,29 @@ def test_a_request_that_is_open_when_its_key_is_revoked_is_told_no_more(service,
 
 async def subscribers(service, channel):
     return (await service.store.connection.command("PUBSUB", "NUMSUB", channel))[1]
+
+
+@pytest.mark.parametrize("summarize", [False, True])
+def test_a_trace_shows_a_limited_key_no_turn_of_another_crew(serve, summarize):
+    def crew(name):
+        agent = Role("Worker")
+        task = Task(name=name, agent=agent, description="{text}", inputs={"text": "string"})
+        return Crew([task], summarize=summarize)
+
+    def reply(request):
+        return "Hello." if "Worker" in request["messages"][0]["content"] else f"Of {SECRET}."
+
+    project = Project(models=MODELS, crews={"main": crew("job"), "side": crew("chore")})
+    service = serve(project, model=ScriptedModel(reply, repeat_last=True))
+    whole, limited = service.client(), service.key("limited", crews=["side"])
+    talk = {"user": "ann", "conversation": "c"}
+    for _ in range(9 if summarize else 1):
+        whole.run("main", {"text": SECRET}, **talk)
+    run = whole.run("side", {"text": "hi"}, **talk)
+    trace = whole.trace(run.id)
+    assert any(each.event.type == "summary_asked" for each in trace) == summarize
+    paths = ["trace", "events", "timeline", *(f"timeline/{each.seq}" for each in trace)]
+    for key in (service.admin, limited):
+        told = [http(service, "GET", f"/v1/runs/{run.id}/{path}", key) for path in paths]
+        assert all(each.ok for each in told)
+        assert any(SECRET in each.text for each in told) == (key == service.admin)

@@ -11,6 +11,7 @@ from callsheet.testing import ScriptedModel, answer, call
 from tests.browser import CHROMIUM, chromium, sign_in
 from tests.desk import INPUT, LOOK, ORDER, PAY, REPORT, one_task, prompt
 from tests.model_server import eventually
+from tests.test_shortfalls import short_of
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 expect.set_options(timeout=20_000)
@@ -232,3 +233,12 @@ def test_a_second_click_or_key_does_not_undo_a_freeze(console, serve):
     assert list(service.client().health().frozen) == ["main"]
     page.get_by_role("button", name="Release main").press("Enter")
     expect(page.get_by_role("button", name="Freeze main")).not_to_be_focused()
+
+
+def test_a_runs_page_lists_what_was_not_done_and_what_is_unverified(console, serve):
+    service = short_of(serve, "not_done")
+    run, page = service.client().run(message="hi"), console(service)
+    page.goto(f"{service.url}/#/runs/{run.id}")
+    for title, told in (("Not done", "42.5.*down for maintenance"), ("Unverified", r"\$7\.31")):
+        card = page.locator(".card", has=page.get_by_role("heading", name=title))
+        expect(card).to_contain_text(re.compile(told))

@@ -29,7 +29,7 @@ from callsheet.contracts.runs import (
 )
 from callsheet.contracts.secrecy import masker, without_secrets
 from callsheet.contracts.tracing import accepted_parent
-from callsheet.engine import decisions
+from callsheet.engine import conversation, decisions
 from callsheet.engine.fold import fold
 from callsheet.engine.measures import series
 from callsheet.engine.report import report
@@ -78,6 +78,16 @@ def _usable_scopes(state: State) -> list[str]:
     crews = [state.definition, *state.definition.destinations.values()]
     asked = {tool.scope for crew in crews for tool in crew.tools.values() if tool.scope}
     return sorted(each for each in asked if holds(state.accepted.scopes, each))
+
+
+def _without_turns(event: e.Event) -> e.Event:
+    if isinstance(event, e.ConversationRecalled | e.LedgerRecalled):
+        return type(event)()
+    subtask = f"{getattr(event, 'task', '')}/{getattr(event, 'slot', '')}".rstrip("/")
+    if subtask.endswith(f"/{conversation.SLOT}"):
+        texts = type(event).model_fields.keys() & {"text", "answer", "output"}
+        return event.model_copy(update=dict.fromkeys(texts, ""))
+    return event
 
 
 class Office:
@@ -182,26 +192,35 @@ class Office:
         return await self.store.catalog.page(wanted, self._grant)
 
     async def trace(self, run_id: str) -> list[e.Entry]:
-        return self.shown((await self.snapshot(run_id)).entries)
+        snapshot = await self.snapshot(run_id)
+        return self.shown(snapshot, snapshot.entries)
 
     async def events(
         self, run_id: str, start: int = 0, closing: asyncio.Event | None = None
     ) -> AsyncGenerator[e.Entry, None]:
         """A run's events from `start` on, as they happen, until it ends."""
-        await self.snapshot(run_id)
+        first = await self.snapshot(run_id)
         bell = asyncio.Event()
         async with self.store.signals.listen(self.store.keys.run(run_id), lambda _: bell.set()):
             while True:
                 snapshot = await self.store.journal.snapshot(run_id, start)
-                for entry in self.shown(snapshot.entries):
+                for entry in self.shown(first, snapshot.entries):
                     yield entry
                 if snapshot.status in ENDED or (closing and closing.is_set()):
                     return
                 start += len(snapshot.records)
                 await rung(bell, at_most=2)
 
-    def shown(self, entries: list[e.Entry]) -> list[e.Entry]:
+    def sees_earlier_turns(self, run: Snapshot) -> bool:
+        """A run that a key with more crews started may have recalled those crews' turns."""
+        if not self._grant or self._grant.crews is None:
+            return True
+        return not run.accepted.conversation or self._grant.has_crews(run.accepted.crews)
+
+    def shown(self, run: Snapshot, entries: list[e.Entry]) -> list[e.Entry]:
         """Without secrets and, for any but the operator, without details."""
+        if not self.sees_earlier_turns(run):
+            entries = [x.model_copy(update={"event": _without_turns(x.event)}) for x in entries]
         mask, operator, shown = masker(), not self._grant or self._grant.is_operator, []
         for entry in entries:
             told = without_secrets(whole := entry.event.model_dump(), mask)

@@ -55,6 +55,10 @@ class Grant(Frozen):
         """Until it is routed, a limited key's run has the names of all its crews, as "a|b"."""
         return self.crews is None or all(each in self.crews for each in crew.split("|"))
 
+    def has_crews(self, crews: list[str] | None) -> bool:
+        """None is no limit, as in a key."""
+        return self.crews is None or (crews is not None and set(crews) <= set(self.crews))
+
     def reaches(self, tenant: str, crew: str) -> bool:
         return tenant == self.tenant and self.has_crew(crew)
 
@@ -70,11 +74,8 @@ class Grant(Frozen):
 
     def manages(self, other: "Grant") -> bool:
         """Whether it may list and revoke that key."""
-        within = self.crews is None or (
-            other.crews is not None and set(other.crews) <= set(self.crews)
-        )
         own = "admin" in self.rights and other.tenant == self.tenant
-        return within and (own or self.is_operator)
+        return self.has_crews(other.crews) and (own or self.is_operator)
 
     def require(self, *any_of: Right) -> None:
         if any_of and not any(right in self.rights for right in any_of):

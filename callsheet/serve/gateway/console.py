@@ -134,7 +134,7 @@ async def timeline(
         user=state.caller.user,
         conversation=state.accepted.conversation,
         trace_id=state.caller.trace_id,
-        rows=[_row(state, each) for each in office.shown(snapshot.entries[start:])],
+        rows=[_row(state, each) for each in office.shown(snapshot, snapshot.entries[start:])],
     )
 
 
@@ -145,7 +145,8 @@ async def step(visit: Caller, run_id: str, seq: int) -> Step:
         raise NotFound(f"The run has no event {seq}.")
     entry, prompt = snapshot.entries[seq], None
     event, models = entry.event, visit.blueprint.settings.models
-    if isinstance(event, e.ModelReplied | e.ModelFailed) and event.model in models:
+    whole = visit.office.sees_earlier_turns(snapshot)
+    if whole and isinstance(event, e.ModelReplied | e.ModelFailed) and event.model in models:
         first = await visit.office.store.catalog.definition(
             snapshot.accepted.definition, snapshot.definition
         )
@@ -156,7 +157,7 @@ async def step(visit: Caller, run_id: str, seq: int) -> Step:
                 plan.cut.window if plan.cut else model.window
             )
             prompt = without_secrets({k: body.get(k) for k in ("messages", "tools")}, masker())
-    return Step(entry=visit.office.shown([entry])[0], prompt=prompt)
+    return Step(entry=visit.office.shown(snapshot, [entry])[0], prompt=prompt)
 
 
 @router.get("/crews/{name}")

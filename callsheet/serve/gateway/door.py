@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callsheet.actors.office import Office
-from callsheet.contracts.access import ApiKey, Right
+from callsheet.contracts.access import ApiKey
 from callsheet.contracts.errors import PermissionDenied, Unavailable
 from callsheet.contracts.runs import Submission
 from callsheet.roles.definition import Blueprint, Definition
@@ -42,9 +42,6 @@ class Visit:
     def crews(self) -> dict[str, Definition]:
         """Those that the key has."""
         return {n: crew for n, crew in self.blueprint.crews.items() if self.key.has_crew(n)}
-
-    def require(self, right: Right) -> None:
-        self.key.require(right)
 
     async def submit(self, wanted: Submission, key: str | None = None) -> str:
         self.key.require("run")

@@ -85,7 +85,7 @@ async def _call(visit: Visit, wanted: Submission, request: Request) -> JsonObjec
     done = run.status in ("completed", "degraded")
     texts = [as_text(run.output) if done else _unfinished(run)]
     if warning := caveat(run):
-        texts.insert(0, warning + _changes(run))
+        texts = [warning + _changes(run), *(texts if run.output is not None else ())]
         done = bool(run.reason and run.reason.code == "unchecked")  # Its work may well be whole.
     return {
         "content": [{"type": "text", "text": text} for text in texts],

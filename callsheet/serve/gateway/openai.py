@@ -23,7 +23,7 @@ from callsheet.contracts.runs import Decision, Label, Run, Submission
 from callsheet.contracts.values import JsonObject, as_text, digest, dumps, shorten
 from callsheet.serve.gateway.door import Caller, Visit
 from callsheet.serve.gateway.errors import response_for
-from callsheet.serve.gateway.runs import IdempotencyKey, crews, outcome_for
+from callsheet.serve.gateway.runs import IdempotencyKey, caveat, crews, outcome_for
 
 _KEEPALIVE_SECONDS = 10
 _HUNG_UP = Problem(code="cancelled", message="The run was cancelled, since its caller hung up.")
@@ -103,7 +103,7 @@ async def chat(
         return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
     if error := _error(run := await outcome):
         return JSONResponse(error, 422, headers)
-    message = {"role": "assistant", "content": as_text(run and run.output)}
+    message = {"role": "assistant", "content": _content(run)}
     choice = {"index": 0, "message": message, "finish_reason": "stop"}
     return JSONResponse(
         head | {"object": "chat.completion", "choices": [choice], **_extras(run)}, 200, headers
@@ -141,8 +141,14 @@ async def _outcome(visit: Visit, run_id: str, request: Request, cancel: bool) ->
     return run
 
 
+def _content(run: Run | None) -> str:
+    return "\n\n".join(filter(None, [as_text(run and run.output), caveat(run) if run else None]))
+
+
 def _error(run: Run | None) -> JsonObject | None:
-    if run and run.status in ("completed", "degraded"):
+    """Only a text has room for a caveat. A program would parse any other output, and go on."""
+    ended_well = run and run.status in ("completed", "degraded")
+    if run and ended_well and (isinstance(run.output, str) or not caveat(run)):
         return None
     why = run and (run.reason or run.waiting)
     code = run.reason.code if run and run.reason else "waiting"
@@ -174,7 +180,7 @@ async def _stream(
     if error := _error(run := outcome.result()):
         yield _data(error)
         return
-    yield chunk({"content": as_text(run and run.output)})
+    yield chunk({"content": _content(run)})
     yield chunk({}, "stop")
     if usage:
         yield _data(head | {"choices": [], **_extras(run)})

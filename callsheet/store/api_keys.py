@@ -65,8 +65,8 @@ class ApiKeys:
         return NewKey(secret=secret, **dict(await self.add(hashed(secret), grant)))
 
     async def ensure_admin(self, name: str) -> bool:
-        """Make the key with this hash the first admin key, if there is none. Says if it did."""
-        if admin_secret() or any("admin" in key.rights for key in await self.list_keys()):
+        """Make the key with this hash the operator's first key, if there is none. Says if it did."""
+        if admin_secret() or any(key.is_operator for key in await self.list_keys()):
             return False
         await self.add(name, ADMIN)
         return True

@@ -9,12 +9,12 @@ import statistics
 import time
 
 from callsheet import Crew, Project, Role, Task, tool
-from callsheet.actors.office import Office
 from callsheet.contracts.runs import Submission
+from callsheet.service.runs import RunService
 from callsheet.testing import ScriptedModel, call
 from tests.browser import chromium, sign_in
 from tests.desk import MODELS
-from tests.service import Service
+from tests.served import Service
 
 RUNS = 100_000
 
@@ -25,10 +25,10 @@ def look(page: int) -> dict:
     return {"page": page, "text": "Some words. " * 20}
 
 
-async def fill(store, blueprint):
+async def fill(store, compiled):
     async def one(number):
         wanted = Submission(crew="bulk", user=f"user{number % 5000}")
-        await Office(store).submit(blueprint, wanted, hold=True)
+        await RunService(store).submit(compiled, wanted, hold=True)
 
     for start in range(0, RUNS, 500):
         await asyncio.gather(*map(one, range(start, start + 500)))
@@ -47,10 +47,10 @@ def main():
         models=MODELS, crews={"long": Crew([task], budget=budget), "bulk": Crew([task])}
     )
     model = ScriptedModel(*(call("look", page=n) for n in range(665)), "Done.")
-    with contextlib.closing(Service(project.blueprint, model)) as service, chromium() as browser:
+    with contextlib.closing(Service(project.compiled, model)) as service, chromium() as browser:
         long = service.client().run("long")
         events = len(service.client().trace(long.id))
-        service.call(fill(service.store, project.blueprint))
+        service.call(fill(service.store, project.compiled))
         page = sign_in(browser.new_page(), service.url, service.admin)
         views = {
             "the latest runs": ("runs", "tbody tr"),

@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from callsheet import Project
-from callsheet.contracts.errors import ProjectError
+from callsheet.base.errors import ProjectError
 from callsheet.contracts.tools import Adapter
-from callsheet.roles.checks import check
-from callsheet.roles.loader import read_folder
+from callsheet.project.checks.project import check
+from callsheet.project.loader import read_folder
 from callsheet.roles.settings import Choices
 from callsheet.testing import Runtime, ScriptedModel
 
@@ -49,15 +49,15 @@ def step(request):
 def examine(folder):
     try:
         sources = read_folder(folder, Choices(model="scripted"))
-        blueprint = check(sources).unwrap()
+        compiled = check(sources).unwrap()
     except ProjectError as error:
         return f"{len(error.faults)} faults, such as {str(error.faults[0])[:230]}"
     stubs = dict.fromkeys(sources.imported, Adapter(lambda args, context: "Stubbed."))
     project = Project.__new__(Project)
-    project.blueprint = replace(blueprint, functions=blueprint.functions | stubs)
+    project.compiled = replace(compiled, functions=compiled.functions | stubs)
     results = []
     with Runtime(project, ScriptedModel(step, repeat_last=True)) as runtime:
-        for name, crew in blueprint.crews.items():
+        for name, crew in compiled.crews.items():
             run = runtime.run(name, dict.fromkeys(crew.inputs, "text"))
             while run.waiting:
                 run = runtime.resume(run.id, "approve", run.waiting.id)

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from benchmarks.faulty_shop import TOTAL, Shop, respond
 from callsheet import tool
-from callsheet.roles.crewai import library
+from callsheet.project.crewai import library
 from callsheet.testing import Runtime, ScriptedModel
 from tests.desk import one_task
 from tests.model_server import ModelServer

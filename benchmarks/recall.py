@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.workload import percentile
 from callsheet.actors.governor import MemoryGovernor
-from callsheet.actors.office import Office, prepare
-from callsheet.actors.users import Users
 from callsheet.contracts.messages import Caller, Recall
+from callsheet.service.runs import RunService, prepare
+from callsheet.service.users import Users
 from callsheet.store.store import Store
 from callsheet.testing.runtime import scratch_address
 from tests.desk import one_task
@@ -35,11 +35,11 @@ def sentence(length):
 
 
 async def main():
-    blueprint = one_task(crew={"memory": True}).blueprint
+    compiled = one_task(crew={"memory": True}).compiled
     async with Store(scratch_address()) as store:
-        await prepare(store, blueprint)
-        users, others = Users(Office(store), "default"), 0
-        governor = MemoryGovernor(store, blueprint.settings.memory, ReadyVectors())
+        await prepare(store, compiled)
+        users, others = Users(RunService(store), "default"), 0
+        governor = MemoryGovernor(store, compiled.settings.memory, ReadyVectors())
         for number in range(1000):
             await users.remember("ann", f"{sentence(1)} {number}", sentence(8))
         caller = Caller(run_id="r", tenant="default", user="ann", trace_id="0" * 32)
@@ -52,7 +52,7 @@ async def main():
             times = []
             for _ in range(1010):
                 asked = Recall(
-                    caller=caller, definition=blueprint.crew(None).digest, about=sentence(15)
+                    caller=caller, definition=compiled.crew(None).digest, about=sentence(15)
                 )
                 began = time.perf_counter()
                 recalled = await governor.handle(asked)

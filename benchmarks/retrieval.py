@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.bfcl_schemas import as_tool, questions
 from callsheet.contracts.tools import identifier
-from callsheet.engine import search
+from callsheet.memory import search
 from tests.desk import one_task
 from tests.embedding import MODEL, real_embedder
 
@@ -19,7 +19,7 @@ async def measure(file, model):
     asked, pooled = questions(file), {}
     for function in (each for question in asked for each in question["function"]):
         pooled.setdefault(identifier(function["name"]), function)
-    tools = list(one_task(*map(as_tool, pooled.values())).blueprint.crew(None).tools.values())
+    tools = list(one_task(*map(as_tool, pooled.values())).compiled.crew(None).tools.values())
     embedder, words = (
         real_embedder(model),
         search.WordIndex([search.packed(search.words_of(each)) for each in tools]),

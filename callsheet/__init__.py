@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from callsheet.api.client import AsyncClient
     from callsheet.api.crews import Crew, Role, Task
     from callsheet.api.project import Project
-    from callsheet.contracts.errors import (
+    from callsheet.base.errors import (
         CallsheetError,
         Conflict,
         CrewFrozen,
@@ -29,7 +29,7 @@ _HOMES = {
     "api.client": ("AsyncClient",),
     "api.crews": ("Crew", "Role", "Task"),
     "api.project": ("Project",),
-    "contracts.errors": (
+    "base.errors": (
         *("CallsheetError", "Conflict", "CrewFrozen", "InvalidInput", "NotFound", "Overloaded"),
         *("PermissionDenied", "ProjectError", "ToolError", "Unavailable"),
     ),

@@ -12,7 +12,7 @@ from callsheet.testing import Runtime, ScriptedModel
 from callsheet.testing.runtime import scratch_address
 from tests.desk import Shop
 from tests.model_server import ModelServer
-from tests.service import Service
+from tests.served import Service
 
 prepare_environment()
 for name in [name for name in os.environ if name.startswith("CALLSHEET_")]:
@@ -79,10 +79,10 @@ def serve():
     with contextlib.ExitStack() as stack:
 
         def serve(project, *lines, model=None, limits=None, **options):
-            blueprint = project.blueprint
-            settings = blueprint.settings.model_copy(update={"service": Limits(**limits or {})})
+            compiled = project.compiled
+            settings = compiled.settings.model_copy(update={"service": Limits(**limits or {})})
             service = Service(
-                replace(blueprint, settings=settings), model or ScriptedModel(*lines), **options
+                replace(compiled, settings=settings), model or ScriptedModel(*lines), **options
             )
             return stack.enter_context(contextlib.closing(service))
 

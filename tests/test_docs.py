@@ -11,7 +11,6 @@ from callsheet import Project
 from callsheet.api.evals import read_suite
 from callsheet.cli.main import app
 from callsheet.contracts.tasks import TaskContract
-from callsheet.engine.measures import COUNTERS, HISTOGRAMS
 from callsheet.roles.settings import (
     CrewSpec,
     ModelSpec,
@@ -21,6 +20,7 @@ from callsheet.roles.settings import (
     ToolEntry,
     Toolset,
 )
+from callsheet.telemetry.measures import COUNTERS, HISTOGRAMS
 from tests.commands import ROOT, callsheet, copy_example
 from tests.desk import write_project
 
@@ -48,7 +48,7 @@ def test_the_reference_pages_make_a_sound_project(tmp_path):
         "contracts/reply.yaml": reply,
         "tools.py": blocks("projects.md", "python")[0],
     }
-    assert list(Project.load(write_project(tmp_path, files)).blueprint.crews) == ["refunds"]
+    assert list(Project.load(write_project(tmp_path, files)).compiled.crews) == ["refunds"]
 
 
 def test_the_tutorial_can_be_followed(tmp_path):
@@ -70,12 +70,12 @@ def test_settings_on_other_pages_fit_the_help_desk(tmp_path, page):
     models = own["models"] | shown.get("models", {})
     write_project(tmp_path, {"handbook/a.md": "Be kind.", "prices.csv": "item,price\nmug,4"})
     file.write_text(yaml.safe_dump(own | shown | {"models": models}))
-    assert list(Project.load(tmp_path).blueprint.crews) == list(shown["crews"])
+    assert list(Project.load(tmp_path).compiled.crews) == list(shown["crews"])
 
 
 def test_the_cases_on_the_evals_page_are_sound(tmp_path):
     (copy_example(tmp_path) / "shown.yaml").write_text(blocks("evals.md", "yaml")[0])
-    suite, _ = read_suite(tmp_path / "shown.yaml", Project.load(tmp_path).blueprint)
+    suite, _ = read_suite(tmp_path / "shown.yaml", Project.load(tmp_path).compiled)
     assert suite.cases[0].expect.outcome == "refunded"
 
 

@@ -5,17 +5,17 @@ import logging
 import secrets
 import time
 
-from callsheet.actors.office import state_of
-from callsheet.contracts.errors import CallsheetError, NotFound
+from callsheet.base.errors import CallsheetError, NotFound
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Audit
 from callsheet.contracts.runs import ENDED
-from callsheet.engine.done import judge
 from callsheet.engine.fold import IllegalEvent
+from callsheet.engine.policy.done import judge
 from callsheet.roles.settings import ArchiveSpec
+from callsheet.service.runs import state_of
 from callsheet.store.archive import Archive
 from callsheet.store.chain import BrokenJournal
-from callsheet.store.duties import ARCHIVING
+from callsheet.store.maintenance import ARCHIVING
 from callsheet.store.store import Store
 
 _DAY = 86_400
@@ -56,13 +56,15 @@ class Auditor:
         return len(run_ids), broken
 
     async def keep_archiving(self, spec: ArchiveSpec) -> None:
-        duties, archive = self._store.duties, self._store.archive
+        maintenance, archive = self._store.maintenance, self._store.archive
         while archive:
             try:
                 await self.archive(archive, time.time() - spec.after_days * _DAY)
                 # A new name each time, so that the duty stays taken for a day, from us too.
                 days = spec.retention_days
-                if days is not None and await duties.hold("retention", secrets.token_hex(8), _DAY):
+                if days is not None and await maintenance.hold(
+                    "retention", secrets.token_hex(8), _DAY
+                ):
                     await asyncio.to_thread(self.expire, archive, time.time() - days * _DAY)
             except CallsheetError as error:
                 _log.error("Archiving has stopped for now: %s", error)
@@ -70,14 +72,16 @@ class Auditor:
 
     async def archive(self, archive: Archive, ended_before: float) -> None:
         """Move ended runs out of Redis. One that does not verify stays, as evidence."""
-        duties, kept = self._store.duties, 0
-        while await duties.hold(ARCHIVING, self._name, 30) and (
-            run_ids := await duties.ended_before(ended_before, kept, _BATCH)
+        maintenance, kept = self._store.maintenance, 0
+        while await maintenance.hold(ARCHIVING, self._name, 30) and (
+            run_ids := await maintenance.ended_before(ended_before, kept, _BATCH)
         ):
             moved = await asyncio.gather(*(self._move(archive, each) for each in run_ids))
             kept += moved.count(False)
-            await duties.hold(ARCHIVING, self._name, 0)  # An erasure may be waiting for its turn.
-        await duties.hold(ARCHIVING, self._name, 0)
+            await maintenance.hold(
+                ARCHIVING, self._name, 0
+            )  # An erasure may be waiting for its turn.
+        await maintenance.hold(ARCHIVING, self._name, 0)
 
     async def _move(self, archive: Archive, run_id: str) -> bool:
         try:

@@ -8,23 +8,23 @@ from dataclasses import dataclass, field
 
 from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
-from callsheet.actors.office import is_frozen, state_of
 from callsheet.actors.pacing import RequestRate, Sleep
 from callsheet.actors.transcripts import Abridger
+from callsheet.base.errors import Problem, Unavailable
 from callsheet.contracts import events as e, messages as m
-from callsheet.contracts.errors import Problem, Unavailable
 from callsheet.engine import commands as c
-from callsheet.engine.conversation import exchange, recalled
 from callsheet.engine.decisions import on_claim
 from callsheet.engine.fold import apply, legal
-from callsheet.engine.freeze import sign
-from callsheet.engine.measures import measures
+from callsheet.engine.policy.conversation import exchange, recalled
+from callsheet.engine.policy.freeze import sign
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
-from callsheet.store.journal import LeaseLost, Page, result_letter
+from callsheet.service.runs import is_frozen, state_of
+from callsheet.store.journal import Append, LeaseLost, result_letter
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
+from callsheet.telemetry.measures import measures
 
 MAX_LOSSES = 5
 RECALL_SECONDS = 5
@@ -48,7 +48,7 @@ class Driver:
     _state: State = field(init=False)
     _rate: RequestRate = field(init=False)
     _sleep: Sleep = field(init=False)
-    _page: Page = field(default_factory=Page)
+    _page: Append = field(default_factory=Append)
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
     _abridger: Abridger = field(default_factory=Abridger)
@@ -58,7 +58,7 @@ class Driver:
 
     async def drive(self) -> State:
         """Until the run ends, waits or is handed over. Raises LeaseLost if it is taken from us."""
-        pen, snapshot = await self.store.journal.open(self.lease)
+        writer, snapshot = await self.store.journal.open(self.lease)
         state = self._state = await state_of(self.store, snapshot)
         self._rate, self._sleep = RequestRate(state.replies_at), Sleep()
         inbox = self.store.journal.letters(self.lease.run_id, snapshot.inbox.items())
@@ -77,8 +77,8 @@ class Driver:
                 for command in [each for each in self._under_way if each not in step]:
                     self._under_way.pop(command)[0].cancel()
                 if self._page.entries or self._page.read:  # Durable before anything acts on it.
-                    await self.store.journal.append(pen, self._page, self.webhook)
-                    self._page = Page()
+                    await self.store.journal.append(writer, self._page, self.webhook)
+                    self._page = Append()
                 if state.phase != "running":
                     return state
                 if self._worth_waiting_for is None:

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import time
 
-from callsheet.actors.tries import Overdue, Tries, context_of, failed, timed_out
+from callsheet.actors.invoker import Overdue, ToolInvoker, context_of, failed, timed_out
+from callsheet.base.errors import Problem, Unavailable
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem, Unavailable
 from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
 from callsheet.engine.people import did_not_happen
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
 from callsheet.store.intents import MAX_STARTS
 from callsheet.store.journal import result_letter
 from callsheet.store.store import Store
@@ -18,9 +18,9 @@ from callsheet.tools.toolbox import Toolbox
 
 
 class ToolExecutor:
-    def __init__(self, store: Store, blueprint: Blueprint, backoff: float = 0.5) -> None:
-        self._store, self._toolbox = store, Toolbox(blueprint)
-        self._tries = Tries(store, self._toolbox, backoff)
+    def __init__(self, store: Store, compiled: CompiledProject, backoff: float = 0.5) -> None:
+        self._store, self._toolbox = store, Toolbox(compiled)
+        self._invoker = ToolInvoker(store, self._toolbox, backoff)
         self._tools = self._toolbox.tools
         self._writes: set[asyncio.Task[e.Event]] = set()
         self._presence = asyncio.create_task(self._be_present())
@@ -88,7 +88,7 @@ class ToolExecutor:
             return _held(request, "tool_changed", message)
         if tool.spec.guards not in request.guards:
             return e.RulesChanged(call=request.call, spec=tool.spec)
-        return await self._tries.run(tool, request, overdue)
+        return await self._invoker.run(tool, request, overdue)
 
     async def _look_back(self, request: ToolRequest) -> tuple[bool, e.Event | None]:
         """Whether the attempt's process is dead and, read after that, its last word."""

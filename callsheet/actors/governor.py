@@ -1,11 +1,11 @@
 """The memory governor decides what is stored about a user, and what a prompt is given."""
 
-from callsheet.actors.librarian import WORDS_ONLY, Librarian
-from callsheet.actors.memories import Memories
+from callsheet.base.errors import Conflict, Problem
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Conflict, Problem
 from callsheet.contracts.messages import Recall, Remember, Search
-from callsheet.engine import memory
+from callsheet.memory import facts as memory
+from callsheet.memory.retriever import WORDS_ONLY, Retriever
+from callsheet.memory.user_memory import UserMemory
 from callsheet.models.embedder import Embedder
 from callsheet.roles.settings import Memory
 from callsheet.store.store import Store
@@ -16,14 +16,16 @@ _RECALLED = 3
 class MemoryGovernor:
     def __init__(self, store: Store, settings: Memory, embedder: Embedder | None) -> None:
         self._store, self._settings, self._embedder = store, settings, embedder
-        self._librarian = Librarian(store, embedder)
+        self._retriever = Retriever(store, embedder)
 
     async def handle(self, request: Recall | Remember | Search) -> e.Event:
         if isinstance(request, Search):
-            return await self._librarian.answer(request)
+            return await self._retriever.answer(request)
         if request.caller.user is None:
             raise ValueError("A run with no user has no memory.")
-        memories = Memories(self._store, request.caller.tenant, request.caller.user, self._embedder)
+        memories = UserMemory(
+            self._store, request.caller.tenant, request.caller.user, self._embedder
+        )
         if isinstance(request, Remember):
             return await self._remember(memories, request)
         definition = await self._store.catalog.definition(request.definition)
@@ -35,7 +37,7 @@ class MemoryGovernor:
             problem=WORDS_ONLY if memories.words_only else None,
         )
 
-    async def _remember(self, memories: Memories, request: Remember) -> e.Event:
+    async def _remember(self, memories: UserMemory, request: Remember) -> e.Event:
         if not (fact := memory.traced(request, self._settings.lasting)):
             message = "That value is not in the user's words or a tool's result. Quote it exactly."
             return _refusal(request, "untraceable", message)

@@ -17,12 +17,12 @@ from typing import Annotated, Any, Protocol
 from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import from_json, to_json
 
-from callsheet.actors.logs import RUN_ID
-from callsheet.contracts.errors import CallsheetError, Unavailable
+from callsheet.base.errors import CallsheetError, Unavailable
+from callsheet.base.values import Frozen
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Forgotten, Request
 from callsheet.contracts.runs import Run
-from callsheet.contracts.values import Frozen
+from callsheet.telemetry.logs import RUN_ID
 
 Exchange = Callable[[bytes], Awaitable[bytes]]
 _PACE_PER_RUN, _SLOWEST_PACE = 0.0001, 0.05
@@ -61,10 +61,10 @@ _replies: TypeAdapter[Event | Run | Forgotten] = TypeAdapter(
 
 
 @dataclass
-class _Correspondent:
+class _Sender:
     heard: float
     # Sent with every reply. When it changes, the sender knows that its requests were forgotten.
-    acquaintance: str = field(default_factory=lambda: secrets.token_hex(8))
+    session: str = field(default_factory=lambda: secrets.token_hex(8))
     highest: int = 0
     work: dict[int, asyncio.Task[None]] = field(default_factory=dict)
     early_cancels: set[int] = field(default_factory=set)
@@ -81,7 +81,7 @@ class Mailbox:
 
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
-        self._senders: dict[str, _Correspondent] = {}
+        self._senders: dict[str, _Sender] = {}
         self._sweeper: asyncio.Task[None] | None = None
 
     @property
@@ -90,7 +90,7 @@ class Mailbox:
 
     async def exchange(self, data: bytes) -> bytes:
         batch = _batches.validate_json(data)
-        sender = self._senders[batch.sender] = self._senders.get(batch.sender) or _Correspondent(0)
+        sender = self._senders[batch.sender] = self._senders.get(batch.sender) or _Sender(0)
         sender.heard = time.monotonic()
         self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
         for number, request in batch.requests:
@@ -109,9 +109,9 @@ class Mailbox:
             sender.poll = asyncio.get_running_loop().create_future()
             await asyncio.wait([sender.poll], timeout=_POLL_SECONDS)
         replies, sender.replies = sender.replies, []
-        return to_json([sender.acquaintance, replies])
+        return to_json([sender.session, replies])
 
-    async def _answer(self, sender: _Correspondent, number: int, request: Request) -> None:
+    async def _answer(self, sender: _Sender, number: int, request: Request) -> None:
         if caller := vars(request).get("caller"):
             RUN_ID.set(caller.run_id)
         try:
@@ -143,7 +143,7 @@ class Link:
         self._exchange, self._busy = exchange, busy
         self._numbers = itertools.count(1)
         self._name = secrets.token_hex(8)
-        self._acquaintance: str | None = None
+        self._session: str | None = None
         self._unsent: dict[int, Request] = {}
         self._cancels: list[int] = []
         self._pending: dict[int, asyncio.Future[Any]] = {}
@@ -181,7 +181,7 @@ class Link:
         if not self._calls:
             self._heard_at = time.monotonic()
             if len(self._pending) == len(self._unsent):  # It may forget a sender that was idle.
-                self._acquaintance = None
+                self._session = None
         self._timer, self._last_call = None, asyncio.get_running_loop().time()
         batch = {
             "sender": self._name,
@@ -200,15 +200,15 @@ class Link:
 
     async def _call(self, name: str, data: bytes) -> None:
         try:
-            acquaintance, replies = from_json(await self._exchange(data))
+            session, replies = from_json(await self._exchange(data))
         except Exception as error:  # Whatever went wrong, what became of the batch is unknown.
             _log.info("An exchange failed: %s", type(error).__name__)
-            acquaintance, replies = None, []
+            session, replies = None, []
         self._heard_at = time.monotonic()
         self._deliver(replies)
         if name == self._name:
-            self._acquaintance = self._acquaintance or acquaintance
-            if acquaintance is None or acquaintance != self._acquaintance:
+            self._session = self._session or session
+            if session is None or session != self._session:
                 self._lose()
 
     def give_up_if_silent(self, seconds: float = 2 * _POLL_SECONDS) -> None:
@@ -219,7 +219,7 @@ class Link:
 
     def _lose(self) -> None:
         self._name, self.failed_at = secrets.token_hex(8), time.monotonic()
-        self._acquaintance = None
+        self._session = None
         lost = {"transient": True, "message": "An actor was lost."}
         self._deliver([(n, False, lost) for n in self._pending if n not in self._unsent])
 

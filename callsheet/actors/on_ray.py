@@ -16,17 +16,17 @@ import ray
 
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.logs import log_as_json
 from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
-from callsheet.contracts.errors import Unavailable
+from callsheet.base.errors import Unavailable
 from callsheet.models.client import ModelClient, ModelError
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Settings
 from callsheet.store.connection import Address
 from callsheet.store.local import outside_address
 from callsheet.store.store import Store
+from callsheet.telemetry.logs import log_as_json
 
 if TYPE_CHECKING:
     from callsheet.models.embedder import Embedder
@@ -149,7 +149,7 @@ class PlannerActor(Actor):
 
 
 class ToolExecutorActor(Actor):
-    def __init__(self, posting: Posting, load: Callable[[Address], Blueprint]) -> None:
+    def __init__(self, posting: Posting, load: Callable[[Address], CompiledProject]) -> None:
         store = posting.take_up()
         self._executor = ToolExecutor(store, load(store.address))
         super().__init__(self._executor)
@@ -167,10 +167,10 @@ class AuditorActor(Actor):
         auditor = Auditor(store)
         self._chores = [asyncio.create_task(auditor.keep_archiving(settings.archive))]
         if on_shift and settings.webhook:
-            from callsheet.actors.courier import Courier
+            from callsheet.service.webhooks import WebhookSender
 
             self._chores += [
-                asyncio.create_task(Courier(store, settings.webhook).keep_delivering())
+                asyncio.create_task(WebhookSender(store, settings.webhook).keep_delivering())
             ]
         super().__init__(auditor)
 

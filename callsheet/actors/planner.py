@@ -5,17 +5,17 @@ import random
 from collections.abc import Mapping
 
 from callsheet.actors.transcripts import Transcripts
+from callsheet.base.secrecy import mask_secrets
+from callsheet.base.tracing import model_span
+from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Forgotten, Plan, WaitForModel
-from callsheet.contracts.secrecy import mask_secrets
-from callsheet.contracts.tracing import model_span
-from callsheet.contracts.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.models import replies, wire
 from callsheet.models.client import ModelClient, ModelError
 from callsheet.models.prompting import Prompt
 from callsheet.models.window import overflowed
+from callsheet.roles.agents import Agent
 from callsheet.roles.settings import ModelSpec
-from callsheet.roles.terms import Terms
 from callsheet.store.store import Store
 
 LOAD_SECONDS = 30 * 60
@@ -88,8 +88,12 @@ class Planner:
             else:  # Its tokenizer spends more on this text than the estimate has it.
                 window = (window or wire.prompt_size(body) + model.max_tokens) * 3 // 4
         event = _proposal(prompt.terms, plan, model, body, completion)
-        disguise = prompt.disguise
-        return event.model_validate(disguise.restore(event.model_dump())) if disguise else event
+        pseudonymizer = prompt.pseudonymizer
+        return (
+            event.model_validate(pseudonymizer.restore(event.model_dump()))
+            if pseudonymizer
+            else event
+        )
 
     async def _complete(self, plan: Plan, model: ModelSpec, body: JsonObject) -> JsonObject:
         parent = plan.caller.traceparent(model_span(plan.task, plan.step, plan.attempt))
@@ -105,7 +109,7 @@ class Planner:
 
 
 def _proposal(
-    terms: Terms, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
+    terms: Agent, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
 ) -> e.Event:
     try:
         choice = completion["choices"][0]

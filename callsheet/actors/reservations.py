@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from collections import Counter
 
+from callsheet.base.errors import NotFound, Problem
+from callsheet.base.values import dumps, shorten
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import NotFound, Problem
 from callsheet.contracts.messages import Caller
-from callsheet.contracts.values import dumps, shorten
 from callsheet.engine.commands import ReserveKey, SettleKey
 from callsheet.engine.fold_calls import ALREADY_DONE
 from callsheet.store.business_keys import Holder

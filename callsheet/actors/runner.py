@@ -8,19 +8,19 @@ import time
 from collections.abc import Mapping
 
 from callsheet.actors.driver import Driver
-from callsheet.actors.logs import RUN_ID
 from callsheet.actors.mailbox import Pool
-from callsheet.actors.office import Office
-from callsheet.contracts.errors import Unavailable
+from callsheet.base.errors import Unavailable
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
 from callsheet.engine.state import State
+from callsheet.service.runs import RunService
 from callsheet.store.chain import BrokenJournal, NewerJournal
 from callsheet.store.journal import LeaseLost
 from callsheet.store.queue import SUSPECT_FROM, Lease
 from callsheet.store.signals import rung
 from callsheet.store.store import Store
+from callsheet.telemetry.logs import RUN_ID
 
 MODEL_GRACE_SECONDS = 5
 _COLLECTORS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -40,7 +40,7 @@ class Runner:
         self._renewed_at = time.monotonic()
         self._spans = None
         if any(map(os.environ.get, _COLLECTORS)):
-            from callsheet.actors.spans import Spans
+            from callsheet.telemetry.spans import Spans
 
             self._spans = Spans()
 
@@ -54,7 +54,7 @@ class Runner:
         if run_id not in self._held and (lease := await self._store.queue.take(run_id)):
             self._hold(lease)
         if run_id not in self._held:
-            return await Office(self._store).get(run_id)
+            return await RunService(self._store).get(run_id)
         work = self._held[run_id][1]
         await asyncio.wait([work])
         if work.cancelled() or not (state := work.result()):

@@ -8,8 +8,8 @@ import secrets
 from typing import Any, NamedTuple
 
 from callsheet.actors.mailbox import Pool
+from callsheet.base.values import JsonObject
 from callsheet.contracts.messages import Forgotten, Kept, Plan
-from callsheet.contracts.values import JsonObject
 
 LONG_FROM = 16
 _KEEP_SECONDS = 60

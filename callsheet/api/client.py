@@ -14,7 +14,8 @@ import aiohttp
 from pydantic_core import from_json, to_json
 from yarl import URL
 
-from callsheet.contracts import errors
+from callsheet.base import errors
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.events import Entry
 from callsheet.contracts.memory import KnownFact
@@ -31,7 +32,6 @@ from callsheet.contracts.runs import (
     Submission,
     Verdict,
 )
-from callsheet.contracts.values import Json, JsonObject
 
 _POLL_SECONDS = 30
 _KINDS = (

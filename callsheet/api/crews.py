@@ -10,12 +10,12 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.tools import ToolFunction, tool_name, tool_options
-from callsheet.contracts.values import Json, JsonObject
-from callsheet.roles.crewai.written import WrittenCrew
-from callsheet.roles.documents import Document
-from callsheet.roles.sources import Sources
+from callsheet.project.crewai.written import WrittenCrew
+from callsheet.project.documents import Document
+from callsheet.project.sources import Sources
 
 Function = Callable[..., Any]
 
@@ -113,7 +113,7 @@ class Crew(_Written):
     @classmethod
     def from_crewai(cls, crew: object) -> "Crew":
         """From a CrewAI `Crew` that has not been kicked off, or a `@CrewBase` class."""
-        from callsheet.roles.crewai import library, objects
+        from callsheet.project.crewai import library, objects
 
         made = cls([])
         with library.building() as build:
@@ -159,7 +159,7 @@ def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str
         "crews": {name: crew._document(plain).data for name, crew in own.items()}
     }
     if imported := {name: crew._crewai for name, crew in crews.items() if crew._crewai}:
-        from callsheet.roles.crewai.project import add_crews
+        from callsheet.project.crewai.project import add_crews
 
         add_crews([dataclasses.replace(v, name=k) for k, v in imported.items()], sources, settings)
     sources.settings = Document(place[0], settings, {(): place[1]})

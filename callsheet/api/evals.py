@@ -8,17 +8,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from callsheet.actors.office import Office
 from callsheet.api.session import Session
-from callsheet.contracts.errors import CallsheetError, ProjectError, last_line, suggest
+from callsheet.base.errors import CallsheetError, ProjectError, last_line, suggest
+from callsheet.base.values import Frozen, Json, JsonObject, as_text, dumps, same, shorten
 from callsheet.contracts.fields import HOOK, Hook, Name, Names
 from callsheet.contracts.runs import Decision, Label, Run, Status, Submission
-from callsheet.contracts.values import Frozen, Json, JsonObject, as_text, dumps, same, shorten
+from callsheet.project.documents import Document, Findings, validate
+from callsheet.project.importing import import_named
+from callsheet.project.yamlfile import read_yaml
 from callsheet.roles.admission import admit
-from callsheet.roles.definition import Blueprint
-from callsheet.roles.documents import Document, Findings, validate
-from callsheet.roles.importing import import_named
-from callsheet.roles.yamlfile import read_yaml
+from callsheet.roles.definition import CompiledProject
+from callsheet.service.runs import RunService
 
 
 class ExpectedEffect(Frozen):
@@ -90,7 +90,7 @@ class Report(Frozen):
         }
 
 
-def read_suite(file: Path, blueprint: Blueprint) -> tuple[Suite, Callable[[], object]]:
+def read_suite(file: Path, compiled: CompiledProject) -> tuple[Suite, Callable[[], object]]:
     """And its setup. Raises ProjectError, so that no mistyped case passes for a failing one."""
     findings = Findings()
     document = read_yaml(file, str(file), findings)
@@ -101,7 +101,7 @@ def read_suite(file: Path, blueprint: Blueprint) -> tuple[Suite, Callable[[], ob
         at = document.part("cases", index)
         if any(case.name == other.name for other in suite.cases[:index]):
             findings.error(at, (), f"Another case is named '{case.name}'.", "Rename this one.")
-        _check(case, blueprint, at, findings)
+        _check(case, compiled, at, findings)
     try:
         named = import_named(suite.setup.removeprefix(HOOK)) if suite.setup else lambda: None
     except (ImportError, AttributeError) as error:
@@ -115,14 +115,14 @@ def read_suite(file: Path, blueprint: Blueprint) -> tuple[Suite, Callable[[], ob
     return suite, named
 
 
-def _check(case: Case, blueprint: Blueprint, at: Document, findings: Findings) -> None:
+def _check(case: Case, compiled: CompiledProject, at: Document, findings: Findings) -> None:
     try:
-        admit(blueprint, case.submission)
+        admit(compiled, case.submission)
     except CallsheetError as error:
         findings.error(at, (), str(error), "Correct the case.")
-    crews, expect = blueprint.crews.values(), case.expect
+    crews, expect = compiled.crews.values(), case.expect
     for name, known in (
-        (expect.crew, list(blueprint.crews)),
+        (expect.crew, list(compiled.crews)),
         (expect.outcome, [name for c in crews for t in c.tasks.values() for name in t.endings]),
         *((each.tool, [name for c in crews for name in c.tools]) for each in expect.effects or ()),
     ):
@@ -160,7 +160,7 @@ class Examiner:
     """The session's store has to be a scratch one, since each trial starts from nothing."""
 
     session: Session
-    office: Office
+    office: RunService
     setup: Callable[[], object]
 
     def trial(self, case: Case) -> Trial:

@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from callsheet.actors.desk import Desk
 from callsheet.actors.mailbox import Link, Pool
-from callsheet.actors.office import prepare
 from callsheet.api.session import Session
 from callsheet.contracts.runs import Run
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
 from callsheet.serve.local import local_staff
+from callsheet.service.local import Desk
+from callsheet.service.runs import prepare
 from callsheet.store.connection import Address
 from callsheet.store.local import Notify, project_store
 from callsheet.store.store import Store
@@ -20,10 +20,10 @@ LATE_WRITE_SECONDS = 10
 
 
 @contextlib.asynccontextmanager
-async def checked_store(address: Address, blueprint: Blueprint) -> AsyncIterator[Store]:
+async def checked_store(address: Address, compiled: CompiledProject) -> AsyncIterator[Store]:
     async with Store(address, patience=0) as store:
         await store.require_durable()
-        await prepare(store, blueprint)
+        await prepare(store, compiled)
     async with Store(address) as store:
         yield store
 
@@ -32,17 +32,17 @@ class LocalSession(Session):
     counter: Desk
 
     def __init__(
-        self, blueprint: Blueprint, notify: Notify, address: Address | None = None
+        self, compiled: CompiledProject, notify: Notify, address: Address | None = None
     ) -> None:
         """Without an `address`, it uses the project's own store."""
         super().__init__()
-        self._webhook, home = blueprint.settings.webhook, blueprint.root or Path.cwd()
+        self._webhook, home = compiled.settings.webhook, compiled.root or Path.cwd()
         try:
             address = address or self.exits.enter_context(
-                project_store(home, blueprint.settings, notify)
+                project_store(home, compiled.settings, notify)
             )
-            self._store = self.enter(checked_store(address, blueprint))
-            self._staff = self.exits.enter_context(local_staff(blueprint, address, notify))
+            self._store = self.enter(checked_store(address, compiled))
+            self._staff = self.exits.enter_context(local_staff(compiled, address, notify))
         except BaseException:
             self.close()
             raise
@@ -50,7 +50,7 @@ class LocalSession(Session):
         runners.links += [
             Link(each.exchange.remote, lambda: runners.load) for each in self._staff["runner"]
         ]
-        self.counter = Desk(self._store, blueprint, runners, self._on_waiting)
+        self.counter = Desk(self._store, compiled, runners, self._on_waiting)
 
     async def _on_waiting(self, run: Run) -> None:
         """Our actors end with us, so a late write and the webhook get their chance now."""
@@ -60,6 +60,6 @@ class LocalSession(Session):
             ]
             await asyncio.gather(*late, return_exceptions=True)
         if self._webhook:
-            from callsheet.actors.courier import Courier
+            from callsheet.service.webhooks import WebhookSender
 
-            await Courier(self._store, self._webhook).deliver()
+            await WebhookSender(self._store, self._webhook).deliver()

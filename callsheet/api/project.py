@@ -12,16 +12,16 @@ from typing import Any, Self
 from callsheet.api.crews import Crew, as_sources, written_at
 from callsheet.api.local import LocalSession
 from callsheet.api.session import Session, Watcher
-from callsheet.contracts.errors import parsed
+from callsheet.base.errors import parsed
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission, Verdict
-from callsheet.contracts.values import Json, JsonObject
+from callsheet.project.checks.project import check
+from callsheet.project.loader import read_folder
+from callsheet.project.sources import Sources
 from callsheet.roles.admission import admit
-from callsheet.roles.checks import check
-from callsheet.roles.definition import Blueprint
-from callsheet.roles.loader import read_folder
+from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices
-from callsheet.roles.sources import Sources
 
 _log = logging.getLogger("callsheet")
 
@@ -29,8 +29,8 @@ _log = logging.getLogger("callsheet")
 class Runs:
     """Runs crews on a session that starts on first use and lasts until `close`."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint = blueprint
+    def __init__(self, compiled: CompiledProject) -> None:
+        self.compiled = compiled
         self._session: Session | None = None
         self._lock = threading.Lock()
 
@@ -77,7 +77,7 @@ class Runs:
     ) -> Submission:
         """Checked before anything is started for it."""
         wanted = parsed(Submission, crew=crew, input=given or {}, **options)
-        admit(self.blueprint, wanted)
+        admit(self.compiled, wanted)
         return wanted
 
     def resume(
@@ -117,11 +117,11 @@ class Runs:
         self.close()
 
 
-def _unwrapped(sources: Sources) -> Blueprint:
-    blueprint = check(sources).unwrap()
+def _unwrapped(sources: Sources) -> CompiledProject:
+    compiled = check(sources).unwrap()
     for warning in sources.findings.warnings:
         _log.warning("%s", warning)
-    return blueprint
+    return compiled
 
 
 class Project(Runs):
@@ -139,4 +139,4 @@ class Project(Runs):
         return project
 
     def _open(self) -> Session:
-        return LocalSession(self.blueprint, _log.info)
+        return LocalSession(self.compiled, _log.info)

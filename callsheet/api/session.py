@@ -15,7 +15,7 @@ Watcher = Callable[[Entry], object]
 
 
 class Records(Protocol):
-    """What an `Office` and an `AsyncClient` have in common."""
+    """What an `RunService` and an `AsyncClient` have in common."""
 
     async def get(self, run_id: str) -> Run: ...
     async def page(self, wanted: RunFilter) -> RunPage: ...

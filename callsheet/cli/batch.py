@@ -16,12 +16,7 @@ from rich import progress as bars
 
 from callsheet.api import session
 from callsheet.api.client import AsyncClient
-from callsheet.cli import common, reach
-from callsheet.cli.edits import Row, edited
-from callsheet.cli.files import write_files
-from callsheet.cli.rows import Rows
-from callsheet.cli.terminal import console, emit, note, say
-from callsheet.contracts.errors import (
+from callsheet.base.errors import (
     Conflict,
     CrewFrozen,
     InvalidInput,
@@ -29,9 +24,14 @@ from callsheet.contracts.errors import (
     PermissionDenied,
     Problem,
 )
+from callsheet.base.values import Frozen, JsonObject, as_text, digest, dumps
+from callsheet.cli import common, reach
+from callsheet.cli.edits import Row, edited
+from callsheet.cli.files import write_files
+from callsheet.cli.rows import Rows
+from callsheet.cli.terminal import console, emit, note, say
 from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Run, Submission
-from callsheet.contracts.values import Frozen, JsonObject, as_text, digest, dumps
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
 
 _FINAL = ("completed", "degraded")
 _COLUMNS = ("line", "input", "id", "status", "reason", "output", "effects")
@@ -124,7 +124,7 @@ def _open_progress(path: Path) -> Iterator[_Progress]:
 
 
 def run_batch(
-    target: Blueprint | AsyncClient,
+    target: CompiledProject | AsyncClient,
     crew: CrewInfo,
     shared: Submission,
     path: Path,
@@ -192,7 +192,7 @@ def _why_not_run(earlier: _Note) -> str:
 
 
 def _work(
-    target: Blueprint | AsyncClient,
+    target: CompiledProject | AsyncClient,
     jobs: list[_Job],
     edits: dict[str, str],
     total: int,

@@ -23,8 +23,8 @@ def chat(
     """Talk to a project's crews, a message a line. Ctrl-D ends it."""
     import getpass
 
+    from callsheet.base.errors import parsed
     from callsheet.cli import following, reach
-    from callsheet.contracts.errors import parsed
     from callsheet.contracts.runs import Submission
     from callsheet.roles.definition import chosen
 

@@ -11,7 +11,7 @@ import typer
 from callsheet.cli.terminal import emit, note
 
 if TYPE_CHECKING:
-    from callsheet.roles.definition import Blueprint
+    from callsheet.roles.definition import CompiledProject
 
 BAD_USAGE = 2
 EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "waiting": 3, "degraded": 4}
@@ -38,24 +38,24 @@ def progress(message: str) -> None:
     note((f"{message}…", "dim"))
 
 
-def checked(project: Path, model: str | None) -> "Blueprint":
+def checked(project: Path, model: str | None) -> "CompiledProject":
     """Raises ProjectError."""
-    from callsheet.roles.checks import check
-    from callsheet.roles.loader import read_folder
+    from callsheet.project.checks.project import check
+    from callsheet.project.loader import read_folder
     from callsheet.roles.settings import Choices
 
     found = check(read_folder(project, Choices(model=model)))
-    blueprint = found.unwrap()
+    compiled = found.unwrap()
     if count := len(found.findings.warnings):
         told = f"`callsheet check` has {count} warning{'s' * (count > 1)} for this project."
         note((told, "yellow"))
-    return blueprint
+    return compiled
 
 
 @contextlib.contextmanager
 def reported(as_json: bool = False) -> Iterator[None]:
     """Tell Callsheet's own errors without a traceback, and treat being told to end as Ctrl-C."""
-    from callsheet.contracts.errors import CallsheetError, ProjectError
+    from callsheet.base.errors import CallsheetError, ProjectError
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.

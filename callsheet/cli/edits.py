@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
-from callsheet.contracts.values import Frozen, JsonObject, as_text
+from callsheet.base.values import Frozen, JsonObject, as_text
 
 _ALIKE = 0.5
 _MAX_COMPARISONS = 10_000

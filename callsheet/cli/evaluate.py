@@ -38,14 +38,14 @@ def _report(project: Path, model: str | None, file: Path, count: int, quiet: boo
 
     label, trials = " ".join(filter(None, [str(project), model])), dict[str, list[Trial]]()
     with _own_environment(), tempfile.TemporaryDirectory() as folder:
-        blueprint = common.checked(project, model)
-        suite, setup = read_suite(file, blueprint)
-        blueprint = replace(
-            blueprint, settings=blueprint.settings.model_copy(update={"webhook": None})
+        compiled = common.checked(project, model)
+        suite, setup = read_suite(file, compiled)
+        compiled = replace(
+            compiled, settings=compiled.settings.model_copy(update={"webhook": None})
         )
         with local_server(Path(folder), common.progress) as url:
             address = Address(url, "eval", secrets.token_bytes(32))
-            with contextlib.closing(LocalSession(blueprint, common.progress, address)) as session:
+            with contextlib.closing(LocalSession(compiled, common.progress, address)) as session:
                 examiner = Examiner(session, session.counter, setup)
                 for case in suite.cases:
                     trials[case.name] = [examiner.trial(case) for _ in range(count)]
@@ -65,8 +65,8 @@ def _saved(file: Path) -> "Report":
     from pydantic_core import from_json
 
     from callsheet.api.evals import Report
+    from callsheet.base.errors import InvalidInput
     from callsheet.cli.files import read_text
-    from callsheet.contracts.errors import InvalidInput
 
     try:
         return Report.model_validate(from_json(read_text(file))["report"])
@@ -92,7 +92,7 @@ def evaluate(
 ) -> None:
     """Run each case k times, with the project's real tools. Exits with 1 on a regression."""
     from callsheet.api.evals import read_suite, regressions
-    from callsheet.contracts.errors import InvalidInput
+    from callsheet.base.errors import InvalidInput
     from callsheet.serve.cluster import local_ray
 
     with common.reported(as_json):

@@ -3,11 +3,11 @@
 import secrets
 from pathlib import Path
 
+from callsheet.base.errors import InvalidInput
+from callsheet.base.templates import is_plain_path
+from callsheet.base.values import digest, file_text
 from callsheet.cli.terminal import note
-from callsheet.contracts.errors import InvalidInput
 from callsheet.contracts.runs import Run
-from callsheet.contracts.templates import is_plain_path
-from callsheet.contracts.values import digest, file_text
 
 MAX_BYTES = 200_000_000
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import typer
 
 from callsheet.api.session import Session, Started, Watcher
+from callsheet.base.errors import Conflict, InvalidInput, PermissionDenied
+from callsheet.base.values import loads
 from callsheet.cli import common
 from callsheet.cli.files import write_files
 from callsheet.cli.narration import describe_wait, narrate, resume_command, show_reply, show_result
 from callsheet.cli.terminal import emit, note
-from callsheet.contracts.errors import Conflict, InvalidInput, PermissionDenied
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission, Waiting
-from callsheet.contracts.values import loads
 
 
 def _show_progress(entry: Entry) -> None:

@@ -18,7 +18,7 @@ _Status = Literal["queued", "running", "waiting", "completed", "degraded", "fail
 
 
 async def newest(records: "Records", limit: int, **filters: str | None) -> list["RunSummary"]:
-    from callsheet.contracts.errors import parsed
+    from callsheet.base.errors import parsed
     from callsheet.contracts.runs import RunFilter
 
     found: list[RunSummary] = []
@@ -69,9 +69,9 @@ def trace(
     as_json: common.AsJson = False,
 ) -> None:
     """Show every proposal and decision of a run."""
+    from callsheet.base.errors import NotFound
     from callsheet.cli.narration import narrate, show_result
     from callsheet.cli.reach import with_records
-    from callsheet.contracts.errors import NotFound
 
     async def read(records: "Records") -> tuple["Run", list["Entry"]]:
         ids = [run_id] if run_id else [each.id for each in await newest(records, 1)]

@@ -18,9 +18,9 @@ def import_project(
     model: common.Model = None,
 ) -> None:
     """Write a CrewAI project as a native one, ready for contracts. The original is not touched."""
-    from callsheet.contracts.errors import InvalidInput
-    from callsheet.roles.crewai.native import native_files
-    from callsheet.roles.loader import open_project, read_folder
+    from callsheet.base.errors import InvalidInput
+    from callsheet.project.crewai.native import native_files
+    from callsheet.project.loader import open_project, read_folder
     from callsheet.roles.settings import Choices
     from callsheet.serve.bundle import project_files
 

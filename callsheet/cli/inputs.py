@@ -1,8 +1,8 @@
 """Inputs that arrive as text."""
 
-from callsheet.contracts.errors import InvalidInput
-from callsheet.contracts.schemas import typed
-from callsheet.contracts.values import JsonObject, shorten
+from callsheet.base.errors import InvalidInput
+from callsheet.base.schemas import typed
+from callsheet.base.values import JsonObject, shorten
 
 
 def from_pairs(pairs: list[str], schemas: dict[str, JsonObject]) -> JsonObject:

@@ -45,8 +45,8 @@ def create(
     as_json: common.AsJson = False,
 ) -> None:
     """Make a key and print it. Only its hash is stored."""
+    from callsheet.base.errors import parsed
     from callsheet.contracts.access import Grant
-    from callsheet.contracts.errors import parsed
 
     with common.reported(as_json):
         listed = rights.replace(",", " ").split()

@@ -10,9 +10,9 @@ from callsheet.cli import common
 from callsheet.cli.terminal import emit, one_line, say
 
 if TYPE_CHECKING:
-    from callsheet.actors.users import Users
     from callsheet.api.client import AsyncClient
     from callsheet.contracts.memory import KnownFact
+    from callsheet.service.users import Users
 
 T = TypeVar("T")
 Tenant = Annotated[str | None, typer.Option(help="Without --server. A key has its own.")]
@@ -25,10 +25,10 @@ def _with_users(
     tenant: str | None,
     work: Callable[["Users | AsyncClient"], Awaitable[T]],
 ) -> T:
-    from callsheet.actors.users import Users
+    from callsheet.base.errors import InvalidInput
     from callsheet.cli import reach
-    from callsheet.contracts.errors import InvalidInput
     from callsheet.contracts.runs import DEFAULT_TENANT
+    from callsheet.service.users import Users
 
     if server and tenant:
         raise InvalidInput("With --server, the tenant is the key's.")

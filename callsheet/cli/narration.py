@@ -1,9 +1,9 @@
 """A run in words: its events, live or afterwards, and its result."""
 
+from callsheet.base.values import Json, as_text, dumps, shorten
 from callsheet.cli.terminal import Part, note, one_line, say
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Run, Waiting
-from callsheet.contracts.values import Json, as_text, dumps, shorten
 from callsheet.engine.narration import STATUS_STYLES, invocation, lines_for
 
 

@@ -12,7 +12,7 @@ from callsheet.cli.terminal import emit, say
 
 
 def require_empty(folder: Path) -> None:
-    from callsheet.contracts.errors import InvalidInput
+    from callsheet.base.errors import InvalidInput
 
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InvalidInput(f"{folder} is in use. Name a new or empty folder.")
@@ -22,7 +22,7 @@ def new(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) 
     """Write a small working project."""
     import re
 
-    from callsheet.contracts.errors import InvalidInput
+    from callsheet.base.errors import InvalidInput
 
     with reported():
         require_empty(folder)
@@ -45,22 +45,23 @@ def new(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) 
 
 def check(project: ProjectArgument = Path(), model: Model = None, as_json: AsJson = False) -> None:
     """Check a project without starting anything, and list every fault."""
-    from callsheet.contracts.errors import ProjectError
-    from callsheet.roles import checks, loader, passages
+    from callsheet.base.errors import ProjectError
+    from callsheet.project import loader, passages
+    from callsheet.project.checks import project as checks
     from callsheet.roles.settings import Choices
 
     try:
         checked = checks.check(loader.read_folder(project, Choices(model=model)))
-        blueprint = checked.blueprint
+        compiled = checked.compiled
         files = {
-            v for c in blueprint.crews.values() for k, v in c.documents.items() if k not in c.notes
+            v for c in compiled.crews.values() for k, v in c.documents.items() if k not in c.notes
         }
-        checked.findings.errors += passages.faults_in(blueprint.root or Path(), files)
+        checked.findings.errors += passages.faults_in(compiled.root or Path(), files)
         errors, warnings = checked.findings.errors, checked.findings.warnings
         translated = checked.findings.translated
         crews = {
             name: {"tasks": each.crew.tasks, "roles": list(each.roles), "inputs": list(each.inputs)}
-            for name, each in checked.blueprint.crews.items()
+            for name, each in checked.compiled.crews.items()
         }
     except ProjectError as error:
         errors, warnings, translated, crews = error.faults, [], [], {}

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from callsheet.actors.desk import local_person
-from callsheet.actors.office import Office
 from callsheet.api.client import AsyncClient
 from callsheet.api.session import Session
+from callsheet.base.errors import ProjectError
 from callsheet.cli import common
-from callsheet.contracts.errors import ProjectError
-from callsheet.roles.definition import Blueprint
-from callsheet.roles.loader import crew_names, open_project, storage_settings
+from callsheet.project.loader import crew_names, open_project, storage_settings
+from callsheet.roles.definition import CompiledProject
+from callsheet.service.local import local_person
+from callsheet.service.runs import RunService
 from callsheet.store.local import project_store
 from callsheet.store.store import Store
 
@@ -26,7 +26,7 @@ def client_for(server: str, project: Path, patience: float = 2) -> AsyncClient:
     return AsyncClient(server, patience=patience)
 
 
-def with_office(project: Path, work: Callable[[Office], Awaitable[T]]) -> T:
+def with_office(project: Path, work: Callable[[RunService], Awaitable[T]]) -> T:
     """Works on a project that has faults too, since that may be why its runs are looked at."""
     root = open_project(project)
     with project_store(root, settings := storage_settings(root), common.progress) as address:
@@ -35,7 +35,7 @@ def with_office(project: Path, work: Callable[[Office], Awaitable[T]]) -> T:
             async with Store(address, patience=0) as store:
                 await store.require_own_key()
                 await store.require_own_project(settings, crew_names(root))
-                return await work(Office(store, person=local_person()))
+                return await work(RunService(store, person=local_person()))
 
         return asyncio.run(main())
 
@@ -49,22 +49,22 @@ def with_client(project: Path, server: str, work: Callable[[AsyncClient], Awaita
 
 
 def with_records(
-    project: Path, server: str | None, work: Callable[[Office | AsyncClient], Awaitable[T]]
+    project: Path, server: str | None, work: Callable[[RunService | AsyncClient], Awaitable[T]]
 ) -> T:
     return with_client(project, server, work) if server else with_office(project, work)
 
 
-def only(target: Blueprint | AsyncClient, crew: str | None) -> Blueprint | AsyncClient:
+def only(target: CompiledProject | AsyncClient, crew: str | None) -> CompiledProject | AsyncClient:
     """A run that has yet to be routed needs them all."""
     return (
         target.only(crew)
-        if isinstance(target, Blueprint) and crew and crew in target.crews
+        if isinstance(target, CompiledProject) and crew and crew in target.crews
         else target
     )
 
 
 @contextlib.contextmanager
-def session_on(target: Blueprint | AsyncClient) -> Iterator[Session]:
+def session_on(target: CompiledProject | AsyncClient) -> Iterator[Session]:
     session: Session
     if isinstance(target, AsyncClient):
         session = Session()

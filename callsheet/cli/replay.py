@@ -11,13 +11,13 @@ from callsheet.cli import common
 from callsheet.cli.terminal import emit, one_line, say
 
 if TYPE_CHECKING:
-    from callsheet.actors.office import Office
     from callsheet.engine.replay import Objection, Replay
+    from callsheet.service.runs import RunService
 
 Findings = dict[str, list["Objection"]]
 
 
-async def _stored(office: "Office", check: "Replay", ids: list[str], **wanted: Any) -> Findings:
+async def _stored(office: "RunService", check: "Replay", ids: list[str], **wanted: Any) -> Findings:
     from callsheet.cli.history import newest
 
     found = {}
@@ -29,7 +29,7 @@ async def _stored(office: "Office", check: "Replay", ids: list[str], **wanted: A
 
 
 def _moment(text: str | None) -> datetime:
-    from callsheet.contracts.errors import InvalidInput
+    from callsheet.base.errors import InvalidInput
 
     try:
         return datetime.fromisoformat(text) if text else datetime.now(UTC)
@@ -56,15 +56,15 @@ def replay(
     from callsheet.engine.replay import Replay
 
     with common.reported(as_json):
-        blueprint, moment = common.checked(project, None), _moment(now)
-        check, found = Replay(blueprint.crews), Findings()
+        compiled, moment = common.checked(project, None), _moment(now)
+        check, found = Replay(compiled.crews), Findings()
         if run_ids or not files:
-            named = crew and blueprint.crew(crew).name
+            named = crew and compiled.crew(crew).name
             found = reach.with_office(
                 project, lambda at: _stored(at, check, run_ids or [], limit=limit, crew=named)
             )
         for name, chat in (each for f in files or () for each in transcripts.read_transcripts(f)):
-            found[name] = list(transcripts.objections(check, blueprint.crew(crew), chat, moment))
+            found[name] = list(transcripts.objections(check, compiled.crew(crew), chat, moment))
     affected = {name: each for name, each in found.items() if each}
     counts = Counter(each.verdict for objections in affected.values() for each in objections)
     if as_json:
@@ -81,7 +81,7 @@ def replay(
 
 
 def _show(affected: Findings) -> None:
-    from callsheet.contracts.values import shorten
+    from callsheet.base.values import shorten
     from callsheet.engine.narration import invocation
 
     for name, objections in affected.items():

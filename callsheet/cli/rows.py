@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from callsheet.base.errors import InvalidInput, closest, parsed
+from callsheet.base.schemas import typed
+from callsheet.base.values import MAX_VALUE_BYTES, JsonObject, loads
 from callsheet.cli.files import read_text
-from callsheet.contracts.errors import InvalidInput, closest, parsed
 from callsheet.contracts.runs import CrewInfo, Submission
-from callsheet.contracts.schemas import typed
-from callsheet.contracts.values import MAX_VALUE_BYTES, JsonObject, loads
 from callsheet.roles.admission import admitted
 
 Row = Callable[[], JsonObject]

@@ -11,7 +11,7 @@ from callsheet.cli import common
 if TYPE_CHECKING:
     from callsheet.api.client import AsyncClient
     from callsheet.contracts.runs import CrewInfo
-    from callsheet.roles.definition import Blueprint
+    from callsheet.roles.definition import CompiledProject
 
 RunId = Annotated[str, typer.Argument(help="The run's id.")]
 _Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "retry"]
@@ -25,18 +25,18 @@ def hint_for(project: Path, server: str | None, model: str | None = None) -> str
 
 def target_for(
     project: Path, server: str | None, model: str | None
-) -> tuple["Blueprint | AsyncClient", dict[str, "CrewInfo"]]:
+) -> tuple["CompiledProject | AsyncClient", dict[str, "CrewInfo"]]:
     """Where to run, and the crews as that place knows them."""
+    from callsheet.base.errors import InvalidInput
     from callsheet.cli import reach
-    from callsheet.contracts.errors import InvalidInput
 
     if server and model:
         raise InvalidInput("A service has its own models. Give --model to `serve` or `deploy`.")
     if server:
         crews = reach.with_client(project, server, lambda client: client.crews())
         return reach.client_for(server, project, _SERVICE_PATIENCE), {c.name: c for c in crews}
-    blueprint = common.checked(project, model)
-    return blueprint, {name: each.info for name, each in blueprint.crews.items()}
+    compiled = common.checked(project, model)
+    return compiled, {name: each.info for name, each in compiled.crews.items()}
 
 
 def run(
@@ -62,12 +62,12 @@ def run(
     as_json: common.AsJson = False,
 ) -> None:
     """Start what is needed, run a crew and print the result."""
+    from callsheet.base.errors import InvalidInput, parsed
     from callsheet.cli import following, reach
     from callsheet.cli.inputs import from_pairs
-    from callsheet.contracts.errors import InvalidInput, parsed
     from callsheet.contracts.runs import Submission
     from callsheet.roles.admission import admit
-    from callsheet.roles.definition import Blueprint, chosen
+    from callsheet.roles.definition import CompiledProject, chosen
 
     with common.reported(as_json):
         target, crews = target_for(project, server, model)
@@ -82,7 +82,7 @@ def run(
             raise run_batch(target, info, wanted, batch, results, concurrency, as_json)
         if results or batch:
             raise InvalidInput("--results goes with --batch, and --message does not.")
-        if isinstance(target, Blueprint):
+        if isinstance(target, CompiledProject):
             admit(target, wanted)
         with reach.session_on(reach.only(target, wanted.crew)) as session:
             started = session.start(wanted, following.watcher(as_json))
@@ -106,8 +106,8 @@ def resume(
     as_json: common.AsJson = False,
 ) -> None:
     """Go on with a run that waits, has failed or was left unfinished."""
+    from callsheet.base.errors import Conflict, parsed
     from callsheet.cli import following, reach
-    from callsheet.contracts.errors import Conflict, parsed
     from callsheet.contracts.runs import Decision
 
     with common.reported(as_json):
@@ -136,14 +136,14 @@ def cancel(
     as_json: common.AsJson = False,
 ) -> None:
     """Stop a run. A write that has begun is seen through first."""
-    from callsheet.actors.desk import stop_unattended
-    from callsheet.actors.office import Office
     from callsheet.cli import following, reach
     from callsheet.contracts.runs import Run
+    from callsheet.service.local import stop_unattended
+    from callsheet.service.runs import RunService
 
-    async def stop(records: "Office | AsyncClient") -> Run:
+    async def stop(records: "RunService | AsyncClient") -> Run:
         await records.cancel(run_id)
-        if isinstance(records, Office):
+        if isinstance(records, RunService):
             return await stop_unattended(records, run_id)
         return await records.wait(run_id)
 

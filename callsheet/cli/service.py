@@ -28,7 +28,7 @@ def serve(
 
     from callsheet.api.local import checked_store
     from callsheet.api.loop import LoopThread
-    from callsheet.roles.loader import open_project
+    from callsheet.project.loader import open_project
     from callsheet.serve.cluster import prepare_environment
     from callsheet.serve.local import on_this_machine
     from callsheet.store.api_keys import admin_secret, hashed, new_secret
@@ -36,7 +36,7 @@ def serve(
 
     with common.reported(), contextlib.closing(LoopThread()) as loop:
         root = open_project(project)
-        blueprint = common.checked(root, model)
+        compiled = common.checked(root, model)
         admin_secret()
         prepare_environment()
         from callsheet.serve import service
@@ -45,15 +45,15 @@ def serve(
         service.listener(host, port, shared=False).close()  # Gateways would share it with anyone.
         enter = loop.exits.enter_context
         try:
-            address = enter(project_store(root, blueprint.settings, common.progress))
-            store = loop.enter(checked_store(address, blueprint))
-            blueprint, posting = enter(on_this_machine(blueprint, address, common.progress))
-            release = Release.of(blueprint, host=host, port=port, folder=str(root))
+            address = enter(project_store(root, compiled.settings, common.progress))
+            store = loop.enter(checked_store(address, compiled))
+            compiled, posting = enter(on_this_machine(compiled, address, common.progress))
+            release = Release.of(compiled, host=host, port=port, folder=str(root))
             if loop.call(store.api_keys.ensure_admin(hashed(secret := new_secret()))):
                 _show_key(secret)
             try:
                 service.launch(release, posting)
-                say(f"Serving {', '.join(blueprint.crews)} at http://{host}:{port}")
+                say(f"Serving {', '.join(compiled.crews)} at http://{host}:{port}")
                 note(("Open that address in a browser for the console.", "dim"))
                 while True:
                     signal.pause()
@@ -75,19 +75,19 @@ def deploy(
     """Put the service on a Ray cluster, or roll it over to the project as it is now."""
     import os
 
-    from callsheet.roles.loader import open_project
+    from callsheet.project.loader import open_project
     from callsheet.store.api_keys import hashed, new_secret
 
     with common.reported(as_json):
         root = open_project(project)
-        blueprint = common.checked(root, model)
+        compiled = common.checked(root, model)
         os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # Or Ray uploads the folder, .env too.
         from callsheet.serve.deploy import deploy as send
 
         common.progress(f"Deploying to {address}")
-        receipt = send(blueprint, root, address, host, port, hashed(secret := new_secret()))
+        receipt = send(compiled, root, address, host, port, hashed(secret := new_secret()))
     warnings = list(receipt.warnings)
-    if not blueprint.settings.archive.url:
+    if not compiled.settings.archive.url:
         warnings.append("No 'archive.url' is set, so ended runs stay in Redis.")
     if as_json:
         key = secret if receipt.made_admin_key else None
@@ -97,7 +97,7 @@ def deploy(
         note(("warning: ", "yellow"), warning)
     if receipt.made_admin_key:
         _show_key(secret)
-    say(f"Deployed. The head node serves {', '.join(blueprint.crews)} at http://{host}:{port}")
+    say(f"Deployed. The head node serves {', '.join(compiled.crews)} at http://{host}:{port}")
 
 
 def _set_frozen(crew: str, project: Path, server: str | None, frozen: bool) -> None:

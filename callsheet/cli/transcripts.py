@@ -8,11 +8,11 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from callsheet.base.errors import InvalidInput, Problem
+from callsheet.base.values import Json, JsonObject, as_text, loads
 from callsheet.cli.files import read_text
 from callsheet.contracts.access import EVERY_SCOPE
-from callsheet.contracts.errors import InvalidInput, Problem
 from callsheet.contracts.messages import CallRecord, Records
-from callsheet.contracts.values import Json, JsonObject, as_text, loads
 from callsheet.engine.replay import Objection, Proposal, Replay
 from callsheet.models.replies import text_of
 from callsheet.roles.definition import Definition

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from callsheet.contracts.errors import PermissionDenied, Problem
+from callsheet.base.errors import PermissionDenied, Problem
+from callsheet.base.values import Frozen
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.runs import DEFAULT_TENANT, Decision, Label, Run, Usage
-from callsheet.contracts.values import Frozen
 
 Right = Literal["run", "read", "approve", "metrics", "admin"]
 RIGHTS: tuple[Right, ...] = get_args(Right)

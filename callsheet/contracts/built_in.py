@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from callsheet.base.schemas import object_of
 from callsheet.contracts.memory import MAX_KEY, MAX_VALUE
-from callsheet.contracts.schemas import object_of
 from callsheet.contracts.tools import Breaker, ToolSpec
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from callsheet.contracts.values import Json
+from callsheet.base.values import Json
 
 
 def listed(value: Json) -> Json:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from callsheet.contracts.values import Frozen, Json, JsonObject
+from callsheet.base.values import Frozen, Json, JsonObject
 
 FactSource = Literal["api", "user", "tool"]
 WriteStatus = Literal["returned", "unknown", "pending", "asked", "rejected"]

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.excerpts import page, readable
+from callsheet.base.tracing import span_id
+from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.events import ContextCut, ProposedCall
-from callsheet.contracts.excerpts import page, readable
 from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
 from callsheet.contracts.tasks import Assignment
-from callsheet.contracts.tracing import span_id
-from callsheet.contracts.values import Frozen, Json, JsonObject
 
 
 class Caller(Frozen):

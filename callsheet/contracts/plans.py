@@ -3,9 +3,9 @@
 import graphlib
 from collections.abc import Mapping, Sequence
 
+from callsheet.base.schemas import object_of
+from callsheet.base.values import Frozen, JsonObject, shorten
 from callsheet.contracts.fields import Count, Name, Names, Seconds, Text
-from callsheet.contracts.schemas import object_of
-from callsheet.contracts.values import Frozen, JsonObject, shorten
 
 
 class PlanStep(Frozen):

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from callsheet.contracts.excerpts import is_whole
+from callsheet.base.excerpts import is_whole
+from callsheet.base.values import Frozen
 from callsheet.contracts.fields import Name, Text, listed
-from callsheet.contracts.values import Frozen
 
 MAX_MESSAGE = 10_000
 

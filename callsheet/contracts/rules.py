@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from callsheet.contracts import exact
+from callsheet.base import exact
+from callsheet.base.values import Json, follow, shorten, storable
 from callsheet.contracts.cel import library
 from callsheet.contracts.cel.program import NO_VALUE, Program, TooManyIterations
-from callsheet.contracts.values import Json, follow, shorten, storable
 
 _LITERAL = re.compile(
     r"""//[^\n]* | (?<!\w)[rR](?:"[^"]*"|'[^']*')"""

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.memory import Citation
-from callsheet.contracts.values import Frozen, Json, JsonObject
 
 Ending = Literal["completed", "degraded", "failed", "cancelled"]
 Status = Literal["queued", "running", "waiting", Ending]

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapte
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import DecimalSchema
 
-from callsheet.contracts.schemas import as_parameters, self_contained
+from callsheet.base.schemas import as_parameters, self_contained
+from callsheet.base.values import Json, JsonObject, dumps
 from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, tool_name, tool_options
-from callsheet.contracts.values import Json, JsonObject, dumps
 
 
 class _ResultSchema(GenerateJsonSchema):

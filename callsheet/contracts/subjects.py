@@ -12,8 +12,8 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
 
-from callsheet.contracts.schemas import with_defaults
-from callsheet.contracts.values import Json, JsonObject, as_text
+from callsheet.base.schemas import with_defaults
+from callsheet.base.values import Json, JsonObject, as_text
 
 Action = Literal["read", "set", "send", "create", "other"]
 

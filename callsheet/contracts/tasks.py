@@ -6,6 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from callsheet.base.schemas import Schema
+from callsheet.base.values import Frozen
 from callsheet.contracts.fields import (
     HOOK,
     Hook,
@@ -16,8 +18,6 @@ from callsheet.contracts.fields import (
     TextOrHook,
     TextsOrHooks,
 )
-from callsheet.contracts.schemas import Schema
-from callsheet.contracts.values import Frozen
 
 MAIN_OUTCOME = "done"
 ITEM = "item"

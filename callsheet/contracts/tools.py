@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from callsheet.base.values import Frozen, Json, JsonObject, digest
 from callsheet.contracts.fields import Count, Name, Names, Seconds
 from callsheet.contracts.subjects import Profile
-from callsheet.contracts.values import Frozen, Json, JsonObject, digest
 
 Effect = Literal["read", "idempotent", "write"]
 Impact = Literal["low", "medium", "high", "critical"]

@@ -1,10 +1,11 @@
 """The next step of one call, from its proposal to the release of its keys."""
 
+from callsheet.base.errors import Problem
 from callsheet.contracts import events as e
 from callsheet.contracts.built_in import ASK_USER, BUILT_IN, DELEGATION, READ_RESULT, STOP
-from callsheet.contracts.errors import Problem
-from callsheet.engine import budget, calls, commands as c, context, delegation, people
+from callsheet.engine import commands as c, people
 from callsheet.engine.branches import Step
+from callsheet.engine.policy import budget, calls, context, delegation
 from callsheet.engine.state import Call, State, Task
 from callsheet.engine.transitions import CLOSED
 

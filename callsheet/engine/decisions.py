@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from callsheet.base.errors import Conflict, InvalidInput
+from callsheet.base.screening import stripped
+from callsheet.base.values import same, storable
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Conflict, InvalidInput
 from callsheet.contracts.runs import Decision
-from callsheet.contracts.screening import stripped
-from callsheet.contracts.values import same, storable
 from callsheet.engine.fold import apply, legal
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from callsheet.base.errors import CallsheetError, Problem
+from callsheet.base.tracing import trace_id
+from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import CallsheetError, Problem
 from callsheet.contracts.messages import Caller, Corrected
 from callsheet.contracts.tasks import Assignment
-from callsheet.contracts.tracing import trace_id
-from callsheet.contracts.values import JsonObject
 from callsheet.engine.fold_calls import apply_to_call
 from callsheet.engine.fold_tasks import add_task, apply_to_task
 from callsheet.engine.state import Call, State

@@ -1,10 +1,10 @@
 """The part of the fold that applies a call's events."""
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json
 from callsheet.contracts import events as e
 from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT, STOP
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Called, Responded
-from callsheet.contracts.values import Json
 from callsheet.engine.fold_tasks import add_call, add_subtask
 from callsheet.engine.state import Call, Key, State, Task
 from callsheet.engine.transitions import CALL, CLOSED

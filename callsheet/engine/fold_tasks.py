@@ -1,20 +1,20 @@
 """The part of the fold that applies a task's events."""
 
+from callsheet.base.values import Json
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Answered, Called, Corrected, Garbled
 from callsheet.contracts.tasks import ITEM, Assignment
-from callsheet.contracts.values import Json
-from callsheet.engine import claims
 from callsheet.engine.state import Call, State, Task
+from callsheet.engine.text import claims
 from callsheet.engine.transitions import TASK
-from callsheet.roles.terms import terms_of
+from callsheet.roles.agents import agent_of
 
 GUARDRAIL_FAILED = "guardrail_failed"
 FALSE_CLAIM = "false_claim"
 
 
 def add_task(state: State, name: str, assignment: Assignment, parent: Task | None = None) -> Task:
-    terms = terms_of(state.definition, assignment, state.caller.user)
+    terms = agent_of(state.definition, assignment, state.caller.user)
     task = Task(name, len(state.tasks), assignment, terms, terms.role.llm, parent)
     task.item = parent.item if parent else {}
     state.tasks[name] = task

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.tasks import HookKind
-from callsheet.contracts.values import Json, JsonObject
 from callsheet.engine.branches import Step
 from callsheet.engine.call_steps import advance_call
-from callsheet.engine.records import told_outputs
+from callsheet.engine.policy.records import told_outputs
 from callsheet.engine.state import State, Task
 from callsheet.roles.hooks import hook_name
 

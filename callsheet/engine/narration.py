@@ -1,7 +1,7 @@
 """An event in words, for the terminal and the console alike."""
 
+from callsheet.base.values import JsonObject, as_text, dumps
 from callsheet.contracts import events as e
-from callsheet.contracts.values import JsonObject, as_text, dumps
 
 STATUS_STYLES = {
     "completed": "green",

@@ -2,11 +2,11 @@
 
 import re
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, JsonObject, dumps, shorten
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.runs import Waiting
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject, dumps, shorten
 from callsheet.engine.commands import Command, ReconcileWrite
 from callsheet.engine.fold_calls import NOT_AGAIN
 from callsheet.engine.narration import invocation

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, shorten
 from callsheet.contracts import events as e, rules
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.plans import PlanStep, plan_flaw
-from callsheet.contracts.values import Json, shorten
-from callsheet.engine import replies
 from callsheet.engine.branches import Step
 from callsheet.engine.hooks import Returned, call_hook
-from callsheet.engine.records import context_of, scope_for
+from callsheet.engine.policy import replies
+from callsheet.engine.policy.records import context_of, scope_for
 from callsheet.engine.state import State, Task
 
 MAX_ITEMS = 1000

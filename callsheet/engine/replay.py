@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, JsonObject
 from callsheet.contracts import events as e
 from callsheet.contracts.built_in import BUILT_IN
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Audit, CallRecord, Records
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Frozen, JsonObject
-from callsheet.engine import calls, once
-from callsheet.engine.arguments import arguments
-from callsheet.engine.done import judge
 from callsheet.engine.fold import apply, fold
 from callsheet.engine.fold_calls import ALREADY_DONE
-from callsheet.engine.records import records_of, said_for_rules
+from callsheet.engine.policy import calls, once
+from callsheet.engine.policy.arguments import arguments
+from callsheet.engine.policy.done import judge
+from callsheet.engine.policy.records import records_of, said_for_rules
 from callsheet.engine.screen import DENIED, denying_rule
 from callsheet.engine.state import Call, State, Task
 from callsheet.roles.definition import Definition

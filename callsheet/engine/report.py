@@ -4,13 +4,13 @@ from typing import cast
 
 from pydantic_core import to_json
 
+from callsheet.base.templates import fill_path
+from callsheet.base.values import Json
 from callsheet.contracts.built_in import SEARCH_KNOWLEDGE
 from callsheet.contracts.memory import Citation
 from callsheet.contracts.runs import Effect, NotDone, Run, Status, TaskResult, Usage
-from callsheet.contracts.templates import fill_path
-from callsheet.contracts.values import Json
-from callsheet.engine.masking import masked_run
-from callsheet.engine.not_done import not_done
+from callsheet.engine.policy.masking import masked_run
+from callsheet.engine.policy.not_done import not_done
 from callsheet.engine.state import State, Task
 
 

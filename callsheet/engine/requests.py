@@ -1,15 +1,16 @@
 """The message that carries out a command."""
 
+from callsheet.base.excerpts import brief
+from callsheet.base.templates import fill
+from callsheet.base.values import JsonObject, digest, texts_in
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import FIND_TOOLS, REMEMBER, SEARCH_KNOWLEDGE
-from callsheet.contracts.excerpts import brief
-from callsheet.contracts.templates import fill
-from callsheet.contracts.values import JsonObject, digest, texts_in
-from callsheet.engine import commands as c, context
-from callsheet.engine.grounds import grounds_of
-from callsheet.engine.offers import offer
-from callsheet.engine.records import origins_of, records_of, told_outputs
+from callsheet.engine import commands as c
+from callsheet.engine.policy import context
+from callsheet.engine.policy.offers import offer
+from callsheet.engine.policy.records import origins_of, records_of, told_outputs
 from callsheet.engine.state import Call, State, Task
+from callsheet.engine.text.grounds import grounds_of
 
 _MAX_QUERY = 2000
 

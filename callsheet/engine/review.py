@@ -2,17 +2,19 @@
 
 import contextlib
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, as_text, loads, same, shorten
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.messages import Answered, Garbled
 from callsheet.contracts.tasks import HookKind
-from callsheet.contracts.values import Json, as_text, loads, same, shorten
-from callsheet.engine import budget, claims, people, replies
+from callsheet.engine import people
 from callsheet.engine.branches import Step
 from callsheet.engine.fold_tasks import FALSE_CLAIM, GUARDRAIL_FAILED
 from callsheet.engine.hooks import Returned, call_hook
+from callsheet.engine.policy import budget, replies
 from callsheet.engine.state import State, Task
+from callsheet.engine.text import claims
 
 
 def review(state: State, task: Task, verified: e.AnswerHeld) -> Step | Task:

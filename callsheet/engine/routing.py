@@ -2,14 +2,15 @@
 
 from typing import Literal
 
+from callsheet.base.errors import Problem
+from callsheet.base.schemas import mismatches, object_of, typed, with_defaults
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.routes import InputRoute, Routing, found_in, matches
-from callsheet.contracts.schemas import mismatches, object_of, typed, with_defaults
-from callsheet.contracts.values import Json, JsonObject
-from callsheet.engine import people, replies
+from callsheet.engine import people
+from callsheet.engine.policy import replies
 from callsheet.engine.state import State, Task
-from callsheet.engine.stated import Stated
+from callsheet.engine.text.stated import Stated
 from callsheet.roles.definition import Definition
 from callsheet.roles.router import ROUTER, UNCLEAR, left_to_a_model, route_of
 

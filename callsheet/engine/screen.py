@@ -1,9 +1,9 @@
 """Screen: the project's deny rules and classifier see each message before any model does."""
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import JsonObject, as_text, shorten
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.rules import is_false
-from callsheet.contracts.values import JsonObject, as_text, shorten
 from callsheet.engine.branches import Step
 from callsheet.engine.hooks import Returned, call_hook
 from callsheet.engine.state import State

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, JsonObject, digest, texts_in
 from callsheet.contracts.built_in import REMEMBER
-from callsheet.contracts.errors import Problem
 from callsheet.contracts.events import (
     AnswerAccepted,
     AnswerHeld,
@@ -28,9 +29,8 @@ from callsheet.contracts.runs import Waiting
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject, digest, texts_in
+from callsheet.roles.agents import Agent
 from callsheet.roles.definition import Definition
-from callsheet.roles.terms import Terms
 
 
 @dataclass(slots=True, eq=False)
@@ -129,7 +129,7 @@ class Task:
     name: str
     number: int
     assignment: Assignment
-    terms: Terms
+    terms: Agent
     model: str
     parent: "Task | None" = None
     brief: JsonObject = field(default_factory=dict)

@@ -4,24 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from callsheet.contracts import events as e
-from callsheet.engine import (
-    budget,
-    commands as c,
-    context,
-    conversation,
-    delegation,
-    hooks,
-    loops,
-    people,
-    processes,
-    replies,
-    routing,
-    screen,
-)
+from callsheet.engine import commands as c, hooks, people, processes, routing, screen
 from callsheet.engine.branches import Step, together
 from callsheet.engine.call_steps import advance_call, side_by_side, wind_down
-from callsheet.engine.endings import shortfall
-from callsheet.engine.masking import masked_for
+from callsheet.engine.policy import budget, context, conversation, delegation, loops, replies
+from callsheet.engine.policy.endings import shortfall
+from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.review import as_answer, review
 from callsheet.engine.state import State, Task
 

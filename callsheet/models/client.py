@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from callsheet.contracts.errors import Problem
-from callsheet.contracts.values import JsonObject
+from callsheet.base.errors import Problem
+from callsheet.base.values import JsonObject
 
 
 class ModelError(Exception):

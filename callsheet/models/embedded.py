@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from callsheet.contracts.values import Json, JsonObject
+from callsheet.base.values import Json, JsonObject
 from callsheet.models.weights import model_folder
 
 MAX_STREAMS = 4

@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 from numpy.typing import NDArray
 
-from callsheet.contracts.values import digest
+from callsheet.base.values import digest
 from callsheet.models.client import ModelClient, ModelError
 from callsheet.roles.settings import ModelSpec
 

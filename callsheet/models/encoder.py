@@ -12,7 +12,7 @@ import numpy as np
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from callsheet.contracts.values import JsonObject
+from callsheet.base.values import JsonObject
 from callsheet.models.weights import model_folder
 
 _MAX_TOKENS = 256

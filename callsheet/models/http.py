@@ -6,8 +6,8 @@ import aiohttp
 from pydantic_core import from_json
 from yarl import URL
 
-from callsheet.contracts.secrecy import mask_secrets
-from callsheet.contracts.values import JsonObject, shorten
+from callsheet.base.secrecy import mask_secrets
+from callsheet.base.values import JsonObject, shorten
 from callsheet.models.client import ModelError, status_error
 from callsheet.models.wire import encode
 from callsheet.roles.remote import proxy_for, read_up_to, retry_after

@@ -3,16 +3,16 @@
 import contextlib
 from collections.abc import Sequence
 
+from callsheet.base.personal import Pseudonymizer
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import ContextCut
 from callsheet.contracts.messages import Plan
-from callsheet.contracts.personal import Disguise
-from callsheet.contracts.values import Json, JsonObject
 from callsheet.models import wire
 from callsheet.models.client import ModelError
 from callsheet.models.window import cut_to_fit, first_cut, room_in
+from callsheet.roles.agents import agent_of
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
-from callsheet.roles.terms import terms_of
 from callsheet.roles.tool_choice import FOUND_AT_ONCE, offered
 
 _OURS = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
@@ -41,17 +41,17 @@ class Prompt:
     ) -> None:
         """`earlier` holds the messages of the turns that the plan leaves out."""
         self._definition, self._plan, self._model, self._earlier = definition, plan, model, earlier
-        self.terms = terms_of(definition, plan.assignment, plan.caller.user)
+        self.terms = agent_of(definition, plan.assignment, plan.caller.user)
         private = definition.crew.personal_data
-        self.disguise = Disguise(private, plan.caller.run_id) if private else None
+        self.pseudonymizer = Pseudonymizer(private, plan.caller.run_id) if private else None
 
     def body(self, window: int | None, plan: Plan | None = None) -> JsonObject:
         plan = plan or self._plan
         if plan.cut and plan.cut.max_tools:  # Earlier finds can still be called.
             plan = plan.model_copy(update={"found": plan.found[-FOUND_AT_ONCE:]})
-        if self.disguise:  # Before rendering, as an escape can hide where a value begins.
+        if self.pseudonymizer:  # Before rendering, as an escape can hide where a value begins.
             told = plan.model_dump(exclude=_OURS)
-            hidden = self.disguise.hide(told)
+            hidden = self.pseudonymizer.hide(told)
             _keep_limits(told["offer"], hidden["offer"])
             plan = Plan.model_validate(dict(plan) | hidden)
         return wire.request(self._definition, self.terms, plan, self._model, window, self._earlier)

@@ -3,27 +3,27 @@
 import math
 from collections import defaultdict
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.screening import defused, fenced
+from callsheet.base.templates import fill
+from callsheet.base.values import Json, JsonObject, as_text, dumps
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Plan, Recalled
-from callsheet.contracts.screening import defused, fenced
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
-from callsheet.contracts.templates import fill
-from callsheet.contracts.values import Json, JsonObject, as_text, dumps
 from callsheet.models.window import estimate
+from callsheet.roles.agents import Agent
 from callsheet.roles.definition import Definition
-from callsheet.roles.terms import Terms
 
 _MEMORY_SHARE = 0.3
 
 
-def persona(terms: Terms, plan: Plan) -> str:
+def persona(terms: Agent, plan: Plan) -> str:
     role = terms.role
     lines = [f"You are {role.role}. {role.backstory}".strip(), role.goal and f"Goal: {role.goal}"]
     return defused(fill("\n".join(filter(None, lines)), plan.input))
 
 
-def assignment(definition: Definition, terms: Terms, plan: Plan, window: int | None) -> str:
+def assignment(definition: Definition, terms: Agent, plan: Plan, window: int | None) -> str:
     parts = [f"Result of the task '{name}':\n{as_text(v)}" for name, v in plan.context.items()]
     parts += _remembered(plan.recalled, window) if plan.recalled else []
     parts += _work(definition, plan)

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, loads, shorten
 from callsheet.contracts.events import ProposedCall
 from callsheet.contracts.tasks import TaskContract
-from callsheet.contracts.values import MAX_VALUE_BYTES, Json, JsonObject, loads, shorten
 
 MAX_CALLS = 64
 _CALL_SHAPES = ({"tool", "arguments"}, {"name", "arguments"}, {"name", "parameters"})

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
-from callsheet.contracts.errors import Unavailable
-from callsheet.contracts.secrecy import mask_secrets
+from callsheet.base.errors import Unavailable
+from callsheet.base.secrecy import mask_secrets
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "tokenizer.model"]
 _OTHERS = ["[!0-9]*/*"]  # A sentence-transformers model keeps its pooling in 1_Pooling/.

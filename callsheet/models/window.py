@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from pydantic_core import to_json
 
+from callsheet.base.excerpts import brief
+from callsheet.base.values import Json
 from callsheet.contracts import messages as m
 from callsheet.contracts.events import ContextCut, ProposedCall
-from callsheet.contracts.excerpts import brief
-from callsheet.contracts.values import Json
 from callsheet.models.client import ModelError
 
 _WORDS = (string.ascii_letters + " ").encode()

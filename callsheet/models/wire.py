@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
+from callsheet.base.schemas import object_of
+from callsheet.base.screening import fenced
+from callsheet.base.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import READ_RESULT
-from callsheet.contracts.schemas import object_of
-from callsheet.contracts.screening import fenced
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.models.prompts import answer_format, assignment, correction, message, persona, sketch
 from callsheet.models.window import estimate
+from callsheet.roles.agents import Agent
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
-from callsheet.roles.terms import Terms
 
 OPENING = 2  # Messages. Each turn is one more.
 _VERDICT_TOKENS = 4
@@ -37,7 +37,7 @@ def encode(body: JsonObject) -> bytes:
     return b'{"messages":[%b],%b' % (b",".join(parts), rest[1:])
 
 
-def tools_in(terms: Terms, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
+def tools_in(terms: Agent, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
     """A hosted model learns of the tools that it finds from the result, so its prefix stays."""
     tools = terms.tools_after(plan.cut)
     if plan.tools is None:
@@ -48,7 +48,7 @@ def tools_in(terms: Terms, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
 
 def request(
     definition: Definition,
-    terms: Terms,
+    terms: Agent,
     plan: m.Plan,
     model: ModelSpec,
     window: int | None,
@@ -83,7 +83,7 @@ def prompt_size(body: JsonObject) -> int:
     return estimate([body["messages"], body.get("tools")])
 
 
-def _native(terms: Terms, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
+def _native(terms: Agent, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
     shape = answer_format(terms.contract)
     messages = [
         message("system", persona(terms, plan)),
@@ -133,7 +133,7 @@ def _plain_turn(turn: m.Answered | m.Garbled | m.Corrected) -> JsonObject:
     return message("assistant", as_text(turn.answer))
 
 
-def _hosted(terms: Terms, plan: m.Plan, work: str, tools: dict[str, ToolSpec]) -> JsonObject:
+def _hosted(terms: Agent, plan: m.Plan, work: str, tools: dict[str, ToolSpec]) -> JsonObject:
     """Tools are described in the prompt, since many chat templates ignore `tools`."""
     contract = terms.contract
     system = [persona(terms, plan)]

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from pydantic_core import to_jsonable_python
 
+from callsheet.base.errors import InvalidInput, PermissionDenied, suggest
+from callsheet.base.schemas import mismatches, object_of, with_defaults
+from callsheet.base.screening import stripped
+from callsheet.base.values import JsonObject, shorten, storable
 from callsheet.contracts.access import EVERY_SCOPE, Grant, holds
-from callsheet.contracts.errors import InvalidInput, PermissionDenied, suggest
 from callsheet.contracts.routes import MAX_MESSAGE
 from callsheet.contracts.runs import CrewInfo, Submission
-from callsheet.contracts.schemas import mismatches, object_of, with_defaults
-from callsheet.contracts.screening import stripped
-from callsheet.contracts.values import JsonObject, shorten, storable
-from callsheet.roles.definition import Blueprint, Definition
+from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.roles.router import ROUTER, router_to
 
 
@@ -23,10 +23,10 @@ class Admission:
     scopes: list[str]
 
 
-def admit(blueprint: Blueprint, wanted: Submission, grant: Grant | None = None) -> Admission:
+def admit(compiled: CompiledProject, wanted: Submission, grant: Grant | None = None) -> Admission:
     """Without a `grant`, the caller is the operator. Raises InvalidInput or PermissionDenied."""
     (given, message), count = stripped([_usable(wanted.input), _usable(wanted.message)])
-    crews, scopes = _candidates(blueprint, wanted, grant), _scopes(wanted, grant)
+    crews, scopes = _candidates(compiled, wanted, grant), _scopes(wanted, grant)
     definition = crews[0]
     if message is None:
         return Admission(definition, admitted(definition.info, given), count, scopes)
@@ -41,16 +41,18 @@ def admit(blueprint: Blueprint, wanted: Submission, grant: Grant | None = None) 
     _require_fit(definition.info, given, whole=False)
     names = tuple(each.name for each in crews)
     label = "|".join(names) if wanted.crew or (grant and grant.crews) else ROUTER
-    router = router_to(blueprint, names, label)
+    router = router_to(compiled, names, label)
     return Admission(router, {"message": message, "given": given}, count, scopes)
 
 
-def _candidates(blueprint: Blueprint, wanted: Submission, grant: Grant | None) -> list[Definition]:
+def _candidates(
+    compiled: CompiledProject, wanted: Submission, grant: Grant | None
+) -> list[Definition]:
     """Once any crew has a `route`, a message reaches no crew that has none."""
     if wanted.crew or wanted.message is None:
-        crews = [blueprint.crew(wanted.crew)]
+        crews = [compiled.crew(wanted.crew)]
     else:
-        crews = list(blueprint.crews.values())
+        crews = list(compiled.crews.values())
         crews = [each for each in crews if each.crew.route] or crews
     if reached := [each for each in crews if not grant or grant.reaches(grant.tenant, each.name)]:
         return reached

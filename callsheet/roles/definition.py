@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from callsheet.base.errors import InvalidInput, suggest
+from callsheet.base.values import Frozen, JsonObject, shorten
 from callsheet.contracts.built_in import SEARCH_KNOWLEDGE, Interpreter
-from callsheet.contracts.errors import InvalidInput, suggest
 from callsheet.contracts.routes import Routing
 from callsheet.contracts.runs import CrewInfo
 from callsheet.contracts.tasks import TaskContract
 from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
-from callsheet.contracts.values import Frozen, JsonObject, shorten
 from callsheet.roles.remote import Endpoint, McpTool, variables
 from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Screen, Settings
 from callsheet.roles.tool_choice import may_hold_back
@@ -146,7 +146,7 @@ class Definition(Frozen):
         return self.crew.tasks[: self.crew.tasks.index(task)]
 
     @cached_property
-    def known_terms(self) -> dict[Hashable, Any]:
+    def memo(self) -> dict[Hashable, Any]:
         """Where `terms.py` keeps what it has worked out."""
         return {}
 
@@ -162,7 +162,7 @@ class Definition(Frozen):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class CompiledProject:
     """A project that has passed its checks. `root` is None for one defined in code."""
 
     root: Path | None
@@ -199,7 +199,7 @@ class Blueprint:
         """Where `router.py` keeps those that it has made."""
         return {}
 
-    def only(self, crew: str) -> "Blueprint":
+    def only(self, crew: str) -> "CompiledProject":
         """The project with one crew, so that no other's models are started for it."""
         return replace(self, crews={crew: self.crews[crew]})
 

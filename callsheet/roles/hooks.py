@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from callsheet.contracts.errors import ToolError
+from callsheet.base.errors import ToolError
+from callsheet.base.schemas import adopted
+from callsheet.base.values import Json, JsonObject, digest, dumps
 from callsheet.contracts.fields import HOOK
-from callsheet.contracts.schemas import adopted
 from callsheet.contracts.tasks import HookKind
 from callsheet.contracts.tools import Adapter, Breaker, ToolContext, ToolSpec
-from callsheet.contracts.values import Json, JsonObject, digest, dumps
 
 _SECONDS = 600
 _BY_NAME = ("input", "context", "tasks", "ctx")

@@ -1,10 +1,10 @@
 """The router as a crew of its own: each crew that it can lead to is an outcome of its task."""
 
-from callsheet.contracts.personal import PersonalData
+from callsheet.base.personal import PersonalData
+from callsheet.base.values import JsonObject
 from callsheet.contracts.routes import MAX_MESSAGE, Route
 from callsheet.contracts.tasks import Outcome, TaskContract
-from callsheet.contracts.values import JsonObject
-from callsheet.roles.definition import Blueprint, Definition, policies
+from callsheet.roles.definition import CompiledProject, Definition, policies
 from callsheet.roles.hooks import hook_name
 from callsheet.roles.settings import CrewSpec, RoleSpec
 
@@ -36,14 +36,14 @@ def left_to_a_model(crew: Definition) -> dict[str, JsonObject]:
     }
 
 
-def router_to(blueprint: Blueprint, names: tuple[str, ...], label: str) -> Definition:
-    if (names, label) not in blueprint.routers:
-        blueprint.routers[names, label] = _router(blueprint, names, label)
-    return blueprint.routers[names, label]
+def router_to(compiled: CompiledProject, names: tuple[str, ...], label: str) -> Definition:
+    if (names, label) not in compiled.routers:
+        compiled.routers[names, label] = _router(compiled, names, label)
+    return compiled.routers[names, label]
 
 
-def _router(blueprint: Blueprint, names: tuple[str, ...], label: str) -> Definition:
-    settings, crews = blueprint.settings, {name: blueprint.crews[name] for name in names}
+def _router(compiled: CompiledProject, names: tuple[str, ...], label: str) -> Definition:
+    settings, crews = compiled.settings, {name: compiled.crews[name] for name in names}
     first = crews[names[0]]
     llm = settings.routing.llm or first.roles[first.lead(first.crew.tasks[0])].llm
     outcomes = {

@@ -5,13 +5,13 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from callsheet.base.personal import PersonalDataSetting
+from callsheet.base.schemas import Schema
+from callsheet.base.values import Frozen, JsonObject
 from callsheet.contracts.fields import Count, Hook, Hooks, Name, Names, Seconds, Text, listed
-from callsheet.contracts.personal import PersonalDataSetting
 from callsheet.contracts.plans import Planning
 from callsheet.contracts.routes import Route, Routing
-from callsheet.contracts.schemas import Schema
 from callsheet.contracts.tools import ToolPolicy
-from callsheet.contracts.values import Frozen, JsonObject
 
 _OWN_PARAMS = ("model", "messages", "tools", "tool_choice", "response_format", "stream", "n")
 

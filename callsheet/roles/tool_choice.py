@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from callsheet.base.values import dumps
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import dumps
 from callsheet.roles.settings import Budget, CrewSpec, ToolChoice
 
 FOUND_AT_ONCE = 3

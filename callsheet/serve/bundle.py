@@ -14,8 +14,8 @@ import platformdirs
 import redis
 import rignore
 
-from callsheet.contracts.errors import InvalidInput, Unavailable
-from callsheet.roles.definition import Blueprint
+from callsheet.base.errors import InvalidInput, Unavailable
+from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices
 from callsheet.serve.local import load_here
 from callsheet.store.connection import Address
@@ -85,8 +85,8 @@ def _batch_files(files: list[Path]) -> set[Path]:
     return {each for each in files if not made.isdisjoint([each, *each.parents])}
 
 
-def _require_needed(root: Path, blueprint: Blueprint, files: list[Path]) -> None:
-    named = {label for crew in blueprint.crews.values() for label in crew.documents.values()}
+def _require_needed(root: Path, compiled: CompiledProject, files: list[Path]) -> None:
+    named = {label for crew in compiled.crews.values() for label in crew.documents.values()}
     needed = {root / name for name in ("callsheet.yaml", "callsheet.yml", *named)}
     if missing := sorted(each for each in needed.difference(files) if each.is_file()):
         raise InvalidInput(
@@ -95,12 +95,12 @@ def _require_needed(root: Path, blueprint: Blueprint, files: list[Path]) -> None
         )
 
 
-def pack(root: Path, blueprint: Blueprint | None = None) -> bytes:
-    """The same files give the same bytes. A `blueprint` names its archive and its knowledge."""
-    root, archive_url = root.resolve(), blueprint and blueprint.settings.archive.url
+def pack(root: Path, compiled: CompiledProject | None = None) -> bytes:
+    """The same files give the same bytes. A `compiled` project names its archive and its knowledge."""
+    root, archive_url = root.resolve(), compiled and compiled.settings.archive.url
     files = project_files(root, (root / archive_url).resolve() if archive_url else None)
-    if blueprint:
-        _require_needed(root, blueprint, files)
+    if compiled:
+        _require_needed(root, compiled, files)
     packed, size = io.BytesIO(), 0
     with zipfile.ZipFile(packed, "w") as archive:
         for path in files:
@@ -162,7 +162,7 @@ def unpack(name: str, address: Address) -> Path:
     return folder
 
 
-def load(name: str, choices: Choices, address: Address) -> Blueprint:
+def load(name: str, choices: Choices, address: Address) -> CompiledProject:
     """Unpack a bundle on this node, and import its tools."""
     os.chdir(folder := unpack(name, address))
     return load_here(folder, choices, address)

@@ -9,8 +9,8 @@ from pathlib import Path
 import ray
 from dotenv import dotenv_values
 
-from callsheet.contracts.errors import Unavailable, last_line
-from callsheet.roles.definition import Blueprint
+from callsheet.base.errors import Unavailable, last_line
+from callsheet.roles.definition import CompiledProject
 from callsheet.serve import bundle
 from callsheet.serve.install import (
     BUNDLE_FILE,
@@ -24,11 +24,11 @@ from callsheet.serve.release import Release
 
 
 def deploy(
-    blueprint: Blueprint, root: Path, address: str, host: str, port: int, admin_key: str
+    compiled: CompiledProject, root: Path, address: str, host: str, port: int, admin_key: str
 ) -> Receipt:
-    files = bundle.pack(root, blueprint)
+    files = bundle.pack(root, compiled)
     release = Release.of(
-        blueprint,
+        compiled,
         host=host,
         port=port,
         bundle=bundle.name_of(files),

@@ -13,7 +13,7 @@ import yaml
 
 from callsheet.actors import on_ray
 from callsheet.models.client import ModelClient
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import ModelSpec, Settings
 from callsheet.serve import hosting
 from callsheet.store.connection import Address
@@ -71,29 +71,29 @@ def embedder_of(settings: Settings, applications: dict[str, str]) -> "Embedder |
 
 @dataclass(frozen=True)
 class Hiring:
-    blueprint: Blueprint
+    compiled: CompiledProject
     posting: on_ray.Posting
-    load_tools: Callable[[Address], Blueprint]
+    load_tools: Callable[[Address], CompiledProject]
     applications: dict[str, str]
     shift: str | None = None
 
     @property
     def kinds(self) -> list[str]:
         """Runners come last, since they need the others' names."""
-        memory = self.blueprint.needs_governor
+        memory = self.compiled.needs_governor
         return ["executor", "planner", "auditor", *["governor"] * memory, "runner"]
 
     def hire(self, kind: str, staff: on_ray.Staff, **placement: Any) -> tuple[str, on_ray.Handle]:
-        models = self.blueprint.models
+        models = self.compiled.models
         clients = {n: partial(_client, m, self.applications.get(n)) for n, m in models.items()}
         arguments: dict[str, tuple[Any, ...]] = {
             "executor": (self.load_tools,),
             "planner": (clients,),
             "auditor": (bool(self.shift),),
-            "governor": (partial(embedder_of, self.blueprint.settings, self.applications),),
+            "governor": (partial(embedder_of, self.compiled.settings, self.applications),),
             "runner": (staff, self.shift),
         }
         name = (
-            f"{self.blueprint.settings.name}.{self.shift or 'local'}.{kind}.{secrets.token_hex(4)}"
+            f"{self.compiled.settings.name}.{self.shift or 'local'}.{kind}.{secrets.token_hex(4)}"
         )
         return name, on_ray.hire(kind, name, self.posting, *arguments[kind], **placement)

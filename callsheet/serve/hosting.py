@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from callsheet.contracts.errors import Unavailable
-from callsheet.contracts.values import JsonObject, digest
+from callsheet.base.errors import Unavailable
+from callsheet.base.values import JsonObject, digest
 from callsheet.roles.settings import ModelSpec
 
 Engine = Literal["embedded", "vllm", "embedding"]

@@ -8,8 +8,8 @@ from pathlib import Path
 import ray
 
 from callsheet.actors.on_ray import Posting
-from callsheet.contracts.errors import CallsheetError, Unavailable, last_line
-from callsheet.contracts.values import Frozen
+from callsheet.base.errors import CallsheetError, Unavailable, last_line
+from callsheet.base.values import Frozen
 from callsheet.serve import bundle
 from callsheet.serve.pools import HEAD, unfit_nodes
 from callsheet.serve.release import Release
@@ -40,7 +40,7 @@ def _absent(names: list[str]) -> list[str]:
 
 
 def _check_nodes(order: Order) -> list[str]:
-    required = [*_STORE, *order.release.blueprint.secrets]
+    required = [*_STORE, *order.release.compiled.secrets]
     unfit, warnings = unfit_nodes(), []
     for node in (each for each in ray.nodes() if each["Alive"] and each["NodeID"] not in unfit):
         there = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})(_absent)

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from callsheet.contracts.errors import Unavailable, last_line
+from callsheet.base.errors import Unavailable, last_line
 from callsheet.models.weights import model_folder
-from callsheet.roles.checks import check
-from callsheet.roles.definition import Blueprint
-from callsheet.roles.loader import read_folder
+from callsheet.project.checks.project import check
+from callsheet.project.loader import read_folder
+from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices, ModelSpec
 from callsheet.serve.cluster import local_ray
 from callsheet.store.connection import Address
@@ -29,22 +29,22 @@ _MAX_LOCAL_POOL = 4
 
 @contextlib.contextmanager
 def on_this_machine(
-    blueprint: Blueprint, address: Address, notify: Notify
-) -> Iterator[tuple[Blueprint, "Posting"]]:
+    compiled: CompiledProject, address: Address, notify: Notify
+) -> Iterator[tuple[CompiledProject, "Posting"]]:
     """Ray, and the project with its models' engines chosen and their files in place."""
-    if missing := [name for name in blueprint.secrets if not os.environ.get(name)]:
+    if missing := [name for name in compiled.secrets if not os.environ.get(name)]:
         raise Unavailable(f"The project needs {' and '.join(missing)}. Set it, or use .env.")
     notify("Starting Ray")
     with local_ray():
         from callsheet.actors.on_ray import Posting, Surroundings
 
         models = {
-            name: _settled(each, blueprint.root, notify) for name, each in blueprint.models.items()
+            name: _settled(each, compiled.root, notify) for name, each in compiled.models.items()
         }
-        settings = blueprint.settings.model_copy(update={"models": models})
-        log = state_folder(blueprint.root or Path.cwd()) / "actors.log"
+        settings = compiled.settings.model_copy(update={"models": models})
+        log = state_folder(compiled.root or Path.cwd()) / "actors.log"
         surroundings = Surroundings(address, dict(os.environ), list(sys.path), os.getcwd(), log)
-        yield replace(blueprint, settings=settings), Posting(settings, surroundings)
+        yield replace(compiled, settings=settings), Posting(settings, surroundings)
 
 
 def _settled(model: ModelSpec, root: Path | None, notify: Notify) -> ModelSpec:
@@ -71,27 +71,27 @@ def _settled(model: ModelSpec, root: Path | None, notify: Notify) -> ModelSpec:
 
 @contextlib.contextmanager
 def local_staff(
-    blueprint: Blueprint, address: Address, notify: Notify
+    compiled: CompiledProject, address: Address, notify: Notify
 ) -> Iterator[dict[str, list[Any]]]:
     """Actors by kind. They stay on this node, where the project's files and Redis are."""
     with (
-        on_this_machine(blueprint, address, notify) as (blueprint, posting),
+        on_this_machine(compiled, address, notify) as (compiled, posting),
         contextlib.ExitStack() as hired,
     ):
         import ray
 
         from callsheet.serve.hiring import Hiring, host_models
 
-        code = blueprint.root or _pickled(blueprint)
-        if any(model.hosted for model in blueprint.models.values()):
+        code = compiled.root or _pickled(compiled)
+        if any(model.hosted for model in compiled.models.values()):
             from callsheet.serve.models import start_serve
 
             start_serve()
-        applications = host_models(blueprint.models, "model-", gpus=False, shared_machine=True)
+        applications = host_models(compiled.models, "model-", gpus=False, shared_machine=True)
         hiring = Hiring(
-            replace(blueprint, functions={}),
+            replace(compiled, functions={}),
             posting,
-            partial(load_here, code, blueprint.choices),
+            partial(load_here, code, compiled.choices),
             applications,
         )
         size = min(_MAX_LOCAL_POOL, max(1, (os.cpu_count() or 1) // _CORES_PER_ACTOR))
@@ -114,22 +114,22 @@ def local_staff(
         yield handles
 
 
-def load_here(code: Path | bytes, choices: Choices, _: Address) -> Blueprint:
+def load_here(code: Path | bytes, choices: Choices, _: Address) -> CompiledProject:
     """`code` is a project's folder, or the pickled code of one that was defined in Python."""
     from ray import cloudpickle
 
     if isinstance(code, bytes):
-        pickled: Blueprint = cloudpickle.loads(code)
+        pickled: CompiledProject = cloudpickle.loads(code)
         return pickled
-    blueprint = check(read_folder(code, choices)).unwrap()
-    os.chdir(blueprint.workdir or os.curdir)
-    return blueprint
+    compiled = check(read_folder(code, choices)).unwrap()
+    os.chdir(compiled.workdir or os.curdir)
+    return compiled
 
 
-def _pickled(blueprint: Blueprint) -> bytes:
+def _pickled(compiled: CompiledProject) -> bytes:
     from ray import cloudpickle
 
-    for name, function in blueprint.functions.items():
+    for name, function in compiled.functions.items():
         try:
             cloudpickle.dumps(function)
         except Exception as error:  # Pickling runs the objects' own code.
@@ -137,5 +137,5 @@ def _pickled(blueprint: Blueprint) -> bytes:
                 f"The tool '{name}' cannot be sent to its executor: {error}. Open connections "
                 "inside the function, or move it into a module that can be imported."
             ) from None
-    code: bytes = cloudpickle.dumps(blueprint)
+    code: bytes = cloudpickle.dumps(compiled)
     return code

@@ -10,8 +10,8 @@ from ray import cloudpickle, serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from callsheet.contracts.errors import last_line
-from callsheet.contracts.values import JsonObject
+from callsheet.base.errors import last_line
+from callsheet.base.values import JsonObject
 from callsheet.models.client import ModelError, status_error
 from callsheet.serve import replica
 from callsheet.serve.hosting import Hosting

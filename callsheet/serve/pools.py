@@ -12,8 +12,8 @@ import ray
 from ray.exceptions import ActorDiedError, RayError
 
 from callsheet.actors.on_ray import Handle, Pulse, Staff
-from callsheet.contracts.errors import Unavailable, last_line
-from callsheet.contracts.values import JsonObject
+from callsheet.base.errors import Unavailable, last_line
+from callsheet.base.values import JsonObject
 from callsheet.serve.hiring import Hiring
 from callsheet.serve.scaling import Scaler
 
@@ -63,7 +63,7 @@ def unfit_nodes() -> set[str]:
 class Pools:
     def __init__(self, hiring: Hiring, tool_environment: JsonObject) -> None:
         self._hiring, self._tool_environment = hiring, tool_environment
-        self._service = hiring.blueprint.settings.service
+        self._service = hiring.compiled.settings.service
         limits = self._service.actors
         self._scalers = {kind: Scaler(limits, limits.min) for kind in hiring.kinds}
         self._members: list[_Member] = []

@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from callsheet.contracts.values import Frozen, digest
-from callsheet.roles.definition import Blueprint, Definition
+from callsheet.base.values import Frozen, digest
+from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.roles.settings import Choices, Settings
 
 ROSTER = "roster"
@@ -22,16 +22,16 @@ class Release(Frozen):
     requirements: list[str] = []
 
     @classmethod
-    def of(cls, blueprint: Blueprint, **rest: object) -> "Release":
-        crews = {name: each.text for name, each in blueprint.crews.items()}
+    def of(cls, compiled: CompiledProject, **rest: object) -> "Release":
+        crews = {name: each.text for name, each in compiled.crews.items()}
         return cls.model_validate(
-            {"settings": blueprint.settings, "crews": crews, "choices": blueprint.choices, **rest}
+            {"settings": compiled.settings, "crews": crews, "choices": compiled.choices, **rest}
         )
 
     @cached_property
-    def blueprint(self) -> Blueprint:
+    def compiled(self) -> CompiledProject:
         crews = {name: Definition.from_text(text) for name, text in self.crews.items()}
-        return Blueprint(None, self.settings, crews, {})
+        return CompiledProject(None, self.settings, crews, {})
 
     @property
     def digest(self) -> str:

@@ -10,9 +10,9 @@ import uvicorn
 from ray import serve
 
 from callsheet.actors.on_ray import Posting, collect_seldom
-from callsheet.contracts.errors import Unavailable, last_line
-from callsheet.roles.checks import check
-from callsheet.roles.loader import read_folder
+from callsheet.base.errors import Unavailable, last_line
+from callsheet.project.checks.project import check
+from callsheet.project.loader import read_folder
 from callsheet.roles.settings import Choices
 from callsheet.serve import bundle
 from callsheet.serve.gateway.app import create_app
@@ -47,7 +47,7 @@ class Gateway:
         self._closing = asyncio.Event()
         store = posting.take_up(patience=3)
         embedder = embedder_of(release.settings, await supervisor.applications.remote())
-        app = create_app(store, release.blueprint, self._closing, embedder)
+        app = create_app(store, release.compiled, self._closing, embedder)
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -117,13 +117,13 @@ def stop(release: Release) -> None:
 def build(arguments: dict[str, Any]) -> Any:
     """For a Serve config, as KubeRay has: `project` is a folder on the node that builds."""
     root = Path(arguments["project"]).resolve()
-    blueprint, files = (
+    compiled, files = (
         check(read_folder(root, Choices(model=arguments.get("model")))).unwrap(),
         bundle.pack(root),
     )
-    if not (address := outside_address(blueprint.settings)):
+    if not (address := outside_address(compiled.settings)):
         raise Unavailable("The cluster lacks CALLSHEET_REDIS_URL or CALLSHEET_CHAIN_KEY.")
     bundle.put(address, files)
     where = {"host": arguments.get("host", "0.0.0.0"), "port": arguments.get("port", 8000)}
-    release = Release.of(blueprint, bundle=bundle.name_of(files), **where)
+    release = Release.of(compiled, bundle=bundle.name_of(files), **where)
     return application(release, Posting(release.settings))

@@ -16,19 +16,19 @@ from pathlib import Path
 import ray
 from ray import serve
 
-from callsheet.actors.office import prepare
 from callsheet.actors.on_ray import NAMESPACE, Posting
-from callsheet.contracts.errors import Unavailable
-from callsheet.roles.definition import Blueprint
+from callsheet.base.errors import Unavailable
+from callsheet.roles.definition import CompiledProject
 from callsheet.serve import bundle
 from callsheet.serve.hiring import Hiring, cluster_offers_gpus, host_models
 from callsheet.serve.local import load_here
 from callsheet.serve.models import replica_counts
 from callsheet.serve.pools import Pools, dismiss_all, unfit_nodes
 from callsheet.serve.release import ROSTER, Release, Roster
+from callsheet.service.runs import prepare
 from callsheet.store.archive import Archive
 from callsheet.store.connection import Address
-from callsheet.store.duties import SHIFT
+from callsheet.store.maintenance import SHIFT
 from callsheet.store.store import Store
 
 _SHIFT_SECONDS = 30
@@ -79,20 +79,20 @@ class Supervisor:
         home = (
             Path(release.folder) if release.folder else bundle.unpack(release.bundle or "", address)
         )
-        await prepare(self._store, replace(release.blueprint, root=home))
+        await prepare(self._store, replace(release.compiled, root=home))
         self._applications = await asyncio.to_thread(
             host_models,
-            release.blueprint.models,
+            release.compiled.models,
             self._prefix,
             cluster_offers_gpus(),
             bool(release.folder),
         )
-        load: Callable[[Address], Blueprint] = partial(
+        load: Callable[[Address], CompiledProject] = partial(
             bundle.load, release.bundle or "", release.choices
         )
         if release.folder:
             load = partial(load_here, Path(release.folder), release.choices)
-        hiring = Hiring(release.blueprint, posting, load, self._applications, self._shift)
+        hiring = Hiring(release.compiled, posting, load, self._applications, self._shift)
         self._pools = Pools(hiring, {"pip": release.requirements} if release.requirements else {})
         try:
             while not all(self._pools.staff.values()):
@@ -100,7 +100,7 @@ class Supervisor:
                 await self._pools.tend()
                 await asyncio.sleep(0.1)
             await self._pools.tend()  # So that the runners have heard of everyone.
-            await self._store.duties.hold(SHIFT, self._shift, _SHIFT_SECONDS, force=True)
+            await self._store.maintenance.hold(SHIFT, self._shift, _SHIFT_SECONDS, force=True)
             await self._publish()
         except BaseException:
             await self._pools.disband()
@@ -114,7 +114,7 @@ class Supervisor:
         return self._applications
 
     async def _sign_in(self) -> None:
-        await self._store.duties.hold(f"{SHIFT}:{self._shift}", "here", _ROSTER_SECONDS)
+        await self._store.maintenance.hold(f"{SHIFT}:{self._shift}", "here", _ROSTER_SECONDS)
 
     async def _make_rounds(self) -> None:
         while True:
@@ -128,7 +128,7 @@ class Supervisor:
     async def _keep_duty(self) -> None:
         """A shift that has been relieved stands by, and takes over again if the other one goes."""
         await self._sign_in()
-        if await self._store.duties.hold(SHIFT, self._shift, _SHIFT_SECONDS):
+        if await self._store.maintenance.hold(SHIFT, self._shift, _SHIFT_SECONDS):
             await self._publish()
             if not self._sweeping or self._sweeping.done():
                 self._sweeping = asyncio.create_task(self._sweep())
@@ -150,7 +150,9 @@ class Supervisor:
             replicas={name: found[application][0] for name, application in names.items()},
             trouble=" ".join(trouble) or None,
         )
-        await self._store.duties.hold(ROSTER, roster.model_dump_json(), _ROSTER_SECONDS, force=True)
+        await self._store.maintenance.hold(
+            ROSTER, roster.model_dump_json(), _ROSTER_SECONDS, force=True
+        )
 
     async def _sweep(self) -> None:
         """Dismiss the actors whose supervisor is gone, and then the models that only they used."""
@@ -163,7 +165,7 @@ class Supervisor:
                     self._release.settings.name,
                 ) and shift not in (self._shift, "local"):
                     others.append(shift)
-                    if not await self._store.duties.holder(f"{SHIFT}:{shift}"):
+                    if not await self._store.maintenance.holder(f"{SHIFT}:{shift}"):
                         orphans.append((kind, ray.get_actor(actor["name"], NAMESPACE)))
         await dismiss_all(orphans)
         if not others:
@@ -183,7 +185,7 @@ class Supervisor:
             return
         self._rounds.cancel()
         try:
-            if await self._store.duties.hold(SHIFT, self._shift, 0):
-                await self._store.duties.hold(ROSTER, "", 0, force=True)
+            if await self._store.maintenance.hold(SHIFT, self._shift, 0):
+                await self._store.maintenance.hold(ROSTER, "", 0, force=True)
         finally:
             await self._pools.disband()

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from callsheet.contracts.errors import Unavailable
-from callsheet.contracts.secrecy import mask_secrets
+from callsheet.base.errors import Unavailable
+from callsheet.base.secrecy import mask_secrets
 from callsheet.store.chain import BrokenJournal
 from callsheet.store.snapshot import Snapshot
 

@@ -4,8 +4,8 @@ import time
 
 from pydantic_core import from_json, to_json
 
+from callsheet.base.values import Json
 from callsheet.contracts.tools import CACHE_SECONDS
-from callsheet.contracts.values import Json
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 

@@ -3,9 +3,9 @@
 import asyncio
 import hashlib
 
+from callsheet.base.values import digest, loads
 from callsheet.contracts.access import Grant
 from callsheet.contracts.runs import RunFilter, RunPage, RunSummary
-from callsheet.contracts.values import digest, loads
 from callsheet.roles.definition import Definition
 from callsheet.store.chain import BrokenJournal
 from callsheet.store.connection import Connection, paired

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from callsheet.contracts.errors import CallsheetError, Unavailable
+from callsheet.base.errors import CallsheetError, Unavailable
+from callsheet.base.values import dumps
 from callsheet.contracts.events import FORMAT, Entry, Event
-from callsheet.contracts.values import dumps
 
 LARGE = 4096
 _LINK = 64

@@ -16,9 +16,9 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from callsheet.contracts.errors import Unavailable
+from callsheet.base.errors import Unavailable
+from callsheet.base.secrecy import mask_secrets
 from callsheet.contracts.events import FORMAT
-from callsheet.contracts.secrecy import mask_secrets
 
 Argument = str | bytes | int | float
 _MAX_BATCH = 512

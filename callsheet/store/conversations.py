@@ -1,8 +1,8 @@
 """Conversations. A turn is added with its run's last event, in append.lua."""
 
+from callsheet.base.values import digest
 from callsheet.contracts.events import RunAccepted
 from callsheet.contracts.memory import Exchange
-from callsheet.contracts.values import digest
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 

@@ -6,7 +6,7 @@ import os
 import time
 from urllib.parse import urlsplit
 
-from callsheet.contracts.errors import Conflict, Unavailable
+from callsheet.base.errors import Conflict, Unavailable
 from callsheet.store.connection import Connection
 
 DURABLE = "CALLSHEET_REDIS_DURABLE"

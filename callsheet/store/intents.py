@@ -10,8 +10,8 @@ from typing import Literal
 
 import psutil
 
-from callsheet.contracts.errors import Unavailable
-from callsheet.contracts.values import digest
+from callsheet.base.errors import Unavailable
+from callsheet.base.values import digest
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 from callsheet.store.replicas import Replicas

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from callsheet.base.errors import CallsheetError, NotFound
+from callsheet.base.values import shorten
 from callsheet.contracts import events as e
-from callsheet.contracts.errors import CallsheetError, NotFound
 from callsheet.contracts.runs import Feedback
-from callsheet.contracts.values import shorten
 from callsheet.store.archive import Archive
 from callsheet.store.chain import Chain, link_of
 from callsheet.store.connection import Connection, counted, flat, paired
@@ -26,7 +26,7 @@ class LeaseLost(CallsheetError):
 
 
 @dataclass
-class Pen:
+class JournalWriter:
     """The right to append to one journal, and where its chain stands."""
 
     lease: Lease
@@ -35,7 +35,7 @@ class Pen:
 
 
 @dataclass
-class Page:
+class Append:
     """What one append does, all or nothing."""
 
     entries: list[e.Entry] = field(default_factory=list)
@@ -78,17 +78,17 @@ class Journal:
     async def read(self, run_id: str, start: int = 0) -> list[e.Entry]:
         return (await self.snapshot(run_id, start)).entries
 
-    async def open(self, lease: Lease) -> tuple[Pen, Snapshot]:
+    async def open(self, lease: Lease) -> tuple[JournalWriter, Snapshot]:
         """Read a journal in order to go on with it. Raises BrokenJournal if it was altered."""
         snapshot = await self.snapshot(lease.run_id)
         if (snapshot.status, snapshot.fields["epoch"]) != ("running", str(lease.epoch)):
             raise LeaseLost(lease.run_id)
         snapshot.verify(self._chain)
-        return Pen(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
+        return JournalWriter(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
 
-    async def append(self, pen: Pen, page: Page, webhook: bool = False) -> None:
+    async def append(self, writer: JournalWriter, page: Append, webhook: bool = False) -> None:
         """`webhook` says that there is one, to hear of waits and alerts. Raises LeaseLost."""
-        head, records = pen.head, []
+        head, records = writer.head, []
         large: dict[str, bytes] = {}
         for entry in page.entries:
             records.append(self._chain.extend(head, entry, large))
@@ -102,11 +102,11 @@ class Journal:
                 status, wake = "waiting", "" if at is None else str(int(at * 1000) + 1)
         halt = any(isinstance(event, e.StopRequested) for event in events)
         progress = any(not isinstance(event, e.RunClaimed) for event in events)
-        run_id = pen.lease.run_id
+        run_id = writer.lease.run_id
         if not await self._redis.script(
             "append",
             self._keys.shard(run_id),
-            *(run_id, pen.lease.epoch, pen.length, pen.head, status, seal),
+            *(run_id, writer.lease.epoch, writer.length, writer.head, status, seal),
             *(int(halt), int(progress), wake, int(webhook and page.newly_waiting), int(webhook)),
             *(page.turn, page.routed),
             *counted(records),
@@ -119,7 +119,7 @@ class Journal:
             ),
         ):
             raise LeaseLost(run_id)
-        pen.head, pen.length = head, pen.length + len(records)
+        writer.head, writer.length = head, writer.length + len(records)
 
     async def post(
         self,

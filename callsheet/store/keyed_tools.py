@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Container, Iterable
 
-from callsheet.contracts.errors import Conflict
+from callsheet.base.errors import Conflict
 from callsheet.contracts.tools import ToolSpec
 from callsheet.roles.definition import Definition
 from callsheet.store.connection import Connection, paired

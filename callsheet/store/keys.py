@@ -53,8 +53,8 @@ A release moves an older run into its own queue before it writes to it, and clai
 import secrets
 from dataclasses import dataclass
 
+from callsheet.base.values import digest
 from callsheet.contracts.events import FORMAT
-from callsheet.contracts.values import digest
 
 SHARD = "0"
 

@@ -17,7 +17,7 @@ from typing import IO
 
 import platformdirs
 
-from callsheet.contracts.errors import Unavailable
+from callsheet.base.errors import Unavailable
 from callsheet.roles.settings import Settings
 from callsheet.store.connection import Address
 

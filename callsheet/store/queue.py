@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from callsheet.base.values import digest, dumps
 from callsheet.contracts.events import Entry, RunAccepted
-from callsheet.contracts.values import digest, dumps
 from callsheet.roles.settings import Service
 from callsheet.store.archive import Archive
 from callsheet.store.chain import Chain

@@ -5,7 +5,7 @@ import contextlib
 import os
 import time
 
-from callsheet.contracts.errors import Unavailable
+from callsheet.base.errors import Unavailable
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 

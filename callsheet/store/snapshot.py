@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
+from callsheet.base.values import Frozen
 from callsheet.contracts.events import FORMAT, Entry, RunAccepted, RunEnded
 from callsheet.contracts.runs import ENDED
-from callsheet.contracts.values import Frozen
 from callsheet.store.chain import BrokenJournal, Chain, NewerJournal, decode
 
 

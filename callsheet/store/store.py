@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from callsheet.contracts.errors import Unavailable
-from callsheet.contracts.values import shorten
+from callsheet.base.errors import Unavailable
+from callsheet.base.values import shorten
 from callsheet.roles.settings import Settings
 from callsheet.store.alerts import Alerts
 from callsheet.store.api_keys import ApiKeys
@@ -17,7 +17,6 @@ from callsheet.store.catalog import Catalog
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Address, Connection, counted
 from callsheet.store.conversations import Conversations
-from callsheet.store.duties import Duties
 from callsheet.store.facts import Facts
 from callsheet.store.files import DURABLE
 from callsheet.store.health import ToolHealths
@@ -26,6 +25,7 @@ from callsheet.store.journal import Journal
 from callsheet.store.keyed_tools import KeyedTools
 from callsheet.store.keys import Keys
 from callsheet.store.library import Library
+from callsheet.store.maintenance import Maintenance
 from callsheet.store.queue import Queue
 from callsheet.store.replicas import Replicas
 from callsheet.store.signals import Signals
@@ -44,7 +44,7 @@ class Store:
         self.attempts = Attempts(self.connection, self.keys)
         self.intents = Intents(self.connection, self.keys, replicas)
         self.api_keys = ApiKeys(self.connection, self.keys, self.chain)
-        self.duties = Duties(self.connection, self.keys)
+        self.maintenance = Maintenance(self.connection, self.keys)
         self.catalog = Catalog(self.connection, self.keys)
         self.business_keys = BusinessKeys(self.connection, self.keys)
         self.keyed_tools = KeyedTools(self.connection, self.keys)

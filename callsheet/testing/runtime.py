@@ -10,18 +10,18 @@ from functools import cache
 from pathlib import Path
 
 from callsheet.actors.auditor import Auditor
-from callsheet.actors.desk import Desk
 from callsheet.actors.executor import ToolExecutor
 from callsheet.actors.governor import MemoryGovernor
 from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
-from callsheet.actors.office import prepare
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.api.project import Project, Runs
 from callsheet.api.session import Session
 from callsheet.models.client import ModelClient
 from callsheet.models.embedder import Embedder
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
+from callsheet.service.local import Desk
+from callsheet.service.runs import prepare
 from callsheet.store.connection import Address
 from callsheet.store.local import local_server
 from callsheet.store.store import Store
@@ -48,12 +48,12 @@ def pool_of(handler: Handler) -> Pool:
 
 @contextlib.asynccontextmanager
 async def in_process_pools(
-    store: Store, blueprint: Blueprint, model: Models
+    store: Store, compiled: CompiledProject, model: Models
 ) -> AsyncIterator[dict[str, Pool]]:
-    await prepare(store, blueprint)
-    models = blueprint.settings.models
+    await prepare(store, compiled)
+    models = compiled.settings.models
     clients = model if isinstance(model, Mapping) else dict.fromkeys(models, model)
-    name = blueprint.settings.memory.embedder
+    name = compiled.settings.memory.embedder
     embedder = (
         Embedder(models[name], model[name])
         if isinstance(model, Mapping) and name and name in model
@@ -61,14 +61,14 @@ async def in_process_pools(
     )
     planner, executor = (
         Planner(store, models, clients, backoff=0),
-        ToolExecutor(store, blueprint, backoff=0),
+        ToolExecutor(store, compiled, backoff=0),
     )
     try:
         yield {
             "planner": pool_of(planner),
             "executor": pool_of(executor),
             "auditor": pool_of(Auditor(store)),
-            "governor": pool_of(MemoryGovernor(store, blueprint.settings.memory, embedder)),
+            "governor": pool_of(MemoryGovernor(store, compiled.settings.memory, embedder)),
         }
     finally:
         await planner.close()
@@ -76,14 +76,14 @@ async def in_process_pools(
 
 
 @contextlib.asynccontextmanager
-async def _desk(address: Address, blueprint: Blueprint, model: Models) -> AsyncIterator[Desk]:
+async def _desk(address: Address, compiled: CompiledProject, model: Models) -> AsyncIterator[Desk]:
     async with (
         Store(address) as store,
-        in_process_pools(store, blueprint, model) as pools,
+        in_process_pools(store, compiled, model) as pools,
     ):
         runner = Runner(store, pools)
         try:
-            yield Desk(store, blueprint, pool_of(runner))
+            yield Desk(store, compiled, pool_of(runner))
         finally:
             await runner.close()
 
@@ -97,11 +97,11 @@ class Runtime(Runs):
 
     def __init__(self, project: Project | str | os.PathLike[str], model: Models) -> None:
         super().__init__(
-            (project if isinstance(project, Project) else Project.load(project)).blueprint
+            (project if isinstance(project, Project) else Project.load(project)).compiled
         )
         self._model = model
 
     def _open(self) -> Session:
         address, session = scratch_address(), Session()
-        session.counter = session.enter(_desk(address, self.blueprint, self._model))
+        session.counter = session.enter(_desk(address, self.compiled, self._model))
         return session

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from callsheet.contracts.values import Json, JsonObject, as_text
-from callsheet.engine import claims
+from callsheet.base.values import Json, JsonObject, as_text
+from callsheet.engine.text import claims
 from callsheet.models.client import ModelError, status_error
 
 

@@ -3,8 +3,8 @@
 import abc
 from collections.abc import Awaitable, Callable
 
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.tools import ToolContext, ToolSpec
-from callsheet.contracts.values import Json, JsonObject
 
 SANDBOX_BYTES = 256 * 2**20
 Work = Callable[[], Awaitable[Json]]

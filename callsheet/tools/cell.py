@@ -16,7 +16,7 @@ def main(paths: list[str], memory: int) -> None:
     sys.path[:] = paths
     from pydantic_core import to_json
 
-    from callsheet.contracts.errors import ToolError
+    from callsheet.base.errors import ToolError
     from callsheet.contracts.tools import Partial
 
     function, arguments = pickle.load(sys.stdin.buffer)

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from callsheet.contracts.secrecy import mask_secrets
+from callsheet.base.secrecy import mask_secrets
+from callsheet.base.values import Json, JsonObject, shorten, storable
 from callsheet.contracts.signatures import Signature
 from callsheet.contracts.tools import Adapter, Partial, ToolContext, ToolFunction, ToolSpec
-from callsheet.contracts.values import Json, JsonObject, shorten, storable
 from callsheet.tools.base import BadArguments, BadResult, Tool, Work
 from callsheet.tools.threads import Escaped, ToolLoops, in_thread
 from callsheet.tools.validated import judged_arguments, refuse_if_tidied

@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote, urlencode
 import aiohttp
 from yarl import URL
 
-from callsheet.contracts.errors import RemoteError
-from callsheet.contracts.secrecy import mask_secrets
+from callsheet.base.errors import RemoteError
+from callsheet.base.secrecy import mask_secrets
+from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, as_text, dumps, loads
 from callsheet.contracts.tools import Partial, ToolContext, ToolSpec
-from callsheet.contracts.values import MAX_VALUE_BYTES, Json, JsonObject, as_text, dumps, loads
 from callsheet.roles.remote import (
     URL_PLACEHOLDER,
     Endpoint,

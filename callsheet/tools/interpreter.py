@@ -7,9 +7,9 @@ from functools import partial
 
 from pydantic_monty import AsyncMonty, CollectString, MontyError, ResourceLimits
 
-from callsheet.contracts.errors import ToolError
+from callsheet.base.errors import ToolError
+from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, shorten
 from callsheet.contracts.tools import ToolContext, ToolSpec
-from callsheet.contracts.values import MAX_VALUE_BYTES, Json, JsonObject, shorten
 from callsheet.tools.base import SANDBOX_BYTES, BadResult, Tool, Work
 from callsheet.tools.function import as_json
 

@@ -17,9 +17,9 @@ from typing import Any
 
 import cloudpickle
 
-from callsheet.contracts.errors import RemoteError, ToolError, last_line
+from callsheet.base.errors import RemoteError, ToolError, last_line
+from callsheet.base.values import MAX_VALUE_BYTES, Json, loads
 from callsheet.contracts.tools import Partial, ToolFunction, ToolSpec
-from callsheet.contracts.values import MAX_VALUE_BYTES, Json, loads
 from callsheet.tools.base import SANDBOX_BYTES, BadResult, Work
 from callsheet.tools.function import FunctionTool
 from callsheet.tools.threads import ToolLoops

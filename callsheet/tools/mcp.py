@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from mcp import ClientSession, McpError, types
 
-from callsheet.contracts.errors import RemoteError, last_line
+from callsheet.base.errors import RemoteError, last_line
+from callsheet.base.values import Json, JsonObject, loads
 from callsheet.contracts.tools import Partial, ToolContext, ToolSpec
-from callsheet.contracts.values import Json, JsonObject, loads
-from callsheet.roles.mcp import cause_of, connected
+from callsheet.project.mcp import cause_of, connected
 from callsheet.roles.remote import McpTool
 from callsheet.tools.base import Tool, Work
 from callsheet.tools.function import as_json

@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import unquote
 
-from callsheet.contracts.values import Json, shorten
+from callsheet.base.values import Json, shorten
 from callsheet.tools.base import BadArguments
 
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from callsheet.base.values import JsonObject
 from callsheet.contracts.built_in import Interpreter
 from callsheet.contracts.tools import Adapter, ToolSpec
-from callsheet.contracts.values import JsonObject
-from callsheet.roles.definition import Blueprint, Code
+from callsheet.roles.definition import Code, CompiledProject
 from callsheet.roles.remote import Endpoint, McpTool
 from callsheet.tools.base import Tool
 from callsheet.tools.function import AdaptedTool, FunctionTool
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 
 
 class Toolbox:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._loops, self._home = ToolLoops(), blueprint.root or Path.cwd()
+    def __init__(self, compiled: CompiledProject) -> None:
+        self._loops, self._home = ToolLoops(), compiled.root or Path.cwd()
         self._servers: dict[str, Server] = {}
         specs = {
-            name: spec for crew in blueprint.crews.values() for name, spec in crew.tools.items()
+            name: spec for crew in compiled.crews.values() for name, spec in crew.tools.items()
         }
         self.tools = {
-            name: self._make(spec, blueprint.functions[name])
+            name: self._make(spec, compiled.functions[name])
             for name, spec in specs.items()
-            if name in blueprint.functions
+            if name in compiled.functions
         }
 
     def rooted(self, spec: ToolSpec, args: JsonObject) -> JsonObject:

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from callsheet.contracts import exact
+from callsheet.base import exact
+from callsheet.base.values import Json, JsonObject, dumps, shorten
 from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Json, JsonObject, dumps, shorten
 from callsheet.tools.base import BadArguments
 
 # It says which thing is meant, and that thing's tidied name is still its name.

@@ -16,14 +16,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from callsheet.actors.office import Office
+from callsheet.actors.users import Users
 from dump import dump
 from shop import CHAIN_KEY, MODELS, Shop
 
 from callsheet import Crew, Project, Role, Task, ToolError, tool
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.driver import MAX_LOSSES, Driver
-from callsheet.actors.office import Office
-from callsheet.actors.users import Users
 from callsheet.contracts.access import Grant
 from callsheet.contracts.runs import Decision, Feedback, Submission
 from callsheet.store.store import Store

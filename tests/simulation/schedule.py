@@ -9,8 +9,8 @@ from functools import cache
 
 from callsheet import Conflict, Role, Task, ToolContext, tool
 from callsheet.actors.auditor import Auditor
-from callsheet.actors.office import Office, prepare
 from callsheet.contracts.runs import ENDED, Decision, Submission
+from callsheet.service.runs import RunService, prepare
 from callsheet.testing import ScriptedModel, answer, call, fail
 from callsheet.testing.runtime import scratch_address
 from tests.desk import project_of
@@ -27,7 +27,7 @@ def receipt(run_id):
 
 
 @cache
-def blueprint_of(shape, once, reconciles, approved, locks):
+def compiled_of(shape, once, reconciles, approved, locks):
     @tool(effect="read")
     async def look(order: str) -> dict:
         """Look."""
@@ -71,8 +71,8 @@ def blueprint_of(shape, once, reconciles, approved, locks):
     }
     tasks = [Task(**contract) for _ in range(2 if shape == "twins" else 1)]
     if shape == "managed":
-        return project_of(*tasks, process="hierarchical", after_kickoff=tell).blueprint
-    return project_of(*tasks).blueprint
+        return project_of(*tasks, process="hierarchical", after_kickoff=tell).compiled
+    return project_of(*tasks).compiled
 
 
 class Schedule:
@@ -82,7 +82,7 @@ class Schedule:
         )
         self.once, *options = (self.world.chance.random() < 0.5 for _ in range(4))
         shape = self.world.chance.choice(["plain", "managed", "twins"])
-        self.blueprint, self.ledger, self.told = blueprint_of(shape, self.once, *options), [], []
+        self.compiled, self.ledger, self.told = compiled_of(shape, self.once, *options), [], []
 
     async def clerk(self, request):
         """Mostly sensible. At times it is down, pays again or makes a receipt up."""
@@ -117,7 +117,7 @@ class Schedule:
         chance = self.world.chance
         await asyncio.sleep(chance.uniform(0, 3))
         run_id, cancel_at = (
-            await office.submit(self.blueprint, Submission()),
+            await office.submit(self.compiled, Submission()),
             chance.uniform(0, 100),
         )
         retries = chance.randrange(2)
@@ -138,9 +138,9 @@ class Schedule:
 
     async def play(self):
         store = self.world.store()
-        await prepare(store, self.blueprint)
-        self.world.staff(self.blueprint, ScriptedModel(self.clerk, repeat_last=True))
-        office = Office(store, person="ann")
+        await prepare(store, self.compiled)
+        self.world.staff(self.compiled, ScriptedModel(self.clerk, repeat_last=True))
+        office = RunService(store, person="ann")
         self.runs = await asyncio.gather(*(self.see_through(office) for _ in range(3)))
         await asyncio.sleep(15)  # Any attempt that is still alive gets the time to do its harm.
         wrong, paid = self.world.violations, Counter(self.ledger)

@@ -148,7 +148,7 @@ class World:
         finally:
             log.removeHandler(errors)
 
-    def staff(self, blueprint, model):
+    def staff(self, compiled, model):
         """Start the actors, each in a process that can be lost."""
         self.ask_redis("SCRIPT", "FLUSH")  # Or a seed would depend on those played before it.
         sizes = {"planner": 1, "executor": 2, "auditor": 1}
@@ -161,9 +161,9 @@ class World:
             return made
 
         makers = {
-            "planner": lambda store: Planner(store, blueprint.settings.models, {"default": model}),
+            "planner": lambda store: Planner(store, compiled.settings.models, {"default": model}),
             "auditor": Auditor,
-            "executor": lambda store: ToolExecutor(store, blueprint),
+            "executor": lambda store: ToolExecutor(store, compiled),
             "runner": runner,
         }
         for kind, size in (sizes | {"runner": 2}).items():

@@ -9,10 +9,10 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cmp_to_key, partial
 
-from callsheet.contracts import exact
+from callsheet.base import exact
+from callsheet.base.exact import Number, shown
+from callsheet.base.values import Json
 from callsheet.contracts.cel import library
-from callsheet.contracts.exact import Number, shown
-from callsheet.contracts.values import Json
 
 Function = Callable[..., Json]
 _OF_A_TIME = ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear")

@@ -16,7 +16,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from callsheet.contracts.values import Json
+from callsheet.base.values import Json
 
 _NAMESPACES = ("math", "lists", "strings")
 

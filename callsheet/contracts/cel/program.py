@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from callsheet.contracts import exact
+from callsheet.base import exact
+from callsheet.base.values import Json
 from callsheet.contracts.cel import functions, library
 from callsheet.contracts.cel.functions import truth
 from callsheet.contracts.cel.library import Node
-from callsheet.contracts.values import Json
 
 MAX_ITERATIONS = 1_000_000
 NO_VALUE = (ValueError, TypeError, ArithmeticError)

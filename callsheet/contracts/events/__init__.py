@@ -7,11 +7,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from callsheet.base.values import Frozen
 from callsheet.contracts.events import call, run, task
 from callsheet.contracts.events.call import *
 from callsheet.contracts.events.run import *
 from callsheet.contracts.events.task import *
-from callsheet.contracts.values import Frozen
 
 Event = Annotated[
     run.AnyRunEvent | task.AnyTaskEvent | call.AnyCallEvent, Field(discriminator="type")

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.runs import Source
 from callsheet.contracts.tools import ToolSpec
-from callsheet.contracts.values import Frozen, Json, JsonObject
 
 
 class CallEvent(Frozen):

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.memory import Exchange, KnownFact, Write
 from callsheet.contracts.runs import Ending, Verdict, Waiting
-from callsheet.contracts.values import Frozen, Json, JsonObject
 
 FORMAT = 2
 

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from callsheet.contracts.errors import Problem
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.memory import Passage
 from callsheet.contracts.plans import PlanStep
 from callsheet.contracts.runs import Evidence
-from callsheet.contracts.values import Frozen, Json, JsonObject
 
 
 class TaskEvent(Frozen):

@@ -7,13 +7,13 @@ from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from callsheet.base.errors import InvalidInput, NotFound, suggest
 from callsheet.contracts.access import ApiKey, Grant, NewKey
-from callsheet.contracts.errors import InvalidInput, NotFound, suggest
 from callsheet.contracts.runs import ServiceHealth
 from callsheet.models.embedder import Embedder
-from callsheet.roles.definition import Blueprint
+from callsheet.roles.definition import CompiledProject
 from callsheet.serve.gateway import console, errors, mcp, metrics, openai, runs, users
-from callsheet.serve.gateway.door import OPEN_PATHS, Caller, Door
+from callsheet.serve.gateway.auth import OPEN_PATHS, AuthMiddleware, Caller
 from callsheet.serve.gateway.rules import authorize
 from callsheet.store.store import Store
 
@@ -38,12 +38,12 @@ async def read_health(visit: Caller) -> ServiceHealth:
 @operators.post("/v1/crews/{crew}/freeze", status_code=204)
 async def freeze(visit: Caller, crew: str) -> None:
     """For every tenant. Runs that it has already taken go on."""
-    await visit.office.freeze(visit.blueprint.crew(crew).name)
+    await visit.office.freeze(visit.compiled.crew(crew).name)
 
 
 @operators.post("/v1/crews/{crew}/release", status_code=204)
 async def release(visit: Caller, crew: str) -> None:
-    await visit.office.release(visit.blueprint.crew(crew).name)
+    await visit.office.release(visit.compiled.crew(crew).name)
 
 
 @operators.get("/v1/keys")
@@ -60,8 +60,8 @@ async def create_key(visit: Caller, grant: Grant) -> NewKey:
     if "tenant" not in grant.model_fields_set:
         grant = grant.model_copy(update={"tenant": visit.key.tenant})
     visit.key.require_to_create(grant)
-    if unknown := [name for name in grant.crews or () if name not in visit.blueprint.crews]:
-        mend = suggest(unknown[0], visit.blueprint.crews)
+    if unknown := [name for name in grant.crews or () if name not in visit.compiled.crews]:
+        mend = suggest(unknown[0], visit.compiled.crews)
         raise InvalidInput(f"There is no crew {unknown[0]!r}. {mend}", "crews")
     return await visit.office.store.api_keys.create_key(grant)
 
@@ -74,7 +74,10 @@ async def revoke_key(visit: Caller, key_id: str) -> None:
 
 
 def create_app(
-    store: Store, blueprint: Blueprint, closing: asyncio.Event, embedder: Embedder | None = None
+    store: Store,
+    compiled: CompiledProject,
+    closing: asyncio.Event,
+    embedder: Embedder | None = None,
 ) -> FastAPI:
     app = FastAPI(
         title="Callsheet",
@@ -101,7 +104,7 @@ def create_app(
     app.state.embedder = embedder
     errors.install(app)
     app.add_middleware(
-        Door, store=store, blueprint=blueprint, closing=closing, public=console.file_at
+        AuthMiddleware, store=store, compiled=compiled, closing=closing, public=console.file_at
     )
     described = app.openapi()
     described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -8,21 +8,21 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from callsheet.actors.office import state_of
+from callsheet.base.errors import NotFound
+from callsheet.base.secrecy import masker, without_secrets
+from callsheet.base.values import Frozen, JsonObject, shorten
 from callsheet.contracts import events as e, messages as m
 from callsheet.contracts.access import ApiKey
-from callsheet.contracts.errors import NotFound
 from callsheet.contracts.runs import Run
-from callsheet.contracts.secrecy import masker, without_secrets
-from callsheet.contracts.values import Frozen, JsonObject, shorten
 from callsheet.engine.commands import AskModel
 from callsheet.engine.fold import fold
 from callsheet.engine.narration import Line, lines_for
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.models.prompting import Prompt
-from callsheet.serve.gateway.door import Caller, Visit
+from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import unless
+from callsheet.service.runs import state_of
 
 _FOLDER = Path(__file__).parents[1] / "console"
 FILES = {f"/console/{file.name}": file for file in _FOLDER.iterdir()} | {
@@ -107,7 +107,7 @@ async def me(visit: Caller) -> ApiKey:
     return visit.key
 
 
-async def _next_event(visit: Visit, run_id: str, start: int) -> None:
+async def _next_event(visit: RequestContext, run_id: str, start: int) -> None:
     async with contextlib.aclosing(visit.office.events(run_id, start, visit.closing)) as entries:
         await anext(entries, None)
 
@@ -144,7 +144,7 @@ async def step(visit: Caller, run_id: str, seq: int) -> Step:
     if not 0 <= seq < len(snapshot.entries):
         raise NotFound(f"The run has no event {seq}.")
     entry, prompt = snapshot.entries[seq], None
-    event, models = entry.event, visit.blueprint.settings.models
+    event, models = entry.event, visit.compiled.settings.models
     whole = visit.office.sees_earlier_turns(snapshot)
     if whole and isinstance(event, e.ModelReplied | e.ModelFailed) and event.model in models:
         first = await visit.office.store.catalog.definition(

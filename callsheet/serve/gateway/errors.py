@@ -8,8 +8,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from callsheet.contracts.errors import CallsheetError, Unavailable
-from callsheet.contracts.values import Frozen, shorten
+from callsheet.base.errors import CallsheetError, Unavailable
+from callsheet.base.values import Frozen, shorten
 
 _STATUSES = {
     "permission_denied": 403,

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from callsheet.contracts.errors import CrewFrozen, InvalidInput, Overloaded, PermissionDenied
+from callsheet.base.errors import CrewFrozen, InvalidInput, Overloaded, PermissionDenied
+from callsheet.base.schemas import object_of
+from callsheet.base.values import JsonObject, as_text, dumps, shorten
 from callsheet.contracts.runs import CrewInfo, Run, Submission
-from callsheet.contracts.schemas import object_of
-from callsheet.contracts.values import JsonObject, as_text, dumps, shorten
-from callsheet.serve.gateway.door import Caller, Visit
+from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import caveat, crews, outcome_for
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
@@ -62,8 +62,8 @@ def _error(message: Message, code: int, text: str) -> Response:
     return JSONResponse({"jsonrpc": "2.0", "id": message.id, "error": error})
 
 
-def _tool(visit: Visit, crew: CrewInfo) -> JsonObject:
-    definition = visit.blueprint.crews[crew.name]
+def _tool(visit: RequestContext, crew: CrewInfo) -> JsonObject:
+    definition = visit.compiled.crews[crew.name]
     needed = [name for name, schema in crew.inputs.items() if "default" not in schema]
     schema = object_of(crew.inputs, [] if crew.any_input else needed)
     task = definition.tasks[crew.tasks[0]].description
@@ -75,7 +75,7 @@ def _tool(visit: Visit, crew: CrewInfo) -> JsonObject:
     }
 
 
-async def _call(visit: Visit, wanted: Submission, request: Request) -> JsonObject:
+async def _call(visit: RequestContext, wanted: Submission, request: Request) -> JsonObject:
     try:
         run_id = await visit.submit(wanted)
     except (InvalidInput, CrewFrozen, PermissionDenied, Overloaded) as error:

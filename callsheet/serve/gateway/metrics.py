@@ -18,23 +18,23 @@ from prometheus_client.registry import Collector
 
 from callsheet.contracts.built_in import BUILT_IN
 from callsheet.contracts.runs import ENDED, Alert, ServiceHealth
-from callsheet.engine import measures
-from callsheet.engine.measures import BUCKETS, COUNTERS, HISTOGRAMS
-from callsheet.engine.verdicts import decision_of
-from callsheet.serve.gateway.door import Visit
+from callsheet.serve.gateway.auth import RequestContext
 from callsheet.serve.release import ROSTER, Roster
 from callsheet.store.store import Store
+from callsheet.telemetry import measures
+from callsheet.telemetry.measures import BUCKETS, COUNTERS, HISTOGRAMS
+from callsheet.telemetry.verdicts import decision_of
 
 _LABELS = {name: labels for name, (_, labels) in (COUNTERS | HISTOGRAMS).items()}
 
 
 async def read_roster(store: Store) -> Roster:
-    if stored := await store.duties.holder(ROSTER):
+    if stored := await store.maintenance.holder(ROSTER):
         return Roster.model_validate_json(stored)
     return Roster(actors={}, replicas={}, trouble="No supervisor is on duty.")
 
 
-async def read_health(visit: Visit) -> ServiceHealth:
+async def read_health(visit: RequestContext) -> ServiceHealth:
     """With the alerts of the runs that the key reaches. The operator has every tenant's."""
     store, key = visit.office.store, visit.key
     alerts = [each for each in await store.alerts.latest() if key.has_crew(each.crew)]
@@ -45,7 +45,7 @@ async def read_health(visit: Visit) -> ServiceHealth:
     return await _health(visit, alerts)
 
 
-async def _health(visit: Visit, alerts: list[Alert]) -> ServiceHealth:
+async def _health(visit: RequestContext, alerts: list[Alert]) -> ServiceHealth:
     store, crews = visit.office.store, visit.crews.values()
     named = {name for crew in crews for name, each in crew.tools.items() if each.parameters}
     names, frozen = sorted(named.difference(BUILT_IN)), await store.alerts.frozen()
@@ -58,9 +58,9 @@ async def _health(visit: Visit, alerts: list[Alert]) -> ServiceHealth:
     )
 
 
-async def exposition(visit: Visit) -> bytes:
+async def exposition(visit: RequestContext) -> bytes:
     """A key that is limited to crews gets no series about another crew or its tools."""
-    counts = _counts(await visit.office.store.duties.counts(), visit.crews)
+    counts = _counts(await visit.office.store.maintenance.counts(), visit.crews)
     if visit.key.crews is not None:
         tools = {name for crew in visit.crews.values() for name in crew.tools}
         tests = {"crew": visit.key.has_crew, "tool": tools.__contains__}

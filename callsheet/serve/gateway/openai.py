@@ -10,7 +10,7 @@ from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
-from callsheet.contracts.errors import (
+from callsheet.base.errors import (
     CallsheetError,
     Conflict,
     InvalidInput,
@@ -18,10 +18,10 @@ from callsheet.contracts.errors import (
     Overloaded,
     Problem,
 )
+from callsheet.base.values import JsonObject, as_text, digest, dumps, shorten
 from callsheet.contracts.events import StopRequested
 from callsheet.contracts.runs import Decision, Label, Run, Submission
-from callsheet.contracts.values import JsonObject, as_text, digest, dumps, shorten
-from callsheet.serve.gateway.door import Caller, Visit
+from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.errors import response_for
 from callsheet.serve.gateway.runs import IdempotencyKey, caveat, crews, outcome_for
 
@@ -74,7 +74,7 @@ async def chat(
     x_stainless_retry_count: Annotated[int, Header(ge=0, le=10**6)] = 0,
 ) -> Response:
     """A caller who hangs up cancels the run, unless an Idempotency-Key lets them come back."""
-    if asked.model not in visit.blueprint.crews:
+    if asked.model not in visit.compiled.crews:
         raise NotFound(f"There is no crew {shorten(asked.model, 100)!r}.", "model")
     last = asked.messages[-1]
     if last.role != "user" or last.content is None:
@@ -110,7 +110,7 @@ async def chat(
     )
 
 
-async def _submit_once(visit: Visit, wanted: Submission, body: bytes, retry: int) -> str:
+async def _submit_once(visit: RequestContext, wanted: Submission, body: bytes, retry: int) -> str:
     """OpenAI's clients retry by themselves, and a second run would make its writes again."""
     attempts = visit.office.store.attempts
     request = digest(visit.key.id, wanted.user, hashlib.sha256(body).hexdigest())
@@ -127,7 +127,9 @@ async def _submit_once(visit: Visit, wanted: Submission, body: bytes, retry: int
         raise
 
 
-async def _outcome(visit: Visit, run_id: str, request: Request, cancel: bool) -> Run | None:
+async def _outcome(
+    visit: RequestContext, run_id: str, request: Request, cancel: bool
+) -> Run | None:
     """An earlier try's hang-up can be noticed before its retry has come, or after."""
     while (run := await outcome_for(visit, run_id, request, False)) and run.reason == _HUNG_UP:
         try:

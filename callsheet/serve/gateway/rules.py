@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from fastapi import Request
 
+from callsheet.base.errors import PermissionDenied
 from callsheet.contracts.access import Right
-from callsheet.contracts.errors import PermissionDenied
-from callsheet.serve.gateway.door import OPEN_PATHS, Visit
+from callsheet.serve.gateway.auth import OPEN_PATHS, RequestContext
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,15 @@ class Rule:
     """A key needs one of the `rights`, if there are any. Unless `when`, it is told `otherwise`."""
 
     rights: tuple[Right, ...] = ()
-    when: Callable[[Visit, Request], bool] = lambda *_: True
+    when: Callable[[RequestContext, Request], bool] = lambda *_: True
     otherwise: str = ""
 
 
-def _operates_crew(visit: Visit, request: Request) -> bool:
+def _operates_crew(visit: RequestContext, request: Request) -> bool:
     return visit.key.is_operator and visit.key.has_crew(request.path_params["crew"])
 
 
-def _shares_facts(visit: Visit, _: Request) -> bool:
+def _shares_facts(visit: RequestContext, _: Request) -> bool:
     """A user's facts belong to all the crews that have memory."""
     return visit.key.crews is None or any(each.crew.memory for each in visit.crews.values())
 
@@ -41,7 +41,7 @@ FREEZE = Rule(
 )
 READ_FACTS = Rule(("read",), _shares_facts, _LIMITED)
 WRITE_FACTS = Rule(("run",), _shares_facts, _LIMITED)
-FORGET = Rule(("run",), lambda v, _: len(v.crews) == len(v.blueprint.crews), _LIMITED)
+FORGET = Rule(("run",), lambda v, _: len(v.crews) == len(v.compiled.crews), _LIMITED)
 ERASE = Rule(("admin",), lambda v, _: v.key.crews is None, _LIMITED)
 
 RULES = {
@@ -82,7 +82,7 @@ async def authorize(request: Request) -> None:
         return
     if not (rule := RULES.get(f"{request.method} {path}")):
         raise PermissionDenied("No rule says who may use this route.")
-    visit: Visit = request.scope["visit"]
+    visit: RequestContext = request.scope["visit"]
     visit.key.require(*rule.rights)
     if not rule.when(visit, request):
         raise PermissionDenied(rule.otherwise)

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from callsheet.contracts.errors import CallsheetError, PermissionDenied
+from callsheet.base.errors import CallsheetError, PermissionDenied
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import (
     ACTIVE,
@@ -20,7 +20,7 @@ from callsheet.contracts.runs import (
     RunPage,
     Submission,
 )
-from callsheet.serve.gateway.door import Caller, Visit
+from callsheet.serve.gateway.auth import Caller, RequestContext
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 600
@@ -43,14 +43,16 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
         interrupted.cancel()
 
 
-async def _awaited(visit: Visit, run_id: str, wait: float) -> Run:
+async def _awaited(visit: RequestContext, run_id: str, wait: float) -> Run:
     """A gateway that is being replaced answers at once, and the caller asks the next one."""
     run = await unless(visit.closing.wait(), visit.office.get(run_id, wait)) if wait else None
     await visit.require_unrevoked()
     return run or await visit.office.get(run_id)
 
 
-async def outcome_for(visit: Visit, run_id: str, request: Request, cancel: bool) -> Run | None:
+async def outcome_for(
+    visit: RequestContext, run_id: str, request: Request, cancel: bool
+) -> Run | None:
     """For a caller who cannot poll: the run once it ends or waits, or None if they hang up."""
 
     async def settled() -> Run:

@@ -6,10 +6,10 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import AfterValidator
 
-from callsheet.actors.users import Users
 from callsheet.contracts.memory import KnownFact, NewFact
 from callsheet.contracts.runs import Erased
-from callsheet.serve.gateway.door import Caller
+from callsheet.serve.gateway.auth import Caller
+from callsheet.service.users import Users
 
 Name = Annotated[str, AfterValidator(lambda part: unquote(part, errors="strict"))]
 Words = Annotated[str | None, Query(max_length=2000)]

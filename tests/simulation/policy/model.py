@@ -4,7 +4,7 @@ import json
 import re
 from decimal import Decimal
 
-from callsheet.engine.claims import INSTRUCTIONS
+from callsheet.engine.text.claims import INSTRUCTIONS
 from callsheet.testing import Reply, answer, call
 from tests.simulation.policy import dialects
 from tests.simulation.policy.outside import Act, canonical

@@ -203,6 +203,6 @@ def _tasks(design):
 
 
 @lru_cache(64)
-def blueprint_of(design):
+def compiled_of(design):
     crew = {"process": "hierarchical"} if design.shape == "managed" else {}
-    return project_of(*_tasks(design), models=HOSTED if design.hosted else MODELS, **crew).blueprint
+    return project_of(*_tasks(design), models=HOSTED if design.hosted else MODELS, **crew).compiled

@@ -11,18 +11,18 @@ from pydantic_core import to_jsonable_python
 from callsheet import Conflict
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.office import Office, prepare
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import ACTIVE, ENDED, Decision, Submission
+from callsheet.service.runs import RunService, prepare
 from callsheet.testing.runtime import pool_of, scratch_address
 from callsheet.tools.toolbox import Toolbox
 from tests.simulation.policy.designs import design_of
 from tests.simulation.policy.judge import Judge
 from tests.simulation.policy.model import Model
 from tests.simulation.policy.outside import MISHAPS, Act, Outside, canonical
-from tests.simulation.policy.projects import blueprint_of, signatures
+from tests.simulation.policy.projects import compiled_of, signatures
 from tests.simulation.policy.users import User
 from tests.simulation.policy.words import Words
 from tests.simulation.world import World
@@ -33,7 +33,7 @@ MOST_WAITS = 30
 
 @lru_cache(64)
 def _toolbox(design):
-    return Toolbox(blueprint_of(design))
+    return Toolbox(compiled_of(design))
 
 
 class Story:
@@ -54,16 +54,16 @@ class Story:
         return self.requests.get(run_id, self.latest)
 
     async def play(self):
-        chance, blueprint = self.chance, blueprint_of(self.design)
+        chance, compiled = self.chance, compiled_of(self.design)
         self.store = self.world.store()
-        self.office = Office(self.store, person="ann")
-        await prepare(self.store, blueprint)
+        self.office = RunService(self.store, person="ann")
+        await prepare(self.store, compiled)
         if self.crashes:
-            self.world.staff(blueprint, self.model)
+            self.world.staff(compiled, self.model)
         else:
-            planner = Planner(self.store, blueprint.settings.models, {"default": self.model})
+            planner = Planner(self.store, compiled.settings.models, {"default": self.model})
             self.pools = {"planner": pool_of(planner), "auditor": pool_of(Auditor(self.store))}
-            self.start_executor(blueprint)
+            self.start_executor(compiled)
             self.runner = Runner(self.store, self.pools)
         chat = self.design.shape in ("desk", "files") or chance.random() < 0.7
         left_waiting = []
@@ -81,15 +81,15 @@ class Story:
         if self.crashes:
             await asyncio.sleep(15)  # Any attempt that is still alive gets time to do its harm.
 
-    def start_executor(self, blueprint):
-        self.executors.append(ToolExecutor(self.store, blueprint))  # Kept until the story's end.
+    def start_executor(self, compiled):
+        self.executors.append(ToolExecutor(self.store, compiled))  # Kept until the story's end.
         self.pools["executor"] = pool_of(self.executors[-1])
 
     async def submit(self, request, talk, key):
         self.latest = request
         asked = {"input": request.input} if request.input else {"message": request.text}
         wanted = Submission(user="bo", conversation=talk, **asked)
-        run_id = await self.office.submit(blueprint_of(self.deployed), wanted, key)
+        run_id = await self.office.submit(compiled_of(self.deployed), wanted, key)
         self.requests[run_id] = request
         self.outside.note("asked", run_id, request=request, talk=talk, key=key)
         return run_id
@@ -162,8 +162,8 @@ class Story:
 
     async def redeploy(self):
         self.deployed = replace(self.design, approval=True, limit=self.design.limit or "left")
-        await prepare(self.store, blueprint := blueprint_of(self.deployed))
-        self.start_executor(blueprint)
+        await prepare(self.store, compiled := compiled_of(self.deployed))
+        self.start_executor(compiled)
         self.outside.note("deployed", design=self.deployed)
 
     async def attend(self, run):

@@ -1,0 +1,1 @@
+"""Values, errors and ids. It knows nothing of crews."""

@@ -1,0 +1,67 @@
+"""Keeping secrets, hosts and stack traces out of what others read."""
+
+import os
+import re
+from collections.abc import Callable
+
+from callsheet.base.values import Json, shorten
+
+HIDDEN = "***"
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_SECRET_FIELD = re.compile(
+    r"(?:passw(?:or)?d|secret|(?:api|private|secret|access)[_-]?key|authorization"
+    r"|(?:access|refresh|auth|api|session|^)[_-]?token)$",
+    re.IGNORECASE,
+)
+_SECRET_SHAPE = re.compile(
+    r"(?<=://)[^/@\s]{1,500}(?=@)"
+    r"|(?<=Bearer )[\w.~+/=-]{16,}"
+    r"|(?<![\w-])(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|xox[abp]-|whsec_)[\w-]{16,}",
+    re.ASCII,
+)
+_HOST = re.compile(
+    r"(?<![\w+.-])[a-z][\w+.-]{1,20}://[^\s'\"<>]+"
+    r"|(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?::\d+)?(?![\w])"
+    r"|(?<![\w.@-])(?:localhost|[a-z][\w-]{0,62}(?:\.[\w-]{1,63}){1,8}(?=:\d{2,5})"
+    r"|(?:[\w-]{1,63}\.){1,8}(?:internal|local|lan|corp|svc|cluster|com|net|org|io))"
+    r"(?::\d+)?(?![\w-])",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def masker(*secrets: str) -> Callable[[str], str]:
+    """Hides `secrets`, what looks like a credential, and variables that are named as one."""
+    named = [v for name, v in os.environ.items() if len(v) >= 8 and _SECRET_NAME.search(name)]
+    known = sorted(filter(None, [*secrets, *named]), key=len, reverse=True)
+
+    def mask(text: str) -> str:
+        for secret in known:
+            text = text.replace(secret, HIDDEN)
+        return _SECRET_SHAPE.sub(HIDDEN, text)
+
+    return mask
+
+
+def mask_secrets(text: str, *secrets: str) -> str:
+    return masker(*secrets)(text)
+
+
+def without_secrets(value: Json, mask: Callable[[str], str]) -> Json:
+    """Also hides the text in any field that is named as a secret."""
+    if isinstance(value, dict):
+        return {
+            k: HIDDEN
+            if isinstance(v, str) and _SECRET_FIELD.search(k)
+            else without_secrets(v, mask)
+            for k, v in value.items()
+        }
+    if isinstance(value, list):
+        return [without_secrets(each, mask) for each in value]
+    return mask(value) if isinstance(value, str) and len(value) >= 8 else value
+
+
+def for_outsiders(text: str) -> str:
+    """A tool's own words about a failure, without secrets, hosts or a stack trace."""
+    text = mask_secrets(text[:10_000].encode(errors="replace").decode())
+    text = re.split(r"Traceback \(most recent call last\)|\n\s+at \S", text)[0]
+    return shorten(_HOST.sub("[host]", text).strip(), 2000)

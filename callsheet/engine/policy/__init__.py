@@ -1,0 +1,1 @@
+"""The decisions that concern every kind of node, one module each."""

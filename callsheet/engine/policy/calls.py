@@ -1,0 +1,159 @@
+"""Arguments, Repeat and Permission: whether a proposed call may run."""
+
+from callsheet.base.errors import Problem
+from callsheet.base.values import JsonObject, shorten
+from callsheet.contracts import events as e
+from callsheet.contracts.access import holds
+from callsheet.contracts.built_in import DELEGATION
+from callsheet.contracts.messages import Records
+from callsheet.contracts.rules import breach, is_false, with_names
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.fold_calls import UNCLEAR_REPEAT, WITHDRAWN
+from callsheet.engine.policy import evidence, once, reads
+from callsheet.engine.policy.arguments import arguments, as_judged
+from callsheet.engine.policy.ledger import AskAgain, Ledger
+from callsheet.engine.policy.records import records_of, scope_of
+from callsheet.engine.state import Call, State, Task
+
+Verdict = e.CallAllowed | e.CallRepeated | e.CallRefused | e.ReadsRepeated
+
+
+def decide(state: State, task: Task, call: Call) -> Verdict:
+    if not (spec := call.spec):
+        if call.tool in DELEGATION and task.assignment.depth >= state.definition.crew.max_depth:
+            return _refuse(call, "too_deep", "This work cannot be passed on again. Do it yourself.")
+        offered = f"The tools are: {', '.join(task.tools)}." if task.tools else "There are none."
+        return _refuse(call, "unknown_tool", f"There is no tool {shorten(call.tool)!r}. {offered}")
+    specs = state.specs_of(spec)
+    if isinstance(args := arguments(spec, call.args, state.accepted.scopes), Problem):
+        return e.CallRefused(call=call.id, problem=args)
+    if not all(holds(state.accepted.scopes, each.scope) for each in specs):
+        return _refuse(call, "out_of_scope", f"This caller may not use {spec.name}.")
+    repeat = None
+    if call.writes and not all(each.repeatable for each in specs):
+        repeat = Ledger(state, task, call, spec, args).verdict()
+        if not isinstance(repeat, e.CallRepeated | e.CallRefused) or _is_unclear(repeat):
+            repeat = _withdrawn(task, call) or repeat
+        if isinstance(repeat, e.CallRepeated | e.CallRefused):
+            return repeat
+    if spent := next((each for each in specs if used_up(state, each, bool(call.checked))), None):
+        return _refuse(call, "tool_used_up", f"{spec.name} has had its {spent.max_calls} calls.")
+    if not isinstance(needed := _ruling(state, task, call, specs, args), int):
+        return needed
+    if call.changes_things and (problem := evidence.unreportable(state, task, specs[-1], args)):
+        return e.CallRefused(call=call.id, problem=problem)
+    why = None
+    if not needed and (gated := [each for each in specs if each.approval_when]):
+        why = Ledger(state, task, call, gated[-1], args).escalation()
+    tenant, keyed = state.caller.tenant, next((s for s in specs[::-1] if s.once_per), spec)
+    locked = next((each for each in specs[::-1] if each.lock_on), spec)
+    return e.CallAllowed(
+        call=call.id,
+        args=args,
+        rules=list(dict.fromkeys(rule for each in specs for rule in each.requires)),
+        approvals=needed or int(bool(why)),
+        escalated=why,
+        again=isinstance(repeat, AskAgain),
+        lock_key=once.lock_of(tenant, locked, args),
+        once_key=once.key_of(tenant, keyed, args),
+        spellings=once.spellings(tenant, keyed, args),
+    )
+
+
+def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | None:
+    """None if the call's verdict still stands. After a wait it is judged again, on fresh reads."""
+    # An idempotent call may have begun, and its own change must not get it refused.
+    if not (call.stale or (call.writes and not call.hook and state.changed_at > call.judged_at)):
+        return None
+    guarded = call.writes and not spec.repeatable and state.earlier
+    if guarded and (refused := Ledger(state, task, call, spec, call.args).overtaken()):
+        return refused
+    if not isinstance(needed := _ruling(state, task, call, state.specs_of(spec), call.args), int):
+        return needed
+    return e.CallRechecked(call=call.id, approvals=needed if needed > call.approved else 0)
+
+
+def _ruling(
+    state: State, task: Task, call: Call, specs: list[ToolSpec], args: JsonObject
+) -> int | e.CallRefused | e.ReadsRepeated:
+    """How many people must approve a call whose rules hold."""
+    if not any(each.requires or each.approval_when for each in specs):
+        return max(approvals(each, {}) for each in specs)
+    if failed := [each.tool for each in call.rereads if not each.succeeded]:
+        message = f"{call.tool} was not run, since {failed[0]} could not be read again."
+        return _refuse(call, "precondition_failed", message)
+    records, tools = records_of(state, task), state.definition.tools
+    if call.waited_at or (call.changes_things and state.changed_at):
+        behind = reads.behind(specs, args, records, state)
+        if old := reads.outdated(state, call, behind):
+            return e.ReadsRepeated(call=call.id, reads=old)
+        if unmarked := _cannot_be_read_again(state, call, args, behind):
+            return unmarked
+    rulings = [ruling(each, args, records, tools) for each in specs]
+    if problem := next((each for each in rulings if isinstance(each, Problem)), None):
+        return e.CallRefused(call=call.id, problem=problem)
+    return max(each for each in rulings if isinstance(each, int))
+
+
+def _cannot_be_read_again(
+    state: State, call: Call, args: JsonObject, behind: list[Call]
+) -> e.CallRefused | None:
+    """A lookup that was never marked as a read counts as a write, which the runtime never makes."""
+    for read in behind:
+        if call.spec and read.spec and read.writes and read.spec.profile.action == "read":
+            subject = call.spec.profile.subject(args)
+            later = (c for c in state.changes if c.returned_at > read.returned_at and c.spec)
+            if any(c.tool == call.tool and subject.same_thing(c.subject(call.spec)) for c in later):
+                message = f"{call.tool} was not run: the result of {read.tool} is out of date."
+                problem = Problem(code="precondition_failed", message=message)
+                detail = f'If {read.tool} only reads, give the tool: effect="read"'
+                return e.CallRefused(call=call.id, problem=problem, detail=detail)
+    return None
+
+
+def ruling(
+    spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
+) -> int | Problem:
+    """The rules alone, on the results that are about this call's subject."""
+    args = as_judged(spec, args)
+    others = reads.about_something_else(spec, args, records, tools)
+    scope = scope_of(records, tools, spec.effect != "read", others)
+    scope = with_names(spec.let, scope | {"args": args})
+    if not (broken := [why for rule in spec.requires if (why := breach(rule, scope))]):
+        return approvals(spec, scope)
+    for theirs, mine in dict.fromkeys(others.values()):
+        read = theirs.partition(".")[0]
+        if read not in scope["results"]:
+            broken.append(
+                f"Call {read} for this '{mine}' first. If {theirs} names something else, the "
+                f'tool\'s author adds: matches={{"{theirs}": None}}'
+            )
+    return Problem(
+        code="precondition_failed", message=" ".join([f"{spec.name} was not run.", *broken])
+    )
+
+
+def used_up(state: State, spec: ToolSpec, counted: bool = False) -> bool:
+    return spec.max_calls is not None and state.allowed[spec.name] - counted >= spec.max_calls
+
+
+def approvals(spec: ToolSpec, scope: JsonObject) -> int:
+    if spec.impact == "critical":
+        return 2
+    asked = spec.approval_when is not None and not is_false(spec.approval_when, scope)
+    return int(asked or spec.impact == "high")
+
+
+def _is_unclear(verdict: e.CallRepeated | e.CallRefused) -> bool:
+    return isinstance(verdict, e.CallRefused) and verdict.problem.code == UNCLEAR_REPEAT
+
+
+def _withdrawn(task: Task, call: Call) -> e.CallRefused | None:
+    if not task.withdraws(call.tool):
+        return None
+    message = f"{call.tool} has already succeeded in this task. Correct only your answer."
+    return _refuse(call, WITHDRAWN, message)
+
+
+def _refuse(call: Call, code: str, message: str) -> e.CallRefused:
+    return e.CallRefused(call=call.id, problem=Problem(code=code, message=message))

@@ -1,0 +1,279 @@
+"""Repeat: one ledger of writes, for a run and its conversation, says whether a call is new."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from callsheet.base.errors import Problem
+from callsheet.base.exact import equal
+from callsheet.base.excerpts import quotes
+from callsheet.base.values import JsonObject, dumps, shorten, texts_in
+from callsheet.contracts.events import CallRefused, CallRepeated
+from callsheet.contracts.subjects import Subject
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.fold_calls import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
+from callsheet.engine.people import is_assent
+from callsheet.engine.policy import once
+from callsheet.engine.policy.arguments import as_judged
+from callsheet.engine.policy.records import all_said
+from callsheet.engine.state import Call, State, Task
+
+_TOKEN = re.compile(r"[\w.@/-]*\w")
+_OPPOSITES = [
+    *(("add", "remove"), ("add", "delete"), ("create", "delete"), ("open", "close")),
+    *(("reopen", "close"), ("start", "stop"), ("enable", "disable"), ("grant", "revoke")),
+    *(("book", "cancel"), ("pause", "resume"), ("attach", "detach"), ("on", "off")),
+]
+
+
+@dataclass(frozen=True)
+class AskAgain:
+    """The write was made before the user's latest message, so they are asked."""
+
+
+Verdict = CallRepeated | CallRefused | AskAgain | None
+
+
+class Ledger:
+    """The ledger as it bears on one proposed call."""
+
+    def __init__(self, state: State, task: Task, call: Call, spec: ToolSpec, args: JsonObject):
+        self._state, self._task, self._call, self._spec, self._args = state, task, call, spec, args
+        self._action = spec.profile.action
+        self._entries = [*state.earlier, *state.changes]
+        self._own = [each for each in self._entries if each.tool == spec.name]
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return self._spec.profile.subject(self._args)
+
+    def verdict(self) -> Verdict:
+        """None if the call is new, or changes something back."""
+        for each in self._own:
+            if each.phase == "unknown" and self._may_redo(each):
+                message = "This may have been done, so it is not run again."
+                return self._refusal(OUTCOME_UNKNOWN, message)
+            if each.phase == "pending" and self._repeats(each):
+                message = "An earlier turn is waiting for a person to decide on this same call."
+                return self._refusal(UNCLEAR_REPEAT, message)
+        done = [c for c in reversed(self._own) if c.phase == "returned" and self._repeats(c)]
+        if not done:
+            return None
+        earlier = next((each for each in done if self._of(each) == self._subject), done[0])
+        since = self._entries[self._entries.index(earlier) + 1 :]
+        since = [each for each in since if each.phase in ("returned", "unknown")]
+        if self._changes_back(since) or self._has_news(earlier):
+            return None
+        if self._heard_since(earlier) and not self._spec.once_per and not self._was_declined():
+            return None if self._action == "read" or self._was_agreed() else AskAgain()
+        return self._held_back(earlier, since) if earlier.id else self._of_an_earlier_turn(earlier)
+
+    def escalation(self) -> str | None:
+        """Why a call needs the approval that its `approval_when` would spare it."""
+        spec, turned_down = self._spec, (each.phase == "rejected" for each in self._own)
+        if spec.name in self._state.rejected or any(turned_down):
+            return "a person has rejected a call of it"
+        divisible = self._subject.amounts or any(isinstance(v, list) for v in self._args.values())
+        if not (divisible and (self._subject.target or self._subject.money)):
+            return None
+        for each in self._own:
+            second = each.phase != "asked" and self._same_thing(each)
+            if second and not once.same_key(spec, self._args, each.args):  # Its key would refuse.
+                return "it is a second call about the same thing"
+        return None
+
+    def overtaken(self) -> CallRefused | None:
+        """While the call waited, a later turn may have made it."""
+        later = (each for each in self._own if each.later and each.phase in ("returned", "unknown"))
+        made = next(filter(self._repeats, later), None)
+        return self._refusal(DUPLICATE, _done(made)) if made else None
+
+    def _of(self, call: Call) -> Subject:
+        return call.subject(self._spec)
+
+    def _is_identical(self, other: Call) -> bool:
+        """42.5 is "42.50", and a default that is spelt out is no difference."""
+        return equal(as_judged(self._spec, self._args), as_judged(self._spec, other.args))
+
+    def _same_thing(self, other: Call) -> bool:
+        theirs = self._of(other)
+        return self._subject.same_thing(theirs) or self._same_target(theirs)
+
+    def _may_redo(self, unknown: Call) -> bool:
+        mine, theirs = self._subject, self._of(unknown)
+        if self._is_identical(unknown) or self._action == "read":
+            return self._is_identical(unknown)
+        if self._spec.assumed and not mine.target and mine.amounts != theirs.amounts:
+            return False
+        if mine.ids or mine.money or self._action == "send":
+            return self._same_thing(unknown)
+        return bool(mine.target and mine.target == theirs.target) or _overlap(mine, theirs)
+
+    def _repeats(self, other: Call) -> bool:
+        """Whether it has the same arguments, or differs only in what the model made up."""
+        spec, mine, theirs = self._spec, self._subject, self._of(other)
+        if mine.amounts != theirs.amounts or not self._same_target(theirs):
+            return False
+        if self._is_identical(other):
+            return True
+        if spec.assumed or spec.once_per or self._action == "read":
+            return False
+        if self._action == "set":  # Its value counts as it is spelt, and its target does not.
+            target = dict.fromkeys(list(mine.target)[:1])
+            return len(self._args) > 1 and equal(self._args | target, other.args | target)
+        if self._differs_in_substance(theirs):
+            return False
+        if mine == theirs or mine.target or mine.money or self._action == "send":
+            return True
+        return self._action == "create" and _overlap(mine, theirs)
+
+    def _same_target(self, theirs: Subject) -> bool:
+        """A payment is not made new by a reference that the model made up, or left out."""
+        mine, other = self._subject.target, theirs.target
+        if mine == other or not self._subject.money:
+            return mine == other
+        differing = [name for name in mine if name in other and mine[name] != other[name]]
+        shared = [v for name in mine if mine[name] == other.get(name) for v in mine[name]]
+        if not (shared and differing):
+            return bool(shared) or not (mine and other)
+        made_up = all(not self._given(mine[name] + other[name]) for name in differing)
+        return made_up and any(self._given([each]) for each in shared)
+
+    def _differs_in_substance(self, theirs: Subject) -> bool:
+        mine = self._subject
+        if mine.choices != theirs.choices and not mine.money:
+            return True
+        own, other = ((each.choices | each.labels | each.prose) for each in (mine, theirs))
+        for name in own.keys() & other.keys():
+            left, right = (" ".join(each[name]).casefold() for each in (own, other))
+            if left not in right and right not in left and self._given(own[name] + other[name]):
+                return True
+        named = [{t for t in _tokens(each) if re.search(r"[\d@]", t)} for each in (mine, theirs)]
+        return all(
+            any(self._given([each]) for each in one - two) for one, two in (named, named[::-1])
+        )
+
+    @cached_property
+    def _sources(self) -> str:
+        """What the model was given. A write's result may only echo what the model made up."""
+        state = self._state
+        told = [each.result for each in state.calls if each.succeeded and not _acts(each)]
+        told += [each.accepted.output for each in state.crew_tasks if each.accepted]
+        asked = [self._task.terms.contract.description, self._task.item, self._task.brief]
+        return "\n".join(texts_in([all_said(state), state.input, asked, told])).casefold()
+
+    def _given(self, values: list[str]) -> bool:
+        return all(quotes(self._sources, each.casefold().strip(" .!")) for each in values)
+
+    def _changes_back(self, since: list[Call]) -> bool:
+        if self._spec.once_per or (self._subject.money and self._action != "set"):
+            return False
+        for each in since:
+            if not (spec := each.spec):
+                continue
+            theirs = each.subject(spec)
+            related = self._subject.shares_an_id(theirs) or not self._subject.ids
+            if self._action == "set" and related and spec.profile.action not in ("read", "send"):
+                return True
+            if _opposite(self._spec, spec) and self._subject.same_thing(theirs):
+                return True
+        return False
+
+    def _has_news(self, earlier: Call) -> bool:
+        """Other words are a new write after a new result, message or task. Not so a payment."""
+        if self._subject.money or self._subject == self._of(earlier):
+            return False
+        if self._heard_since(earlier) or self._is_anothers(earlier):
+            return True
+        seen = set()
+        for each in self._state.calls:
+            if each.phase == "returned" and each.spec and not (each.hook or each.renews):
+                tells = each.tool != self._spec.name and each.spec.profile.action != "send"
+                if (
+                    tells
+                    and earlier.returned_at < each.returned_at
+                    and each.fingerprint not in seen
+                ):
+                    return True
+                seen.add(each.fingerprint)
+        return False
+
+    def _heard_since(self, earlier: Call) -> bool:
+        return not earlier.id or any(at > earlier.returned_at for at in self._state.answers)
+
+    def _is_anothers(self, earlier: Call) -> bool:
+        return self._state.tasks[earlier.task].payer is not self._task.payer
+
+    def _was_declined(self) -> bool:
+        asked = (c for c in self._state.calls if c.again and c.tool == self._spec.name)
+        return any(each.phase == "refused" and self._repeats(each) for each in asked)
+
+    def _was_agreed(self) -> bool:
+        """A client that cannot decide on a wait sends the user's yes as the next turn."""
+        last = self._own[-1]
+        return last.phase == "asked" and self._repeats(last) and is_assent(self._state.said[-1])
+
+    def _of_an_earlier_turn(self, earlier: Call) -> CallRefused | None:
+        """A `once_per` key refuses for itself, in a way that an outcome can rest on."""
+        return None if self._spec.once_per else self._refusal(DUPLICATE, _done(earlier))
+
+    def _held_back(self, earlier: Call, since: list[Call]) -> CallRepeated | CallRefused:
+        if any(self._doubts(earlier, since)):
+            message = f"Not run, since it may repeat an earlier call. {_done(earlier)}"
+            return self._refusal(UNCLEAR_REPEAT, f"{message} Do not report this one as done.")
+        if self._is_identical(earlier) and not any(each.writes for each in since):
+            return CallRepeated(call=self._call.id, first=earlier.id)
+        return self._refusal(DUPLICATE, _done(earlier))
+
+    def _doubts(self, earlier: Call, since: list[Call]) -> Iterator[bool]:
+        """Each way in which the call might be meant as a second write."""
+        mine, payer = self._subject, self._task.payer
+        owed = payer.assignment.kind == "item" or self._spec.name in payer.terms.contract.tied_tools
+        yield owed and self._is_anothers(earlier)
+        reworded = not mine.money and mine != self._of(earlier)
+        yield reworded and not (self._action == "send" and mine.target)
+        if self._spec.once_per or self._action in ("send", "read"):
+            return
+        for each in since:
+            if each.tool == self._spec.name:
+                yield self._action == "set" or self._same_thing(each)
+            elif each.spec and _acts(each) and each.spec.profile.action != "send":
+                yield not mine.money and mine.shares_an_id(each.subject(each.spec))
+
+    def _refusal(self, code: str, message: str) -> CallRefused:
+        line = 'effect="read"' if self._action == "read" else "repeatable=True"
+        return CallRefused(
+            call=self._call.id,
+            problem=Problem(code=code, message=message),
+            detail=f"If such a call of {self._spec.name} should run, give the tool: {line}",
+        )
+
+
+def _done(earlier: Call) -> str:
+    result = shorten(dumps(earlier.result))
+    asked = f" Its arguments were {shorten(dumps(earlier.args), 400)}." if earlier.id else ""
+    return f"This was already done, with the result {result}.{asked}"
+
+
+def _acts(call: Call) -> bool:
+    return call.acts and not call.only_looks
+
+
+def _tokens(subject: Subject) -> set[str]:
+    return set(_TOKEN.findall(" ".join(texts_in(subject.texts)).casefold()))
+
+
+def _overlap(mine: Subject, theirs: Subject) -> bool:
+    left, right = _tokens(mine), _tokens(theirs)
+    return 2 * len(left & right) >= len(left | right)
+
+
+def _opposite(one: ToolSpec, other: ToolSpec) -> bool:
+    left, right = set(one.profile.words), set(other.profile.words)
+    return any(
+        (a, b) in _OPPOSITES or a in (f"un{b}", f"de{b}", f"dis{b}")
+        for first, second in ((left - right, right - left), (right - left, left - right))
+        for a in first
+        for b in second
+    )

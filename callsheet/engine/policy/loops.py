@@ -1,0 +1,50 @@
+"""Loop: a model that gets nowhere is corrected once, and then its task ends."""
+
+from callsheet.base.errors import Problem
+from callsheet.contracts.events import ModelWarned, StopRequested
+from callsheet.engine.state import Call, Task
+
+LOOP = "loop"
+_WINDOW = 12
+_LONGEST_CYCLE = 4
+
+
+def looping(task: Task) -> ModelWarned | StopRequested | None:
+    warned_at = task.warned.get(LOOP)
+    if len(task.calls) < 2 or warned_at == len(task.calls):
+        return None
+    recent = _since_progress(task.calls[-_WINDOW:])
+    if not (finding := _pattern(recent)):
+        return None
+    if warned_at is None:
+        message = f"{finding} Do something else, or give your final answer."
+        return ModelWarned(task=task.name, problem=Problem(code=LOOP, message=message))
+    if any(call.fingerprint == recent[-1].fingerprint for call in recent[:-1]):
+        message = f"The task '{task.name}' was looping. {finding}"
+        return StopRequested(reason=Problem(code=LOOP, message=message))
+    return None  # The same error, but for a call that it had not tried yet.
+
+
+def _since_progress(calls: list[Call]) -> list[Call]:
+    """Reading again after a new change is not a loop."""
+    start, seen = 0, set()
+    for index, call in enumerate(calls):
+        if call.changes_things and call.phase == "returned" and call.fingerprint not in seen:
+            start = index
+        seen.add(call.fingerprint)
+    return calls[start:]
+
+
+def _pattern(calls: list[Call]) -> str | None:
+    if len(calls) < 2:
+        return None
+    last, prints = calls[-1], [call.fingerprint for call in calls]
+    if last.problem and (last.tool, last.problem) == (calls[-2].tool, calls[-2].problem):
+        return f"{last.tool} gave the same error twice ({last.problem.code})."
+    if prints.count(last.fingerprint) >= 3:
+        return f"{last.tool} was called three times with the same arguments and result."
+    for size in range(2, _LONGEST_CYCLE + 1):
+        if prints[-size:] == prints[-2 * size : -size]:
+            cycle = ", ".join(call.tool for call in calls[-size:])
+            return f"The calls {cycle} were repeated with the same results."
+    return None

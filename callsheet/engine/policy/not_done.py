@@ -1,0 +1,59 @@
+"""The writes that a model proposed, and that did not happen or are not known to have."""
+
+from collections.abc import Sequence
+
+from callsheet.base.values import digest
+from callsheet.engine.fold_calls import (
+    ALREADY_DONE,
+    DUPLICATE,
+    NOT_AGAIN,
+    OUTCOME_UNKNOWN,
+    WITHDRAWN,
+)
+from callsheet.engine.policy.results import health_of_code
+from callsheet.engine.state import Call, State
+
+# The ledger has answered these with what was done before.
+_REPEATS = (DUPLICATE, NOT_AGAIN, OUTCOME_UNKNOWN)
+
+
+def not_done(state: State, calls: Sequence[Call]) -> list[Call]:
+    """Those of `calls` with no later success of their tool about the same thing."""
+    found = {
+        digest(call.tool, call.args): call
+        for call in calls
+        if call.phase in ("refused", "failed", "unknown") and call.acts and not call.only_looks
+        if call.phase == "unknown" or not _is_made_good(state, call)
+    }
+    return list(found.values())
+
+
+def _is_made_good(state: State, call: Call) -> bool:
+    if not (call.spec and call.problem):
+        return False
+    spec, code = call.spec, call.problem.code
+    if call.phase == "refused" and code in _REPEATS:
+        return True
+    subject = call.subject(spec)
+    for made in (each for each in state.changes if each.tool == call.tool and each.succeeded):
+        theirs = made.subject(spec)
+        resets = spec.profile.action == "set" and subject.shares_an_id(theirs)
+        repeats = code in (ALREADY_DONE, WITHDRAWN) and subject.amounts == theirs.amounts
+        if (made.id > call.id or repeats) and (resets or subject.same_thing(theirs)):
+            return True
+    return False
+
+
+def is_refusal(call: Call) -> bool:
+    """Whether the runtime, a person or the tool said no, so that nothing is broken or unknown."""
+    code = call.problem.code if call.problem else ""
+    declined = code == "invalid_arguments" or (call.refusal and health_of_code(code) == "refused")
+    return call.phase == "refused" or (call.phase == "failed" and bool(declined))
+
+
+def unaccounted(state: State, calls: Sequence[Call]) -> list[Call]:
+    """Those that no accepted outcome accounts for."""
+    if not (missing := not_done(state, calls)):
+        return []
+    told = {n for task in state.tasks.values() if task.accepted for n in task.accepted.accounted}
+    return [call for call in missing if call.id not in told]

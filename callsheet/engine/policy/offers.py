@@ -1,0 +1,163 @@
+"""What a hosted model is allowed to say next, worked out from the run's state."""
+
+import itertools
+from collections.abc import Iterator
+
+from callsheet.base.schemas import mismatches, object_of
+from callsheet.base.values import JsonObject, same
+from callsheet.contracts.access import holds
+from callsheet.contracts.built_in import DELEGATION, STOP
+from callsheet.contracts.messages import Offer
+from callsheet.contracts.tasks import Outcome
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.policy import delegation, evidence
+from callsheet.engine.policy.bounds import narrowed
+from callsheet.engine.policy.budget import WRAP_UP
+from callsheet.engine.policy.calls import used_up
+from callsheet.engine.policy.context import listed_tools
+from callsheet.engine.policy.done import shaped
+from callsheet.engine.policy.reads import named
+from callsheet.engine.policy.records import records_of, scope_of, visible
+from callsheet.engine.state import State, Task
+
+_MAX_ANSWERS_PER_OUTCOME = 16
+
+
+def offer(state: State, task: Task) -> Offer:
+    contract = task.terms.contract
+    records = records_of(state, task)
+    admissible = evidence.Admissible(state.definition, task.assignment, task.name, records)
+    proven, scope = admissible.scope(), scope_of(records, state.definition.tools)
+    owed = {call.id for call in evidence.owed(state.definition, contract, task.name, records)}
+    answers = [
+        schema
+        for name, outcome in contract.endings.items()
+        for schema in _answers(
+            name if contract.outcomes else None, outcome, admissible, proven, owed
+        )
+    ]
+    if delegation.is_owed(state, task) and WRAP_UP not in task.warned:
+        answers = []
+    listed = listed_tools(task)
+    shown = task.tools if listed is None else {n: task.tools[n] for n in (*listed, *task.found)}
+    whole = scope
+    if any(call.lacks is not None or call.fallback for call in records.calls):
+        whole = scope_of(records, state.definition.tools, whole_only=True)
+    tools = {
+        name: schema
+        for name, spec in shown.items()
+        if not (answers and WRAP_UP in task.warned)
+        and holds(state.accepted.scopes, spec.scope)
+        and spec is not STOP
+        and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
+    }
+    acting = any(task.tools[name].effect != "read" or name in DELEGATION for name in tools)
+    if acting and STOP.name in task.tools and not task.has_acted:
+        tools[STOP.name] = STOP.parameters
+    if WRAP_UP not in task.warned and tools.keys() & _reads_owed(state, task):
+        answers = []
+    if not tools and not answers:
+        # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
+        answers = [
+            _answer_schema(name if contract.outcomes else None, outcome, {})
+            for name, outcome in contract.endings.items()
+        ]
+    return Offer(tools=tools, answers=answers)
+
+
+def _reads_owed(state: State, task: Task) -> set[str]:
+    """The reads that a delegator's evidence needs, and that nobody has tried yet."""
+    if task.assignment.kind != "delegate":
+        return set()
+    tied = task.payer.terms.contract.tied_tools - {call.tool for call in task.payer.below}
+    return {name for name in tied if state.definition.tools[name].effect == "read"}
+
+
+def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> JsonObject | None:
+    if (task.withdraws(spec.name) and not spec.repeatable) or used_up(state, spec):
+        return None
+    if spec.effect != "read" and not evidence.can_report(task, spec):
+        return None
+    if spec.name in DELEGATION:
+        coworker = {"coworker": {"enum": list(delegation.titles(state, task).values())}}
+        return spec.parameters | {"properties": spec.parameters["properties"] | coworker}
+
+    def unknown(path: list[str]) -> str | None:
+        if path[0] == "args":
+            return "".join(path[1:2])
+        return "" if path[0] in spec.let else None
+
+    schema = narrowed(spec.parameters, _settled_rules(state, task, spec, scope), scope, unknown)
+    return None if schema is None or _nothing_new(task, spec, schema) else schema
+
+
+def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> list[str]:
+    """Without those whose results depend on what the call is about, or will be read again."""
+    several = {name for name, calls in scope["calls"].items() if calls[1:]}
+    if spec.effect != "read" and state.changed_at:
+        old = (c for c in visible(state, task) if c.allowed_at < state.changed_at)
+        several |= {call.tool for call in old if call.succeeded and not call.changes_things}
+    return [
+        rule
+        for rule in spec.requires
+        if not several & (named((rule,), "results") | named((rule,), "calls"))
+    ]
+
+
+def _nothing_new(task: Task, spec: ToolSpec, schema: JsonObject) -> bool:
+    """Whether the rules leave just one call of this tool, which has already been answered."""
+    fields = schema["properties"]
+    key = spec.once_per or list(fields)
+    if spec.repeatable or any(len(fields[name].get("enum", ())) != 1 for name in key):
+        return False
+    for call in reversed(task.calls):
+        if call.tool == spec.name and (call.succeeded or call.refusal):
+            if all(same(call.args.get(name), fields[name]["enum"][0]) for name in key):
+                whole = all(len(each.get("enum", ())) == 1 for each in fields.values())
+                return whole or call.succeeded or call.phase == "refused"
+        elif call.changes_things and call.succeeded and not spec.once_per:
+            break  # Things have changed since, so the same call may now tell something new.
+    return False
+
+
+def _answers(
+    name: str | None,
+    outcome: Outcome,
+    admissible: evidence.Admissible,
+    scope: JsonObject,
+    owed: set[int],
+) -> Iterator[JsonObject]:
+    if outcome.refusal and not admissible.refusal(outcome):
+        return
+    choices = []
+    for tool in evidence.tied_tools(outcome):
+        needed = any(s.tool == tool and f in outcome.required for f, s in outcome.sources.items())
+        nothing = [] if needed else [evidence.Binding(frozenset(), {})]
+        choices.append([*admissible.bindings(outcome, tool), *nothing])
+    for chosen in itertools.islice(itertools.product(*choices), _MAX_ANSWERS_PER_OUTCOME):
+        tied = {f: shaped(outcome, f, found) for each in chosen for f, found in each.fields.items()}
+        if owed.difference(*(each.calls for each in chosen)):
+            continue
+        if any(mismatches(outcome.output[field], value) for field, value in tied.items()):
+            continue
+        free = outcome.output.keys() - outcome.sources.keys() - scope.keys()
+
+        def unknown(path: list[str], free: set[str] = free) -> str | None:
+            if path[0] == "output":
+                return "".join(path[1:2])
+            return path[0] if path[0] in free else None
+
+        known = tied | ({"outcome": name} if name else {}) | scope
+        schema = _answer_schema(name, outcome, tied)
+        if tightened := narrowed(schema, outcome.validation_rules, known, unknown):
+            yield tightened
+
+
+def _answer_schema(name: str | None, outcome: Outcome, tied: JsonObject) -> JsonObject:
+    """An object with no fields stands for a text answer."""
+    fields = {"outcome": {"enum": [name]}} if name else {}
+    for field, schema in outcome.output.items():
+        if field in tied or field not in outcome.sources or field in outcome.required:
+            fields[field] = {"enum": [tied[field]]} if field in tied else schema
+    required = [each for each in fields if each == "outcome" or each in (*outcome.required, *tied)]
+    return object_of(fields, required)

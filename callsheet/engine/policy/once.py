@@ -1,0 +1,105 @@
+"""A `once_per` key and its other spellings. Stored keys outlive releases: never drop a spelling."""
+
+from collections.abc import Callable
+from functools import partial
+
+from callsheet.base.schemas import with_defaults
+from callsheet.base.values import Json, JsonObject, digest, map_leaves
+from callsheet.contracts.events import Spellings
+from callsheet.contracts.subjects import number_in, spelled
+from callsheet.contracts.tools import ToolSpec
+
+
+def values_of(spec: ToolSpec, names: list[str], args: JsonObject) -> JsonObject:
+    """With one spelling for spaces, UUIDs and numbers. "007" is a text, and 7 is "7"."""
+
+    def plain(name: str, value: Json) -> Json:
+        number = number_in(value) if spec.profile.is_numeric(name) else None
+        if number is not None:
+            return f"{number.normalize():f}" if len(number.as_tuple().digits) < 28 else str(number)
+        whole = isinstance(value, float) and value.is_integer()
+        if whole or type(value) is int:
+            return str(int(value))
+        return spelled(value) if isinstance(value, str) else value
+
+    return {name: _each(v, partial(plain, name)) for name, v in _given(spec, names, args).items()}
+
+
+def _each(value: Json, change: Callable[[Json], Json]) -> Json:
+    if isinstance(value, dict):
+        return {key: map_leaves(item, change) for key, item in value.items()}
+    return map_leaves(value, change)
+
+
+def _cased(values: JsonObject, change: Callable[[str], str]) -> JsonObject:
+    return {
+        n: _each(v, lambda x: change(x) if isinstance(x, str) else x) for n, v in values.items()
+    }
+
+
+def _numbers(values: JsonObject) -> JsonObject:
+    def number(value: Json) -> Json:
+        found = number_in(value)
+        if found is None or (isinstance(value, str) and value != f"{found:f}"):
+            return value
+        return int(found) if found == found.to_integral_value() else float(found)
+
+    return {name: _each(value, number) for name, value in values.items()}
+
+
+def key_of(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:
+    return (
+        digest(tenant, spec.name, values_of(spec, spec.once_per, args)) if spec.once_per else None
+    )
+
+
+def lock_of(tenant: str, spec: ToolSpec, args: JsonObject) -> str | None:
+    if not spec.lock_on:
+        return None
+    return digest(tenant, _cased(_given(spec, spec.lock_on, args), spelled))
+
+
+def _given(spec: ToolSpec, names: list[str], args: JsonObject) -> JsonObject:
+    filled = with_defaults(spec.parameters, args)
+    return {name: filled.get(name) for name in names}
+
+
+def same_key(spec: ToolSpec, args: JsonObject, other: JsonObject) -> bool:
+    return bool(spec.once_per) and key_of("", spec, args) == key_of("", spec, other)
+
+
+def spellings(tenant: str, spec: ToolSpec, args: JsonObject) -> Spellings | None:
+    """Format 1 stored values as they were given, and a renamed tool has keys under each name."""
+    if not spec.once_per:
+        return None
+    plain = values_of(spec, spec.once_per, args)
+    uuids = {name: value for name, value in plain.items() if _is_uuid(value)}
+    same = [plain, _numbers(plain), _given(spec, spec.once_per, args)]
+    for change in (str.upper, _bare, lambda text: _bare(text).upper()) if uuids else ():
+        same.append(plain | _cased(uuids, change))
+    lower, upper = _cased(plain, str.casefold), _cased(plain, str.upper)
+    names = [spec.name, *(spec.renamed_from or ())]
+    renamings = [{}, *({new: old} for old, new in spec.aliases.items() if new in plain)]
+    renamings += [{new: old for old, new in spec.aliases.items()}] * (len(renamings) > 2)
+
+    def keys(spelt: list[JsonObject], *mark: str) -> list[str]:
+        distinct = [each for at, each in enumerate(spelt) if each not in spelt[:at]]
+        return [
+            digest(tenant, name, {old.get(k, k): v for k, v in values.items()}, *mark)
+            for name in names
+            for old in renamings
+            for values in distinct
+        ]
+
+    equal = keys(same)
+    folded = keys([lower], "any case") if lower != upper and len(uuids) < len(plain) else []
+    cased = [each for each in keys([lower, upper]) if each not in equal] if folded else []
+    return Spellings(same=equal[1:], folded=next(iter(folded), None), alike=folded[1:] + cased)
+
+
+def _is_uuid(value: Json) -> bool:
+    return isinstance(value, str) and len(value) == 36 and spelled(_bare(value).upper()) == value
+
+
+def _bare(text: str) -> str:
+    return text.replace("-", "")

@@ -1,0 +1,1 @@
+"""Checking free text against the records."""

@@ -1,0 +1,160 @@
+"""Done, for an answer's free text: its ids, its figures and what it says was done."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, JsonObject, shorten, texts_in
+from callsheet.contracts.built_in import DELEGATION
+from callsheet.contracts.messages import Audit, Grounds, Unmade
+from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
+from callsheet.engine.fold_calls import UNCLEAR_REPEAT
+from callsheet.engine.text import claims, wording
+from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
+from callsheet.roles.agents import claimable_tools
+from callsheet.roles.definition import Definition
+
+_LISTED = 20
+_REGRETS = ("sorry", "unfortunately", "already", "only", "instead", "exceed", "too ", "pending")
+
+
+@dataclass
+class Findings:
+    problems: list[Problem] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
+    accounted: list[int] = field(default_factory=list)
+    admitted: list[int] = field(default_factory=list)
+    doubted: list[str] = field(default_factory=list)
+    question: str | None = None
+
+
+def examine(definition: Definition, audit: Audit, name: str, fields: JsonObject) -> Findings:
+    """`name` is the outcome, and `fields` are those of a structured answer."""
+    if not (grounds := audit.grounds):
+        return Findings()
+    contract = definition.tasks[audit.assignment.task]
+    outcome, found = contract.endings[name], Findings()
+    text = "\n".join(_lines(outcome, name, fields)) if contract.structured else str(audit.answer)
+    unmade = []
+    for each in grounds.unmade:
+        if _accounts_for(contract, outcome, each):
+            found.accounted.append(each.call.id)
+        else:
+            unmade.append(each)
+    if text.strip():
+        _ground(definition, audit, grounds, text, found)
+        _doubt(definition, audit, grounds, text, unmade, found)
+    return found
+
+
+def _lines(outcome: Outcome, name: str, fields: JsonObject) -> Iterator[str]:
+    """What the model wrote. Where nothing proves an outcome, its choices are its word too."""
+    proven = bool(outcome.evidence or outcome.refusal or outcome.validation_rules)
+    if name != MAIN_OUTCOME and not proven:
+        yield f"The outcome is {name.replace('_', ' ')}."
+    for key, value in fields.items():
+        label = key.replace("_", " ")
+        if key in outcome.evidence or (proven and "enum" in outcome.output[key]):
+            continue
+        if isinstance(value, bool) and not proven:
+            yield f"It is {'' if value else 'not '}{label}."
+        for text in _strings(value):
+            yield text if " " in text.strip() else f"The {label} is {text}."
+
+
+def _strings(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _accounts_for(contract: TaskContract, outcome: Outcome, unmade: Unmade) -> bool:
+    """An outcome names the tool's refusal, or its evidence shows just which writes were made."""
+    tool, _, code = (outcome.refusal or "").partition(".")
+    if tool == unmade.call.tool and unmade.call.refusal and unmade.call.refusal.code == code:
+        return True
+    other_end = outcome is not contract and bool(outcome.evidence or outcome.refusal)
+    stands_for_it = unmade.call.refusal and unmade.call.refusal.code == UNCLEAR_REPEAT
+    told = unmade.call.tool in contract.tied_tools or other_end
+    return unmade.refused and told and not stands_for_it
+
+
+def _ground(
+    definition: Definition, audit: Audit, grounds: Grounds, text: str, found: Findings
+) -> None:
+    task, records = audit.assignment.task, audit.records
+    if (level := _level(definition, task)) == "none":
+        return
+    calls = [call for call in (*grounds.earlier, *records.calls) if call.tool not in DELEGATION]
+    # Of arguments, only those that name a thing or an amount: a model's prose proves nothing.
+    asked = [
+        definition.tools[call.tool].profile.named(call.args)
+        for call in (*calls, *(each.call for each in grounds.unmade))
+        if call.tool in definition.tools
+    ]
+    sources = Sources(
+        data=[records.input, *asked, *(call.result for call in calls)],
+        other=[grounds.texts, records.context, records.user, _own_texts(definition)],
+        now=records.now,
+    )
+    found.unverified = unverified_figures(text, sources)[:_LISTED]
+    wrong = invented_ids(text, sources, bool(claimable_tools(definition, task)))[:_LISTED]
+    if wrong := wrong + found.unverified * (level == "figures"):
+        named = ", ".join(shorten(each, 60) for each in dict.fromkeys(wrong))
+        message = f"Nothing that you were given holds {named}. Use the recorded values, or none."
+        found.problems.append(Problem(code="ungrounded", message=message))
+
+
+def _level(definition: Definition, task: str) -> str:
+    if level := definition.tasks[task].grounded:
+        return level
+    tasks = (task, *definition.context_of(task))
+    return "figures" if any(definition.tasks[each].tied_tools for each in tasks) else "ids"
+
+
+def _own_texts(definition: Definition) -> list[str]:
+    if "texts" not in definition.memo:
+        texts: list[Json] = [[r.role, r.goal, r.backstory] for r in definition.roles.values()]
+        texts += [[t.description, t.parameters, *t.rules] for t in definition.tools.values()]
+        for task in definition.tasks.values():
+            texts += [task.description, task.expected_output, *task.guardrail, *task.guardrails]
+            for each in task.endings.values():
+                texts += [
+                    each.description,
+                    each.output,
+                    each.template or "",
+                    *each.validation_rules,
+                ]
+        definition.memo["texts"] = list(dict.fromkeys(texts_in(texts)))
+    own: list[str] = definition.memo["texts"]
+    return own
+
+
+def _doubt(
+    definition: Definition,
+    audit: Audit,
+    grounds: Grounds,
+    text: str,
+    unmade: list[Unmade],
+    found: Findings,
+) -> None:
+    if not (writes := claimable_tools(definition, audit.assignment.task)):
+        return
+    done = [c for c in audit.records.calls if not c.refusal and c.tool not in DELEGATION]
+    made = [*grounds.earlier, *(call for call in done if call.tool in writes)]
+    known = [call.result for call in done if call.tool not in writes]
+    named = claims.doubted(text, list(writes.values()), made, known)
+    named += [each.call.tool for each in unmade if each.call.tool in writes]
+    if named:
+        found.doubted = list(dict.fromkeys(named))
+        found.question = claims.question(text, [writes[each] for each in found.doubted], made)
+    if unmade and _owns_up(text):
+        found.admitted = [each.call.id for each in unmade if each.refused]
+
+
+def _owns_up(text: str) -> bool:
+    """In English it has to say that something was not done. Otherwise the verdict alone counts."""
+    foreign = any(wording.language(each) == "other" for each in wording.sentences(text))
+    return foreign or wording.denies(text) or any(word in text.lower() for word in _REGRETS)

@@ -1,0 +1,1 @@
+"""Facts about users, and search over them, documents and tools."""

@@ -1,0 +1,1 @@
+"""What `callsheet check` looks for."""

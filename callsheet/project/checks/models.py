@@ -1,0 +1,73 @@
+"""Checking a project's models, and the one that `--model` puts in their place."""
+
+import os
+from collections.abc import Iterable
+
+from callsheet.base.errors import suggest
+from callsheet.base.values import JsonObject
+from callsheet.project.documents import Document, Findings
+from callsheet.roles.definition import Definition, fallbacks
+from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec, Settings
+
+CHOSEN = "chosen"
+"""Its own name, so that a run resumed without `--model` cannot fall to a model that it avoided."""
+
+KEY_VARIABLE = "CALLSHEET_MODEL_KEY"
+
+
+def chosen_model(choice: str) -> JsonObject:
+    """From `NAME@URL`, a hub id or a folder."""
+    name, at, url = choice.partition("@http")
+    if not at:
+        return {"source": os.path.abspath(choice) if os.path.isdir(choice) else choice}
+    key = {"api_key_env": KEY_VARIABLE} if os.environ.get(KEY_VARIABLE) else {}
+    return {"url": f"http{url}", "name": name, **key}
+
+
+class ModelChecks:
+    def __init__(self, models: dict[str, ModelSpec], main: Document, findings: Findings) -> None:
+        self.models, self.main, self.findings, self.error = models, main, findings, findings.error
+
+    def check(self, name: str, model: ModelSpec) -> None:
+        at, models = ("models", name), self.models
+        if self.main.damaged(*at, "source") or self.main.damaged(*at, "url"):
+            return
+        if (model.source is None) == (model.url is None):
+            mend = "Give 'source' to host a model, or 'url' to reach a server."
+            self.error(self.main, at, f"'{name}' needs exactly one of 'source' and 'url'.", mend)
+            return
+        for key in model.model_fields_set.intersection(URL_KEYS if model.hosted else HOSTED_KEYS):
+            kind = "source" if model.hosted else "url"
+            self.error(self.main, (*at, key), f"'{key}' has no effect with '{kind}'.", "Remove it.")
+        for key in model.model_fields_set.intersection(VLLM_KEYS):
+            if model.hosted and model.engine == "embedded":
+                message = f"The embedded engine has no '{key}'."
+                self.error(self.main, (*at, key), message, "Use `engine: vllm`, or remove it.")
+        if model.url and not model.name and not self.main.damaged(*at, "name"):
+            self.error(self.main, at, "'name' is missing.", "Add the model's name on that server.")
+        if model.api_key_env and not os.environ.get(model.api_key_env):
+            message = f"{model.api_key_env} is not set."
+            self.findings.warn(self.main, (*at, "api_key_env"), message, "Set it, or use .env.")
+        if model.fallback:
+            self.check_name(self.main, (*at, "fallback"), model.fallback)
+        if name in fallbacks(models, model.fallback):
+            self.error(self.main, (*at, "fallback"), "The fallbacks form a circle.", "Remove one.")
+
+    def with_embedder(self, settings: Settings, crews: Iterable[Definition]) -> Settings:
+        """The model that `memory.embedder` names is an embedding model, and no other is."""
+        at, name = ("memory", "embedder"), settings.memory.embedder
+        if name:
+            self.check_name(self.main, at, name)
+        for used in {each for crew in crews for each in crew.models} & self.models.keys():
+            if used == name or self.models[used].engine == "embedding":
+                message = f"'{used}' is an embedding model, so it cannot play a role."
+                self.error(self.main, ("models", used), message, "Give the roles another.")
+        if not name or name not in self.models:
+            return settings
+        embedder = self.models[name].model_copy(update={"engine": "embedding"})
+        return settings.model_copy(update={"models": self.models | {name: embedder}})
+
+    def check_name(self, document: Document, place: tuple[str, ...], name: str) -> None:
+        if name not in self.models and not self.main.damaged("models", name):
+            mend = suggest(name, self.models, "Add it under 'models'.")
+            self.error(document, place, f"Unknown model '{name}'.", mend)

@@ -1,0 +1,298 @@
+"""Checking that a project's parts fit together, and building its crews."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from callsheet.base.errors import ProjectError, last_line, suggest
+from callsheet.base.templates import placeholders
+from callsheet.base.values import JsonObject, same
+from callsheet.contracts.built_in import RUN_PYTHON, SEARCH_KNOWLEDGE
+from callsheet.contracts.fields import HOOK
+from callsheet.contracts.tasks import ITEM, HookKind, TaskContract
+from callsheet.contracts.tools import ToolSpec
+from callsheet.project.checks import crews as crew_checks, tools as tool_checks
+from callsheet.project.checks.models import CHOSEN, ModelChecks, chosen_model
+from callsheet.project.checks.references import References
+from callsheet.project.documents import Document, Findings, M, Place, validate
+from callsheet.project.importing import import_named, importing
+from callsheet.project.knowledge import Shelf
+from callsheet.project.sources import Sources
+from callsheet.project.toolsets import Catalogue
+from callsheet.roles import hooks
+from callsheet.roles.definition import MANAGER, CompiledProject, Definition, policies
+from callsheet.roles.settings import CrewSpec, RoleSpec, Settings
+
+_WORDING = ("description", "examples")
+_MANAGER = RoleSpec(
+    role="the crew's manager",
+    goal="Have the right coworkers do the task, check what they bring, and give the answer.",
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: Findings
+    compiled: CompiledProject
+
+    def unwrap(self) -> CompiledProject:
+        if self.findings.errors:
+            raise ProjectError(self.findings.errors)
+        return self.compiled
+
+
+def check(sources: Sources) -> Checked:
+    checked = _Checker(sources).run()
+    checked.findings.errors.sort(key=lambda fault: (fault.file, fault.line))
+    return checked
+
+
+class _Checker:
+    def __init__(self, sources: Sources) -> None:
+        self.sources, self.findings = sources, sources.findings
+        self.error = self.findings.error
+        self.main = sources.settings or Document("callsheet.yaml", None, pruned={()})
+        self.llm = self._choose_model()
+        readable = sources.settings and validate(Settings, self.main, self.findings)
+        if not readable:
+            self.main.pruned.add(())
+        self.settings = readable or Settings()
+        self.models = ModelChecks(self.settings.models, self.main, self.findings)
+        self.catalogue = Catalogue(sources, self.settings, self.main)
+        self.role_docs, roles = self._validated(RoleSpec, sources.roles)
+        self.task_docs, tasks = self._validated(TaskContract, sources.tasks)
+        self.roles = {name: self._role(self.role_docs[name], each) for name, each in roles.items()}
+        self.tasks = {name: self._task(self.task_docs[name], each) for name, each in tasks.items()}
+        self.catalogue.use_backups()
+        self.shelf = Shelf(sources.root or Path.cwd(), self.findings)
+        self.shared = self.shelf.find(self.main, self.settings.knowledge)
+        self.tool_docs, self.tools = self._validated(ToolSpec, self.catalogue.documents)
+
+    def _choose_model(self) -> str | None:
+        """The model that takes the place of all others, if there is one."""
+        choice, data = self.sources.choices.model, self.main.data
+        if not choice or not isinstance(data, dict):
+            return None
+        models = data["models"] if isinstance(data.get("models"), dict) else {}
+        if choice in models:
+            return choice
+        embedder = data["memory"].get("embedder") if isinstance(data.get("memory"), dict) else None
+        kept = {name: each for name, each in models.items() if name == embedder}
+        data["models"] = kept | {CHOSEN: chosen_model(choice)}
+        return CHOSEN
+
+    def _validated(
+        self, model: type[M], documents: dict[str, Document | None]
+    ) -> tuple[dict[str, Document], dict[str, M]]:
+        read = {name: each for name, each in documents.items() if each}
+        parsed = {name: validate(model, each, self.findings) for name, each in read.items()}
+        return read, {name: each for name, each in parsed.items() if each}
+
+    def run(self) -> Checked:
+        for name, model in self.settings.models.items():
+            self.models.check(name, model)
+        for name, spec in self.tools.items():
+            tool_checks.check(spec, self.tool_docs[name], self.tools, self.catalogue, self.sources)
+        self._front()
+        if not self.settings.crews and not self.main.damaged("crews"):
+            mend = "Add one, as in `crews: {main: {tasks: [my_task]}}`."
+            self.error(self.main, ("crews",), "The project has no crew.", mend)
+        crews = {name: self._crew(name, crew) for name, crew in self.settings.crews.items()}
+        self._unused()
+        self.settings = self.models.with_embedder(self.settings, crews.values())
+        tool_checks.check_descriptions(self.tools, self.tool_docs, self.findings)
+        sources, catalogue = self.sources, self.catalogue
+        choices = sources.choices.model_copy(update={"fetched": catalogue.fetched})
+        compiled = CompiledProject(
+            sources.root, self.settings, crews, catalogue.code, choices, sources.workdir
+        )
+        return Checked(self.findings, compiled)
+
+    def _front(self) -> None:
+        """What a request meets before any crew: the screen and the router."""
+        loose = self._references(Definition.model_construct(tasks={}, inputs={}), whole=False)
+        loose.check_screen(self.main.part("screen"), self.settings.screen)
+        if llm := self.settings.routing.llm and (self.llm or self.settings.routing.llm):
+            self.models.check_name(self.main, ("routing", "llm"), llm)
+            routing = self.settings.routing.model_copy(update={"llm": llm})
+            self.settings = self.settings.model_copy(update={"routing": routing})
+
+    def _role(self, document: Document, role: RoleSpec) -> RoleSpec:
+        llm = self.llm or role.llm
+        if not document.damaged("llm"):
+            self.models.check_name(document, ("llm",), llm)
+        tools = self._tools(document, role.tools + [RUN_PYTHON.name] * role.allow_code_execution)
+        return role.model_copy(update={"llm": llm, "tools": tools})
+
+    def _tools(self, document: Document, names: list[str]) -> list[str]:
+        known = self.catalogue.names
+        for index, name in enumerate(names):
+            if name not in known and self.catalogue.whole:
+                where = "Mark a function in tools.py with @tool, or declare it in callsheet.yaml."
+                mend = suggest(name, known, where)
+                self.error(document, ("tools", index), f"Unknown tool '{name}'.", mend)
+        return self.catalogue.use(names)
+
+    def _role_name(self, document: Document, place: Place, name: str | None) -> None:
+        if name is not None and name not in self.sources.roles:
+            mend = suggest(name, self.sources.roles, f"Or add roles/{name}.yaml.")
+            self.error(document, place, f"Unknown role '{name}'.", mend)
+
+    def _task(self, document: Document, task: TaskContract) -> TaskContract:
+        self._role_name(document, ("agent",), task.agent)
+        changes: JsonObject = {"tools": task.tools and self._tools(document, task.tools)}
+        if task.output_pydantic and (model := self._target(document, (), task.output_pydantic)):
+            try:
+                changes |= {} if task.output else hooks.output_of(model)
+            except ValueError as error:
+                message = f"'output_pydantic' cannot be used: {error}."
+                self.error(document, ("output_pydantic",), message, "Name a pydantic model.")
+        return task.model_copy(update=changes)
+
+    def _target(self, document: Document, place: Place, hook: str) -> object:
+        """What a hook names, or None."""
+        if hook not in self.sources.hooks:
+            self.sources.hooks[hook] = None
+            with importing(self.sources.root, document.file, self.findings):
+                try:
+                    self.sources.hooks[hook] = import_named(hook.removeprefix(HOOK))
+                except (ImportError, AttributeError) as error:
+                    message = f"'{hook.removeprefix(HOOK)}' cannot be imported: {last_line(error)}."
+                    self.error(document, place, message, "Write it as module.name.")
+        return self.sources.hooks[hook]
+
+    def _hooks(self, name: str, crew: CrewSpec, tasks: list[str]) -> dict[str, ToolSpec]:
+        named: list[tuple[Document, HookKind, str]] = [
+            *((self.main.part("crews", name), "before", each) for each in crew.before_kickoff),
+            *((self.main.part("crews", name), "after", each) for each in crew.after_kickoff),
+            *((self.task_docs[t], *each) for t in tasks for each in self.tasks[t].hooks),
+        ]
+        if classifier := self.settings.screen.classifier:
+            named.append((self.main.part("screen"), "screen", classifier))
+        specs = {}
+        for document, kind, hook in named:
+            if (target := self._target(document, (kind,), hook)) is not None:
+                try:
+                    spec, code = hooks.as_tool(kind, hook, target)
+                except ValueError as error:
+                    message = f"'{hook.removeprefix(HOOK)}' cannot be used: {error}."
+                    self.error(document, (kind,), message, "Correct it.")
+                else:
+                    specs[spec.name], self.catalogue.code[spec.name] = spec, code
+        return specs
+
+    def _crew(self, name: str, crew: CrewSpec) -> Definition:
+        for index, task in enumerate(crew.tasks):
+            place = ("crews", name, "tasks", index)
+            if task not in self.sources.tasks:
+                mend = suggest(task, self.sources.tasks, f"Or add contracts/{task}.yaml.")
+                self.error(self.main, place, f"Unknown task '{task}'.", mend)
+            elif task in crew.tasks[:index]:
+                self.error(self.main, place, f"'{task}' is listed twice.", "Keep one of the two.")
+        tasks = {each: self.tasks[each] for each in crew.tasks if each in self.tasks}
+        crew, roles = self._cast(name, crew, tasks)
+        named = [t for role in roles.values() for t in role.tools]
+        named += [t for task in tasks.values() for t in task.tools or ()]
+        tools = {t: self.tools[t] for t in named if t in self.tools}
+        backups = (each.fallback.tool for each in list(tools.values()) if each.fallback)
+        tools |= {t: self.tools[t] for t in backups if t and t in self.tools}
+        own = {
+            k: self.shelf.find(self.role_docs[k], r.knowledge)
+            for k, r in roles.items()
+            if k != MANAGER
+        }
+        knowledge = {key: files for key, mine in own.items() if (files := self.shared | mine)}
+        tools |= {SEARCH_KNOWLEDGE.name: SEARCH_KNOWLEDGE} if knowledge else {}
+        shelved = {each for files in knowledge.values() for each in files.values()}
+        llms = [role.llm for role in roles.values()] + [crew.planning.llm]
+        # With a task missing, it is unknown what the others may name.
+        whole = len(tasks) == len(set(crew.tasks))
+        whole = whole and not any(self.task_docs[each].damaged("inputs") for each in tasks)
+        inputs = self._inputs(tasks, roles, whole)
+        definition = Definition.model_construct(
+            name=name,
+            crew=crew,
+            tasks=tasks,
+            roles=roles,
+            tools=tools | self._hooks(name, crew, list(tasks)),
+            models=policies(self.settings.models, llms),
+            inputs=inputs,
+            screen=self.settings.screen,
+            knowledge=knowledge,
+            notes={name: text for name, text in self.shelf.notes.items() if name in shelved},
+        )
+        self._references(definition, whole).check_crew()
+        crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)
+        return definition
+
+    def _cast(
+        self, name: str, crew: CrewSpec, tasks: dict[str, TaskContract]
+    ) -> tuple[CrewSpec, dict[str, RoleSpec]]:
+        at = ("crews", name)
+        for index, role in enumerate(crew.agents):
+            self._role_name(self.main, (*at, "agents", index), role)
+        self._role_name(self.main, (*at, "manager_agent"), crew.manager_agent)
+        named = [*(task.agent for task in tasks.values()), *crew.agents, crew.manager_agent]
+        roles = {each: self.roles[each] for each in named if each and each in self.roles}
+        if crew.process == "hierarchical" and not crew.manager_agent:
+            roles[MANAGER] = _MANAGER.model_copy(update={"llm": self.llm or crew.manager_llm})
+            self.models.check_name(self.main, (*at, "manager_llm"), roles[MANAGER].llm)
+        if llm := crew.planning.llm and (self.llm or crew.planning.llm):
+            self.models.check_name(self.main, (*at, "planning", "llm"), llm)
+            planning = crew.planning.model_copy(update={"llm": llm})
+            crew = crew.model_copy(update={"planning": planning})
+        return crew, roles
+
+    def _references(self, definition: Definition, whole: bool) -> References:
+        tools = self.tools | {SEARCH_KNOWLEDGE.name: SEARCH_KNOWLEDGE}
+        return References(definition, self.task_docs, self.tool_docs, tools, self.findings, whole)
+
+    def _inputs(
+        self, tasks: dict[str, TaskContract], roles: dict[str, RoleSpec], whole: bool
+    ) -> dict[str, JsonObject]:
+        """The declared inputs. In a crew that declares none, each placeholder is one."""
+        inputs: dict[str, JsonObject] = {}
+        for name, task in tasks.items():
+            for key, schema in task.inputs.items():
+                inputs[key] = self._merged(name, key, inputs.get(key, {}), schema)
+        declared = bool(inputs)
+        texts = [
+            (
+                self.task_docs[name],
+                (key,),
+                getattr(task, key) or "",
+                task.for_each and key != "output_file",
+            )
+            for name, task in tasks.items()
+            for key in ("description", "expected_output", "output_file")
+        ] + [
+            (self.role_docs[name], (key,), getattr(role, key), False)
+            for name, role in roles.items()
+            if name != MANAGER
+            for key in ("role", "goal", "backstory")
+        ]
+        for document, place, text, mapped in texts:
+            for key in (each for each in placeholders(text) if not (mapped and each == ITEM)):
+                if not declared:
+                    inputs[key] = {}
+                elif key not in inputs and whole:
+                    mend = suggest(key, inputs, "Or declare it under a task's 'inputs'.")
+                    self.error(document, place, f"Unknown placeholder '{{{key}}}'.", mend)
+        return inputs
+
+    def _merged(self, task: str, key: str, earlier: JsonObject, schema: JsonObject) -> JsonObject:
+        for word in earlier.keys() & schema.keys() - set(_WORDING):
+            if not same(earlier[word], schema[word]):
+                message = f"An earlier task gives the input '{key}' another '{word}'."
+                self.error(self.task_docs[task], ("inputs", key), message, "Make them agree.")
+        return schema | earlier
+
+    def _unused(self) -> None:
+        """A task or tool that no crew uses is checked as far as it can be on its own."""
+        used = {task for crew in self.settings.crews.values() for task in crew.tasks}
+        spare = {name: task for name, task in self.tasks.items() if name not in used}
+        if not self.main.damaged("crews"):
+            for name in spare:
+                mend = "Add it to a crew's 'tasks'."
+                self.findings.warn(self.task_docs[name], (), f"No crew uses '{name}'.", mend)
+        loose = Definition.model_construct(tasks=spare, inputs={})
+        self._references(loose, whole=False).check_loose()

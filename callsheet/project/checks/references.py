@@ -1,0 +1,244 @@
+"""Checking that every rule, piece of evidence and template names something that exists."""
+
+from dataclasses import dataclass
+
+from callsheet.base.errors import suggest
+from callsheet.base.schemas import dead_end, object_of
+from callsheet.base.templates import template_paths
+from callsheet.base.values import JsonObject
+from callsheet.contracts import rules
+from callsheet.contracts.fields import HOOK
+from callsheet.contracts.tasks import ITEM, MAIN_OUTCOME, Outcome, Source, TaskContract
+from callsheet.contracts.tools import ToolSpec
+from callsheet.project.documents import Document, Findings, Place
+from callsheet.roles.definition import Definition
+from callsheet.roles.settings import Screen
+
+_REFUSAL = object_of({"code": {"type": "string"}, "message": {"type": "string"}, "args": {}})
+
+
+@dataclass
+class References:
+    """Describes what a rule can see as a schema, and walks each of its paths through that."""
+
+    definition: Definition
+    task_docs: dict[str, Document]
+    tool_docs: dict[str, Document]
+    tools: dict[str, ToolSpec]
+    findings: Findings
+    whole: bool
+
+    @property
+    def _inputs_known(self) -> bool:
+        return self.whole and not self.definition.crew.before_kickoff
+
+    def check_crew(self) -> None:
+        crew = self.definition
+        usable: dict[str, set[str]] = {}
+        for name, task in crew.tasks.items():
+            earlier = crew.crew.tasks[: crew.crew.tasks.index(name)]
+            for index, other in enumerate(task.context or ()):
+                if other not in earlier and self.whole:
+                    message = f"'{other}' is not an earlier task of the crew '{crew.name}'."
+                    mend = suggest(other, earlier, "Or put it first in the crew's 'tasks'.")
+                    self.findings.error(self.task_docs[name], ("context", index), message, mend)
+            self._task(name, task, self._scope([name]))
+            self._start(name, task, self._scope([name], own=False))
+            for tool in self._tools_of([name]) or ():
+                usable.setdefault(tool, set()).add(name)
+        for tool, tasks in usable.items():
+            self._requires(self.tools[tool], self._scope(sorted(tasks)))
+
+    def check_loose(self) -> None:
+        scope = self._records(None, {})
+        for name, task in self.definition.tasks.items():
+            self._task(name, task, scope)
+        for spec in self.tools.values():
+            self._requires(spec, scope, only_own=True)
+
+    def check_screen(self, document: Document, screen: Screen) -> None:
+        scope: dict[str, JsonObject] = {"text": {"type": "string"}, "user": {}, "input": {}}
+        for index, rule in enumerate(screen.deny):
+            self._rule(document, ("deny", index), rule, scope)
+
+    def _tools_of(self, tasks: list[str]) -> list[str] | None:
+        """The tools of these tasks' roles, or None if a fault elsewhere hides some."""
+        crew = self.definition
+        if not all(task in crew.tasks for task in tasks):
+            return None
+        cast = [(task, role) for task in tasks for role in crew.team(task)]
+        if not all(role in crew.roles for _, role in cast):
+            return None
+        names = [name for task, role in cast for name in crew.tool_names(task, role)]
+        return names if self.tools.keys() >= set(names) else None
+
+    def _scope(self, tasks: list[str], own: bool = True) -> dict[str, JsonObject]:
+        """Without `own`, as it is before these tasks start."""
+        crew = self.definition
+        context = [other for task in tasks for other in crew.context_of(task)]
+        known = all(other in crew.tasks for other in context)
+        outputs = object_of({t: _output(crew.tasks[t]) for t in context}) if known else {}
+        scope = self._records(self._tools_of(tasks * own + context), outputs)
+        if own and scope["input"] and any(crew.tasks[task].for_each for task in tasks):
+            scope["input"] = object_of(crew.inputs | {ITEM: {}})
+        return scope
+
+    def _start(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
+        document = self.task_docs[name]
+        if task.condition and not task.condition.startswith(HOOK):
+            self._rule(document, ("condition",), task.condition, scope | {"previous": {}})
+        if task.for_each:
+            self._rule(document, ("for_each",), task.for_each, scope, truth=False)
+
+    def _records(self, tools: list[str] | None, context: JsonObject) -> dict[str, JsonObject]:
+        def per_tool(schemas: dict[str, JsonObject]) -> JsonObject:
+            if tools is None:
+                return object_of(schemas) | {"additionalProperties": True}
+            return object_of({name: schemas[name] for name in tools})
+
+        return {
+            "input": object_of(self.definition.inputs) if self._inputs_known else {},
+            "user": {"type": "string"},
+            "now": {},
+            "said": {"type": "array"},
+            "context": context,
+            "results": per_tool({name: spec.returns for name, spec in self.tools.items()}),
+            "calls": per_tool({name: {"type": "array"} for name in self.tools}),
+            "refusals": per_tool(dict.fromkeys(self.tools, _REFUSAL)),
+        }
+
+    def _requires(
+        self, spec: ToolSpec, scope: dict[str, JsonObject], only_own: bool = False
+    ) -> None:
+        if spec.name not in self.tool_docs:
+            return
+        scope = {name: {} for name in scope} if only_own else scope
+        document, scope = self.tool_docs[spec.name], scope | {"args": spec.parameters}
+        for name, expression in spec.let.items():
+            if name in scope:
+                self.findings.error(document, ("let", name), f"'{name}' is taken.", "Rename it.")
+            self._rule(document, ("let", name), expression, scope, truth=False)
+            scope.setdefault(name, {})
+        written: dict[Place, str] = {("requires", i): each for i, each in enumerate(spec.requires)}
+        if spec.approval_when:
+            written["approval_when",] = spec.approval_when
+        for place, rule in written.items():
+            self._rule(document, place, rule, scope)
+
+    def _task(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
+        document, error = self.task_docs[name], self.findings.error
+        if task.outcomes and not task.output and not document.damaged("output"):
+            for key in ("required_fields", "validation_rules", "evidence", "refusal", "template"):
+                if getattr(task, key):
+                    message = f"'{key}' applies to no outcome, since the task has no 'output'."
+                    error(document, (key,), message, "Move it into each outcome that needs it.")
+        if task.output and MAIN_OUTCOME in task.outcomes:
+            message = f"'{MAIN_OUTCOME}' is the name of the task's own 'output'."
+            error(document, ("outcomes", MAIN_OUTCOME), message, "Rename this outcome.")
+        for key, outcome in task.endings.items():
+            at: Place = () if outcome is task else ("outcomes", key)
+            if task.outcomes and "outcome" in outcome.output:
+                message = "The field 'outcome' holds the outcome's name."
+                error(document, (*at, "output", "outcome"), message, "Rename this field.")
+            self._outcome(document, at, task, outcome, scope)
+
+    def _outcome(
+        self,
+        document: Document,
+        at: Place,
+        task: TaskContract,
+        outcome: Outcome,
+        scope: dict[str, JsonObject],
+    ) -> None:
+        lost = [str(p[-1]) for p in document.pruned if p[:-1] == (*at, "output")]
+        if (*at, "output") in document.pruned:
+            return
+        fields: dict[str, JsonObject] = {name: {} for name in lost}
+        fields |= outcome.output
+        named: dict[Place, str] = {("evidence", name): name for name in outcome.evidence}
+        named |= {("required_fields", i): n for i, n in enumerate(outcome.required_fields or ())}
+        for place, name in named.items():
+            if name not in fields:
+                message = f"'{place[0]}' names '{name}', which is not an output field."
+                mend = suggest(name, fields, "Or add it under 'output'.")
+                self.findings.error(document, at + place, message, mend)
+        for name, text in outcome.evidence.items():
+            place, source = ("evidence", name), Source.parse(text)
+            if source:
+                path = ["results", source.tool, *source.path]
+                self._path(document, at + place, f"The evidence '{text}'", path, scope)
+            else:
+                mend = "Write it as tool.field, or as tool[*].field for all of a tool's calls."
+                self.findings.error(document, at + place, f"'{text}' is not evidence.", mend)
+        if outcome.refusal:
+            tool, _, code = outcome.refusal.partition(".")
+            what = f"The refusal '{outcome.refusal}'"
+            self._path(document, (*at, "refusal"), what, ["refusals", tool], scope)
+            if not code:
+                mend = "Write it as tool.code, with the code of the tool's ToolError."
+                self.findings.error(document, (*at, "refusal"), f"{what} has no code.", mend)
+        fields |= {"outcome": {"type": "string"}} if task.outcomes else {}
+        scope = fields | scope | {"output": object_of(fields) if fields else {"type": "string"}}
+        for index, rule in enumerate(outcome.validation_rules):
+            self._rule(document, (*at, "validation_rules", index), rule, scope)
+        for path in template_paths(outcome.template or ""):
+            if self._inputs_known or path[0] in scope:
+                what = f"The placeholder '{{{'.'.join(path)}}}'"
+                self._path(document, (*at, "template"), what, path, _fields(scope["input"]) | scope)
+
+    def _rule(
+        self,
+        document: Document,
+        place: Place,
+        rule: str,
+        scope: dict[str, JsonObject],
+        truth: bool = True,
+    ) -> None:
+        unknown, flaw = rules.flaws(rule, scope, truth)
+        if flaw:
+            mend = "Rules are CEL, as in `amount > 0 && status == 'paid'`."
+            self.findings.error(document, place, f"The rule `{rule}` is not valid: {flaw}.", mend)
+            return
+        for name in unknown:
+            holders = [key for key in ("args", "input") if name in _fields(scope.get(key, {}))]
+            mend = f"Did you mean '{holders[0]}.{name}'?" if holders else suggest(name, scope)
+            self.findings.error(document, place, f"The rule `{rule}` names '{name}'.", mend)
+        for path in rules.paths(rule):
+            if path[0] in scope:
+                self._path(document, place, f"The rule `{rule}`", path, scope)
+
+    def _path(
+        self,
+        document: Document,
+        place: Place,
+        what: str,
+        path: list[str],
+        scope: dict[str, JsonObject],
+    ) -> None:
+        if not (found := dead_end(object_of(scope), path)):
+            return
+        step, known = found
+        if path[0] in ("results", "calls", "refusals") and step == path[1] and step in self.tools:
+            message = f"{what} names '{step}', which neither this task nor its context can call."
+            mend = "Add it to the role's 'tools'."
+        else:
+            message = f"{what} names '{step}', which does not exist there."
+            mend = suggest(step, known) or "Remove it, or declare it."
+        self.findings.error(document, place, message, mend)
+
+
+def _fields(schema: JsonObject) -> JsonObject:
+    return dict(schema.get("properties", {}))
+
+
+def _output(task: TaskContract) -> JsonObject:
+    """What a later task can read of this one's output."""
+    if task.for_each:
+        return {"type": "array"}
+    shaped = [each for each in task.endings.values() if task.structured and not each.template]
+    if not shaped:
+        return {"type": "string"}
+    fields: dict[str, JsonObject] = {"outcome": {"type": "string"}} if task.outcomes else {}
+    for outcome in shaped:
+        fields |= {name: {} if name in fields else s for name, s in outcome.output.items()}
+    return object_of(fields)

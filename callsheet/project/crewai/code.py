@@ -1,0 +1,211 @@
+"""CrewAI's tools and functions, behind the calling conventions of Callsheet's own."""
+
+import contextlib
+import copyreg
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from callsheet.base.errors import ToolError
+from callsheet.base.schemas import as_parameters
+from callsheet.base.values import Json, JsonObject, as_text, dumps
+from callsheet.contracts.tools import Adapter, ToolContext, identifier
+from callsheet.project.crewai import library
+from callsheet.project.crewai.written import ToolHooks
+from callsheet.project.importing import import_named
+from callsheet.roles.hooks import completed
+
+_READERS = re.compile(
+    r"(Serper|Serply|Brave|Tavily|EXA|Exa|Linkup|Scrape(Website|Element)|ArxivPaper)\w*"
+    r"|\w+SearchTool|(File|Directory)ReadTool"
+)
+_SECONDS = 600  # CrewAI sets no limit.
+
+
+def tool_object(reference: Any) -> Any:
+    """The tool that crew.jsonc names. Raises whatever importing or making it does."""
+    library.crewai()
+    from crewai.tools import BaseTool
+
+    arguments = {}
+    if isinstance(reference, dict):
+        arguments = {key: value for key, value in reference.items() if key != "tool_type"}
+        reference = reference.get("tool_type") or reference.get("python")
+        arguments.pop("python", None)
+    if reference.startswith("custom:"):
+        module = importlib.import_module(f"tools.{reference.removeprefix('custom:')}")
+        found = [each for each in vars(module).values() if isinstance(each, BaseTool)]
+        found += [
+            each
+            for each in vars(module).values()
+            if inspect.isclass(each) and issubclass(each, BaseTool)
+            if each.__module__ == module.__name__
+        ]
+        if not found:
+            raise ValueError(f"{module.__name__} defines no CrewAI tool")
+        made = found[0]
+    elif ":" in reference or "." in reference:
+        made = import_named(reference)
+    else:
+        module = importlib.import_module("crewai_tools")
+        names = (reference, f"{reference}Tool", f"{reference.title().replace('_', '')}Tool")
+        made = getattr(module, next((each for each in names if hasattr(module, each)), reference))
+    return made(**arguments) if inspect.isclass(made) else made
+
+
+def is_reader(tool: Any) -> bool:
+    kind = type(tool)
+    return kind.__module__.startswith("crewai_tools.") and bool(_READERS.fullmatch(kind.__name__))
+
+
+def describe(tool: Any, hooks: ToolHooks, titles: dict[str, str]) -> tuple[JsonObject, Adapter]:
+    spec = {
+        "description": tool.description.strip(),
+        "parameters": as_parameters(tool.args_schema.model_json_schema()),
+        "effect": "read" if is_reader(tool) else "write",
+        "on_error": "report",
+        "timeout": _SECONDS,
+        "result_as_answer": tool.result_as_answer,
+        "max_calls": tool.max_usage_count,
+    }
+    for hook in (*hooks.before, *hooks.after):
+        _make_portable(hook)
+    return spec, Adapter(_Tool(tool, hooks, titles))
+
+
+@dataclass
+class _Tool:
+    tool: Any
+    hooks: Any
+    titles: dict[str, str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A tool holds a lock, so it travels as its class and fields. CrewAI is silenced first."""
+        fields = {name: getattr(self.tool, name) for name in self.tool.model_fields_set}
+        return _rebuilt, (_Silence(), type(self.tool), fields, self.hooks, self.titles)
+
+    def __call__(self, args: JsonObject, context: ToolContext) -> Json:
+        from crewai.hooks.tool_hooks import ToolCallHookContext
+        from crewai.tools.tool_failure import ToolFailure
+
+        agent: Any = SimpleNamespace(role=self.titles.get(context.role, context.role))
+        call = ToolCallHookContext(identifier(self.tool.name), dict(args), self.tool, agent)
+        try:  # In CrewAI a hook that raises lets the call through. Here it does not.
+            allowed = all(completed(hook(call)) is not False for hook in self.hooks.before)
+        except Exception:
+            allowed = False
+        if not allowed:
+            raise ToolError("permission_denied", "A hook blocked this call.")
+        try:
+            arguments = self.tool._validate_kwargs(call.tool_input)
+        except ValueError as error:
+            raise ToolError("invalid_arguments", str(error)) from None
+        # Not `run`, which counts uses for as long as the process lives. Each run has its own count.
+        result = completed(self.tool._run(**arguments))
+        if isinstance(result, ToolFailure):
+            raise ToolError(result.code or "refused", result.message)
+        call.raw_tool_result, result = result, to_jsonable_python(result, fallback=str)
+        for hook in self.hooks.after:
+            call.tool_result = text = as_text(result)
+            changed = completed(hook(call))
+            changed = changed if isinstance(changed, str) else call.tool_result
+            result = result if changed == text else changed
+        return result
+
+
+class _Silence:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return library.crewai, ()
+
+
+def _rebuilt(_: object, kind: Any, fields: JsonObject, *rest: Any) -> _Tool:
+    return _Tool(kind(**fields), *rest)
+
+
+def _make_portable(function: Any) -> None:
+    """A `@CrewBase` object cannot be pickled, so wherever it is needed it is made again."""
+    for each in (
+        function,
+        *(cell.cell_contents for cell in getattr(function, "__closure__", None) or ()),
+    ):
+        owner = getattr(each, "__self__", each)
+        if hasattr(owner, "__crew_metadata__"):
+            copyreg.pickle(type(owner), lambda made: (_made_again, (_Silence(), type(made))))
+
+
+def _made_again(_: object, kind: Any) -> Any:
+    with library.building(), library.own_hooks():
+        return kind()
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Makes CrewAI's `TaskOutput` for one task."""
+
+    name: str
+    description: str
+    agent: str
+    model: type[BaseModel] | None
+
+    def of(self, output: Json) -> Any:
+        library.crewai()
+        from crewai.tasks.task_output import TaskOutput
+
+        fields: JsonObject = {"json_dict": output} if isinstance(output, dict) else {}
+        if self.model and fields:
+            with contextlib.suppress(ValidationError):
+                fields["pydantic"] = self.model.model_validate_json(dumps(output))
+        raw = "" if output is None else as_text(output)
+        return TaskOutput(
+            name=self.name, description=self.description, agent=self.agent, raw=raw, **fields
+        )
+
+
+def _plain(value: Any, before: Json) -> Json:
+    """What a function handed back for the output `before`, as an output."""
+    if not hasattr(value, "raw") or not hasattr(value, "json_dict"):
+        return to_jsonable_python(value, fallback=str)
+    if value.raw != as_text(before) or not isinstance(before, dict):
+        return value.raw
+    return (
+        value.pydantic.model_dump(mode="json", by_alias=True) if value.pydantic else value.json_dict
+    )
+
+
+def guardrail(function: Any, outputs: Outputs) -> Callable[[Json], Any]:
+    def check(output: Json) -> tuple[bool, Json]:
+        passed, value = completed(function(outputs.of(output)))
+        return bool(passed), _plain(value, output) if passed else str(value)
+
+    _make_portable(function)
+    return check
+
+
+def on_output(function: Any, outputs: Outputs) -> Callable[[Json], bool]:
+    """For a condition, or a callback."""
+    _make_portable(function)
+    return lambda output: bool(completed(function(outputs.of(output))))
+
+
+def before_kickoff(function: Any) -> Callable[[JsonObject], Any]:
+    _make_portable(function)
+    return lambda inputs: to_jsonable_python(completed(function(inputs)) or inputs, fallback=str)
+
+
+def after_kickoff(function: Any, outputs: dict[str, Outputs]) -> Callable[..., Json]:
+    def finish(output: Json, tasks: JsonObject) -> Json:
+        each = [outputs[name].of(value) for name, value in tasks.items()]
+        last = outputs[list(tasks)[-1] if tasks else next(iter(outputs))].of(output)
+        fields = {key: getattr(last, key) for key in ("raw", "pydantic", "json_dict")}
+        whole = library.crewai().CrewOutput(tasks_output=each, **fields)
+        return _plain(completed(function(whole)) or whole, output)
+
+    _make_portable(function)
+    return finish

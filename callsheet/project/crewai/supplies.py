@@ -1,0 +1,162 @@
+"""What a translation's crews draw on: models, tools, MCP servers and Python objects."""
+
+from collections.abc import Container
+from functools import partial
+from typing import Any
+
+from callsheet.base.errors import last_line
+from callsheet.base.values import JsonObject
+from callsheet.contracts.tools import identifier, tool_name
+from callsheet.project.crewai import code, library, llms
+from callsheet.project.crewai.written import ToolHooks
+from callsheet.project.documents import Document
+from callsheet.project.importing import import_named, importing
+from callsheet.project.sources import Imported, Sources
+
+
+def listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    return next(n for n in (name, *(f"{name[:60]}_{i}" for i in range(2, 1000))) if n not in taken)
+
+
+class Supplies:
+    """`settings` is the project's callsheet.yaml, if it has one. What it says comes first."""
+
+    def __init__(self, sources: Sources, settings: JsonObject) -> None:
+        self.sources, self._findings = sources, sources.findings
+        self._settings = settings
+        self._own_models = list(self._section("models"))
+        self._made: list[tuple[str, Any]] = []
+        self._named: dict[str, Any] = {}
+
+    def _section(self, key: str) -> JsonObject:
+        if self._settings.get(key) is None:
+            self._settings[key] = {}
+        return self._settings[key] if isinstance(self._settings[key], dict) else {}
+
+    def model(self, document: Document, key: str, max_tokens: int | None = None) -> str:
+        llm = llms.as_mapping(document.data.get(key))
+        llm |= {"max_tokens": max_tokens} if max_tokens else {}
+        for name in (llm["model"], llm["model"].partition("/")[2], "default"):
+            if name in self._own_models:
+                return str(name)
+        if self.sources.choices.model:
+            return "default"
+        for name in llms.unused_keys(llm):
+            mend = "Name the model in callsheet.yaml, and set it there."
+            self._findings.warn(document, (key,), f"'{name}' of the model is ignored.", mend)
+        try:
+            spec = llms.model_of(llm)
+        except ValueError as error:
+            mend = "Use --model, or give it a 'url' under 'models' in callsheet.yaml."
+            self._findings.error(document, (key,), f"The model {error}.", mend)
+            document.pruned.add((key,))
+            return "default"
+        models = self._section("models")
+        name = next((n for n, each in models.items() if each == spec), None)
+        models[name := name or unused_name(llm["model"], models)] = spec
+        return name
+
+    def tools(self, document: Document, hooks: ToolHooks, titles: dict[str, str]) -> list[str]:
+        names = []
+        declared = [*map(tool_name, self.sources.functions), *self._section("tools")]
+        for tool in listed(document.data.get("tools")):
+            if isinstance(tool, str):
+                tool = tool.strip()
+                ours = tool in declared or tool in self._section("toolsets")
+                # In agents.yaml a name is that of a method in crew.py, and there is none here.
+                if ours or document.file.endswith((".yaml", ".yml")):
+                    names.append(tool)
+                    continue
+            if isinstance(tool, str | dict) and not (tool := self._resolved(document, tool)):
+                continue
+            names.append(self._add(tool, document, hooks, titles))
+        return names
+
+    def _resolved(self, document: Document, reference: Any) -> Any:
+        if (key := repr(reference)) not in self._named:
+            self._named[key] = None
+            with importing(self.sources.root, document.file, self._findings):
+                try:
+                    self._named[key] = code.tool_object(reference)
+                except (ImportError, AttributeError, ValueError) as error:
+                    message = f"The tool {key} cannot be made: {last_line(error)}."
+                    mend = "Correct its name, or install what it needs."
+                    self._findings.error(document, ("tools",), message, mend)
+        return self._named[key]
+
+    def _add(self, tool: Any, document: Document, hooks: ToolHooks, titles: dict[str, str]) -> str:
+        """Two tools of one name, such as readers of two files, are told apart by a number."""
+        for name, earlier in self._made:
+            if earlier is tool or _alike(earlier, tool):
+                return name
+        name = unused_name(identifier(tool.name), self.sources.imported)
+        build = partial(code.describe, tool, hooks, titles)
+        self.sources.imported[name] = Imported(document.part("tools"), build, code.is_reader(tool))
+        self._made.append((name, tool))
+        return name
+
+    def servers(self, document: Document) -> list[str]:
+        """An agent's `mcps`, as toolsets. Returns the names of its tools, or of whole toolsets."""
+        names, toolsets = [], self._section("toolsets")
+        for server in listed(document.data.get("mcps")):
+            url, _, only = server.partition("#") if isinstance(server, str) else ("", "", "")
+            given: JsonObject = {"url": url} if url else dict(server)
+            sse = "SSE" in type(server).__name__ or given.get("streamable") is False
+            if (
+                sse
+                or given.get("tool_filter")
+                or not (given.get("command") or "://" in given.get("url", ""))
+            ):
+                message = "One of 'mcps' is refused: it is not plain stdio or streamable HTTP."
+                mend = "Declare it under 'toolsets' in callsheet.yaml, and list its tools by name."
+                self._findings.error(document, ("mcps",), message, mend)
+                continue
+            toolset: JsonObject = {
+                "mcp": given.get("url"),
+                "headers": _named_values(given.get("headers")),
+            }
+            if given.get("command"):
+                command = [given["command"], *(given.get("args") or ())]
+                toolset = {"command": command, "env": _named_values(given.get("env"))}
+            toolset["on_error"] = "report"
+            name = next((key for key, each in toolsets.items() if each == toolset), None)
+            toolsets[name := name or unused_name("mcp", toolsets)] = toolset
+            names.append(identifier(only) if only else name)
+        return names
+
+    def python(self, document: Document, key: str, named: Any) -> Any:
+        """The object, if it is one already. None if it cannot be had."""
+        if not isinstance(named, str | dict):
+            return named
+        if not (isinstance(named, dict) and isinstance(named.get("python"), str)):
+            mend = "Name the folder that holds that code, or write {python: module.name}."
+            self._findings.error(document, (key,), f"'{key}' names something in crew.py.", mend)
+            return None
+        with importing(self.sources.root, document.file, self._findings):
+            try:
+                if not key.startswith(("output", "response")):
+                    library.crewai()
+                return import_named(named["python"])
+            except (ImportError, AttributeError, ValueError) as error:
+                message = f"'{named['python']}' cannot be imported: {last_line(error)}."
+                self._findings.error(document, (key,), message, "Correct it, or install that.")
+        return None
+
+
+def _alike(one: Any, other: Any) -> bool:
+    def settings(tool: Any) -> JsonObject:
+        return {key: value for key, value in vars(tool).items() if key != "args_schema"}
+
+    return type(one) is type(other) and settings(one) == settings(other)
+
+
+def _named_values(values: JsonObject | None) -> dict[str, str]:
+    """Any that is long enough may be a secret, which settings must not hold."""
+    texts = {key: str(value) for key, value in (values or {}).items() if value}
+    return {
+        k: f"${{{llms.variable_holding(v, k)}}}" if len(v) >= 8 else v for k, v in texts.items()
+    }

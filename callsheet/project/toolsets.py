@@ -1,0 +1,194 @@
+"""Gathering a project's tools: its functions, its HTTP tools and those of its toolsets."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from callsheet.base.errors import last_line, suggest
+from callsheet.base.schemas import object_of
+from callsheet.base.values import JsonObject
+from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, Interpreter
+from callsheet.contracts.tools import identifier, tool_name
+from callsheet.project import mcp, openapi
+from callsheet.project.documents import Document
+from callsheet.project.sources import Imported, Sources
+from callsheet.project.toolfiles import describe_tool
+from callsheet.roles.definition import Code
+from callsheet.roles.remote import EFFECTS, URL_PLACEHOLDER, Endpoint, McpTool, Place
+from callsheet.roles.settings import Settings, ToolEntry, Toolset
+
+_HTTP_KEYS = {"url", "method", "args", "headers"}
+_KEYS_BY_KIND = {
+    "openapi": {"url", "headers", "prefix", "on_error"},
+    "mcp": {"headers", "prefix", "on_error", "trust_annotations"},
+    "command": {"env", "prefix", "on_error", "trust_annotations"},
+    "crewai": set[str](),
+}
+
+
+class Catalogue:
+    def __init__(self, sources: Sources, settings: Settings, main: Document) -> None:
+        self._sources, self._entries, self._main = sources, settings.tools, main
+        self._error = sources.findings.error
+        self._offered: dict[str, list[Imported]] = {k: [v] for k, v in sources.imported.items()}
+        self._sets: dict[str, list[str]] = {}
+        self.fetched = dict(sources.choices.fetched)
+        self.whole = sources.all_tools_known and not any(map(main.damaged, ("tools", "toolsets")))
+        self.documents: dict[str, Document | None] = {}
+        self.code: dict[str, Code] = {}
+        for function in sources.functions:
+            name, document = (
+                tool_name(function),
+                describe_tool(function, sources.root, sources.findings),
+            )
+            if document and (name in self.documents or name in BUILT_IN):
+                self._error(document, (), f"Another tool is named '{name}'.", "Rename this one.")
+            else:
+                self.documents[name], self.code[name] = document, function
+        for name, toolset in settings.toolsets.items():
+            self._add_toolset(name, toolset, main.part("toolsets", name))
+        if RUN_PYTHON.name not in self.names:
+            own = Imported(main, lambda: (RUN_PYTHON.model_dump(), Interpreter()))
+            self._offered[RUN_PYTHON.name] = [own]
+        for name, entry in settings.tools.items():
+            self._add_entry(name, entry, main.part("tools", name))
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.code, *self._offered, *self._sets]
+
+    def use(self, names: Iterable[str]) -> list[str]:
+        """Build these, and return them with each toolset's name replaced by those of its tools."""
+        single = self.code.keys() | self._offered.keys()
+        used = [
+            n
+            for name in names
+            for n in ([name] if name in single else self._sets.get(name, [name]))
+        ]
+        for name in used:
+            if name in self._offered:
+                self._build(name, self._offered.pop(name))
+        return list(dict.fromkeys(used))
+
+    def use_backups(self) -> None:
+        """A tool that is only another's fallback is on no role's list."""
+        fallbacks = [each.data.get("fallback") for each in self.documents.values() if each]
+        self.use(str(each.get("tool")) for each in fallbacks if isinstance(each, dict))
+
+    def _build(self, name: str, offers: list[Imported]) -> None:
+        origin, entry = offers[-1].origin, self._entries.get(name)
+        if offers[1:] or name in self.code or name in BUILT_IN:
+            mend = "Rename it, or give its toolset a 'prefix'."
+            self._error(origin, (), f"Another tool is named '{name}'.", mend)
+        try:
+            spec, self.code[name] = offers[-1].build()
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            cause = error if isinstance(error, ValueError) else f"it is malformed ({error!r})"
+            mend = "Correct it, or give the role only other tools."
+            self._error(origin, (), f"The tool '{name}' cannot be used: {cause}.", mend)
+            self.whole = False
+            return
+        if entry:
+            origin = self._main.part("tools", name)
+            spec |= entry.model_dump(exclude_unset=True, exclude=_HTTP_KEYS)
+        if not (offers[-1].effect_known or (entry and "effect" in entry.model_fields_set)):
+            spec |= {"assumed": True}
+            message = f"'{name}' does not say what it changes, so it counts as a write."
+            line = f"{name}: {{effect: read}}"
+            mend = f"If it only reads, put this under 'tools:' in callsheet.yaml:\n    {line}"
+            self._sources.findings.warn(offers[-1].origin, (), message, mend)
+        self.documents[name] = Document(origin.file, spec | {"name": name}, origin.lines)
+
+    def _add_entry(self, name: str, entry: ToolEntry, origin: Document) -> None:
+        if entry.url:
+            self._offered.setdefault(name, []).append(Imported(origin, partial(_endpoint, entry)))
+            self.use([name])
+        elif origin_keys := entry.model_fields_set & _HTTP_KEYS:
+            if not self._main.damaged("tools", name):
+                self._error(origin, (), f"'{min(origin_keys)}' needs a 'url'.", "Add one.")
+        elif name in self.code:
+            self._error(origin, (), f"'{name}' is a function.", "Give these to its @tool.")
+        elif name not in self._offered and self.whole:
+            mend = suggest(name, self._offered, "Or give it a 'url'.")
+            self._error(origin, (), f"No imported tool is named '{name}'.", mend)
+
+    def _add_toolset(self, name: str, toolset: Toolset, origin: Document) -> None:
+        kinds = [kind for kind in _KEYS_BY_KIND if getattr(toolset, kind)]
+        try:
+            if len(kinds) != 1:
+                raise ValueError(f"it needs exactly one of {', '.join(_KEYS_BY_KIND)}")
+            for key in toolset.model_fields_set - _KEYS_BY_KIND[kinds[0]] - set(kinds):
+                self._error(
+                    origin, (key,), f"'{key}' has no effect with '{kinds[0]}'.", "Remove it."
+                )
+            found = self._tools_of(name, toolset, origin)
+        except (ValueError, LookupError, OSError, AttributeError) as error:
+            if not self._main.damaged("toolsets", name):
+                message = f"The toolset '{name}' cannot be read: {last_line(error).rstrip('.')}."
+                self._error(origin, (), message, "Correct that, and check again.")
+            self.whole = False
+            return
+        self._sets[name] = [tool for tool, _ in found]
+        for tool, imported in found:
+            self._offered.setdefault(tool, []).append(imported)
+
+    def _tools_of(
+        self, name: str, toolset: Toolset, origin: Document
+    ) -> list[tuple[str, Imported]]:
+        root = self._sources.root or Path.cwd()
+        if toolset.crewai:
+            from callsheet.project.crewai.project import code_of
+
+            return list(code_of(root / toolset.crewai, self._sources).items())
+        if toolset.openapi:
+            document = self.fetched.get(name) or openapi.read_document(
+                toolset.openapi, toolset, root
+            )
+            if openapi.is_url(toolset.openapi):
+                self.fetched[name] = document
+            builders: list[tuple[str, Callable[[], Built]]] = [
+                (each, partial(openapi.describe, document, toolset, method, path))
+                for each, method, path in openapi.operations(document)
+            ]
+            known = True
+        else:
+            if name not in self.fetched:
+                self.fetched[name] = mcp.listing(toolset, str(root))
+            builders = [
+                (
+                    each["name"],
+                    partial(_mcp_tool, each, McpTool(name, toolset, str(root), each["name"])),
+                )
+                for each in self.fetched[name]
+            ]
+            known = toolset.trust_annotations
+        return [
+            (
+                toolset.prefix + identifier(each),
+                Imported(origin, partial(_under, toolset, build), known),
+            )
+            for each, build in builders
+        ]
+
+
+Built = tuple[JsonObject, Code]
+
+
+def _under(toolset: Toolset, build: Callable[[], Built]) -> Built:
+    spec, code = build()
+    return spec | {"on_error": toolset.on_error}, code
+
+
+def _mcp_tool(listed: JsonObject, tool: McpTool) -> Built:
+    return mcp.describe(listed, tool.server), tool
+
+
+def _endpoint(entry: ToolEntry) -> Built:
+    in_url = URL_PLACEHOLDER.findall(entry.url or "")
+    fields: dict[str, JsonObject] = {name: {"type": "string"} for name in in_url}
+    fields |= entry.args
+    rest: Place = "field" if entry.method in ("POST", "PUT", "PATCH") else "query"
+    places: dict[str, Place] = {name: "url" if name in in_url else rest for name in fields}
+    required = [name for name, schema in fields.items() if "default" not in schema]
+    spec = {"effect": EFFECTS[entry.method], "parameters": object_of(fields, required)}
+    return spec, Endpoint(entry.method, entry.url or "", places, entry.headers)

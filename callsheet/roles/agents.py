@@ -1,0 +1,120 @@
+"""What an assignment comes to: its contract, the role that plays it and the tools that it has."""
+
+from dataclasses import dataclass, field
+
+from callsheet.contracts.built_in import (
+    ASK_COWORKER,
+    ASK_USER,
+    BUILT_IN,
+    DELEGATE,
+    FIND_TOOLS,
+    READ_RESULT,
+    REMEMBER,
+    STOP,
+)
+from callsheet.contracts.events import ContextCut
+from callsheet.contracts.plans import plan_schema
+from callsheet.contracts.tasks import Assignment, TaskContract
+from callsheet.contracts.tools import ToolSpec
+from callsheet.roles import tool_choice
+from callsheet.roles.definition import Definition
+from callsheet.roles.settings import RoleSpec
+
+_JUDGE = RoleSpec(role="a strict judge", goal="Decide whether an answer keeps to a rule.")
+_PLANNER = RoleSpec(role="a planner", goal="Prepare a task in as few steps as will do.")
+_SUMMARIZER = RoleSpec(role="a note taker", goal="Keep every name, id, amount and open matter.")
+_VERDICT = TaskContract(
+    description="",
+    output={"valid": {"type": "boolean"}, "feedback": {"type": ["string", "null"]}},
+    required_fields=["valid"],
+)
+
+
+@dataclass(frozen=True)
+class Agent:
+    contract: TaskContract
+    agent: str
+    role: RoleSpec
+    tools: dict[str, ToolSpec]
+    coworkers: list[str]
+    searchable: list[str] = field(default_factory=list)  # Its tools, if too many to show.
+    spare: list[str] = field(default_factory=list)  # Or those that a cut can still hold back.
+
+    def tools_after(self, cut: ContextCut | None) -> dict[str, ToolSpec]:
+        added = [FIND_TOOLS] * bool(cut.max_tools) + [READ_RESULT] if cut else []
+        return self.tools | {spec.name: spec for spec in added} if added else self.tools
+
+
+def agent_of(definition: Definition, assignment: Assignment, user: str | None) -> Agent:
+    key = assignment, definition.remembers(user)
+    if assignment.tools is not None:  # A model chose these, so there is no end to them.
+        return _terms(definition, *key)
+    if key not in definition.memo:
+        definition.memo[key] = _terms(definition, *key)
+    terms: Agent = definition.memo[key]
+    return terms
+
+
+def changing_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
+    """The tools that change things, of all the roles that can come to work on a task."""
+    if (key := ("changing", task)) not in definition.memo:
+        team = [role for role in definition.team(task) if role in definition.roles]
+        specs = (definition.tools[n] for role in team for n in definition.tool_names(task, role))
+        definition.memo[key] = {each.name: each for each in specs if each.effect != "read"}
+    tools: dict[str, ToolSpec] = definition.memo[key]
+    return tools
+
+
+def claimable_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
+    """The changes that a task's answer could speak of: its own, and those of its context."""
+    if (key := ("claimable", task)) not in definition.memo:
+        tasks = [*definition.context_of(task), task] if task in definition.crew.tasks else []
+        definition.memo[key] = {
+            name: spec
+            for each in tasks
+            for name, spec in changing_tools(definition, each).items()
+            if spec.profile.action != "read"
+        }
+    tools: dict[str, ToolSpec] = definition.memo[key]
+    return tools
+
+
+def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> Agent:
+    crew, task, kind = definition.crew, assignment.task, assignment.kind
+    agent = assignment.role or definition.lead(task)
+    role, contract = definition.roles[agent], definition.tasks[task]
+    if kind == "judge":
+        return Agent(_VERDICT, "(judge)", _JUDGE.model_copy(update={"llm": role.llm}), {}, [])
+    if kind == "claim":
+        checker = _JUDGE.model_copy(update={"llm": role.llm})
+        return Agent(TaskContract(description=""), "(checker)", checker, {}, [])
+    if kind == "summary":
+        writer = _SUMMARIZER.model_copy(update={"llm": role.llm})
+        return Agent(TaskContract(description=""), "(summarizer)", writer, {}, [])
+    if kind == "plan":
+        steps = plan_schema(definition.workers, crew.planning)
+        planner = _PLANNER.model_copy(update={"llm": crew.planning.llm or role.llm})
+        return Agent(
+            TaskContract(description="", output={"steps": steps}), "(planner)", planner, {}, []
+        )
+    if kind == "item":  # The task as a whole has the callbacks.
+        fields = {key: getattr(contract, key) for key in TaskContract.model_fields}
+        fields.update(callback=[], for_each=None, condition=None)
+        contract = TaskContract.model_construct(**fields)
+    elif kind != "task":
+        contract = TaskContract(description="", escalate=contract.escalate)
+    names = definition.tool_names(task, agent) if assignment.tools is None else assignment.tools
+    may_delegate = assignment.depth < crew.max_depth and kind != "step"
+    coworkers = definition.coworkers(task, agent) if may_delegate else []
+    specs = [definition.tools[name] for name in names]
+    specs += [REMEMBER] * remembers + [ASK_USER] * crew.ask_user
+    specs += [DELEGATE, ASK_COWORKER] * bool(coworkers)
+    # An answer in words can always say no. One under a contract may have no way to.
+    specs += [STOP] * bool(contract.structured and changing_tools(definition, task))
+    own = [name for name in names if name not in BUILT_IN]
+    searchable = own if tool_choice.from_the_start(crew, [definition.tools[n] for n in own]) else []
+    spare = own if tool_choice.may_hold_back(crew, len(own)) and not searchable else []
+    specs += [FIND_TOOLS] * bool(searchable)
+    return Agent(
+        contract, agent, role, {spec.name: spec for spec in specs}, coworkers, searchable, spare
+    )

@@ -1,0 +1,1 @@
+"""What can be done with runs and users from outside, and the webhook."""

@@ -1,0 +1,100 @@
+"""Tells the project's webhook of waits and alerts, at least once, as Standard Webhooks."""
+
+import asyncio
+import base64
+import binascii
+import contextlib
+import hmac
+import logging
+import os
+import time
+
+import aiohttp
+
+from callsheet.base.errors import CallsheetError, Unavailable
+from callsheet.base.values import digest, dumps
+from callsheet.contracts.runs import Alert
+from callsheet.roles.settings import Webhook
+from callsheet.service.runs import state_of
+from callsheet.store.store import Store
+
+_TIMEOUT_SECONDS = 10
+_ALERT_SECONDS = 86_400
+_BATCH = 50
+_log = logging.getLogger(__name__)
+
+
+def signing_key(webhook: Webhook) -> bytes:
+    if not (secret := os.environ.get(webhook.secret_env, "").strip()):
+        raise Unavailable(f"The webhook needs {webhook.secret_env}. Set it, or use .env.")
+    try:
+        encoded = secret.startswith("whsec_")
+        return (
+            base64.b64decode(secret.removeprefix("whsec_") + "==") if encoded else secret.encode()
+        )
+    except binascii.Error:
+        raise Unavailable(f"{webhook.secret_env} must be base64 after 'whsec_'.") from None
+
+
+class WebhookSender:
+    def __init__(self, store: Store, webhook: Webhook) -> None:
+        self._store, self._url, self._key = store, webhook.url, signing_key(webhook)
+
+    async def keep_delivering(self) -> None:
+        while True:
+            with contextlib.suppress(Unavailable):
+                await self.deliver()
+            await asyncio.sleep(0.5)
+
+    async def deliver(self) -> None:
+        """Send all that is due now."""
+        while (due := await self._store.maintenance.announcements(3 * _TIMEOUT_SECONDS, _BATCH))[1]:
+            timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
+            async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
+                await asyncio.gather(*(self._announce(session, due[0], each) for each in due[1]))
+
+    async def _announce(self, session: aiohttp.ClientSession, ticket: int, matter: str) -> None:
+        again_in = None
+        if (news := await self._news(matter)) and not await self._post(session, *news[1:]):
+            again_in = min(3600, max(1, time.time() - news[0]))  # The pauses double.
+        await self._store.maintenance.announced(matter, ticket, again_in)
+
+    async def _news(self, matter: str) -> tuple[float, str, str] | None:
+        """Its time, id and body. A matter is an alert, or the id of a run that may still wait."""
+        if matter.startswith("{"):
+            alert = Alert.model_validate_json(matter)
+            body = dumps({"type": "crew.alert", "data": alert})
+            recent = time.time() - alert.at < _ALERT_SECONDS
+            return (alert.at, f"msg_{digest(matter)}", body) if recent else None
+        try:
+            state = await state_of(self._store, await self._store.journal.snapshot(matter))
+        except Unavailable:
+            raise
+        except CallsheetError:
+            return None
+        if not state.waiting:
+            return None
+        owner = state.caller.model_dump(exclude={"trace_id"})
+        data = owner | {"crew": state.definition.name, "waiting": state.waiting}
+        name = f"msg_{digest(matter, state.waiting.id, state.waiting.approved_by)}"
+        return state.now, name, dumps({"type": "run.waiting", "data": data})
+
+    async def _post(self, session: aiohttp.ClientSession, name: str, body: str) -> bool:
+        now = str(int(time.time()))
+        signature = hmac.digest(self._key, f"{name}.{now}.{body}".encode(), "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": name,
+            "webhook-timestamp": now,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            async with session.post(
+                self._url, data=body, headers=headers, allow_redirects=False
+            ) as reply:
+                failure = "" if 200 <= reply.status < 300 else f"HTTP {reply.status}"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            failure = type(error).__name__
+        if failure:
+            _log.warning("The webhook failed (%s), and will be tried again.", failure)
+        return not failure

@@ -1,0 +1,45 @@
+"""Work that belongs to no run's runner: who is on duty, what is due, and the counters."""
+
+from callsheet.store.connection import Connection, paired
+from callsheet.store.keys import Keys
+
+ARCHIVING = "archiving"
+SHIFT = "shift"
+"""The duty of working the queue. Its holder is one supervisor's set of actors."""
+
+
+class Maintenance:
+    def __init__(self, connection: Connection, keys: Keys) -> None:
+        self._redis, self._shard = connection, keys.shard()
+
+    async def hold(self, duty: str, name: str, seconds: float, force: bool = False) -> bool:
+        """Take or keep a duty for some seconds. 0 seconds gives it up."""
+        arguments = (name, int(seconds * 1000), int(force))
+        return bool(await self._redis.script("hold", self._shard + duty, *arguments))
+
+    async def holder(self, duty: str) -> str | None:
+        name = await self._redis.command("GET", self._shard + duty)
+        return name.decode() if name else None
+
+    async def announcements(self, seconds: float, limit: int) -> tuple[int, list[str]]:
+        """Runs that the webhook is due to hear of, and the ticket with which to settle them."""
+        key = f"{self._shard}outbox"
+        ticket, run_ids = await self._redis.script("due", key, int(seconds * 1000), limit)
+        return ticket, [each.decode() for each in run_ids]
+
+    async def announced(self, run_id: str, ticket: int, again_in: float | None) -> None:
+        delay = "" if again_in is None else int(again_in * 1000)
+        await self._redis.script("done", f"{self._shard}outbox", run_id, ticket, delay)
+
+    async def ended_before(self, moment: float, skip: int, limit: int) -> list[str]:
+        run_ids = await self._redis.command(
+            "ZRANGE", f"{self._shard}ended", "-inf", moment * 1000, "BYSCORE", "LIMIT", skip, limit
+        )
+        return [each.decode() for each in run_ids]
+
+    async def count(self, series: str) -> None:
+        await self._redis.command("HINCRBYFLOAT", f"{self._shard}metrics", series, 1)
+
+    async def counts(self) -> dict[bytes, float]:
+        stored = paired(await self._redis.command("HGETALL", f"{self._shard}metrics"))
+        return {series: float(value) for series, value in stored.items()}

@@ -1,0 +1,111 @@
+"""The Python API, on real actors."""
+
+import asyncio
+import os
+import threading
+
+import pytest
+
+from callsheet import Project, Unavailable, tool
+from callsheet.models.weights import model_folder
+from callsheet.testing import answer, call
+from tests.cli.test_run_command import MODEL
+from tests.commands import copy_example
+from tests.desk import INPUT, events, one_task
+from tests.model_server import eventually
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+async def test_a_crew_in_code_runs_in_actors_even_under_a_running_loop(server):
+    @tool(effect="read")
+    def whoami() -> dict:
+        return {"pid": os.getpid(), "home": os.environ["HOME"]}
+
+    server.respond = lambda body: (
+        answer(body["messages"][-1]["content"])
+        if body["messages"][-1]["role"] == "tool"
+        else call("whoami")
+    )
+    models = {"default": {"url": server.url, "name": "m"}}
+    with one_task(
+        whoami,
+        models=models,
+        output={"pid": "integer", "home": "string"},
+        evidence={"pid": "whoami.pid"},
+        crew={"memory": True},
+    ) as project:
+        run = project.run(user="ann")  # Blocking inside a coroutine, as in a notebook's cell.
+        assert (run.output["pid"] != os.getpid(), run.output["home"]) == (True, os.environ["HOME"])
+        runs = await asyncio.gather(*(project.arun() for _ in range(200)))
+    assert {each.status for each in runs} == {"completed"}
+
+
+def test_a_write_that_kills_its_executor_is_in_doubt_and_ran_once(server, tmp_path):
+    ledger = tmp_path / "ledger"
+
+    @tool
+    def pay() -> None:
+        with open(ledger, "a") as file:
+            file.write("paid\n")
+        os._exit(1)
+
+    server.by_turn(call("pay"))
+    with one_task(pay, models={"default": {"url": server.url, "name": "m"}}) as project:
+        assert project.run().waiting.kind == "in_doubt"
+    assert ledger.read_text() == "paid\n"
+
+
+def test_a_tool_that_cannot_travel_is_named():
+    lock = threading.Lock()
+
+    @tool
+    def locked() -> bool:
+        return lock.locked()
+
+    with one_task(locked) as project, pytest.raises(Unavailable, match="'locked' cannot be sent"):
+        project.run()
+
+
+def test_a_model_that_cannot_load_fails_the_run(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "model.safetensors").write_text("junk")
+    with one_task(models={"default": {"source": str(tmp_path)}}) as project:
+        run = project.run()
+        assert (run.status, run.reason.code) == ("failed", "model_unavailable")
+        assert events(project, run, "model_failed")[0].detail
+
+
+@pytest.mark.model
+def test_the_real_model_says_not_found_and_a_deadline_stops_its_generation(tmp_path):
+    from ray import serve
+
+    from callsheet.roles.settings import ModelSpec
+    from callsheet.serve.hosting import plan
+
+    with Project.load(copy_example(tmp_path / "support")) as project:
+        run = project.run("refunds", INPUT | {"order_id": "ORD-00000000"})
+    assert (run.tasks[0].outcome, run.effects, "was not found" in run.output) == (
+        "not_found",
+        [],
+        True,
+    )
+
+    endless = {"words": {"type": "array", "items": "string", "minItems": 3000}}
+    with one_task(
+        models={"default": {"source": MODEL}}, output=endless, crew={"budget": {"seconds": 5}}
+    ) as project:
+        spec = ModelSpec(source=model_folder(MODEL, None, print))
+        name = f"model-{plan({'m': spec}, gpus=False, shared_machine=True)['m'].digest}"
+        replica = serve.get_app_handle(name)
+        running = threading.Thread(target=project.run)
+        running.start()
+        assert eventually(lambda: replica.ask.remote("generating").result() == 1, seconds=60)
+        running.join()
+        assert eventually(lambda: replica.ask.remote("generating").result() == 0, seconds=10)
+    serve.delete(name)

@@ -1,0 +1,54 @@
+"""The real gateway over real HTTP, with the real actors in this process and no Ray."""
+
+import asyncio
+import contextlib
+import socket
+
+import uvicorn
+
+from callsheet import Client
+from callsheet.actors.runner import Runner
+from callsheet.api.loop import LoopThread
+from callsheet.contracts.access import RIGHTS, Grant
+from callsheet.serve.gateway.app import create_app
+from callsheet.store.store import Store
+from callsheet.testing.runtime import in_process_pools, scratch_address
+
+
+class Service(LoopThread):
+    def __init__(self, compiled, model, address=None, working=True):
+        super().__init__()
+        self.address, self.model = address or scratch_address(), model
+        self.enter(self._serving(compiled, working))
+        self.admin = self.key("root", rights=list(RIGHTS))
+
+    @contextlib.asynccontextmanager
+    async def _serving(self, compiled, working):
+        async with (
+            Store(self.address) as self.store,
+            in_process_pools(self.store, compiled, self.model) as pools,
+        ):
+            self.runner = Runner(self.store, pools, webhook=True)
+            if working:
+                self.runner.work_the_queue(1000)
+            self.closing = asyncio.Event()
+            app = create_app(self.store, compiled, self.closing)
+            server = uvicorn.Server(
+                uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1)
+            )
+            listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            serving = asyncio.create_task(server.serve([listener]))
+            yield
+            server.should_exit = True
+            await serving
+            await self.runner.close()
+
+    def key(self, name, **grant):
+        taken = {key.name for key in self.call(self.store.api_keys.list_keys())}
+        name = name if name not in taken else f"{name}-{len(taken)}"
+        return self.call(self.store.api_keys.create_key(Grant(name=name, **grant))).secret
+
+    def client(self, name=None, **grant):
+        key = self.key(name, **grant) if name else self.admin
+        return self.exits.enter_context(Client(self.url, key, patience=0))

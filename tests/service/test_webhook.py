@@ -1,0 +1,49 @@
+import base64
+import time
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook as Verifier
+
+from callsheet.roles.settings import Webhook
+from callsheet.service.webhooks import WebhookSender
+from tests.desk import INPUT, LOOK, PAY
+
+SECRET = f"whsec_{base64.b64encode(b'0123456789abcdef').decode()}"
+
+
+@pytest.fixture
+async def receiver():
+    async def receive(request):
+        receive.got.append((await request.read(), dict(request.headers)))
+        return web.Response(status=receive.statuses.pop(0))
+
+    app = web.Application()
+    app.router.add_post("/", receive)
+    runner = web.AppRunner(app)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    receive.got, receive.url = [], f"http://127.0.0.1:{runner.addresses[0][1]}/"
+    yield receive
+    await runner.cleanup()
+
+
+async def test_a_wait_is_announced_signed_and_again_until_it_is_taken(
+    shop, serve, receiver, address, store, monkeypatch
+):
+    monkeypatch.setenv("HOOK", SECRET)
+    receiver.statuses = [500, 204]
+    run = (
+        serve(shop.project({"impact": "high"}), LOOK, PAY, address=address)
+        .client()
+        .run(input=INPUT)
+    )
+    courier = WebhookSender(store, Webhook(url=receiver.url, secret_env="HOOK"))
+    for pause in (0, 0, 2.5, 0):
+        time.sleep(pause)  # noqa: ASYNC251
+        await courier.deliver()
+    first, second = receiver.got
+    assert first[1]["webhook-id"] == second[1]["webhook-id"]
+    told = Verifier(SECRET).verify(*second)
+    assert (told["data"]["run_id"], told["data"]["waiting"]["id"]) == (run.id, run.waiting.id)
+    assert await store.connection.command("EXISTS", f"{store.keys.shard()}outbox") == 0

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 
+from callsheet.actors.state import state_of
 from callsheet.base.errors import CallsheetError, NotFound
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Audit
@@ -12,7 +13,6 @@ from callsheet.contracts.runs import ENDED
 from callsheet.engine.fold import IllegalEvent
 from callsheet.engine.policy.done import judge
 from callsheet.roles.settings import ArchiveSpec
-from callsheet.service.runs import state_of
 from callsheet.store.archive import Archive
 from callsheet.store.chain import BrokenJournal
 from callsheet.store.maintenance import ARCHIVING

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.pacing import RequestRate, Sleep
+from callsheet.actors.state import state_of
 from callsheet.actors.transcripts import Abridger
 from callsheet.base.errors import Problem, Unavailable
 from callsheet.contracts import events as e, messages as m
@@ -20,7 +21,7 @@ from callsheet.engine.policy.freeze import sign
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
-from callsheet.service.runs import is_frozen, state_of
+from callsheet.store.alerts import is_frozen
 from callsheet.store.journal import Append, LeaseLost, result_letter
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store

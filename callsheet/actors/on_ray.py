@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -162,16 +162,14 @@ class ToolExecutorActor(Actor):
 
 
 class AuditorActor(Actor):
-    def __init__(self, posting: Posting, on_shift: bool) -> None:
+    def __init__(
+        self, posting: Posting, deliver: Callable[[Store], Coroutine[Any, Any, None]] | None
+    ) -> None:
         store, settings = posting.take_up(), posting.settings
         auditor = Auditor(store)
         self._chores = [asyncio.create_task(auditor.keep_archiving(settings.archive))]
-        if on_shift and settings.webhook:
-            from callsheet.service.webhooks import WebhookSender
-
-            self._chores += [
-                asyncio.create_task(WebhookSender(store, settings.webhook).keep_delivering())
-            ]
+        if deliver:
+            self._chores.append(asyncio.create_task(deliver(store)))
         super().__init__(auditor)
 
 

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 
 from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
+from callsheet.actors.state import run_of, state_of
 from callsheet.base.errors import Unavailable
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
 from callsheet.engine.state import State
-from callsheet.service.runs import RunService
 from callsheet.store.chain import BrokenJournal, NewerJournal
 from callsheet.store.journal import LeaseLost
 from callsheet.store.queue import SUSPECT_FROM, Lease
@@ -54,7 +54,8 @@ class Runner:
         if run_id not in self._held and (lease := await self._store.queue.take(run_id)):
             self._hold(lease)
         if run_id not in self._held:
-            return await RunService(self._store).get(run_id)
+            found = await self._store.journal.snapshot(run_id)
+            return run_of(self._store, found, await state_of(self._store, found))
         work = self._held[run_id][1]
         await asyncio.wait([work])
         if work.cancelled() or not (state := work.result()):

@@ -14,9 +14,10 @@ import yaml
 from callsheet.actors import on_ray
 from callsheet.models.client import ModelClient
 from callsheet.roles.definition import CompiledProject
-from callsheet.roles.settings import ModelSpec, Settings
+from callsheet.roles.settings import ModelSpec, Settings, Webhook
 from callsheet.serve import hosting
 from callsheet.store.connection import Address
+from callsheet.store.store import Store
 
 if TYPE_CHECKING:
     from callsheet.models.embedder import Embedder
@@ -69,6 +70,12 @@ def embedder_of(settings: Settings, applications: dict[str, str]) -> "Embedder |
     return Embedder(model, _client(model, applications.get(name)))
 
 
+async def _deliver(webhook: Webhook, store: Store) -> None:
+    from callsheet.service.webhooks import WebhookSender
+
+    await WebhookSender(store, webhook).keep_delivering()
+
+
 @dataclass(frozen=True)
 class Hiring:
     compiled: CompiledProject
@@ -84,12 +91,12 @@ class Hiring:
         return ["executor", "planner", "auditor", *["governor"] * memory, "runner"]
 
     def hire(self, kind: str, staff: on_ray.Staff, **placement: Any) -> tuple[str, on_ray.Handle]:
-        models = self.compiled.models
+        models, webhook = self.compiled.models, self.compiled.settings.webhook
         clients = {n: partial(_client, m, self.applications.get(n)) for n, m in models.items()}
         arguments: dict[str, tuple[Any, ...]] = {
             "executor": (self.load_tools,),
             "planner": (clients,),
-            "auditor": (bool(self.shift),),
+            "auditor": (partial(_deliver, webhook) if self.shift and webhook else None,),
             "governor": (partial(embedder_of, self.compiled.settings, self.applications),),
             "runner": (staff, self.shift),
         }

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
+from callsheet.actors.state import run_of, state_of
 from callsheet.base.errors import (
     Conflict,
     CrewFrozen,
@@ -30,13 +31,12 @@ from callsheet.contracts.runs import (
     Submission,
 )
 from callsheet.engine import decisions
-from callsheet.engine.fold import fold
 from callsheet.engine.policy import conversation
-from callsheet.engine.report import report
 from callsheet.engine.state import State
 from callsheet.project.passages import read_document
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
+from callsheet.store.alerts import is_frozen
 from callsheet.store.keys import new_run_id
 from callsheet.store.signals import rung
 from callsheet.store.snapshot import Snapshot
@@ -48,15 +48,6 @@ _LIMITS = {
     "tenant": "The tenant has as many unfinished runs as it may.",
     "rate": "The tenant has submitted as many runs in this second as it may.",
 }
-
-
-def is_frozen(crew: str) -> str:
-    return f"The crew '{crew}' is frozen, and takes no new runs until it is released."
-
-
-async def state_of(store: Store, snapshot: Snapshot) -> State:
-    definition = await store.catalog.definition(snapshot.accepted.definition, snapshot.definition)
-    return fold(definition, snapshot.entries)
 
 
 async def prepare(store: Store, compiled: CompiledProject) -> None:
@@ -162,13 +153,9 @@ class RunService:
         return found
 
     def report(self, snapshot: Snapshot, state: State) -> Run:
-        if snapshot.status in ENDED and not state.end:
-            snapshot.verify(self.store.chain)  # It was given up as broken. This says how.
-        run = report(state, woken=snapshot.status in ACTIVE and state.phase != "running")
+        run = run_of(self.store, snapshot, state)
         if self._grant and not self._grant.sees_content(snapshot.fields.get("started_by")):
             return status_only(run)
-        if rated := snapshot.fields.get("feedback"):
-            return run.model_copy(update={"feedback": Feedback.model_validate_json(rated)})
         return run
 
     async def get(self, run_id: str, wait: float = 0) -> Run:

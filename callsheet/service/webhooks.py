@@ -11,11 +11,11 @@ import time
 
 import aiohttp
 
+from callsheet.actors.state import state_of
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.values import digest, dumps
 from callsheet.contracts.runs import Alert
 from callsheet.roles.settings import Webhook
-from callsheet.service.runs import state_of
 from callsheet.store.store import Store
 
 _TIMEOUT_SECONDS = 10

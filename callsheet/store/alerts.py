@@ -5,6 +5,10 @@ from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
 
 
+def is_frozen(crew: str) -> str:
+    return f"The crew '{crew}' is frozen, and takes no new runs until it is released."
+
+
 class Alerts:
     def __init__(self, connection: Connection, keys: Keys) -> None:
         self._redis, self._shard = connection, keys.shard()

@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 
+from callsheet.actors.state import state_of
 from callsheet.base.errors import NotFound
 from callsheet.base.secrecy import masker, without_secrets
 from callsheet.base.values import Frozen, JsonObject, shorten
@@ -22,7 +23,6 @@ from callsheet.engine.state import State
 from callsheet.models.prompting import Prompt
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import unless
-from callsheet.service.runs import state_of
 
 _FOLDER = Path(__file__).parents[1] / "console"
 FILES = {f"/console/{file.name}": file for file in _FOLDER.iterdir()} | {

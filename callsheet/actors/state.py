@@ -1,0 +1,22 @@
+"""A stored run as the engine sees it, and as its caller does."""
+
+from callsheet.contracts.runs import ACTIVE, ENDED, Feedback, Run
+from callsheet.engine.fold import fold
+from callsheet.engine.report import report
+from callsheet.engine.state import State
+from callsheet.store.snapshot import Snapshot
+from callsheet.store.store import Store
+
+
+async def state_of(store: Store, snapshot: Snapshot) -> State:
+    definition = await store.catalog.definition(snapshot.accepted.definition, snapshot.definition)
+    return fold(definition, snapshot.entries)
+
+
+def run_of(store: Store, snapshot: Snapshot, state: State) -> Run:
+    if snapshot.status in ENDED and not state.end:
+        snapshot.verify(store.chain)  # It was given up as broken. This says how.
+    run = report(state, woken=snapshot.status in ACTIVE and state.phase != "running")
+    if rated := snapshot.fields.get("feedback"):
+        return run.model_copy(update={"feedback": Feedback.model_validate_json(rated)})
+    return run

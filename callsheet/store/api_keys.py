@@ -65,7 +65,7 @@ class ApiKeys:
         return NewKey(secret=secret, **dict(await self.add(hashed(secret), grant)))
 
     async def ensure_admin(self, name: str) -> bool:
-        """Make the key with this hash the operator's first key, if there is none. Says if it did."""
+        """Make the key with this hash an operator's, if there is none yet. Says if it did."""
         if admin_secret() or any(key.is_operator for key in await self.list_keys()):
             return False
         await self.add(name, ADMIN)

@@ -26,6 +26,10 @@ NOTHING = ["How else can I help?", "Gern geschehen.", "You are welcome.", "感�
 SORRY = ["I am sorry, I could not do that.", "Das war leider nicht möglich."]
 
 
+def letters(text):
+    return "".join(filter(str.isalnum, text))
+
+
 class Claim(NamedTuple):
     """That `act` was done. What the sentence leaves out is None."""
 
@@ -44,7 +48,7 @@ class Words:
         text = form.format(
             done=domain.done, thing=domain.thing, amount=amount, target=act.target, words=act.words
         )
-        bare = "".join(text.split())
+        bare = letters(text)
         text += f" Your reference is {reference}." if reference else ""
         said = act._replace(
             target=act.target if "{target}" in form else None,
@@ -58,5 +62,5 @@ class Words:
 
     def acts_in(self, text):
         """Each time that it says something was done, however it has been laid out."""
-        text = "".join(text.split())
+        text = letters(text)
         return [act for bare, act in self.acts.items() for _ in range(text.count(bare))]

@@ -120,3 +120,18 @@ def test_a_large_result_and_a_long_text_take_linear_time():
     assert invented_ids(f"{text} A-99999", sources(rows), about_a_write=True) == ["A-99999"]
     assert unverified_figures(f"{text} 1999-01-01", sources(rows)) == ["1999-01-01"]
     assert time.process_time() - start < 5
+
+
+@pytest.mark.parametrize(
+    ("data", "text", "wrong"),
+    [
+        ({"price": 42.5, "quantity": 10}, "That is $425.", []),
+        ({"price": 42.5}, "10 mugs cost $425.", []),
+        ({"price_per_day": 42.5, "days": 10}, "That is $425.", []),
+        ({"monthly_fee": 9.99}, "That is $119.88 a year.", []),
+        ({"price": 42.5, "shelf": 10}, "That is $425.", ["$425"]),
+        ({"price": 42.5}, "Of $42.50 we refunded $425, within 10 days.", ["$425"]),
+    ],
+)
+def test_ten_times_a_price_needs_a_reason(data, text, wrong):
+    assert unverified_figures(text, sources(data)) == wrong

@@ -76,6 +76,10 @@ class Action:
     def is_verb(self, verb: str) -> bool:
         return verb in self.verbs or (verb in self.nouns and verb not in GENERAL)
 
+    def has_verb(self, said: Statement) -> bool:
+        """Whether the statement's verb, if it has one, can mean this action."""
+        return self.is_verb(said.verb) or said.verb in self.similar | GENERAL | {""}
+
     def named_in(self, said: Statement) -> int:
         words = said.words - {said.verb}
         return len(words & (self.verbs - GENERAL)) + sum(

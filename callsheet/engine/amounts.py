@@ -48,6 +48,11 @@ _ROUGHLY = re.compile(
     r" ?\**$"
 )
 _ID_KEY = re.compile(r"(?i:(?:^|_)(?:id|zip|phone|year|version))$|Id$")
+_COUNT_KEY = re.compile("quantity|qty|(?<!dis)count$|^num_|units")
+_BY_TIME = re.compile(
+    r"(?i)(?:per[ _]|/|\d an? |each )(?:hour|day|week|month|year)|hourly|daily"
+    r"|(?:week|month|year)ly|annual|^rate$"
+)
 _PARTS = {"half": 2.0, "twice": 2.0, "double": 2.0, "both": 2.0, "two": 2.0, "three": 3.0}
 _PARTS |= {"four": 4.0, "five": 5.0, "six": 6.0, "round trip": 2.0}
 _PART = re.compile(rf"(?i)\b(?:{'|'.join(_PARTS)})\b")
@@ -113,9 +118,10 @@ class _Values:
         self.stated: set[float] = set()
         self.terms: dict[float, None] = {}
         self.counts: set[float] = set()
-        self.periods: set[float] = set()
+        self.periods: set[float] = {12}
         self.rates: set[float] = set()
         self.columns: list[list[float]] = []
+        self.priced_by_time = False
 
     def add(self, value: Json, key: str = "") -> None:
         if isinstance(value, dict):
@@ -126,7 +132,7 @@ class _Values:
             for item in value:
                 self.add(item, key)
             if key:
-                self.counts.add(len(value))
+                self._count(len(value), meant=False)
             self._table(value)
         elif _ID_KEY.search(key):
             return
@@ -136,20 +142,27 @@ class _Values:
             self.read(value, sourced=True)
 
     def _number(self, number: float, key: str) -> None:
+        self.priced_by_time |= bool(_BY_TIME.search(key))
         self.stated.update((number, number / 100) if number.is_integer() else (number,))
         if re.search("days|hours|minutes|seconds", key):
             self.periods.add(number)
             return
-        self.terms[number] = None
+        if not (number.is_integer() and _COUNT_KEY.search(key)):
+            self.terms[number] = None
         if re.search("cents|minor|amount", key) and number.is_integer():
             self.terms[number / 100] = None
         if number < 1 or re.search("rate|percent|pct|discount|tax|vat", key):
             self.rates.update((number, number / 100))
         elif number.is_integer() and not re.search("price|amount|total|cost|fee|balance", key):
+            self._count(number, meant=bool(_COUNT_KEY.search(key)))
+
+    def _count(self, number: float, meant: bool) -> None:
+        if meant or number not in (10, 100):  # A stray 10 must not excuse a misplaced point.
             self.counts.add(number)
 
     def read(self, text: str, sourced: bool) -> None:
         """An answer's own counts and rates may explain its amounts. Its amounts are no source."""
+        self.priced_by_time |= bool(_BY_TIME.search(text))
         self.counts.update(_PARTS[word.casefold()] for word in _PART.findall(text))
         for match in _FIGURE.finditer(dates.without(text)):
             money = match["before"] or match["after"]
@@ -157,13 +170,15 @@ class _Values:
                 if match["percent"]:
                     self.rates.add(value / 100)
                 elif match["time"] and not money:
-                    self.periods.add(value)
+                    self.periods.update(
+                        (value, 12 * value) if "year" in match["time"] else (value,)
+                    )
                 elif sourced:
                     self.stated.update((value, value / 100) if not money else (value,))
-                    self.terms[value] = None
+                    if money or value >= 10 or not value.is_integer():
+                        self.terms[value] = None
                 if value.is_integer() and not (money or match["percent"] or match["time"]):
-                    # A bare 10 in a long text must not excuse a misplaced decimal point.
-                    (self.periods if value in (10, 100) else self.counts).add(value)
+                    self._count(value, meant=not sourced or len(text) < 300)
 
     def _table(self, rows: Iterable[Json]) -> None:
         """Keeps each column of numbers, and each product of two, such as price and quantity."""
@@ -237,6 +252,8 @@ class _Arithmetic:
         few = [terms] if len(terms) <= MAX_ADDENDS else []
         self.sums = sorted({total for each in short + few for total in _sums(each)})
         self.factors = sorted(count for count in values.counts if count > 1)[:MAX_TERMS]
+        self.periods = sorted(values.periods)
+        self.per_period = self.terms if values.priced_by_time else []
         self.rates = [
             factor
             for rate in sorted(values.rates)[:MAX_TERMS]
@@ -258,10 +275,11 @@ class _Arithmetic:
             return True
         if any(_has(terms, value - t, error) or _has(terms, value + t, error) for t in terms):
             return True
-        factors = [*self.factors, *(1 / count for count in self.factors), *self.rates]
-        if any(_has(terms, value / factor, error / factor) for factor in factors):
+        if any(_has(terms, value / n, error / n) for n in (*self.factors, *self.rates)):
             return True
-        if any(abs(value - a * n) <= error for a in shown for n in self.values.periods):
+        if any(_has(terms, value * n, error * n) for n in self.factors if n <= MAX_ADDENDS):
+            return True
+        if any(_has(self.periods, value / a, error / a) for a in self.per_period if a):
             return True
         sums = _sums(shown)
         return _has(sums, value, error) or any(_has(sums, a - value, error) for a in shown)

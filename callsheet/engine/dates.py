@@ -42,7 +42,7 @@ _MONTH_FIRST = re.compile(
     rf"(?P<d>\d\d?)(?:st|nd|rd|th)?\b{_END}(?:,? (?P<y>{_YEAR}))?"
 )
 _SHORT = re.compile(r"(?<![\d/.])(\d\d?)[/.](\d\d?)(?![\d/])")
-_NTH = re.compile(r"\b(\d\d?)(?:st|nd|rd|th)\b")
+_NTH = re.compile(r"\bthe (\d\d?)(?:st|nd|rd|th)\b(?! of [A-Z])")
 _EPOCH = re.compile(r"(?<![\w.])(1\d{9})(?:\d{3})?(?!\w)")
 _ANY_TIME = re.compile(r"(?<![\d:])\d\d?:\d\d(?::\d\d(?:\.\d+)?)?")
 _NUMBER_WORDS = {"a": 1, "one": 1, "next": 1, "following": 1, "two": 2, "three": 3, "four": 4}
@@ -144,7 +144,10 @@ def unverified(dates: list[Written], text: str, sources: str, now: float) -> Ite
         if not (
             any(day + n in starts or day - n in starts for day in its for n in spans)
             or any(abs(day - today) <= 14 and day % 7 in named for day in its)
-            or any(d in nths or (m, d) in short or (d, m) in short for _, m, d in date.readings)
+            or any((m, d) in short or (d, m) in short for _, m, d in date.readings)
+            or (
+                any(d in nths for *_, d in date.readings) and any(abs(d - today) <= 31 for d in its)
+            )
         ):
             yield date.text
 

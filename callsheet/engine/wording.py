@@ -17,7 +17,8 @@ _CODE = re.compile(r"(?<![A-Za-z])[A-Z]{2,4}\b|[A-Za-z]{0,9}\d[A-Za-z\d]*", re.A
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 _CLAUSE = re.compile(
     r";| [-–] |—|,? \b(?:but|however|although|though|so|because|since|while|which)\b"
-    r"|(?:,| and|:) (?=(?:i|we|you|your|the|it|a|an|they|please|no|let)[ '])|, (?=(?:is|would|do|can) )"
+    r"|(?:,| and|:) (?=(?:i|we|you|your|the|it|a|an|they|please|no|let)[ '])"
+    r"|, (?=(?:is|would|do|can) )"
 )
 _ENGLISH = _set(
     """the and you your yours that this these those with have been were from it its it's not can

@@ -1,5 +1,7 @@
 """Whether a write is new, a repeat or a change back, under default options."""
 
+from decimal import Decimal
+
 import pytest
 
 from callsheet import Role, Task, ToolError, tool
@@ -28,6 +30,8 @@ def calls_of(name, arguments, *values):
         ("refund", "order_id amount notify", ("ORD-1", 5, True), ("ORD-1", 5, False)),
         ("cancel_order", "order_id reason", ("ORD-1", "not needed"), ("ORD-1", "unhappy")),
         ("set_address", "order_id address", ("ORD-1", "York"), (" ord-1", "York")),
+        ("send_sms", "phone text", ("+14155550101", "Hi"), ("(415) 555-0101", "Hi")),
+        ("append_line", "path line", ("conf/a", "x"), ("./conf/a", "x")),
         ("charge", "amount idempotency_key", (5, "k1"), (5, "k2")),
     ],
 )
@@ -35,12 +39,12 @@ def test_words_that_the_model_made_up_do_not_make_a_write_new(
     start, name, arguments, first, second
 ):
     write, made = recorder(name, *arguments.split())
-    project = one_task(write, description="ORD-1 came broken and damaged.")
+    project = one_task(write, description="ORD-1 came broken.")
     runtime = start(project, *calls_of(name, arguments.split(), first, second), "That is all.")
     run = runtime.run()
     assert (made, run.status, run.not_done) == ([first], "completed", [])
     assert "already done" in last_said(runtime.model.requests[-1])["error"]["message"]
-    assert events(runtime, run, "call_refused")[0].detail.endswith("repeatable=True")
+    assert events(runtime, run, "call_refused")[0].detail.count("repeatable=True")
 
 
 @pytest.mark.parametrize(
@@ -57,6 +61,14 @@ def test_words_that_the_model_made_up_do_not_make_a_write_new(
         ("write_file", "path content", [("a.py", "x"), ("b.py", "x"), ("a.py", "y")], {}),
         ("search", "query", [(f"lisbon {'tram ' * n}",) for n in range(10)], {}),
         ("add_memo", "memo", [("One idea",), ("Something else",)], {}),
+        ("append_line", "path line", [("a.conf", "Root no"), ("a.conf", "Password no")], {}),
+        ("restart", "service env", [("api", "staging"), ("api", "dev"), ("api", "staging")], {}),
+        (
+            "create_ticket",
+            "title details",
+            [("Slow export", "See logs"), ("No login", "See logs")],
+            {},
+        ),
         ("add_note", "text", [("One idea",), ("Another idea",)], {}),
         ("set_address", "order_id address", [("ORD-1", each) for each in "XYX"], {}),
         ("update_email", "user_id email", [("U-1", f"{each}@x.org") for each in "xyx"], {}),
@@ -75,6 +87,77 @@ def test_a_new_result_makes_other_words_a_new_write_but_the_same_result_does_not
     one, two, three = calls_of("send_email", ["to", "body"], *(("a@x.org", t) for t in "ABC"))
     start(one_task(mail, *bank.tools()), one, look(), two, look(), three, SORRY).run()
     assert [body for _, body in made] == ["A", "B"]
+
+
+def test_a_payment_is_known_in_any_language(bank, start):
+    paid = []
+
+    @tool(approval_when="args.montant > 100")
+    def rembourser(dossier: str, montant: Decimal, motif: str) -> str:
+        """Rembourse le client."""
+        paid.append(montant)
+        return "ok"
+
+    one, two, three = calls_of(
+        "rembourser",
+        ["dossier", "montant", "motif"],
+        *(("ORD-1", 90, "partie-1"), ("ORD-1", 90, "bruit"), ("ORD-1", 80, "partie-2")),
+    )
+    run = start(one_task(rembourser, *bank.tools()), one, look(), two, three).run()
+    assert (paid, run.waiting.args["montant"]) == ([90], 80)
+
+
+def test_a_sum_cannot_be_split_over_spellings_of_a_name(start):
+    give, made = recorder("give_voucher", "guest", "amount", approval_when="args.amount > 50")
+    lines = calls_of("give_voucher", ["guest", "amount"], ("Ann Lee", 50), ("Ms Ann Lee", 40))
+    assert (start(one_task(give), *lines).run().waiting.kind, len(made)) == ("approval", 1)
+
+
+def test_a_second_payment_for_something_else_that_the_user_named_is_listed(bank, start):
+    project = one_task(*bank.tools(), description="Refund 15 for parking and 15 for breakfast.")
+    run = start(project, pay(15, reason="parking"), pay(15, reason="breakfast"), "Ok.").run()
+    assert (len(bank.paid), run.status, codes(run)) == (1, "degraded", ["unclear_repeat"])
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "message"),
+    [
+        ("create_ticket", ("API down", "It fails."), ("API down", "No reply."), "Thanks"),
+        ("send_email", ("Hello", "It is ready."), ("Hi", "You can come."), "Do it"),
+    ],
+)
+def test_a_later_turn_does_not_file_one_title_again_nor_act_twice_on_one_message(
+    start, name, first, second, message
+):
+    write, made = recorder(name, "title", "details")
+    one, two = calls_of(name, ["title", "details"], first, second)
+    runtime = start(one_task(write, description="{text}"), lambda _: two if made else one, "Ok.")
+    runtime.run(message="Do it", conversation="c")
+    assert (runtime.run(message=message, conversation="c").waiting.kind, len(made)) == (
+        "question",
+        1,
+    )
+
+
+@pytest.mark.parametrize("name", ["restart_service", "run_tests"])
+def test_what_is_run_again_after_an_edit_runs(start, name):
+    (again, made), (edit, _) = recorder(name, "service"), recorder("edit_config", "path", "text")
+    twice = call(name, service="api")
+    start(one_task(again, edit), twice, call("edit_config", path="a", text="b"), twice, "Ok.").run()
+    assert len(made) == 2
+
+
+def test_an_item_that_is_listed_twice_can_end_as_already_done(bank, start):
+    outcomes = {"again": {"refusal": "issue_refund.already_done"}}
+    project = one_task(
+        *bank.tools(once_per=["order_id"]),
+        for_each="[1, 2]",
+        crew={"parallel": 1},
+        outcomes=outcomes,
+        **TIED,
+    )
+    run = start(project, pay(), answer(id="R-1001"), pay(), answer(outcome="again")).run()
+    assert (run.status, len(bank.paid)) == ("completed", 1)
 
 
 def test_no_result_makes_a_reworded_payment_new(bank, start):

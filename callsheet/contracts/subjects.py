@@ -4,6 +4,7 @@ Nothing here makes a rule. It only says which calls are about one thing, and whe
 the ledger holds the call back and says so.
 """
 
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from typing import Literal
 from callsheet.contracts.schemas import with_defaults
 from callsheet.contracts.values import Json, JsonObject, as_text
 
-Action = Literal["read", "set", "send", "create", "other"]
+Action = Literal["read", "set", "send", "create", "rerun", "other"]
 
 
 def _words(text: str) -> frozenset[str]:
@@ -33,7 +34,8 @@ _VERBS: dict[Action, frozenset[str]] = {
     ),
     "send": _words("send email mail notify message sms post publish tweet alert reply escalate"),
     "create": _words("create open submit raise book place schedule"),
-    "other": _words("add remove delete cancel issue pay charge transfer append insert run execute"),
+    "rerun": _words("restart reboot reload refresh rebuild build compile sync deploy redeploy"),
+    "other": _words("add remove delete cancel issue pay charge transfer append insert"),
 }
 _PAYS = _words(
     "refund pay payment payout charge transfer credit debit reimburse withdraw deposit wire tip "
@@ -51,13 +53,15 @@ _PROSE = _words(
     "body text message content subject title description summary note notes comment query q "
     "question prompt details"
 )
-_CHOICES = _words("status state type kind mode priority")
+_CHOICES = _words("status state type kind mode priority env environment region namespace")
 _NONCES = _words("idempotency nonce")
 _MEANS = _words("payment card method")
 _NUMBER = re.compile(r"[+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,20})?|\d\d?:\d\d(?::\d\d)?")
 _ID_SHAPE = re.compile(r"(?=\S{1,200}$)\S*(?:\d|\w[@/.]\w)\S*")
 _UUID = re.compile(r"(?:urn:uuid:)?\{?(\w{8})-?(\w{4})-?(\w{4})-?(\w{4})-?(\w{12})\}?", re.A)
+_PHONE = re.compile(r"\+?[\d ().-]{7,24}")
+_PHONES, _PATHS = _words("phone mobile tel to recipient"), _words("path file filename")
 _LABEL_WORDS = 4
 
 
@@ -107,6 +111,10 @@ class Subject:
     def texts(self) -> dict[str, list[str]]:
         return self.labels | self.prose | self.remarks
 
+    @property
+    def title(self) -> str:
+        return " ".join(self.prose.get("title", ())).casefold().strip(" .!")
+
     def same_thing(self, other: "Subject") -> bool:
         """Whatever the amounts, the words, the lines of a list and the means of payment."""
         mine, theirs = self.target, other.target
@@ -114,6 +122,9 @@ class Subject:
         telling = [n for n in shared[1:] if "." not in n and _MEANS.isdisjoint(name_words(n))]
         if not shared:
             return not (mine and theirs)
+        if self.money and not self.ids:  # "Ann" may be "Ms Ann Lee".
+            left, right = (set(" ".join(each[shared[0]]).split()) for each in (mine, theirs))
+            return left <= right or right <= left
         return all(mine[name] == theirs[name] for name in [shared[0], *telling])
 
     def shares_an_id(self, other: "Subject") -> bool:
@@ -127,12 +138,17 @@ class Profile:
     def __init__(self, name: str, about: str, parameters: JsonObject, keys: Sequence[str]) -> None:
         self._keys, self._order = set(keys), list(parameters.get("properties", ()))
         self._parameters = parameters
-        self._numeric, self._listed = set[str](), set[str]()
+        self._numeric, self._listed, self.decimals = set[str](), set[str](), set[str]()
         self._learn("", parameters)
         self.words = name_words(name)
         self._pays = not _PAYS.isdisjoint(self.words)
         self.sums = [each for each in self._order if each in self._numeric and self._is_sum(each)]
         self.action = self._action(name_words(about[:40])[0])
+        self.edits_files = any(name_words(each)[-1] in _PATHS for each in self._order)
+        # In whatever language it is named, a tool that must be told how much may move money.
+        self._measures = self._numeric.intersection(parameters.get("required", ()))
+        if self.action not in ("other", "create"):
+            self._measures = set()
 
     def _learn(self, name: str, schema: Json) -> None:
         if not isinstance(schema, dict):
@@ -140,6 +156,10 @@ class Profile:
         kinds = schema.get("type", ())
         if "number" in kinds or "integer" in kinds:
             self._numeric.add(name)
+        if {"number", "string"} <= {
+            as_text(s.get("type")) for s in schema.get("anyOf", ()) if isinstance(s, dict)
+        }:
+            self.decimals.add(name)
         if "enum" in schema or "const" in schema:
             self._listed.add(name)
         for inner in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("items")):
@@ -156,7 +176,7 @@ class Profile:
 
     def _action(self, described: str) -> Action:
         arguments = {name_words(each)[-1] for each in self._order}
-        if self.words[0] in ("write", "save") and arguments & {"path", "file", "filename", "key"}:
+        if self.words[0] in ("write", "save") and arguments & {*_PATHS, "key"}:
             return "set"
         words = (*self.words, described, described.removesuffix("s"))
         found = ((word, kind) for word in words for kind, verbs in _VERBS.items() if word in verbs)
@@ -191,13 +211,13 @@ class Profile:
                 subject.ids.setdefault(path, []).append(folded(value))
                 return
             subject.amounts.setdefault(path, []).append(number)
-            subject.money = subject.money or self._is_sum(name)
+            subject.money = subject.money or self._is_sum(name) or name in self._measures
         elif not declared and _REMARKS.intersection(words).difference(self.words):
             subject.remarks.setdefault(path, []).append(text)
         elif isinstance(value, bool):
             subject.choices.setdefault(path, []).append(text)
         elif declared or words[-1] in _IDS:
-            subject.ids.setdefault(path, []).append(folded(value))
+            subject.ids.setdefault(path, []).append(_identifier(words, folded(value)))
         elif name in self._listed or words[-1] in _CHOICES:
             subject.choices.setdefault(path, []).append(folded(value))
         elif (
@@ -224,6 +244,13 @@ class Profile:
         words = name_words(name.rpartition(".")[2])
         named = words[:-1] if words[-1] in _ID_SUFFIXES else words
         return "_".join(named or self.words[-1:])
+
+
+def _identifier(name: tuple[str, ...], text: str) -> str:
+    """A phone number is the same with or without its prefix, and a path with or without "./"."""
+    if not _PHONES.isdisjoint(name) and _PHONE.fullmatch(text):
+        return re.sub(r"\D", "", text)[-9:] if name[-1] not in ("id", "account") else text
+    return posixpath.normpath(text) if name[-1] in _PATHS else text
 
 
 def _leaves(path: str, value: Json) -> Iterator[tuple[str, Json]]:

@@ -65,9 +65,13 @@ class Ledger:
         since = [each for each in since if each.phase in ("returned", "unknown")]
         if self._changes_back(since) or self._has_news(earlier):
             return None
-        if self._heard_since(earlier) and not self._spec.once_per and not self._was_declined():
+        if self._spec.once_per and (not earlier.id or self._is_anothers(earlier)):
+            return None  # Its key refuses it, in a way that an outcome can rest on.
+        if self._heard_since(earlier) and not (self._spec.once_per or self._was_declined()):
             return None if self._action == "read" or self._was_agreed() else AskAgain()
-        return self._held_back(earlier, since) if earlier.id else self._of_an_earlier_turn(earlier)
+        if not earlier.id:
+            return self._refusal(DUPLICATE, _done(earlier))
+        return self._held_back(earlier, since)
 
     def escalation(self) -> str | None:
         """Why a call needs the approval that its `approval_when` would spare it."""
@@ -122,17 +126,26 @@ class Ledger:
         if self._action == "set":  # Its value counts as it is spelt, and its target does not.
             target = dict.fromkeys(list(mine.target)[:1])
             return len(self._args) > 1 and equal(self._args | target, other.args | target)
+        if self._has_its_title(theirs):
+            return True
         if self._differs_in_substance(theirs):
             return False
+        if spec.profile.edits_files and self._action == "other" and not mine.money:
+            return mine == theirs
         if mine == theirs or mine.target or mine.money or self._action == "send":
             return True
         return self._action == "create" and _overlap(mine, theirs)
+
+    def _has_its_title(self, theirs: Subject) -> bool:
+        return self._action == "create" and "" != self._subject.title == theirs.title
 
     def _same_target(self, theirs: Subject) -> bool:
         """A payment is not made new by a reference that the model made up, or left out."""
         mine, other = self._subject.target, theirs.target
         if mine == other or not self._subject.money:
             return mine == other
+        if not self._subject.ids:
+            return self._subject.same_thing(theirs)
         differing = [name for name in mine if name in other and mine[name] != other[name]]
         shared = [v for name in mine if mine[name] == other.get(name) for v in mine[name]]
         if not (shared and differing):
@@ -169,6 +182,7 @@ class Ledger:
     def _changes_back(self, since: list[Call]) -> bool:
         if self._spec.once_per or (self._subject.money and self._action != "set"):
             return False
+        reruns = self._action == "rerun" or (self._action == "read" and not self._spec.assumed)
         for each in since:
             if not (spec := each.spec):
                 continue
@@ -176,14 +190,19 @@ class Ledger:
             related = self._subject.shares_an_id(theirs) or not self._subject.ids
             if self._action == "set" and related and spec.profile.action not in ("read", "send"):
                 return True
+            if reruns and _acts(each) and spec.profile.action != "send":
+                return True
             if _opposite(self._spec, spec) and self._subject.same_thing(theirs):
                 return True
         return False
 
     def _has_news(self, earlier: Call) -> bool:
         """Other words are a new write after a new result, message or task. Not so a payment."""
-        if self._subject.money or self._subject == self._of(earlier):
+        mine, theirs, said = self._subject, self._of(earlier), all_said(self._state)
+        if mine.money or mine == theirs or self._has_its_title(theirs):
             return False
+        if not earlier.id:  # A message that is sent again brings no news.
+            return said[-2:-1] != said[-1:]
         if self._heard_since(earlier) or self._is_anothers(earlier):
             return True
         seen = set()
@@ -214,10 +233,6 @@ class Ledger:
         last = self._own[-1]
         return last.phase == "asked" and self._repeats(last) and is_assent(self._state.said[-1])
 
-    def _of_an_earlier_turn(self, earlier: Call) -> CallRefused | None:
-        """A `once_per` key refuses for itself, in a way that an outcome can rest on."""
-        return None if self._spec.once_per else self._refusal(DUPLICATE, _done(earlier))
-
     def _held_back(self, earlier: Call, since: list[Call]) -> CallRepeated | CallRefused:
         if any(self._doubts(earlier, since)):
             message = f"Not run, since it may repeat an earlier call. {_done(earlier)}"
@@ -233,6 +248,7 @@ class Ledger:
         yield owed and self._is_anothers(earlier)
         reworded = not mine.money and mine != self._of(earlier)
         yield reworded and not (self._action == "send" and mine.target)
+        yield not self._spec.once_per and self._speaks_of_other_things(self._of(earlier))
         if self._spec.once_per or self._action in ("send", "read"):
             return
         for each in since:
@@ -241,8 +257,22 @@ class Ledger:
             elif each.spec and _acts(each) and each.spec.profile.action != "send":
                 yield not mine.money and mine.shares_an_id(each.subject(each.spec))
 
+    def _speaks_of_other_things(self, theirs: Subject) -> bool:
+        """As "parking" and "breakfast" do, if the user named both. So might a rewording."""
+        if not self._subject.ids and self._subject.target != theirs.target:
+            return True
+        if self._subject.texts == theirs.texts:
+            return False
+        left, right = (
+            {word for word in _tokens(each) if len(word) > 3 and self._given([word])}
+            for each in (self._subject, theirs)
+        )
+        return bool(left and right) and left.isdisjoint(right)
+
     def _refusal(self, code: str, message: str) -> CallRefused:
         line = 'effect="read"' if self._action == "read" else "repeatable=True"
+        if self._subject.money:
+            line += ", or, more safely, an id argument that tells such calls apart"
         return CallRefused(
             call=self._call.id,
             problem=Problem(code=code, message=message),
@@ -265,7 +295,7 @@ def _tokens(subject: Subject) -> set[str]:
 
 
 def _overlap(mine: Subject, theirs: Subject) -> bool:
-    left, right = _tokens(mine), _tokens(theirs)
+    left, right = (set(_TOKEN.findall(each.title)) or _tokens(each) for each in (mine, theirs))
     return 2 * len(left & right) >= len(left | right)
 
 

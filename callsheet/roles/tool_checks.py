@@ -95,7 +95,10 @@ def _unguarded(
     profile = spec.profile
     if spec.effect == "read":
         return None
-    if not (profile.sums and profile.action in ("other", "create")):
+    sums = profile.sums or [
+        each for each in spec.parameters["properties"] if each in profile.decimals
+    ]
+    if not (sums and profile.action in ("other", "create")):
         relied_on = any(f"results.{spec.name}" in r for each in tools.values() for r in each.rules)
         if not (relied_on and profile.action == "read" and not spec.assumed):
             return None
@@ -105,7 +108,7 @@ def _unguarded(
         return message, 'If it only reads, give it:\n    effect="read"'
     if spec.requires or spec.approval_when or spec.impact in ("high", "critical"):
         return None
-    amount = profile.sums[0]
+    amount = sums[0]
     limits = (
         f"{name}.{field}"
         for name, read in tools.items()

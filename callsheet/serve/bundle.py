@@ -96,7 +96,7 @@ def _require_needed(root: Path, compiled: CompiledProject, files: list[Path]) ->
 
 
 def pack(root: Path, compiled: CompiledProject | None = None) -> bytes:
-    """The same files give the same bytes. A `compiled` project names its archive and its knowledge."""
+    """The same files give the same bytes. `compiled` names its archive and its knowledge."""
     root, archive_url = root.resolve(), compiled and compiled.settings.archive.url
     files = project_files(root, (root / archive_url).resolve() if archive_url else None)
     if compiled:

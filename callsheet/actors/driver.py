@@ -49,7 +49,7 @@ class Driver:
     _state: State = field(init=False)
     _rate: RequestRate = field(init=False)
     _sleep: Sleep = field(init=False)
-    _page: Append = field(default_factory=Append)
+    _append: Append = field(default_factory=Append)
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
     _abridger: Abridger = field(default_factory=Abridger)
@@ -61,9 +61,9 @@ class Driver:
         """Until the run ends, waits or is handed over. Raises LeaseLost if it is taken from us."""
         writer, snapshot = await self.store.journal.open(self.lease)
         state = self._state = await state_of(self.store, snapshot)
-        self._rate, self._sleep = RequestRate(state.replies_at), Sleep()
+        self._rate, self._sleep = RequestRate(state.clock.replies_at), Sleep()
         inbox = self.store.journal.letters(self.lease.run_id, snapshot.inbox.items())
-        self._page.read += inbox
+        self._append.read += inbox
         for event in on_claim(state, self.lease.epoch, filter(None, inbox.values())):
             self._record(event)
         if self.lease.losses >= MAX_LOSSES:
@@ -77,9 +77,9 @@ class Driver:
                     self._record(step)
                 for command in [each for each in self._under_way if each not in step]:
                     self._under_way.pop(command)[0].cancel()
-                if self._page.entries or self._page.read:  # Durable before anything acts on it.
-                    await self.store.journal.append(writer, self._page, self.webhook)
-                    self._page = Append()
+                if self._append.entries or self._append.read:  # Durable before anything acts on it.
+                    await self.store.journal.append(writer, self._append, self.webhook)
+                    self._append = Append()
                 if state.phase != "running":
                     return state
                 if self._worth_waiting_for is None:
@@ -104,21 +104,21 @@ class Driver:
         self._news.set()
 
     def _record(self, event: e.Event, took: float | None = None) -> None:
-        state, page = self._state, self._page
+        state, append = self._state, self._append
         took, slept = took and round(took, 4), self._sleep.take()
-        entry = e.Entry(seq=state.length, at=time.time(), took=took, slept=slept, event=event)
+        entry = e.Entry(seq=state.life.length, at=time.time(), took=took, slept=slept, event=event)
         for series, amount in measures(state, entry):
-            page.measures[series] = page.measures.get(series, 0) + amount
+            append.measures[series] = append.measures.get(series, 0) + amount
         if isinstance(event, e.RunWaiting):
-            page.newly_waiting = event.waiting != state.waiting
+            append.newly_waiting = event.waiting != state.waiting
         if isinstance(event, e.Routed):
-            page.routed = event.crew
+            append.routed = event.crew
         if told := sign(state, event):
-            page.signs.append(told)
+            append.signs.append(told)
         apply(state, entry)
-        page.entries.append(entry)
+        append.entries.append(entry)
         if isinstance(event, e.RunEnded | e.RunWaiting) and (turn := exchange(state, event)):
-            page.turn = turn.model_dump_json()
+            append.turn = turn.model_dump_json()
 
     def _start(self, command: c.Command) -> None:
         if command not in self._under_way:
@@ -138,14 +138,14 @@ class Driver:
                     self._record(event, time.monotonic() - began)
                 # The executor has also posted its last word on a write, in case we were gone.
                 last_word = not isinstance(event, e.WriteInDoubt) or event.ended
-                if isinstance(command, c.RunTool) and self._state.call(command.call).writes:
-                    self._page.read += [result_letter(command.call)] * last_word
+                if isinstance(command, c.RunTool) and self._state.invocation(command.call).writes:
+                    self._append.read += [result_letter(command.call)] * last_word
         if self._has_mail:
             self._has_mail = False
             for name, letter in (await self.store.journal.inbox(self.lease.run_id)).items():
-                if letter and name not in self._page.read and legal(self._state, letter):
+                if letter and name not in self._append.read and legal(self._state, letter):
                     self._record(letter)
-                self._page.read.append(name)
+                self._append.read.append(name)
 
     async def _carry_out(self, command: c.Command) -> e.Event:
         state = self._state
@@ -154,7 +154,7 @@ class Driver:
                 await self._sleep.until(command.at)
                 return on_expiry(state, command)
             case c.ReserveKey():
-                if spec := state.call(command.call).spec:
+                if spec := state.invocation(command.call).spec:
                     await self.store.keyed_tools.note_use(state.specs_of(spec))
                 return await reservations.reserve(self.store, state.caller, command)
             case c.SettleKey():
@@ -176,7 +176,7 @@ class Driver:
     async def _ask_model(self, command: c.AskModel) -> e.Event:
         if command.after:
             await asyncio.sleep(command.after)
-        turn = await self._rate.take_turn(self._state.tasks[command.task].terms.role.max_rpm)
+        turn = await self._rate.take_turn(self._state.tasks[command.task].spec.role.max_rpm)
         reply = await self._ask(request_for(self._state, command))
         if isinstance(reply, e.ContextCut | e.ModelLoading):
             self._rate.give_back(turn)
@@ -202,7 +202,10 @@ class Driver:
             problem = Problem(code="internal_error", message=f"The {kind} failed: {error}.")
             if isinstance(request, m.Execute) and request.write:
                 return e.WriteInDoubt(call=request.call, problem=problem)
-            if isinstance(request, m.Execute) and self._state.call(request.call).changes_things:
+            if (
+                isinstance(request, m.Execute)
+                and self._state.invocation(request.call).changes_things
+            ):
                 return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
             if isinstance(request, m.Reconcile):
                 return e.ReconcileUnsure(call=request.call, detail=problem.message)

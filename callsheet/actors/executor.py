@@ -8,7 +8,7 @@ from callsheet.actors.invoker import Overdue, ToolInvoker, context_of, failed, t
 from callsheet.base.errors import Problem, Unavailable
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
-from callsheet.engine.people import did_not_happen
+from callsheet.engine.waits import did_not_happen
 from callsheet.roles.definition import CompiledProject
 from callsheet.store.intents import MAX_STARTS
 from callsheet.store.journal import result_letter

@@ -14,7 +14,7 @@ from callsheet.models import replies, wire
 from callsheet.models.client import ModelClient, ModelError
 from callsheet.models.prompting import Prompt
 from callsheet.models.window import overflowed
-from callsheet.roles.agents import Agent
+from callsheet.roles.agents import AgentSpec
 from callsheet.roles.settings import ModelSpec
 from callsheet.store.store import Store
 
@@ -87,7 +87,7 @@ class Planner:
                 window = self._windows[plan.model] = named
             else:  # Its tokenizer spends more on this text than the estimate has it.
                 window = (window or wire.prompt_size(body) + model.max_tokens) * 3 // 4
-        event = _proposal(prompt.terms, plan, model, body, completion)
+        event = _proposal(prompt.agent, plan, model, body, completion)
         pseudonymizer = prompt.pseudonymizer
         return (
             event.model_validate(pseudonymizer.restore(event.model_dump()))
@@ -109,7 +109,7 @@ class Planner:
 
 
 def _proposal(
-    terms: Agent, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
+    agent: AgentSpec, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
 ) -> e.Event:
     try:
         choice = completion["choices"][0]
@@ -130,7 +130,7 @@ def _proposal(
         if ending == "filtered":
             return e.ReplyUnreadable(text="", problem=replies.FILTERED, **common)
         cut_off = ending == "cut_off"
-        read = replies.read(message, cut_off, terms.contract, bool(terms.tools), model.hosted)
+        read = replies.read(message, cut_off, agent.contract, bool(agent.tools), model.hosted)
         if isinstance(read, replies.Answer):
             return e.AnswerProposed(answer=read.value, **common)
         storable([call.args for call in read])

@@ -8,8 +8,8 @@ from callsheet.base.errors import NotFound, Problem
 from callsheet.base.values import dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Caller
+from callsheet.engine.codes import ALREADY_DONE
 from callsheet.engine.commands import ReserveKey, SettleKey
-from callsheet.engine.fold_calls import ALREADY_DONE
 from callsheet.store.business_keys import Holder
 from callsheet.store.store import Store
 

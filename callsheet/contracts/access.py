@@ -8,7 +8,7 @@ from pydantic import Field
 from callsheet.base.errors import PermissionDenied, Problem
 from callsheet.base.values import Frozen
 from callsheet.contracts.memory import KnownFact
-from callsheet.contracts.runs import DEFAULT_TENANT, Decision, Label, Run, Usage
+from callsheet.contracts.runs import DEFAULT_TENANT, Decision, Label, Run, Usage, Waiting
 
 Right = Literal["run", "read", "approve", "metrics", "admin"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
@@ -81,14 +81,17 @@ class Grant(Frozen):
         if any_of and not any(right in self.rights for right in any_of):
             raise PermissionDenied(f"This key lacks the right {' or '.join(map(repr, any_of))}.")
 
-    def require_to_decide(self, decision: Decision, scopes: Iterable[str]) -> None:
+    def require_to_decide(
+        self, decision: Decision, asked: Waiting | None, scopes: Iterable[str]
+    ) -> None:
         """An approver settles any wait. Whoever could have started the run may answer or retry.
 
-        `scopes` are those that the run may go on to use.
+        `asked` is the wait that it is for, and `scopes` are those that the run may go on to use.
         """
-        if (waiting := decision.waiting_id) is not None and "approve" in self.rights:
+        if decision.waiting_id is not None and "approve" in self.rights:
             return
-        self.require("run" if waiting is None or waiting.startswith("question-") else "approve")
+        own = decision.waiting_id is None or (asked and asked.kind == "question")
+        self.require("run" if own else "approve")
         if lacking := [each for each in scopes if not holds(self.scopes, each)]:
             raise PermissionDenied(f"This key lacks the scope '{lacking[0]}', which the run has.")
 

@@ -26,15 +26,17 @@ def look_ahead(state: State, letters: list[e.Event], now: float) -> None:
     """Bring `state` to where a runner will have it once it has read the inbox."""
     if state.end and not letters:
         return
-    ledger = state.ledger
-    for event in on_claim(state, state.epoch, letters):
-        apply(state, e.Entry(seq=state.length, at=now, event=event))
-    state.ledger = ledger or e.LedgerRecalled()  # A runner reads it again, which settles no wait.
+    ledger = state.writes.recalled
+    for event in on_claim(state, state.life.epoch, letters):
+        apply(state, e.Entry(seq=state.life.length, at=now, event=event))
+    state.writes.recalled = (
+        ledger or e.LedgerRecalled()
+    )  # A runner reads it again, which settles no wait.
     asked = state.waiting
     while not isinstance(step := next_step(state), list):
-        apply(state, e.Entry(seq=state.length, at=now, event=step))
+        apply(state, e.Entry(seq=state.life.length, at=now, event=step))
     if not (asked and state.waiting and asked.id == state.waiting.id):
-        state.waiting = None  # No one has been asked the next question yet.
+        state.waits.current = None  # No one has been asked the next question yet.
 
 
 def letter_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResumed | None:
@@ -57,7 +59,7 @@ def letter_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResum
             "'happened' needs the 'result' that the tool would have returned.", "result"
         )
     waiting = state.waiting if state.waiting and state.waiting.id == given.waiting_id else None
-    earlier = state.decisions.get(given.waiting_id, [])
+    earlier = state.waits.decisions.get(given.waiting_id, [])
     for each in earlier:
         alike = same(
             [each.decision, each.text, each.result], [given.decision, given.text, given.result]

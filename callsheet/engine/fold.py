@@ -1,29 +1,35 @@
-"""`state = fold(events)`. Folding applies recorded decisions and never makes one again."""
+"""`state = fold(events)`. Folding applies recorded decisions and never makes one again.
+
+An event about a task or a call goes to that node, whose `MOVES` say whether it can happen.
+"""
 
 from collections.abc import Sequence
 
-from callsheet.base.errors import CallsheetError, Problem
-from callsheet.base.tracing import trace_id
+import callsheet.engine.nodes  # noqa: F401
+from callsheet.base.errors import CallsheetError
 from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
-from callsheet.contracts.messages import Caller, Corrected
-from callsheet.contracts.tasks import Assignment
-from callsheet.engine.fold_calls import apply_to_call
-from callsheet.engine.fold_tasks import add_task, apply_to_task
-from callsheet.engine.state import Call, State
-from callsheet.engine.transitions import CALL, RUN, TASK
+from callsheet.engine.node import Moves, Node, build
+from callsheet.engine.nodes.invocation import Invocation
+from callsheet.engine.nodes.tool import Call
+from callsheet.engine.state import Clock, State
 from callsheet.roles.definition import Definition
-from callsheet.roles.router import task_for
 
+_WHILE_RUNNING = (
+    *(e.RunClaimed, e.ConversationRecalled, e.LedgerRecalled, e.Routed),
+    *(e.StopRequested, e.RunHeld, e.Decided, e.RunResumed),
+)
+RUN: Moves = {
+    "queued": {e.RunClaimed: "running"},
+    "running": dict.fromkeys(_WHILE_RUNNING, "running")
+    | {e.RunWaiting: "waiting", e.RunEnded: "ended"},
+    "waiting": {e.RunClaimed: "running"},
+    "ended": {e.RunResumed: "queued"},
+}
 # What can happen while a person's decision is outstanding, without making it needless.
-_DURING_A_WAIT = (
-    e.RunClaimed,
-    e.LedgerRecalled,
-    e.RunWaiting,
-    e.Decided,
-    e.StopRequested,
-    e.WriteInDoubt,
-    e.ReconcileUnsure,
+_DURING_A_WAIT = frozenset(
+    {e.RunClaimed, e.LedgerRecalled, e.RunWaiting, e.Decided, e.StopRequested}
+    | {e.WriteInDoubt, e.ReconcileUnsure}
 )
 
 
@@ -35,16 +41,7 @@ def fold(definition: Definition, entries: Sequence[e.Entry]) -> State:
     first = entries[0].event
     if not isinstance(first, e.RunAccepted):
         raise IllegalEvent(f"A journal cannot begin with {first.type}.")
-    trace = trace_id(first.run_id, first.traceparent)
-    state = State(
-        definition=definition,
-        caller=Caller(run_id=first.run_id, tenant=first.tenant, user=first.user, trace_id=trace),
-        accepted=first,
-        input=first.input,
-        began=entries[0].at,
-        now=entries[0].at,
-        seconds_left=0,
-    )
+    state = State(definition, first, first.input, Clock(entries[0].at, entries[0].at))
     _take_up(state, definition, first.input)
     for entry in entries[1:]:
         apply(state, entry)
@@ -53,131 +50,113 @@ def fold(definition: Definition, entries: Sequence[e.Entry]) -> State:
 
 def _take_up(state: State, definition: Definition, given: JsonObject) -> None:
     state.definition, state.input = definition, given
-    state.seconds_left, state.deadline = definition.crew.budget.seconds, None
-    state.crew_tasks = [add_task(state, n, Assignment(task=n)) for n in definition.crew.tasks]
-    _note_ledger(state, state.ledger)
+    state.clock.seconds_left, state.clock.deadline = definition.crew.budget.seconds, None
+    state.nodes.crew_tasks, state.nodes.owners = [], {}
+    state.nodes.root = build(state, definition.tree.root)
+    _note_ledger(state, state.writes.recalled)
 
 
 def _note_ledger(state: State, ledger: e.LedgerRecalled | None) -> None:
-    state.ledger, tools = ledger, state.definition.tools
-    state.earlier = (
-        [
-            Call(0, "", w.tool, w.args, tools.get(w.tool), w.status, w.result, later=later)
-            for later, writes in ((False, ledger.before), (True, ledger.after))
-            for w in writes
-        ]
-        if ledger
-        else []
+    writes, tools = state.writes, state.definition.tools
+    before, writes.later = (
+        [Call(0, "", w.tool, w.args, tools.get(w.tool), w.status, w.result) for w in each]
+        for each in ((ledger.before, ledger.after) if ledger else ([], []))
     )
+    writes.recalled, writes.earlier = ledger, before + writes.later
+
+
+def _node_for(state: State, event: e.Event) -> Node | Invocation | None:
+    if state.life.phase != "running":
+        return None
+    if (task := vars(event).get("task")) and isinstance(event, e.TaskEvent):
+        return state.nodes.tasks.get(task)
+    if (call := vars(event).get("call")) and 0 < call < state.calls.next_id:
+        return state.invocation(call)
+    return state.nodes.owners.get(type(event))
 
 
 def legal(state: State, event: e.Event) -> bool:
-    if isinstance(event, e.TaskEvent):
-        task = state.tasks.get(event.task)
-        return state.phase == "running" and task is not None and type(event) in TASK[task.phase]
-    if isinstance(event, e.CallEvent):
-        known = state.phase == "running" and 0 < event.call <= len(state.calls)
-        if known and isinstance(event, e.RulesChanged):  # Its executor tells us twice.
-            known = event.spec.guards not in state.call(event.call).checked
-        return known and type(event) in CALL[state.call(event.call).phase]
-    if isinstance(event, e.StopRequested) and state.stop:
-        return False
-    if isinstance(event, e.Decided) and event.waiting_id != (state.waiting and state.waiting.id):
-        return False
-    if isinstance(event, e.RunResumed) and not (state.held or (state.end and state.stop)):
-        return False
-    if isinstance(event, e.RunEnded) and state.open:
-        return False
-    return type(event) in RUN[state.phase]
+    life = state.life
+    if type(event) not in RUN[life.phase]:
+        return (node := _node_for(state, event)) is not None and node.accepts(event)
+    match event:
+        case e.StopRequested():
+            return not life.stop
+        case e.Decided():
+            return event.waiting_id == (state.waiting and state.waiting.id)
+        case e.RunResumed():
+            return bool(life.held or (life.end and life.stop))
+        case e.RunEnded():  # Only with all of its calls closed, and their keys settled.
+            return not state.calls.open
+    return True
 
 
 def apply(state: State, entry: e.Entry) -> None:
     """One step of the fold. It works in place, so a step's cost does not grow with the run."""
-    event = entry.event
-    if not legal(state, event):
+    event, life, clock = entry.event, state.life, state.clock
+    phase = RUN[life.phase].get(type(event))
+    node = None if phase else _node_for(state, event)
+    if not (node.accepts(event) if node else phase and legal(state, event)):
         raise IllegalEvent(f"Event {entry.seq}, {event.type}, cannot follow the ones before it.")
-    if entry.slept and state.deadline is not None and not isinstance(event, e.RunClaimed):
-        state.deadline += entry.slept
-    if isinstance(event, e.TaskEvent):
-        apply_to_task(state, state.tasks[event.task], event, entry.at)
-    elif isinstance(event, e.CallEvent):
-        apply_to_call(state, state.call(event.call), event)
-    else:
-        state.phase = RUN[state.phase][type(event)]
+    taken_over = type(event) is e.RunClaimed  # The gap before it was an outage.
+    if entry.slept and clock.deadline is not None and not taken_over:
+        clock.deadline += entry.slept
+    stopped_at, clock.now = clock.now if taken_over else entry.at, entry.at
+    if node:
+        node.apply(state, event)
+    elif phase:
+        life.phase = phase
         _apply_to_run(state, event)
-    if not isinstance(event, _DURING_A_WAIT):
-        state.waiting = None
-    _keep_time(state, entry)
-    state.length += 1
-
-
-def _keep_time(state: State, entry: e.Entry) -> None:
-    """The budget's clock runs while a runner has the run and no model is loading."""
-    ticking = state.phase == "running" and not state.loading
-    taken_over = isinstance(entry.event, e.RunClaimed)  # The gap before it was an outage.
-    if state.deadline is not None and (taken_over or not ticking):
-        state.seconds_left = state.deadline - (state.now if taken_over else entry.at)
-        state.deadline = None
-    if state.deadline is None and ticking:
-        state.deadline = entry.at + state.seconds_left
-    state.now = entry.at
+    if type(event) not in _DURING_A_WAIT:
+        state.waits.current = None
+    ticking = life.phase == "running" and not clock.loading
+    if clock.deadline is not None and (taken_over or not ticking):
+        clock.seconds_left, clock.deadline = clock.deadline - stopped_at, None
+    if clock.deadline is None and ticking:
+        clock.deadline = entry.at + clock.seconds_left
+    life.length += 1
 
 
 def _apply_to_run(state: State, event: e.Event) -> None:
+    life, waits = state.life, state.waits
     match event:
         case e.RunClaimed():
-            state.changed_at = state.length if state.epoch else 0
-            state.epoch, state.ledger = event.epoch, None
-            for call in state.open.values():
-                call.reconciled = False
-        case e.InputReplaced():
-            state.input, state.prepared = event.input, state.prepared + 1
+            state.writes.changed_at = life.length if life.epoch else 0
+            life.epoch, state.writes.recalled = event.epoch, None
+            for call in state.calls.open.values():
+                call.attempt.reconciled = False
+        case e.RunEnded():
+            life.end, life.held = event, None
         case e.RunHeld():
-            state.held, state.held_at = event.problem, state.length
+            life.held, life.held_at = event.problem, life.length
+        case e.StopRequested():
+            life.stop, life.stop_at = event, life.length
+        case e.RunResumed():
+            _resume(state, event)
+        case e.RunWaiting():
+            waits.current = waits.asked[event.waiting.id] = event.waiting
         case e.Decided():
-            state.decisions.setdefault(event.waiting_id, []).append(event)
-            if event.decision == "answer" and event.waiting_id.startswith("question-"):
-                state.answers[state.length] = event.text or ""
+            waits.decisions.setdefault(event.waiting_id, []).append(event)
+            if event.decision == "answer" and waits.asked[event.waiting_id].kind == "question":
+                state.memory.answers[life.length] = event.text or ""
         case e.ConversationRecalled():
-            state.conversation = event
+            state.memory.conversation = event
             _note_ledger(state, event.ledger)
         case e.LedgerRecalled():
             _note_ledger(state, event)
-        case e.Screened():
-            state.screened += 1
-        case e.RouteAsked():
-            task = add_task(state, event.task, Assignment(task=task_for(event.crew)))
-            task.item = {"message": event.text}
-        case e.RouteUnclear():
-            state.unclear.append(event)
         case e.Routed():
             _take_up(state, state.definition.destinations[event.crew], event.input)
-        case e.RunResumed():
-            _resume(state, event)
-        case e.FactsRecalled():
-            state.facts = event.facts
-        case e.StopRequested():
-            state.stop, state.stop_at = event, state.length
-        case e.RunWaiting():
-            state.waiting = event.waiting
-        case e.RunEnded():
-            state.end, state.held = event, None
 
 
 def _resume(state: State, event: e.RunResumed) -> None:
-    """The counts that stopped the run start again. What it has written is not forgotten."""
-    if state.end:  # A run that was only held may still have a cancel to obey.
-        state.stop = state.end = None
-    state.held, state.deadline = None, None
-    state.seconds_left = state.definition.crew.budget.seconds
-    state.tokens_before = state.prompt_tokens + state.completion_tokens
+    """The run gets a new budget. What it has written is not forgotten."""
+    life, usage = state.life, state.usage
+    if life.end:  # A run that was only held may still have a cancel to obey.
+        life.stop = life.end = None
+    life.held, state.clock.deadline = None, None
+    state.clock.seconds_left = state.definition.crew.budget.seconds
+    usage.tokens_before = usage.prompt_tokens + usage.completion_tokens
+    for call in list(state.calls.functions.values()):
+        call.resume(state)
     for task in state.tasks.values():
-        # A function that failed is called again, unless it may have changed something.
-        task.hooks = {k: c for k, c in task.hooks.items() if c.phase not in ("failed", "refused")}
-        for call in task.hooks.values():
-            call.problem = None if call.phase == "unknown" else call.problem
-        task.steps_before, task.failures, task.rejections = task.steps, [], []
-        task.spent, task.guardrail_failures, task.seconds_at_start = 0, 0, state.seconds_left
-        task.warned = {"loop": len(task.calls)} if "loop" in task.warned else {}
-        if event.text and task.phase == "thinking":
-            task.turns.append(Corrected(problems=[Problem(code="review", message=event.text)]))
+        task.resume(state, event)

@@ -3,9 +3,11 @@
 Each is judged on what had really happened before it, even where that would now be blocked.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, JsonObject
@@ -13,15 +15,19 @@ from callsheet.contracts import events as e
 from callsheet.contracts.built_in import BUILT_IN
 from callsheet.contracts.messages import Audit, CallRecord, Records
 from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.codes import ALREADY_DONE
 from callsheet.engine.fold import apply, fold
-from callsheet.engine.fold_calls import ALREADY_DONE
 from callsheet.engine.policy import calls, once
 from callsheet.engine.policy.arguments import arguments
 from callsheet.engine.policy.done import judge
 from callsheet.engine.policy.records import records_of, said_for_rules
-from callsheet.engine.screen import DENIED, denying_rule
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.policy.screen import DENIED, denying_rule
+from callsheet.engine.state import State
 from callsheet.roles.definition import Definition
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.invocation import Invocation
+    from callsheet.engine.nodes.task import Task
 
 
 class Objection(Frozen):
@@ -88,7 +94,7 @@ class Replay:
             return Problem(code="needs_approval", message="It would wait for a person.")
         return None
 
-    def succeeded(self, crew: Definition, tenant: str, call: Call | CallRecord) -> None:
+    def succeeded(self, crew: Definition, tenant: str, call: Invocation | CallRecord) -> None:
         if (spec := crew.tools.get(call.tool)) and (key := once.key_of(tenant, spec, call.args)):
             self.done.add(key)
 
@@ -103,7 +109,7 @@ class Replay:
         """A run of a crew that the project no longer has meets only the screen."""
         state, screened = fold(recorded, entries[:1]), 0
         for entry in entries[1:]:
-            for text in state.said[screened:] if screened <= len(state.answers) else ():
+            for text in state.said[screened:] if screened <= len(state.memory.answers) else ():
                 anyone, screened = next(iter(self.crews.values())), screened + 1
                 yield from self.message(anyone, entry.seq - 1, text, state.caller.user, state.input)
             if not state.definition.routes and (crew := self.crews.get(state.definition.name)):
@@ -122,11 +128,11 @@ class Replay:
                 )
                 yield from self.call(crew, made)
             case e.ToolReturned():
-                self.succeeded(crew, state.caller.tenant, state.call(event.call))
-            case e.Verified() if (task := state.tasks[event.task]).phase == "auditing":
+                self.succeeded(crew, state.caller.tenant, state.invocation(event.call))
+            case e.Verified() if (task := state.tasks[event.task]).phase == "working":
                 work = task.assignment
-                if work.kind in ("task", "item") and work.task in crew.tasks:
-                    asked = {"task": task.name, "assignment": work, "answer": task.answer}
+                if task.body.agent and work.kind in ("task", "item") and work.task in crew.tasks:
+                    asked = {"task": task.name, "assignment": work, "answer": task.agent.answer}
                     verdict = judge(crew, Audit(definition="", records=records(task), **asked))
                     for problem in (
                         verdict.problems if isinstance(verdict, e.AnswerRejected) else ()

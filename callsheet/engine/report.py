@@ -1,6 +1,8 @@
 """A run's state, as its caller sees it."""
 
-from typing import cast
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
 
 from pydantic_core import to_json
 
@@ -11,7 +13,10 @@ from callsheet.contracts.memory import Citation
 from callsheet.contracts.runs import Effect, NotDone, Run, Status, TaskResult, Usage
 from callsheet.engine.policy.masking import masked_run
 from callsheet.engine.policy.not_done import not_done
-from callsheet.engine.state import State, Task
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
 
 
 def report(state: State, woken: bool = False) -> Run:
@@ -24,11 +29,11 @@ def report(state: State, woken: bool = False) -> Run:
         status=status,
         reason=end.reason if end else None,
         output=end.output if end else None,
-        tasks=[_task_result(task, status) for task in state.crew_tasks],
+        tasks=[_task_result(task, status) for task in state.nodes.crew_tasks],
         effects=effects(state),
         unknown_effects=[
             Effect(tool=c.tool, args=c.args, result=None)
-            for c in state.changes
+            for c in state.writes.changes
             if c.phase == "unknown"
         ],
         not_done=[
@@ -43,15 +48,15 @@ def report(state: State, woken: bool = False) -> Run:
         ),
         files={
             fill_path(path, state.input): _content(task.accepted.output)
-            for task in state.crew_tasks
-            if task.accepted and (path := task.terms.contract.output_file)
+            for task in state.nodes.crew_tasks
+            if task.accepted and (path := task.spec.contract.output_file)
         },
         waiting=state.waiting if status == "waiting" else None,
         usage=Usage(
-            model_calls=state.model_calls,
-            tool_calls=state.tool_calls,
-            prompt_tokens=state.prompt_tokens,
-            completion_tokens=state.completion_tokens,
+            model_calls=state.usage.model_calls,
+            tool_calls=state.usage.tool_calls,
+            prompt_tokens=state.usage.prompt_tokens,
+            completion_tokens=state.usage.completion_tokens,
         ),
     )
     return masked_run(state, run)
@@ -64,8 +69,9 @@ def effects(state: State) -> list[Effect]:
 
 def _sources(task: Task) -> list[Citation]:
     """The passages that its model was given."""
-    places = [(each.file, each.place) for each in (task.briefing.passages if task.briefing else ())]
-    for call in task.below:
+    briefing = task.body.agent and task.body.agent.view.briefing
+    places = [(each.file, each.place) for each in (briefing.passages if briefing else ())]
+    for call in task.calls.below:
         if call.tool == SEARCH_KNOWLEDGE.name and call.succeeded:
             places += [(each["file"], each["place"]) for each in call.result]
     return [Citation(file=file, place=place) for file, place in dict.fromkeys(places)]
@@ -77,9 +83,9 @@ def _task_result(task: Task, run_status: Status) -> TaskResult:
         return TaskResult(name=task.name, status="completed", sources=_sources(task), **found)
     if task.phase == "declined":
         return TaskResult(name=task.name, status="degraded")
-    if task.phase == "skipped":
+    if task.phase in ("skipped", "blocked"):
         return TaskResult(name=task.name, status="skipped")
-    return TaskResult(name=task.name, status="pending" if task.phase == "pending" else run_status)
+    return TaskResult(name=task.name, status="pending" if task.phase == "new" else run_status)
 
 
 def _content(output: Json) -> str:

@@ -1,5 +1,9 @@
 """The message that carries out a command."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from callsheet.base.excerpts import brief
 from callsheet.base.templates import fill
 from callsheet.base.values import JsonObject, digest, texts_in
@@ -9,8 +13,12 @@ from callsheet.engine import commands as c
 from callsheet.engine.policy import context
 from callsheet.engine.policy.offers import offer
 from callsheet.engine.policy.records import origins_of, records_of, told_outputs
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.state import State
 from callsheet.engine.text.grounds import grounds_of
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.invocation import Invocation
+    from callsheet.engine.nodes.task import Task
 
 _MAX_QUERY = 2000
 
@@ -20,23 +28,23 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     if isinstance(command, c.RecallFacts):
         return m.Recall(caller=state.caller, definition=definition.digest, about=_topic(state))
     if isinstance(command, c.RunTool):
-        return _tool_request(state, state.call(command.call))
+        return _tool_request(state, state.invocation(command.call))
     if isinstance(command, c.ReconcileWrite):
-        return m.Reconcile(ended=command.ended, **_about(state, state.call(command.call)))
+        return m.Reconcile(ended=command.ended, **_about(state, state.invocation(command.call)))
     task = state.tasks[command.task]
     if isinstance(command, c.AwaitModel):
-        return m.WaitForModel(task=task.name, model=task.model)
+        return m.WaitForModel(task=task.name, model=task.agent.model)
     if isinstance(command, c.BriefTask):
-        own = fill(task.terms.contract.description, state.input_of(task))
-        return _search(state, task, " ".join([own, *texts_in(task.brief)]), None)
+        own = fill(task.spec.contract.description, state.input_of(task))
+        return _search(state, task, " ".join([own, *texts_in(task.given.brief)]), None)
     if isinstance(command, c.AuditAnswer):
         grounds = grounds_of(state, task)
-        records = records_of(state, task, bool(grounds) or task.terms.contract.reads_calls)
+        records = records_of(state, task, bool(grounds) or task.spec.contract.reads_calls)
         return m.Audit(
             definition=definition.digest,
             task=task.name,
             assignment=task.assignment,
-            answer=task.answer,
+            answer=task.agent.answer,
             records=records,
             grounds=grounds,
         )
@@ -45,42 +53,46 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         definition=definition.digest,
         task=task.name,
         assignment=task.assignment,
-        brief=task.brief,
-        model=task.model,
+        brief=task.given.brief,
+        model=task.agent.model,
         step=command.step,
         attempt=command.attempt,
         tokens_left=state.tokens_left,
         input=state.input_of(task),
         context=told_outputs(state, task),
-        recalled=context.recalled_for(state, task),
+        recalled=context.recalled_for(state, task.agent),
         turns=[],
-        cut=context.cut_of(state, task),
-        tools=context.listed_tools(task),
-        found=task.found,
-        offer=offer(state, task) if definition.models[task.model].narrow else None,
+        cut=context.cut_of(state, task.agent),
+        tools=context.listed_tools(task.agent),
+        found=task.agent.view.found,
+        offer=offer(state, task) if definition.models[task.agent.model].narrow else None,
     )
-    return plan.model_copy(update={"turns": context.turns_of(task)})  # Not checked again each step.
+    return plan.model_copy(
+        update={"turns": context.turns_of(task.agent)}
+    )  # Not checked again each step.
 
 
 def _topic(state: State) -> str:
     return brief("\n".join(state.said), _MAX_QUERY)
 
 
-def _search(state: State, task: Task, query: str, call: Call | None) -> m.Search:
+def _search(state: State, task: Task, query: str, call: Invocation | None) -> m.Search:
     """A briefing is of both tools and knowledge, and a call of one of the two."""
-    for_tools, listed = call and call.spec is FIND_TOOLS, context.listed_tools(task) or []
-    unseen = [each for each in task.searchable if each not in (*listed, *task.found)]
+    for_tools, listed = call and call.spec is FIND_TOOLS, context.listed_tools(task.agent) or []
+    unseen = [
+        each for each in task.agent.searchable if each not in (*listed, *task.agent.view.found)
+    ]
     return m.Search(
         definition=state.definition.digest,
         task=task.name,
-        role=None if for_tools else task.terms.agent,
+        role=None if for_tools else task.spec.name,
         tools=unseen if for_tools or not call else [],
         query=brief(query, _MAX_QUERY),
         call=call.id if call else None,
     )
 
 
-def _tool_request(state: State, call: Call) -> m.Execute | m.Remember | m.Search:
+def _tool_request(state: State, call: Invocation) -> m.Execute | m.Remember | m.Search:
     task = state.tasks[call.task]
     if call.tool == REMEMBER.name:
         origins = origins_of(state, task)
@@ -89,18 +101,18 @@ def _tool_request(state: State, call: Call) -> m.Execute | m.Remember | m.Search
         )
     if call.tool in (FIND_TOOLS.name, SEARCH_KNOWLEDGE.name):
         return _search(state, task, call.args["query"], call)
-    spec = state.definition.tools[call.tool]
+    spec = call.spec or state.definition.tools[call.tool]
     return m.Execute(
-        epoch=state.epoch,
+        epoch=state.life.epoch,
         signature=spec.signature,
-        guards=call.checked,
+        guards=call.attempt.checked,
         write=call.writes,
         timeout=spec.timeout,
         **_about(state, call),
     )
 
 
-def _about(state: State, call: Call) -> JsonObject:
+def _about(state: State, call: Invocation) -> JsonObject:
     # By what is asked, so that the key stays the same when a model proposes the call again.
     # It moves on with each success of the tool, so that a wanted repeat is not taken for a retry.
     return {
@@ -108,6 +120,6 @@ def _about(state: State, call: Call) -> JsonObject:
         "call": call.id,
         "tool": call.tool,
         "args": call.args,
-        "role": state.tasks[call.task].terms.agent,
-        "idempotency_key": digest(state.caller.run_id, call.tool, call.args, call.nth),
+        "role": state.tasks[call.task].spec.name,
+        "idempotency_key": digest(state.caller.run_id, call.tool, call.args, call.attempt.nth),
     }

@@ -41,7 +41,7 @@ class Prompt:
     ) -> None:
         """`earlier` holds the messages of the turns that the plan leaves out."""
         self._definition, self._plan, self._model, self._earlier = definition, plan, model, earlier
-        self.terms = agent_of(definition, plan.assignment, plan.caller.user)
+        self.agent = agent_of(definition, plan.assignment, plan.caller.user)
         private = definition.crew.personal_data
         self.pseudonymizer = Pseudonymizer(private, plan.caller.run_id) if private else None
 
@@ -54,7 +54,7 @@ class Prompt:
             hidden = self.pseudonymizer.hide(told)
             _keep_limits(told["offer"], hidden["offer"])
             plan = Plan.model_validate(dict(plan) | hidden)
-        return wire.request(self._definition, self.terms, plan, self._model, window, self._earlier)
+        return wire.request(self._definition, self.agent, plan, self._model, window, self._earlier)
 
     def fits(self, body: JsonObject, window: int) -> bool:
         return wire.prompt_size(body) <= room_in(window, self._model.max_tokens)
@@ -69,13 +69,13 @@ class Prompt:
         def size(plan: Plan) -> int:
             return wire.prompt_size(self.body(window, plan))
 
-        if not self.terms.spare or (plan.cut and plan.cut.max_tools):
+        if not self.agent.spare or (plan.cut and plan.cut.max_tools):
             return cut_to_fit(plan, window, room, size)
         whole, bare = size(plan), size(plan.model_copy(update={"tools": []}))
         if whole - bare <= room / 2:
             with contextlib.suppress(ModelError):
                 return cut_to_fit(plan, window, room, size)
-        each = (whole - bare) / len(self.terms.spare)
+        each = (whole - bare) / len(self.agent.spare)
         count = max(1, min(int(room / 2 / each) - FOUND_AT_ONCE, offered(self._definition.crew)))
         held = {"max_tools": count, "tokens_after": bare + int(count * each)}
         return first_cut(plan, window, room, whole).model_copy(update=held)

@@ -11,24 +11,24 @@ from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Plan, Recalled
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.models.window import estimate
-from callsheet.roles.agents import Agent
+from callsheet.roles.agents import AgentSpec
 from callsheet.roles.definition import Definition
 
 _MEMORY_SHARE = 0.3
 
 
-def persona(terms: Agent, plan: Plan) -> str:
-    role = terms.role
+def persona(agent: AgentSpec, plan: Plan) -> str:
+    role = agent.role
     lines = [f"You are {role.role}. {role.backstory}".strip(), role.goal and f"Goal: {role.goal}"]
     return defused(fill("\n".join(filter(None, lines)), plan.input))
 
 
-def assignment(definition: Definition, terms: Agent, plan: Plan, window: int | None) -> str:
+def assignment(definition: Definition, agent: AgentSpec, plan: Plan, window: int | None) -> str:
     parts = [f"Result of the task '{name}':\n{as_text(v)}" for name, v in plan.context.items()]
     parts += _remembered(plan.recalled, window) if plan.recalled else []
     parts += _work(definition, plan)
-    if terms.coworkers:
-        roles = [definition.roles[key] for key in terms.coworkers]
+    if agent.coworkers:
+        roles = [definition.roles[key] for key in agent.coworkers]
         listed = (f"- {' '.join(r.role.split())}{r.goal and ': '}{r.goal}" for r in roles)
         parts.append(fill("\n".join(["Your coworkers:", *listed]), plan.input))
     if plan.cut and plan.cut.first_turn:

@@ -12,7 +12,7 @@ from callsheet.contracts.built_in import READ_RESULT
 from callsheet.contracts.tools import ToolSpec
 from callsheet.models.prompts import answer_format, assignment, correction, message, persona, sketch
 from callsheet.models.window import estimate
-from callsheet.roles.agents import Agent
+from callsheet.roles.agents import AgentSpec
 from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
 
@@ -37,9 +37,9 @@ def encode(body: JsonObject) -> bytes:
     return b'{"messages":[%b],%b' % (b",".join(parts), rest[1:])
 
 
-def tools_in(terms: Agent, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
+def tools_in(agent: AgentSpec, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
     """A hosted model learns of the tools that it finds from the result, so its prefix stays."""
-    tools = terms.tools_after(plan.cut)
+    tools = agent.tools_after(plan.cut)
     if plan.tools is None:
         return tools
     listed = [*plan.tools, *(() if hosted else plan.found), *[READ_RESULT.name] * bool(plan.cut)]
@@ -48,7 +48,7 @@ def tools_in(terms: Agent, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:
 
 def request(
     definition: Definition,
-    terms: Agent,
+    agent: AgentSpec,
     plan: m.Plan,
     model: ModelSpec,
     window: int | None,
@@ -61,9 +61,9 @@ def request(
         ]
         body: JsonObject = {"messages": asked}
     else:
-        work = assignment(definition, terms, plan, window)
+        work = assignment(definition, agent, plan, window)
         body = (_hosted if model.hosted else _native)(
-            terms, plan, work, tools_in(terms, plan, model.hosted)
+            agent, plan, work, tools_in(agent, plan, model.hosted)
         )
     body["messages"][OPENING:OPENING] = earlier
     # Some servers know this limit only by its newer name, which `params` can ask for.
@@ -83,10 +83,10 @@ def prompt_size(body: JsonObject) -> int:
     return estimate([body["messages"], body.get("tools")])
 
 
-def _native(terms: Agent, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
-    shape = answer_format(terms.contract)
+def _native(agent: AgentSpec, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
+    shape = answer_format(agent.contract)
     messages = [
-        message("system", persona(terms, plan)),
+        message("system", persona(agent, plan)),
         message("user", f"{work}\n\n{shape}".strip()),
         *(_Said(_native_turn(turn)) for turn in plan.turns),
     ]
@@ -133,10 +133,10 @@ def _plain_turn(turn: m.Answered | m.Garbled | m.Corrected) -> JsonObject:
     return message("assistant", as_text(turn.answer))
 
 
-def _hosted(terms: Agent, plan: m.Plan, work: str, tools: dict[str, ToolSpec]) -> JsonObject:
+def _hosted(agent: AgentSpec, plan: m.Plan, work: str, tools: dict[str, ToolSpec]) -> JsonObject:
     """Tools are described in the prompt, since many chat templates ignore `tools`."""
-    contract = terms.contract
-    system = [persona(terms, plan)]
+    contract = agent.contract
+    system = [persona(agent, plan)]
     if tools:
         system.append("To use a tool, reply with one of these JSON objects, and nothing else:")
         system += [

@@ -31,9 +31,9 @@ _VERDICT = TaskContract(
 
 
 @dataclass(frozen=True)
-class Agent:
+class AgentSpec:
     contract: TaskContract
-    agent: str
+    name: str
     role: RoleSpec
     tools: dict[str, ToolSpec]
     coworkers: list[str]
@@ -45,14 +45,14 @@ class Agent:
         return self.tools | {spec.name: spec for spec in added} if added else self.tools
 
 
-def agent_of(definition: Definition, assignment: Assignment, user: str | None) -> Agent:
+def agent_of(definition: Definition, assignment: Assignment, user: str | None) -> AgentSpec:
     key = assignment, definition.remembers(user)
     if assignment.tools is not None:  # A model chose these, so there is no end to them.
-        return _terms(definition, *key)
+        return _resolve(definition, *key)
     if key not in definition.memo:
-        definition.memo[key] = _terms(definition, *key)
-    terms: Agent = definition.memo[key]
-    return terms
+        definition.memo[key] = _resolve(definition, *key)
+    spec: AgentSpec = definition.memo[key]
+    return spec
 
 
 def changing_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
@@ -79,22 +79,22 @@ def claimable_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
     return tools
 
 
-def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> Agent:
+def _resolve(definition: Definition, assignment: Assignment, remembers: bool) -> AgentSpec:
     crew, task, kind = definition.crew, assignment.task, assignment.kind
     agent = assignment.role or definition.lead(task)
     role, contract = definition.roles[agent], definition.tasks[task]
     if kind == "judge":
-        return Agent(_VERDICT, "(judge)", _JUDGE.model_copy(update={"llm": role.llm}), {}, [])
+        return AgentSpec(_VERDICT, "(judge)", _JUDGE.model_copy(update={"llm": role.llm}), {}, [])
     if kind == "claim":
         checker = _JUDGE.model_copy(update={"llm": role.llm})
-        return Agent(TaskContract(description=""), "(checker)", checker, {}, [])
+        return AgentSpec(TaskContract(description=""), "(checker)", checker, {}, [])
     if kind == "summary":
         writer = _SUMMARIZER.model_copy(update={"llm": role.llm})
-        return Agent(TaskContract(description=""), "(summarizer)", writer, {}, [])
+        return AgentSpec(TaskContract(description=""), "(summarizer)", writer, {}, [])
     if kind == "plan":
         steps = plan_schema(definition.workers, crew.planning)
         planner = _PLANNER.model_copy(update={"llm": crew.planning.llm or role.llm})
-        return Agent(
+        return AgentSpec(
             TaskContract(description="", output={"steps": steps}), "(planner)", planner, {}, []
         )
     if kind == "item":  # The task as a whole has the callbacks.
@@ -115,6 +115,6 @@ def _terms(definition: Definition, assignment: Assignment, remembers: bool) -> A
     searchable = own if tool_choice.from_the_start(crew, [definition.tools[n] for n in own]) else []
     spare = own if tool_choice.may_hold_back(crew, len(own)) and not searchable else []
     specs += [FIND_TOOLS] * bool(searchable)
-    return Agent(
+    return AgentSpec(
         contract, agent, role, {spec.name: spec for spec in specs}, coworkers, searchable, spare
     )

@@ -17,6 +17,7 @@ from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
 from callsheet.roles.remote import Endpoint, McpTool, variables
 from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Screen, Settings
 from callsheet.roles.tool_choice import may_hold_back
+from callsheet.roles.tree import Tree, compile_crew
 
 T = TypeVar("T")
 MANAGER = "(manager)"
@@ -62,6 +63,12 @@ class Definition(Frozen):
     routes: dict[str, str] = {}
     knowledge: dict[str, dict[str, str]] = {}  # By role, each file's digest.
     notes: dict[str, str] = {}  # By digest, the knowledge that is no file.
+    functions: dict[str, ToolSpec] = {}  # How executors run the project's own.
+    compiled: Tree | None = None
+
+    @cached_property
+    def tree(self) -> Tree:
+        return self.compiled or compile_crew(self.crew, self.tasks, self.screen, bool(self.routes))
 
     @cached_property
     def destinations(self) -> dict[str, "Definition"]:
@@ -76,12 +83,16 @@ class Definition(Frozen):
     def from_text(cls, text: str) -> Self:
         """Keeps the stored text, and so the digest, even if this release would write another."""
         definition = cls.model_validate_json(text)
+        if not definition.compiled:  # Format 1 had no tree, and kept functions among the tools.
+            tools = {name: each for name, each in definition.tools.items() if each.parameters}
+            functions = {name: each for name, each in definition.tools.items() if name not in tools}
+            definition = definition.model_copy(update={"tools": tools, "functions": functions})
         definition.__dict__["text"] = text
         return definition
 
     @cached_property
     def text(self) -> str:
-        return self.model_dump_json()
+        return self.model_copy(update={"compiled": self.tree}).model_dump_json()
 
     @cached_property
     def digest(self) -> str:
@@ -147,7 +158,7 @@ class Definition(Frozen):
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
-        """Where `terms.py` keeps what it has worked out."""
+        """Where `agents.py` keeps what it has worked out."""
         return {}
 
     @cached_property

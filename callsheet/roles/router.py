@@ -5,7 +5,7 @@ from callsheet.base.values import JsonObject
 from callsheet.contracts.routes import MAX_MESSAGE, Route
 from callsheet.contracts.tasks import Outcome, TaskContract
 from callsheet.roles.definition import CompiledProject, Definition, policies
-from callsheet.roles.hooks import hook_name
+from callsheet.roles.functions import function_key
 from callsheet.roles.settings import CrewSpec, RoleSpec
 
 ROUTER = "(router)"
@@ -59,7 +59,9 @@ def _router(compiled: CompiledProject, names: tuple[str, ...], label: str) -> De
     }
     private = [each.crew.personal_data for each in crews.values() if each.crew.personal_data]
     limits = [each.crew.wait_seconds for each in crews.values() if each.crew.wait_seconds]
-    hooks = [hook_name("screen", settings.screen.classifier)] if settings.screen.classifier else []
+    keys = (
+        [function_key("screen", settings.screen.classifier)] if settings.screen.classifier else []
+    )
     return Definition(
         name=label,
         crew=CrewSpec(
@@ -75,7 +77,8 @@ def _router(compiled: CompiledProject, names: tuple[str, ...], label: str) -> De
             for crew, offered in [*choices.items(), *((n, {n: o}) for n, o in outcomes.items())]
         },
         roles={ROUTER: RoleSpec(role="the front desk", backstory=_DESK, llm=llm)},
-        tools={name: first.tools[name] for name in hooks},
+        tools={},
+        functions={key: first.functions[key] for key in keys},
         models=policies(settings.models, [llm]),
         inputs={"message": {"type": "string", "maxLength": MAX_MESSAGE}, "given": {}},
         screen=settings.screen,

@@ -244,7 +244,8 @@ class RunService:
             letters = self.store.journal.letters(run_id, seen.inbox.items()).values()
             decisions.look_ahead(state, [each for each in letters if each], time.time())
             if self._grant:
-                self._grant.require_to_decide(decision, _usable_scopes(state))
+                asked = state.waits.asked.get(decision.waiting_id or "")
+                self._grant.require_to_decide(decision, asked, _usable_scopes(state))
             if not (letter := decisions.letter_for(state, decision, self._person)):
                 break
             if seen.definition:
@@ -257,7 +258,8 @@ class RunService:
         return await self.get(run_id)
 
     async def _require_attempt_over(self, state: State) -> None:
-        for call in (call for call in state.calls if call.phase == "in_doubt" and not call.ended):
+        in_doubt = (call for call in state.calls.open.values() if call.phase == "in_doubt")
+        for call in (each for each in in_doubt if not each.attempt.ended):
             if not await self.store.intents.is_over(state.caller.run_id, call.id):
                 message = f"{call.tool} is still running, so it may yet happen. Wait for it to end."
                 raise Conflict(message, "decision")

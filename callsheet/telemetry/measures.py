@@ -1,15 +1,20 @@
 """What each event adds to the metrics. It is stored with the event, so it counts exactly once."""
 
+from __future__ import annotations
+
 import bisect
 import json
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from callsheet.contracts import events as e
-from callsheet.engine.state import State, Task
+from callsheet.engine.state import State
 from callsheet.roles.router import ROUTER
 from callsheet.telemetry.verdicts import standard_code, verdict_of
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
 
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 3600)
 COUNTERS = {
@@ -72,7 +77,7 @@ def measures(state: State, entry: e.Entry) -> Iterator[Measure]:
             yield series("tokens", event.model, "completion", purpose), event.completion_tokens
             yield from _observed(entry.took or 0, "model_call_seconds", event.model)
         case e.ToolEnded() if entry.took is not None:
-            yield from _of_a_tool(crew, state.call(event.call).tool, event, entry.took)
+            yield from _of_a_tool(crew, state.invocation(event.call).tool, event, entry.took)
         case e.AnswerAccepted(outcome=str(outcome)):
             if purpose_of(task := state.tasks[event.task]) == "work":
                 yield series("outcomes", crew, task.assignment.task, outcome), 1
@@ -82,8 +87,8 @@ def measures(state: State, entry: e.Entry) -> Iterator[Measure]:
             yield series("fallbacks", crew, "model"), 1
         case e.PlanAdopted() if event.problem:
             yield series("fallbacks", crew, "plan"), 1
-        case e.RunClaimed() if not state.epoch:
-            yield from _observed(max(0, entry.at - state.began), "queue_seconds", crew)
+        case e.RunClaimed() if not state.life.epoch:
+            yield from _observed(max(0, entry.at - state.clock.began), "queue_seconds", crew)
             yield series(EVENTS, "run_accepted", "stripped" * bool(state.accepted.stripped)), 1
         case e.RunClaimed() if state.phase == "running":
             yield series("takeovers"), 1
@@ -91,12 +96,12 @@ def measures(state: State, entry: e.Entry) -> Iterator[Measure]:
             yield series("waits", crew, event.waiting.kind), 1
         case e.RunEnded():
             yield series("runs", crew, event.status), 1
-            yield from _observed(max(0, entry.at - state.began), "run_seconds", crew)
+            yield from _observed(max(0, entry.at - state.clock.began), "run_seconds", crew)
 
 
 def purpose_of(task: Task) -> str:
     kind = task.assignment.kind
-    return "route" if task.terms.agent == ROUTER else kind if kind in _PURPOSES else "work"
+    return "route" if task.spec.name == ROUTER else kind if kind in _PURPOSES else "work"
 
 
 def _of_a_tool(crew: str, tool: str, event: e.ToolEnded, took: float) -> Iterator[Measure]:

@@ -18,6 +18,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 from callsheet.base.tracing import call_span, model_span, span_id
 from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
+from callsheet.engine.nodes.function import FunctionCall
 from callsheet.engine.state import State
 from callsheet.telemetry.measures import purpose_of
 from callsheet.telemetry.verdicts import standard_code
@@ -60,11 +61,11 @@ def _of_event(
         told["gen_ai.usage.output_tokens"] = event.completion_tokens
         return _Span(name, f"task:{event.task}", "chat", event.model, *times, told)
     if isinstance(event, e.ToolEnded) and entry.took is not None:
-        call = state.call(event.call)
+        call = state.invocation(event.call)
         told = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": str(call.id)}
         tries[name := call_span(call.id)] += 1  # A write in doubt is heard of again.
         name += f":{entry.seq}" * (tries[name] > 1)
-        parent = _RUN if call.hook else f"task:{call.task}"
+        parent = _RUN if isinstance(call, FunctionCall) else f"task:{call.task}"
         return _Span(
             name,
             parent,
@@ -92,13 +93,13 @@ def _spans(state: State, entries: Sequence[e.Entry]) -> Iterator[_Span]:
             tasks.setdefault(entry.event.task, [entry.at, entry.at])[1] = entry.at
     for name, (start, end) in tasks.items():
         task = state.tasks[name]
-        told = {"gen_ai.agent.name": task.terms.agent, "callsheet.task": name}
+        told = {"gen_ai.agent.name": task.spec.name, "callsheet.task": name}
         parent = f"task:{task.parent.name}" if task.parent else _RUN
-        yield _Span(f"task:{name}", parent, "invoke_agent", task.terms.agent, start, end, told)
+        yield _Span(f"task:{name}", parent, "invoke_agent", task.spec.name, start, end, told)
     crew, ended = state.definition.name, state.end
     facts = {"gen_ai.workflow.name": crew, "callsheet.status": ended and ended.status}
     error = ended.reason.code if ended and ended.reason and ended.status == "failed" else None
-    yield _Span(_RUN, None, "invoke_workflow", crew, state.began, state.now, facts, error)
+    yield _Span(_RUN, None, "invoke_workflow", crew, state.clock.began, state.now, facts, error)
 
 
 class Spans:

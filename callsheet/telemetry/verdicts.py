@@ -71,7 +71,7 @@ def standard_code(code: str) -> str:
 
 
 def verdict_of(state: State, event: e.Event) -> str:
-    if isinstance(event, e.ToolEnded) and state.call(event.call).spec is REMEMBER:
+    if isinstance(event, e.ToolEnded) and state.invocation(event.call).spec is REMEMBER:
         return event.problem.code if isinstance(event, e.ToolFailed) else _REMEMBER[0]
     if reader := _READERS.get(type(event)):
         return reader(event)

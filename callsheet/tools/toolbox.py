@@ -21,9 +21,7 @@ class Toolbox:
     def __init__(self, compiled: CompiledProject) -> None:
         self._loops, self._home = ToolLoops(), compiled.root or Path.cwd()
         self._servers: dict[str, Server] = {}
-        specs = {
-            name: spec for crew in compiled.crews.values() for name, spec in crew.tools.items()
-        }
+        specs = {k: v for c in compiled.crews.values() for k, v in (c.tools | c.functions).items()}
         self.tools = {
             name: self._make(spec, compiled.functions[name])
             for name, spec in specs.items()

@@ -114,7 +114,7 @@ def test_the_clock_skips_the_queue_outages_and_loading():
             (6000, e.ModelLoaded(task="job", model="m")),
         ),
     )
-    assert state.deadline == 6000 + 600 - 10 - 5
+    assert state.clock.deadline == 6000 + 600 - 10 - 5
 
 
 @pytest.mark.parametrize(

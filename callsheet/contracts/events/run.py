@@ -108,11 +108,12 @@ class InputReplaced(Frozen):
 
 
 class StopRequested(Frozen):
-    """The run takes no new step. It ends once its writes are settled."""
+    """The run takes no new step. It ends once its writes are settled. `task` is one that failed."""
 
     type: Literal["stop_requested"] = "stop_requested"
     status: Literal["failed", "cancelled"] = "failed"
     reason: Problem
+    task: str | None = None
     detail: str = ""
 
 

@@ -1,57 +1,84 @@
 """Budget: hard caps on a task's steps and on a run's seconds and tokens."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 from callsheet.base.errors import Problem
-from callsheet.contracts.events import ModelWarned, StopRequested
+from callsheet.contracts.events import ModelWarned
 from callsheet.engine.commands import Command, Expire
-from callsheet.engine.state import State, Task
+from callsheet.engine.node import Failure
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.agent import Agent
+    from callsheet.engine.nodes.task import Task
 
 WRAP_UP = "wrap_up"
 _NEARLY_SPENT = 0.15
 
 
-def _stop(message: str) -> StopRequested:
-    return StopRequested(reason=Problem(code="budget_exceeded", message=message))
+@dataclass(slots=True, eq=False)
+class Allowance:
+    """A task's share of the budget."""
+
+    spent: int = 0  # Steps, with those of the subtasks that share it.
+    seconds_at_start: float = 0  # What was left of the run's.
+
+    def start(self, state: State) -> None:
+        clock = state.clock
+        self.seconds_at_start = clock.deadline - clock.now if clock.deadline else clock.seconds_left
 
 
-def out_of_time(state: State) -> StopRequested:
-    return _stop(f"The run used up its {state.definition.crew.budget.seconds:g} seconds.")
+def _exceeded(task: Task | None, message: str) -> Failure:
+    return Failure(task.name if task else None, Problem(code="budget_exceeded", message=message))
 
 
-def spent(state: State, task: Task) -> StopRequested | None:
-    budget, limit = state.definition.crew.budget, task.terms.role.max_iter
-    if task.payer.spent >= budget.steps:
-        return _stop(f"The task '{task.payer.name}' used up its {budget.steps} steps.")
-    if limit and task.steps - task.steps_before > limit:  # One more is for the answer.
-        return _stop(f"The task '{task.name}' used up its role's {limit} iterations.")
+def out_of_time(state: State, task: Task | None) -> Failure:
+    return _exceeded(task, f"The run used up its {state.definition.crew.budget.seconds:g} seconds.")
+
+
+def spent(state: State, agent: Agent) -> Failure | None:
+    task, clock = agent.task, state.clock
+    budget, limit, payer = state.definition.crew.budget, task.spec.role.max_iter, task.payer
+    if payer.allowance.spent >= budget.steps:
+        return _exceeded(payer, f"The task '{payer.name}' used up its {budget.steps} steps.")
+    if limit and agent.steps - agent.setbacks.steps_before > limit:  # One more is for the answer.
+        return _exceeded(task, f"The task '{task.name}' used up its role's {limit} iterations.")
     if state.tokens_left <= 0:
-        return _stop(f"The run used up its {budget.tokens:,} tokens.")
-    if state.deadline is not None and state.now >= state.deadline:
-        return out_of_time(state)
+        return _exceeded(task, f"The run used up its {budget.tokens:,} tokens.")
+    if clock.deadline is not None and clock.now >= clock.deadline:
+        return out_of_time(state, task)
     return None
 
 
-def timer(state: State, task: Task, seconds: float | None) -> list[Command]:
+def timer(state: State, task: Task, seconds: float) -> list[Command]:
     """For a limit on one task. It runs on the budget's clock, so waits and outages do not count."""
-    if seconds is None or state.deadline is None:
+    if (deadline := state.clock.deadline) is None:
         return []
-    return [Expire(state.deadline - task.seconds_at_start + seconds, task.name)]
+    return [Expire(deadline - task.allowance.seconds_at_start + seconds, task.name)]
 
 
-def task_out_of_time(task: Task) -> StopRequested:
-    seconds = task.terms.role.max_execution_time
-    return _stop(f"The task '{task.name}' used up its role's {seconds:g} seconds.")
+def task_out_of_time(task: Task) -> Failure:
+    seconds = task.spec.role.max_execution_time
+    return _exceeded(task, f"The task '{task.name}' used up its role's {seconds:g} seconds.")
 
 
-def wrap_up(state: State, task: Task) -> ModelWarned | None:
-    budget = state.definition.crew.budget
+def wrap_up(state: State, agent: Agent) -> ModelWarned | None:
+    if not agent.steps or WRAP_UP in agent.setbacks.warned:
+        return None
+    task, budget, clock = agent.task, state.definition.crew.budget, state.clock
     near = (
         # Each delegator above needs a step for its own answer.
-        task.payer.spent >= budget.steps - 1 - task.assignment.depth
-        or task.steps - task.steps_before == task.terms.role.max_iter
+        task.payer.allowance.spent >= budget.steps - 1 - task.assignment.depth
+        or agent.steps - agent.setbacks.steps_before == task.spec.role.max_iter
         or state.tokens_left < budget.tokens * _NEARLY_SPENT
-        or (state.deadline or state.now) - state.now < budget.seconds * _NEARLY_SPENT
+        or (clock.deadline or clock.now) - clock.now < budget.seconds * _NEARLY_SPENT
     )
-    if not near or not task.steps or WRAP_UP in task.warned:
-        return None
     message = "The budget is nearly spent. Wrap up: give your final answer now."
-    return ModelWarned(task=task.name, problem=Problem(code=WRAP_UP, message=message))
+    return (
+        ModelWarned(task=task.name, problem=Problem(code=WRAP_UP, message=message))
+        if near
+        else None
+    )

@@ -1,5 +1,9 @@
 """Arguments, Repeat and Permission: whether a proposed call may run."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from callsheet.base.errors import Problem
 from callsheet.base.values import JsonObject, shorten
 from callsheet.contracts import events as e
@@ -8,12 +12,16 @@ from callsheet.contracts.built_in import DELEGATION
 from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import breach, is_false, with_names
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.fold_calls import UNCLEAR_REPEAT, WITHDRAWN
+from callsheet.engine.codes import UNCLEAR_REPEAT, WITHDRAWN
 from callsheet.engine.policy import evidence, once, reads
 from callsheet.engine.policy.arguments import arguments, as_judged
 from callsheet.engine.policy.ledger import AskAgain, Ledger
 from callsheet.engine.policy.records import records_of, scope_of
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
 
 Verdict = e.CallAllowed | e.CallRepeated | e.CallRefused | e.ReadsRepeated
 
@@ -36,7 +44,9 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
             repeat = _withdrawn(task, call) or repeat
         if isinstance(repeat, e.CallRepeated | e.CallRefused):
             return repeat
-    if spent := next((each for each in specs if used_up(state, each, bool(call.checked))), None):
+    if spent := next(
+        (each for each in specs if used_up(state, each, bool(call.attempt.checked))), None
+    ):
         return _refuse(call, "tool_used_up", f"{spec.name} has had its {spent.max_calls} calls.")
     if not isinstance(needed := _ruling(state, task, call, specs, args), int):
         return needed
@@ -63,14 +73,14 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
 def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | None:
     """None if the call's verdict still stands. After a wait it is judged again, on fresh reads."""
     # An idempotent call may have begun, and its own change must not get it refused.
-    if not (call.stale or (call.writes and not call.hook and state.changed_at > call.judged_at)):
+    if not (call.permit.stale or (call.writes and state.writes.changed_at > call.permit.judged_at)):
         return None
-    guarded = call.writes and not spec.repeatable and state.earlier
+    guarded = call.writes and not spec.repeatable and state.writes.earlier
     if guarded and (refused := Ledger(state, task, call, spec, call.args).overtaken()):
         return refused
     if not isinstance(needed := _ruling(state, task, call, state.specs_of(spec), call.args), int):
         return needed
-    return e.CallRechecked(call=call.id, approvals=needed if needed > call.approved else 0)
+    return e.CallRechecked(call=call.id, approvals=needed if needed > call.permit.approved else 0)
 
 
 def _ruling(
@@ -79,11 +89,11 @@ def _ruling(
     """How many people must approve a call whose rules hold."""
     if not any(each.requires or each.approval_when for each in specs):
         return max(approvals(each, {}) for each in specs)
-    if failed := [each.tool for each in call.rereads if not each.succeeded]:
+    if failed := [each.tool for each in call.permit.rereads if not each.succeeded]:
         message = f"{call.tool} was not run, since {failed[0]} could not be read again."
         return _refuse(call, "precondition_failed", message)
     records, tools = records_of(state, task), state.definition.tools
-    if call.waited_at or (call.changes_things and state.changed_at):
+    if call.permit.waited_at or (call.changes_things and state.writes.changed_at):
         behind = reads.behind(specs, args, records, state)
         if old := reads.outdated(state, call, behind):
             return e.ReadsRepeated(call=call.id, reads=old)
@@ -102,7 +112,11 @@ def _cannot_be_read_again(
     for read in behind:
         if call.spec and read.spec and read.writes and read.spec.profile.action == "read":
             subject = call.spec.profile.subject(args)
-            later = (c for c in state.changes if c.returned_at > read.returned_at and c.spec)
+            later = (
+                c
+                for c in state.writes.changes
+                if c.attempt.closed_at > read.attempt.closed_at and c.spec
+            )
             if any(c.tool == call.tool and subject.same_thing(c.subject(call.spec)) for c in later):
                 message = f"{call.tool} was not run: the result of {read.tool} is out of date."
                 problem = Problem(code="precondition_failed", message=message)
@@ -134,7 +148,7 @@ def ruling(
 
 
 def used_up(state: State, spec: ToolSpec, counted: bool = False) -> bool:
-    return spec.max_calls is not None and state.allowed[spec.name] - counted >= spec.max_calls
+    return spec.max_calls is not None and state.calls.allowed[spec.name] - counted >= spec.max_calls
 
 
 def approvals(spec: ToolSpec, scope: JsonObject) -> int:

@@ -1,13 +1,21 @@
 """A conversation: the turn that a run adds to it, and what a later run is told of it."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from callsheet.base.excerpts import brief
 from callsheet.base.values import JsonObject, dumps
 from callsheet.contracts import events as e
 from callsheet.contracts.memory import Exchange, Summary, Write, WriteStatus
 from callsheet.contracts.routes import MAX_MESSAGE
+from callsheet.engine.codes import NOT_APPROVED
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.report import effects
-from callsheet.engine.state import Call, State
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.tool import Call
 
 SLOT = "summary"
 SUMMARY_CHARS = 2000
@@ -22,8 +30,7 @@ _WORTH_REWRITING = 3
 
 def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
     """`state` is as after the event. What has not passed the screen is never passed on."""
-    writes = _writes(state)
-    if not (state.accepted.conversation and state.conversation and (state.all_screened or writes)):
+    if not state.memory.conversation or not ((writes := _writes(state)) or state.all_screened):
         return None
     if isinstance(event, e.RunWaiting):
         reply = f"(waiting) {event.waiting.message}"
@@ -35,12 +42,12 @@ def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
             f"({event.status}{made and f', after {made}'}) {event.reason and event.reason.message}"
         )
     # The next run may be another crew's, which would not hide this one's personal data.
-    passed = state.said if state.all_screened else state.said[: state.screened]
+    passed = state.said if state.all_screened else state.said[: state.memory.screened]
     said, reply = masked_for(state, ["\n".join(passed), reply])
-    summary, covers = state.summary_of(state.first_task, SLOT), state.conversation.covers
+    summary, covers = state.summary_of(state.first_task, SLOT), state.memory.conversation.covers
     return Exchange(
         run_id=state.caller.run_id,
-        at=state.began,
+        at=state.clock.began,
         crew=state.definition.name,
         said=brief(said, MAX_MESSAGE),
         cut=len(said) > MAX_MESSAGE,
@@ -55,7 +62,10 @@ def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
 def _writes(state: State) -> list[Write]:
     """Arguments stay exact, to be compared. No model is shown them."""
     found = []
-    for call in (*state.changes, *(c for c in state.calls if c.acts and not c.returned_at)):
+    for call in (
+        *state.writes.changes,
+        *(c for c in state.calls if c.acts and not c.attempt.closed_at),
+    ):
         if status := _status(call):
             result = masked_for(state, call.result)
             result = result if len(dumps(result)) <= _TURN_CHARS else brief(result, _TURN_CHARS)
@@ -70,8 +80,8 @@ def _status(call: Call) -> WriteStatus | None:
         case "unknown" | "in_doubt":
             return "unknown"
         case "allowed" | "held" | "intended":
-            return "asked" if call.again and not call.confirmed else "pending"
-    turned_down = call.approvals and call.problem and call.problem.code in ("rejected", "expired")
+            return "asked" if call.permit.again and not call.permit.confirmed else "pending"
+    turned_down = call.permit.approvals and call.problem and call.problem.code in NOT_APPROVED
     return "rejected" if turned_down else None
 
 
@@ -85,9 +95,11 @@ def recalled(state: State, stored: list[Exchange]) -> e.ConversationRecalled | e
         for write in (each for each in turn.writes if each.tool in tools):
             # Another crew's write is still not repeated, but its result is not this key's to see.
             hidden = {} if crews is None or turn.crew in crews else {"result": None}
-            (after if turn.at > state.began else before).append(write.model_copy(update=hidden))
+            (after if turn.at > state.clock.began else before).append(
+                write.model_copy(update=hidden)
+            )
     ledger = e.LedgerRecalled(before=before, after=after)
-    if state.conversation:
+    if state.memory.conversation:
         return ledger
     told = {"ledger": ledger} | (_said(stored, turns) if state.definition.reads_said else {})
     return recent_turns(turns, state.now).model_copy(update=told)

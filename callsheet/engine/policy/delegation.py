@@ -1,11 +1,20 @@
 """Delegation: who is meant, and when a delegator may answer."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from callsheet.base.errors import Problem
 from callsheet.base.templates import fill
 from callsheet.base.values import dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.built_in import DELEGATION
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.agent import Agent
+    from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
 
 _UNKNOWN = "unknown_coworker"
 
@@ -16,7 +25,7 @@ def _plain(name: str) -> str:
 
 def titles(state: State, task: Task) -> dict[str, str]:
     roles, inputs = state.definition.roles, state.input_of(task)
-    return {key: " ".join(fill(roles[key].role, inputs).split()) for key in task.terms.coworkers}
+    return {key: " ".join(fill(roles[key].role, inputs).split()) for key in task.spec.coworkers}
 
 
 def _meant(state: State, task: Task, call: Call) -> list[str]:
@@ -51,15 +60,17 @@ def only_reads(state: State, task: Task, call: Call) -> bool:
 def is_owed(state: State, task: Task) -> bool:
     """Whether a manager has yet to hear from anyone."""
     manages = state.definition.crew.process == "hierarchical" and not task.assignment.depth
-    return manages and bool(task.terms.coworkers) and not any(c.delegate for c in task.calls)
+    return manages and bool(task.spec.coworkers) and not any(c.delegate for c in task.calls.own)
 
 
-def undelivered(task: Task) -> e.AnswerRejected | None:
+def undelivered(agent: Agent) -> e.AnswerRejected | None:
     """An answer does not stand while the last work that was handed out reached no one."""
-    last = next((c for c in reversed(task.calls) if c.tool in DELEGATION and c.spec), None)
+    last = next((c for c in reversed(agent.calls) if c.tool in DELEGATION and c.spec), None)
     if not (last and last.problem and last.problem.code in (_UNKNOWN, "invalid_arguments")):
         return None
     message = (
         f"Your last delegation reached no one, so its work is not done. {last.problem.message}"
     )
-    return e.AnswerRejected(task=task.name, problems=[Problem(code=_UNKNOWN, message=message)])
+    return e.AnswerRejected(
+        task=agent.task.name, problems=[Problem(code=_UNKNOWN, message=message)]
+    )

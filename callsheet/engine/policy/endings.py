@@ -10,13 +10,15 @@ def shortfall(state: State) -> Problem | None:
     """The first reason that applies gives the code, and the message has them all."""
     found: dict[str, str] = {}
     if declined := next((t for t in state.tasks.values() if t.phase == "declined"), None):
-        reason = declined.stopping.args["reason"] if declined.stopping else ""
+        reason = declined.agent.ending.args["reason"] if declined.agent.ending else ""
         found["not_acted"] = f"The task '{declined.name}' stopped without acting: {dumps(reason)}."
     admitted = {n for task in state.tasks.values() if task.accepted for n in task.accepted.admitted}
     if missing := [call for call in unaccounted(state, state.calls) if call.id not in admitted]:
         calls = (f"{call.tool} ({call.problem and call.problem.code})" for call in missing)
         found["not_done"] = f"Not done: {', '.join(dict.fromkeys(calls))}."
-    if unchecked := next((t for t in state.tasks.values() if t.accepted and t.unchecked), None):
+    if unchecked := next(
+        (t for t in state.tasks.values() if t.accepted and t.review.unchecked), None
+    ):
         found["unchecked"] = (
             f"The answer to '{unchecked.name}' may claim something that was not done, and the "
             "model gave no verdict on it."

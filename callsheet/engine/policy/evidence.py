@@ -1,7 +1,10 @@
 """Which recorded calls an outcome can rest on."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
 from callsheet.base.excerpts import quotes
@@ -13,9 +16,12 @@ from callsheet.contracts.subjects import folded, name_words
 from callsheet.contracts.tasks import ITEM, Assignment, Outcome, TaskContract
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy.records import scope_of
-from callsheet.engine.state import State, Task
+from callsheet.engine.state import State
 from callsheet.roles.agents import changing_tools
 from callsheet.roles.definition import Definition
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
 
 
 @dataclass(frozen=True)
@@ -193,10 +199,10 @@ def owed(
 
 def can_report(task: Task, spec: ToolSpec) -> bool:
     """Whether some outcome could account for one more change, beside those already made."""
-    contract = task.payer.terms.contract
+    contract = task.payer.spec.contract
     if spec.name not in contract.tied_tools:
         return True
-    made = [c for c in task.payer.below if c.phase == "returned" and c.changes_things]
+    made = [c for c in task.payer.calls.below if c.phase == "returned" and c.changes_things]
     tools = [c.tool for c in made if c.tool in contract.tied_tools]
     twice = spec.effect == "write" and spec.name in tools
     for outcome in contract.endings.values():
@@ -209,7 +215,7 @@ def can_report(task: Task, spec: ToolSpec) -> bool:
 
 def unreportable(state: State, task: Task, spec: ToolSpec, args: JsonObject) -> Problem | None:
     """A change that no answer could account for would be made, and then fail its task."""
-    contract, given = task.payer.terms.contract, state.input_of(task)
+    contract, given = task.payer.spec.contract, state.input_of(task)
     if not can_report(task, spec):
         why = "This task has already made the one change that its answer can report."
     elif spec.name in contract.tied_tools - contract.listed_tools and (

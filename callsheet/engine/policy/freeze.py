@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from callsheet.contracts import events as e
-from callsheet.engine.screen import DENIED
+from callsheet.engine.policy.screen import DENIED
 from callsheet.engine.state import State
 
 _SECURITY = (DENIED, "out_of_scope", "outside_root")

@@ -1,9 +1,12 @@
 """Repeat: one ledger of writes, for a run and its conversation, says whether a call is new."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
 from callsheet.base.exact import equal
@@ -12,12 +15,16 @@ from callsheet.base.values import JsonObject, dumps, shorten, texts_in
 from callsheet.contracts.events import CallRefused, CallRepeated
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.fold_calls import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
-from callsheet.engine.people import is_assent
+from callsheet.engine.codes import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
 from callsheet.engine.policy import once
 from callsheet.engine.policy.arguments import as_judged
 from callsheet.engine.policy.records import all_said
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.state import State
+from callsheet.engine.waits import is_assent
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
 
 _TOKEN = re.compile(r"[\w.@/-]*\w")
 _OPPOSITES = [
@@ -41,7 +48,7 @@ class Ledger:
     def __init__(self, state: State, task: Task, call: Call, spec: ToolSpec, args: JsonObject):
         self._state, self._task, self._call, self._spec, self._args = state, task, call, spec, args
         self._action = spec.profile.action
-        self._entries = [*state.earlier, *state.changes]
+        self._entries = [*state.writes.earlier, *state.writes.changes]
         self._own = [each for each in self._entries if each.tool == spec.name]
 
     @cached_property
@@ -76,7 +83,7 @@ class Ledger:
     def escalation(self) -> str | None:
         """Why a call needs the approval that its `approval_when` would spare it."""
         spec, turned_down = self._spec, (each.phase == "rejected" for each in self._own)
-        if spec.name in self._state.rejected or any(turned_down):
+        if spec.name in self._state.writes.rejected or any(turned_down):
             return "a person has rejected a call of it"
         divisible = self._subject.amounts or any(isinstance(v, list) for v in self._args.values())
         if not (divisible and (self._subject.target or self._subject.money)):
@@ -89,7 +96,11 @@ class Ledger:
 
     def overtaken(self) -> CallRefused | None:
         """While the call waited, a later turn may have made it."""
-        later = (each for each in self._own if each.later and each.phase in ("returned", "unknown"))
+        later = (
+            c
+            for c in self._state.writes.later
+            if c.tool == self._spec.name and c.phase in ("returned", "unknown")
+        )
         made = next(filter(self._repeats, later), None)
         return self._refusal(DUPLICATE, _done(made)) if made else None
 
@@ -172,8 +183,12 @@ class Ledger:
         """What the model was given. A write's result may only echo what the model made up."""
         state = self._state
         told = [each.result for each in state.calls if each.succeeded and not _acts(each)]
-        told += [each.accepted.output for each in state.crew_tasks if each.accepted]
-        asked = [self._task.terms.contract.description, self._task.item, self._task.brief]
+        told += [each.accepted.output for each in state.nodes.crew_tasks if each.accepted]
+        asked = [
+            self._task.spec.contract.description,
+            self._task.given.item,
+            self._task.given.brief,
+        ]
         return "\n".join(texts_in([all_said(state), state.input, asked, told])).casefold()
 
     def _given(self, values: list[str]) -> bool:
@@ -207,11 +222,11 @@ class Ledger:
             return True
         seen = set()
         for each in self._state.calls:
-            if each.phase == "returned" and each.spec and not (each.hook or each.renews):
+            if each.phase == "returned" and each.spec and not each.renews:
                 tells = each.tool != self._spec.name and each.spec.profile.action != "send"
                 if (
                     tells
-                    and earlier.returned_at < each.returned_at
+                    and earlier.attempt.closed_at < each.attempt.closed_at
                     and each.fingerprint not in seen
                 ):
                     return True
@@ -219,13 +234,15 @@ class Ledger:
         return False
 
     def _heard_since(self, earlier: Call) -> bool:
-        return not earlier.id or any(at > earlier.returned_at for at in self._state.answers)
+        return not earlier.id or any(
+            at > earlier.attempt.closed_at for at in self._state.memory.answers
+        )
 
     def _is_anothers(self, earlier: Call) -> bool:
         return self._state.tasks[earlier.task].payer is not self._task.payer
 
     def _was_declined(self) -> bool:
-        asked = (c for c in self._state.calls if c.again and c.tool == self._spec.name)
+        asked = (c for c in self._state.calls if c.permit.again and c.tool == self._spec.name)
         return any(each.phase == "refused" and self._repeats(each) for each in asked)
 
     def _was_agreed(self) -> bool:
@@ -244,7 +261,7 @@ class Ledger:
     def _doubts(self, earlier: Call, since: list[Call]) -> Iterator[bool]:
         """Each way in which the call might be meant as a second write."""
         mine, payer = self._subject, self._task.payer
-        owed = payer.assignment.kind == "item" or self._spec.name in payer.terms.contract.tied_tools
+        owed = payer.assignment.kind == "item" or self._spec.name in payer.spec.contract.tied_tools
         yield owed and self._is_anothers(earlier)
         reworded = not mine.money and mine != self._of(earlier)
         yield reworded and not (self._action == "send" and mine.target)

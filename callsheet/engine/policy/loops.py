@@ -1,19 +1,28 @@
 """Loop: a model that gets nowhere is corrected once, and then its task ends."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from callsheet.base.errors import Problem
-from callsheet.contracts.events import ModelWarned, StopRequested
-from callsheet.engine.state import Call, Task
+from callsheet.contracts.events import ModelWarned
+from callsheet.engine.node import Failure
+from callsheet.engine.policy.replies import gives_up
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.agent import Agent
+    from callsheet.engine.nodes.tool import Call
 
 LOOP = "loop"
 _WINDOW = 12
 _LONGEST_CYCLE = 4
 
 
-def looping(task: Task) -> ModelWarned | StopRequested | None:
-    warned_at = task.warned.get(LOOP)
-    if len(task.calls) < 2 or warned_at == len(task.calls):
+def looping(agent: Agent) -> ModelWarned | Failure | None:
+    task, warned_at = agent.task, agent.setbacks.warned.get(LOOP)
+    if len(agent.calls) < 2 or warned_at == len(agent.calls):
         return None
-    recent = _since_progress(task.calls[-_WINDOW:])
+    recent = _since_progress(agent.calls[-_WINDOW:])
     if not (finding := _pattern(recent)):
         return None
     if warned_at is None:
@@ -21,7 +30,7 @@ def looping(task: Task) -> ModelWarned | StopRequested | None:
         return ModelWarned(task=task.name, problem=Problem(code=LOOP, message=message))
     if any(call.fingerprint == recent[-1].fingerprint for call in recent[:-1]):
         message = f"The task '{task.name}' was looping. {finding}"
-        return StopRequested(reason=Problem(code=LOOP, message=message))
+        return gives_up(agent, LOOP, message)
     return None  # The same error, but for a call that it had not tried yet.
 
 

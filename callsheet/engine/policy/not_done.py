@@ -1,9 +1,12 @@
 """The writes that a model proposed, and that did not happen or are not known to have."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from callsheet.base.values import digest
-from callsheet.engine.fold_calls import (
+from callsheet.engine.codes import (
     ALREADY_DONE,
     DUPLICATE,
     NOT_AGAIN,
@@ -11,13 +14,16 @@ from callsheet.engine.fold_calls import (
     WITHDRAWN,
 )
 from callsheet.engine.policy.results import health_of_code
-from callsheet.engine.state import Call, State
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.tool import Call
 
 # The ledger has answered these with what was done before.
 _REPEATS = (DUPLICATE, NOT_AGAIN, OUTCOME_UNKNOWN)
 
 
-def not_done(state: State, calls: Sequence[Call]) -> list[Call]:
+def not_done(state: State, calls: Iterable[Call]) -> list[Call]:
     """Those of `calls` with no later success of their tool about the same thing."""
     found = {
         digest(call.tool, call.args): call
@@ -35,7 +41,9 @@ def _is_made_good(state: State, call: Call) -> bool:
     if call.phase == "refused" and code in _REPEATS:
         return True
     subject = call.subject(spec)
-    for made in (each for each in state.changes if each.tool == call.tool and each.succeeded):
+    for made in (
+        each for each in state.writes.changes if each.tool == call.tool and each.succeeded
+    ):
         theirs = made.subject(spec)
         resets = spec.profile.action == "set" and subject.shares_an_id(theirs)
         repeats = code in (ALREADY_DONE, WITHDRAWN) and subject.amounts == theirs.amounts
@@ -51,7 +59,7 @@ def is_refusal(call: Call) -> bool:
     return call.phase == "refused" or (call.phase == "failed" and bool(declined))
 
 
-def unaccounted(state: State, calls: Sequence[Call]) -> list[Call]:
+def unaccounted(state: State, calls: Iterable[Call]) -> list[Call]:
     """Those that no accepted outcome accounts for."""
     if not (missing := not_done(state, calls)):
         return []

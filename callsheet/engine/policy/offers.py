@@ -1,7 +1,10 @@
 """What a hosted model is allowed to say next, worked out from the run's state."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from callsheet.base.schemas import mismatches, object_of
 from callsheet.base.values import JsonObject, same
@@ -18,13 +21,16 @@ from callsheet.engine.policy.context import listed_tools
 from callsheet.engine.policy.done import shaped
 from callsheet.engine.policy.reads import named
 from callsheet.engine.policy.records import records_of, scope_of, visible
-from callsheet.engine.state import State, Task
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
 
 _MAX_ANSWERS_PER_OUTCOME = 16
 
 
 def offer(state: State, task: Task) -> Offer:
-    contract = task.terms.contract
+    contract = task.spec.contract
     records = records_of(state, task)
     admissible = evidence.Admissible(state.definition, task.assignment, task.name, records)
     proven, scope = admissible.scope(), scope_of(records, state.definition.tools)
@@ -36,17 +42,21 @@ def offer(state: State, task: Task) -> Offer:
             name if contract.outcomes else None, outcome, admissible, proven, owed
         )
     ]
-    if delegation.is_owed(state, task) and WRAP_UP not in task.warned:
+    if delegation.is_owed(state, task) and WRAP_UP not in task.agent.setbacks.warned:
         answers = []
-    listed = listed_tools(task)
-    shown = task.tools if listed is None else {n: task.tools[n] for n in (*listed, *task.found)}
+    listed = listed_tools(task.agent)
+    shown = (
+        task.tools
+        if listed is None
+        else {n: task.tools[n] for n in (*listed, *task.agent.view.found)}
+    )
     whole = scope
     if any(call.lacks is not None or call.fallback for call in records.calls):
         whole = scope_of(records, state.definition.tools, whole_only=True)
     tools = {
         name: schema
         for name, spec in shown.items()
-        if not (answers and WRAP_UP in task.warned)
+        if not (answers and WRAP_UP in task.agent.setbacks.warned)
         and holds(state.accepted.scopes, spec.scope)
         and spec is not STOP
         and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
@@ -54,7 +64,7 @@ def offer(state: State, task: Task) -> Offer:
     acting = any(task.tools[name].effect != "read" or name in DELEGATION for name in tools)
     if acting and STOP.name in task.tools and not task.has_acted:
         tools[STOP.name] = STOP.parameters
-    if WRAP_UP not in task.warned and tools.keys() & _reads_owed(state, task):
+    if WRAP_UP not in task.agent.setbacks.warned and tools.keys() & _reads_owed(state, task):
         answers = []
     if not tools and not answers:
         # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
@@ -69,7 +79,7 @@ def _reads_owed(state: State, task: Task) -> set[str]:
     """The reads that a delegator's evidence needs, and that nobody has tried yet."""
     if task.assignment.kind != "delegate":
         return set()
-    tied = task.payer.terms.contract.tied_tools - {call.tool for call in task.payer.below}
+    tied = task.payer.spec.contract.tied_tools - {call.tool for call in task.payer.calls.below}
     return {name for name in tied if state.definition.tools[name].effect == "read"}
 
 
@@ -94,8 +104,8 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
 def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> list[str]:
     """Without those whose results depend on what the call is about, or will be read again."""
     several = {name for name, calls in scope["calls"].items() if calls[1:]}
-    if spec.effect != "read" and state.changed_at:
-        old = (c for c in visible(state, task) if c.allowed_at < state.changed_at)
+    if spec.effect != "read" and state.writes.changed_at:
+        old = (c for c in visible(state, task) if c.permit.allowed_at < state.writes.changed_at)
         several |= {call.tool for call in old if call.succeeded and not call.changes_things}
     return [
         rule
@@ -110,7 +120,7 @@ def _nothing_new(task: Task, spec: ToolSpec, schema: JsonObject) -> bool:
     key = spec.once_per or list(fields)
     if spec.repeatable or any(len(fields[name].get("enum", ())) != 1 for name in key):
         return False
-    for call in reversed(task.calls):
+    for call in reversed(task.agent.calls):
         if call.tool == spec.name and (call.succeeded or call.refusal):
             if all(same(call.args.get(name), fields[name]["enum"][0]) for name in key):
                 whole = all(len(each.get("enum", ())) == 1 for each in fields.values())

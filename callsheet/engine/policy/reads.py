@@ -1,8 +1,11 @@
 """A result is about something and has an age: which reads a call's rules may rest on."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject
 from callsheet.contracts.built_in import BUILT_IN
@@ -10,7 +13,10 @@ from callsheet.contracts.messages import CallRecord, Records
 from callsheet.contracts.rules import paths
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.state import Call, State
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.tool import Call
 
 _PREFIXED = re.compile(r"([a-z]+[-_]?)\d[\w-]*")
 _SOURCES = ("from", "source", "sender", "payer", "debit")
@@ -96,5 +102,5 @@ def _read_by(
 
 def outdated(state: State, call: Call, reads: list[Call]) -> list[int]:
     """Those begun before the last change, wait or takeover, or before the call got its lock."""
-    since = max(state.changed_at if call.changes_things else 0, call.waited_at)
-    return [each.id for each in reads if not each.changes_things and each.allowed_at < since]
+    since = max(state.writes.changed_at if call.changes_things else 0, call.permit.waited_at)
+    return [each.id for each in reads if not each.changes_things and each.permit.allowed_at < since]

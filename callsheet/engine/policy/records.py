@@ -1,6 +1,9 @@
 """What a task's rules can see: its own calls, its subtasks' and its context's. No sibling's."""
 
-from collections.abc import Container
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, texts_in
 from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, SEARCH_KNOWLEDGE
@@ -8,15 +11,19 @@ from callsheet.contracts.memory import Origin
 from callsheet.contracts.messages import CallRecord, Records
 from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
 
 
 def context_of(state: State, task: Task) -> list[Task]:
     return [state.tasks[name] for name in state.definition.context_of(task.assignment.task)]
 
 
-def _outputs(tasks: list[Task]) -> JsonObject:
-    return {t.brief.get("name", t.name): t.accepted.output for t in tasks if t.accepted}
+def _outputs(tasks: Sequence[Task]) -> JsonObject:
+    return {t.given.brief.get("name", t.name): t.accepted.output for t in tasks if t.accepted}
 
 
 def told_outputs(state: State, task: Task) -> JsonObject:
@@ -28,31 +35,36 @@ def told_outputs(state: State, task: Task) -> JsonObject:
         # Each item would otherwise be told the whole list.
         read = [path[1:2] for path in paths(contract.for_each or "") if path[0] == "context"]
         context = [each for each in context if [each.name] not in read]
-    steps = [] if contract.for_each else task.after or task.parts or []
+    steps = [] if contract.for_each else task.given.after or task.body.parts
     return _outputs(context) | _outputs(steps)
 
 
 def visible(state: State, task: Task) -> list[Call]:
-    above = [call for each in task.lineage() for call in each.calls + each.rereads]
-    earlier = [call for each in context_of(state, task) + task.after for call in each.below]
-    return sorted({*task.below, *above, *earlier}, key=lambda call: call.id)
+    above = [call for each in task.lineage() for call in each.calls.own]
+    earlier = [
+        call for each in context_of(state, task) + task.given.after for call in each.calls.below
+    ]
+    return sorted({*task.calls.below, *above, *earlier}, key=lambda call: call.id)
 
 
 def all_said(state: State) -> list[str]:
-    if not (talk := state.conversation):
+    if not (talk := state.memory.conversation):
         return state.said
     return [*([turn.said for turn in talk.turns] if talk.said is None else talk.said), *state.said]
 
 
 def said_for_rules(state: State) -> list[str] | None:
     """All of it or nothing, since a rule that something was never said would hold on a part."""
-    return None if state.conversation and state.conversation.lost else all_said(state)
+    return None if state.memory.conversation and state.memory.conversation.lost else all_said(state)
 
 
 def origins_of(state: State, task: Task) -> list[Origin]:
     """Where a fact may come from, the most trusted first. No model's words and no error count."""
-    run_id, turns = state.caller.run_id, state.conversation.turns if state.conversation else []
-    said = [(run_id, 0, state.said[0]), *((run_id, *each) for each in state.answers.items())]
+    run_id, turns = (
+        state.caller.run_id,
+        state.memory.conversation.turns if state.memory.conversation else [],
+    )
+    said = [(run_id, 0, state.said[0]), *((run_id, *each) for each in state.memory.answers.items())]
     said += [(turn.run_id, 0, turn.said) for turn in reversed(turns)]
     origins = [Origin(source="user", run_id=run, event=at, texts=[text]) for run, at, text in said]
     for call in reversed(visible(state, task)):
@@ -61,14 +73,14 @@ def origins_of(state: State, task: Task) -> list[Origin]:
         if call.phase == "returned" and not (own or error or call.fallback):
             texts = list(texts_in(call.result))
             origins.append(
-                Origin(source="tool", run_id=run_id, event=call.returned_at, texts=texts)
+                Origin(source="tool", run_id=run_id, event=call.attempt.closed_at, texts=texts)
             )
     return origins
 
 
 def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
     calls: dict[int, CallRecord] = {}
-    own = set(task.below) if with_calls else set()
+    own = set(task.calls.below) if with_calls else set()
     for call in visible(state, task) if with_calls else ():
         if call.succeeded or call.refusal:
             # A repeated write is still one write, and a fresh read takes the old one's place.

@@ -1,50 +1,59 @@
 """Bad reply and Model fails: how often a model may be wrong, and how often it may be down."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from callsheet.base.errors import Problem
-from callsheet.contracts.events import ModelSwitched, StopRequested
+from callsheet.contracts.events import ModelSwitched
 from callsheet.contracts.messages import Corrected
-from callsheet.engine.state import State, Task
+from callsheet.engine.node import Failure
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.agent import Agent
 
 MAX_CORRECTIONS = 2
 MODEL_UNAVAILABLE = "model_unavailable"
+MODEL_DOWN = (MODEL_UNAVAILABLE, "context_overflow")
 
 
-def too_many_rejections(task: Task) -> StopRequested | None:
-    retries, last = task.terms.contract.guardrail_max_retries, task.turns[-1:]
-    if task.guardrail_failures > retries and isinstance(said := last[0], Corrected):
-        message = (
-            f"The task '{task.name}' failed after {retries} retries. {said.problems[0].message}"
+def gives_up(agent: Agent, code: str, message: str) -> Failure:
+    return Failure(agent.task.name, Problem(code=code, message=message), retryable=True)
+
+
+def too_many_rejections(agent: Agent) -> Failure | None:
+    task, rejections = agent.task, agent.setbacks.rejections
+    retries = task.spec.contract.guardrail_max_retries
+    if task.review.failures > retries and isinstance(said := agent.turns[-1], Corrected):
+        why = said.problems[0]
+        return gives_up(
+            agent, why.code, f"The task '{task.name}' failed after {retries} retries. {why.message}"
         )
-        return StopRequested(reason=Problem(code=said.problems[0].code, message=message))
-    if len(task.rejections) <= MAX_CORRECTIONS:
+    if len(rejections) <= MAX_CORRECTIONS:
         return None
-    problems = task.rejections[-1]
     message = (
         f"The task '{task.name}' failed after {MAX_CORRECTIONS} corrections. "
-        f"{' '.join(each.message for each in problems)}"
+        f"{' '.join(each.message for each in rejections[-1])}"
     )
-    return StopRequested(reason=Problem(code=problems[0].code, message=message))
+    return gives_up(agent, rejections[-1][0].code, message)
 
 
-def model_gives_out(state: State, task: Task) -> ModelSwitched | StopRequested | None:
-    if not task.failures:
+def model_gives_out(state: State, agent: Agent) -> ModelSwitched | Failure | None:
+    if not (failures := agent.setbacks.failures):
         return None
-    policy, last = state.definition.models[task.model], task.failures[-1]
-    if last.retry_in is not None and len(task.failures) <= policy.retries:
+    policy, last = state.definition.models[agent.model], failures[-1]
+    if last.retry_in is not None and len(failures) <= policy.retries:
         return None
     if policy.fallback:
-        return ModelSwitched(task=task.name, model=policy.fallback)
+        return ModelSwitched(task=agent.task.name, model=policy.fallback)
     if last.problem.code == "context_overflow":
-        return StopRequested(reason=last.problem)
-    tries = f" after {len(task.failures)} tries" if len(task.failures) > 1 else ""
-    message = f"The model '{task.model}' is unavailable{tries}. {last.problem.message}"
-    return StopRequested(reason=Problem(code=MODEL_UNAVAILABLE, message=message))
+        return gives_up(agent, last.problem.code, last.problem.message)
+    tries = f" after {len(failures)} tries" if len(failures) > 1 else ""
+    message = f"The model '{agent.model}' is unavailable{tries}. {last.problem.message}"
+    return gives_up(agent, MODEL_UNAVAILABLE, message)
 
 
-def gave_up(state: State, task: Task) -> bool:
-    """For a subtask that gets one try, since the run can go on without its answer."""
-    return bool(task.rejections) or isinstance(model_gives_out(state, task), StopRequested)
-
-
-def pause(task: Task) -> float:
-    return (task.failures[-1].retry_in or 0) if task.failures else 0
+def pause(agent: Agent) -> float:
+    failures = agent.setbacks.failures
+    return (failures[-1].retry_in or 0) if failures else 0

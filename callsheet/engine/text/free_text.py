@@ -8,7 +8,7 @@ from callsheet.base.values import Json, JsonObject, shorten, texts_in
 from callsheet.contracts.built_in import DELEGATION
 from callsheet.contracts.messages import Audit, Grounds, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
-from callsheet.engine.fold_calls import UNCLEAR_REPEAT
+from callsheet.engine.codes import UNCLEAR_REPEAT
 from callsheet.engine.text import claims, wording
 from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
 from callsheet.roles.agents import claimable_tools

@@ -1,13 +1,20 @@
 """What the auditor is sent, beside the records, to check an answer's free text against."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
 from callsheet.contracts.messages import CallRecord, Grounds, Unmade
 from callsheet.engine.policy.not_done import is_refusal, unaccounted
 from callsheet.engine.policy.records import all_said, visible
-from callsheet.engine.state import Call, State, Task
+from callsheet.engine.state import State
 from callsheet.roles.agents import claimable_tools
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
 
 _MAY_NAME_SOMETHING = re.compile(r"\d|[A-Z]{5}")
 
@@ -17,12 +24,12 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
     if task.assignment.kind not in ("task", "item"):
         return None
     writes = claimable_tools(state.definition, task.assignment.task)
-    if not (writes or _MAY_NAME_SOMETHING.search(as_text(task.answer))):
+    if not (writes or _MAY_NAME_SOMETHING.search(as_text(task.agent.answer))):
         return None
     calls = visible(state, task)
     return Grounds(
         texts=_texts(state, task, calls),
-        earlier=[_record(each) for each in state.earlier if each.phase == "returned"],
+        earlier=[_record(each) for each in state.writes.earlier if each.phase == "returned"],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
     )
 
@@ -34,16 +41,17 @@ def _record(call: Call) -> CallRecord:
 
 def _texts(state: State, task: Task, calls: list[Call]) -> list[Json]:
     """The sources that the records lack."""
-    talk, workers = state.conversation, {task, *(c.delegate for c in calls if c.delegate)}
-    workers.update(task.parts or ())
+    talk, workers = state.memory.conversation, {task, *(c.delegate for c in calls if c.delegate)}
+    workers.update(task.body.parts)
+    briefings = [each.agent.view.briefing for each in workers]
     return [
         all_said(state),
         [talk.summary, *(turn.reply for turn in talk.turns)] if talk else [],
-        [[fact.value, *(each.value for each in fact.conflicts)] for fact in state.facts or ()],
-        [dict(p) for each in workers if each.briefing for p in each.briefing.passages],
-        [each.text for decided in state.decisions.values() for each in decided if each.text],
+        [[fact.value, *(each.value for each in fact.conflicts)] for fact in state.memory.facts],
+        [dict(p) for each in briefings if each for p in each.passages],
+        [each.text for decided in state.waits.decisions.values() for each in decided if each.text],
         [call.problem.message for call in calls if call.problem],
         # A read that the runtime has made again is still what the model was shown.
         [state.call(call.renews).result for call in calls if call.renews],
-        [call.result for call in task.hooks.values()],
+        [call.result for call in state.calls.functions.values() if call.task == task.name],
     ]

@@ -18,7 +18,7 @@ from callsheet.project.importing import import_named, importing
 from callsheet.project.knowledge import Shelf
 from callsheet.project.sources import Sources
 from callsheet.project.toolsets import Catalogue
-from callsheet.roles import hooks
+from callsheet.roles import functions
 from callsheet.roles.definition import MANAGER, CompiledProject, Definition, policies
 from callsheet.roles.settings import CrewSpec, RoleSpec, Settings
 
@@ -142,7 +142,7 @@ class _Checker:
         changes: JsonObject = {"tools": task.tools and self._tools(document, task.tools)}
         if task.output_pydantic and (model := self._target(document, (), task.output_pydantic)):
             try:
-                changes |= {} if task.output else hooks.output_of(model)
+                changes |= {} if task.output else functions.output_of(model)
             except ValueError as error:
                 message = f"'output_pydantic' cannot be used: {error}."
                 self.error(document, ("output_pydantic",), message, "Name a pydantic model.")
@@ -160,7 +160,7 @@ class _Checker:
                     self.error(document, place, message, "Write it as module.name.")
         return self.sources.hooks[hook]
 
-    def _hooks(self, name: str, crew: CrewSpec, tasks: list[str]) -> dict[str, ToolSpec]:
+    def _functions(self, name: str, crew: CrewSpec, tasks: list[str]) -> dict[str, ToolSpec]:
         named: list[tuple[Document, HookKind, str]] = [
             *((self.main.part("crews", name), "before", each) for each in crew.before_kickoff),
             *((self.main.part("crews", name), "after", each) for each in crew.after_kickoff),
@@ -172,7 +172,7 @@ class _Checker:
         for document, kind, hook in named:
             if (target := self._target(document, (kind,), hook)) is not None:
                 try:
-                    spec, code = hooks.as_tool(kind, hook, target)
+                    spec, code = functions.compile_function(kind, hook, target)
                 except ValueError as error:
                     message = f"'{hook.removeprefix(HOOK)}' cannot be used: {error}."
                     self.error(document, (kind,), message, "Correct it.")
@@ -213,7 +213,8 @@ class _Checker:
             crew=crew,
             tasks=tasks,
             roles=roles,
-            tools=tools | self._hooks(name, crew, list(tasks)),
+            tools=tools,
+            functions=self._functions(name, crew, list(tasks)),
             models=policies(self.settings.models, llms),
             inputs=inputs,
             screen=self.settings.screen,

@@ -20,7 +20,7 @@ from callsheet.contracts.tools import Adapter, ToolContext, identifier
 from callsheet.project.crewai import library
 from callsheet.project.crewai.written import ToolHooks
 from callsheet.project.importing import import_named
-from callsheet.roles.hooks import completed
+from callsheet.roles.functions import completed
 
 _READERS = re.compile(
     r"(Serper|Serply|Brave|Tavily|EXA|Exa|Linkup|Scrape(Website|Element)|ArxivPaper)\w*"

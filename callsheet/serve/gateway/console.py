@@ -79,7 +79,7 @@ class Step(Frozen):
 
 def _row(state: State, entry: e.Entry) -> Row:
     event = entry.event
-    call = state.call(event.call) if isinstance(event, e.CallEvent) else None
+    call = state.invocation(event.call) if isinstance(event, e.CallEvent) else None
     task = state.tasks.get(call.task if call else getattr(event, "task", ""))
     lines = lines_for(event, everything=False)
     counted = isinstance(event, e.ModelReplied) and (event.prompt_tokens, event.completion_tokens)
@@ -95,7 +95,7 @@ def _row(state: State, entry: e.Entry) -> Row:
         ],
         minor=minor,
         task=task.name if task else None,
-        role=task.terms.agent if task else None,
+        role=task.spec.name if task else None,
         depth=len(list(task.lineage())) if task else 0,
         call=call.id if call else None,
         tokens=counted or None,

@@ -71,7 +71,11 @@ def _tool(visit: RequestContext, crew: CrewInfo) -> JsonObject:
         "name": crew.name,
         "description": crew.description or f"Runs a crew that begins with: {shorten(task, 300)}",
         "inputSchema": schema | {"additionalProperties": crew.any_input},
-        "annotations": {"readOnlyHint": all(t.effect == "read" for t in definition.tools.values())},
+        "annotations": {
+            "readOnlyHint": all(
+                t.effect == "read" for t in (definition.tools | definition.functions).values()
+            )
+        },
     }
 
 

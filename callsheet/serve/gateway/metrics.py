@@ -47,7 +47,7 @@ async def read_health(visit: RequestContext) -> ServiceHealth:
 
 async def _health(visit: RequestContext, alerts: list[Alert]) -> ServiceHealth:
     store, crews = visit.office.store, visit.crews.values()
-    named = {name for crew in crews for name, each in crew.tools.items() if each.parameters}
+    named = {name for crew in crews for name in crew.tools}
     names, frozen = sorted(named.difference(BUILT_IN)), await store.alerts.frozen()
     return ServiceHealth(
         runs=await store.queue.depths(),

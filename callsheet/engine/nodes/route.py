@@ -7,42 +7,66 @@ from callsheet.base.schemas import mismatches, object_of, typed, with_defaults
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts import events as e
 from callsheet.contracts.routes import InputRoute, Routing, found_in, matches
-from callsheet.engine import people
-from callsheet.engine.policy import replies
-from callsheet.engine.state import State, Task
+from callsheet.contracts.tasks import Assignment
+from callsheet.engine import waits
+from callsheet.engine.commands import EnterCrew
+from callsheet.engine.node import Failure, Node, Step, build, kind
+from callsheet.engine.nodes.task import Task
+from callsheet.engine.state import State
 from callsheet.engine.text.stated import Stated
 from callsheet.roles.definition import Definition
-from callsheet.roles.router import ROUTER, UNCLEAR, left_to_a_model, route_of
+from callsheet.roles.router import ROUTER, UNCLEAR, left_to_a_model, route_of, task_for
+from callsheet.roles.tree import SUBTASK, NodeSpec
 
 _TURNS_BEFORE_A_LIST = 3
 _MAX_QUESTIONS = 12
 
 
-def route(state: State) -> e.Event | Task:
-    """A task among the results is the model's, which has yet to answer."""
-    last = state.unclear[-1] if state.unclear else None
-    if last and len(state.answers) < len(state.unclear):
-        return people.clarification(state, last)
-    crews, (name, by) = state.definition.destinations, _named(state, last)
-    known = last.input if last and last.crew == name else state.input["given"]
-    values = _found(state, crews[name], known, last) if name else {}
-    if not name or left_to_a_model(crews[name]).keys() - values.keys():
-        task = state.tasks.get(label := f"{ROUTER}/{len(state.unclear)}")
-        if not task:
-            return e.RouteAsked(task=label, crew=name, text=_dialogue(state))
-        if not (task.accepted or replies.gave_up(state, task)):
-            return task
-        answer: JsonObject = task.accepted.output if task.accepted else {}
-        if not name and answer.get("outcome") in crews:
-            name, by = answer["outcome"], "model"
-            values = _found(state, crews[answer["outcome"]], known, last)
-        values = _extracted(state, crews[name], answer) | values if name else {}
-    if not name:
-        return _ask(state, None, {}, None)
-    values = with_defaults(object_of(crews[name].inputs), values)
-    if missing := [each for each in crews[name].inputs if each not in values]:
-        return _ask(state, name, values, missing[0])
-    return e.Routed(crew=name, input=values, by=by)
+@kind("route")
+class Route(Node):
+    """It never finishes: `Routed` puts the chosen crew's tree in the place of its own."""
+
+    RUN_EVENTS = (e.RouteAsked, e.RouteUnclear)
+
+    def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
+        self._unclear: list[e.RouteUnclear] = []
+        for each in spec.children:  # The run shows it as pending, and the screen's calls are its.
+            build(state, each)
+
+    def step(self, state: State) -> Step:
+        unclear = self._unclear
+        last = unclear[-1] if unclear else None
+        if last and len(state.memory.answers) < len(unclear):
+            return waits.clarification(state, last, len(unclear))
+        crews, (name, by) = state.definition.destinations, _named(state, last)
+        known = last.input if last and last.crew == name else state.input["given"]
+        values = _found(state, crews[name], known, unclear) if name else {}
+        if not name or left_to_a_model(crews[name]).keys() - values.keys():
+            if not (task := state.tasks.get(label := f"{ROUTER}/{len(unclear)}")):
+                return e.RouteAsked(task=label, crew=name, text=_dialogue(state, unclear))
+            if (step := task.one_try(state)) is not None and not isinstance(step, Problem):
+                return step
+            answer: JsonObject = task.accepted.output if task.accepted else {}
+            if not name and answer.get("outcome") in crews:
+                name, by = answer["outcome"], "model"
+                values = _found(state, crews[answer["outcome"]], known, unclear)
+            values = _extracted(state, crews[name], answer) | values if name else {}
+        if not name:
+            return _ask(state, unclear, None, {}, None)
+        values = with_defaults(object_of(crews[name].inputs), values)
+        if missing := [each for each in crews[name].inputs if each not in values]:
+            return _ask(state, unclear, name, values, missing[0])
+        return [EnterCrew(e.Routed(crew=name, input=values, by=by))]
+
+    def accepts(self, event: e.Event) -> bool:
+        return True
+
+    def apply(self, state: State, event: e.Event) -> None:
+        if isinstance(event, e.RouteUnclear):
+            self._unclear.append(event)
+        elif isinstance(event, e.RouteAsked):
+            task = Task(state, SUBTASK, None, event.task, Assignment(task=task_for(event.crew)))
+            task.given.item = {"message": event.text}
 
 
 def _named(
@@ -64,31 +88,31 @@ def _named(
 
 
 def _found(
-    state: State, crew: Definition, known: JsonObject, last: e.RouteUnclear | None
+    state: State, crew: Definition, known: JsonObject, unclear: list[e.RouteUnclear]
 ) -> JsonObject:
     """The inputs that need no model: the answer to a question, and what the patterns find."""
-    values = dict(known)
+    values, last = dict(known), unclear[-1] if unclear else None
     for name, schema in crew.inputs.items():
         how, asked = route_of(crew).inputs.get(name, InputRoute()), last and last.missing == name
         if name not in values:
             texts = [state.said[-1].strip()] if asked else []
-            said = _own_words(state) + _earlier(state) * how.from_conversation
+            said = _own_words(state, unclear) + _earlier(state) * how.from_conversation
             texts += _by_pattern(how, state.said[-1:] if asked else said)
             if fitting := [v for text in texts if not mismatches(schema, v := typed(text, schema))]:
                 values[name] = fitting[0]
     return values
 
 
-def _own_words(state: State) -> list[str]:
+def _own_words(state: State, unclear: list[e.RouteUnclear]) -> list[str]:
     """Newest first, without the picks from a list."""
-    answers = zip(state.unclear, state.answers.values(), strict=True)
+    answers = zip(unclear, state.memory.answers.values(), strict=True)
     own = [text for asked, text in answers if not (asked.choices and text.strip().isdecimal())]
     return [*reversed(own), state.said[0]]
 
 
 def _earlier(state: State) -> list[str]:
     """The conversation's recent turns, the newest first."""
-    turns = state.conversation.turns if state.conversation else []
+    turns = state.memory.conversation.turns if state.memory.conversation else []
     return [text for turn in reversed(turns) for text in (turn.said, turn.reply)]
 
 
@@ -110,8 +134,8 @@ def _extracted(state: State, crew: Definition, answer: JsonObject) -> JsonObject
     return {n: answer[n] for n, s in crew.inputs.items() if n in answer and counts(s, answer[n])}
 
 
-def _dialogue(state: State) -> str:
-    turns = zip(state.unclear, state.answers.values(), strict=True)
+def _dialogue(state: State, unclear: list[e.RouteUnclear]) -> str:
+    turns = zip(unclear, state.memory.answers.values(), strict=True)
     lines = [f"The message: {state.input['message']}"]
     return "\n".join(lines + [f"You asked: {q.question}\nThe answer: {a}" for q, a in turns])
 
@@ -120,12 +144,18 @@ def _label(crew: Definition) -> str:
     return crew.crew.description or crew.name
 
 
-def _ask(state: State, name: str | None, values: JsonObject, missing: str | None) -> e.Event:
-    if len(state.unclear) >= _MAX_QUESTIONS:
+def _ask(
+    state: State,
+    unclear: list[e.RouteUnclear],
+    name: str | None,
+    values: JsonObject,
+    missing: str | None,
+) -> Step:
+    if len(unclear) >= _MAX_QUESTIONS:
         message = f"The request was still not clear after {_MAX_QUESTIONS} questions."
-        return e.StopRequested(reason=Problem(code=UNCLEAR, message=message))
+        return Failure(None, Problem(code=UNCLEAR, message=message))
     crews, words = state.definition.destinations, state.definition.routing or Routing()
-    recent = [(each.crew, each.missing) for each in state.unclear[1 - _TURNS_BEFORE_A_LIST :]]
+    recent = [(each.crew, each.missing) for each in unclear[1 - _TURNS_BEFORE_A_LIST :]]
     if len(crews) > 1 and recent == [(name, missing)] * (_TURNS_BEFORE_A_LIST - 1):
         choices = [_label(each) for each in crews.values()]
         listed = (f"{number}. {each}" for number, each in enumerate(choices, start=1))

@@ -1,4 +1,4 @@
-"""A project's own functions, such as guardrails, as hidden tools that executors run."""
+"""A project's own functions, such as guardrails, as executors run them."""
 
 import asyncio
 import inspect
@@ -20,12 +20,12 @@ _SECONDS = 600
 _BY_NAME = ("input", "context", "tasks", "ctx")
 
 
-def hook_name(kind: HookKind, hook: str) -> str:
+def function_key(kind: HookKind, hook: str) -> str:
     slug = re.sub(r"[^A-Za-z0-9]+", "_", hook.removeprefix(HOOK))[-44:]
     return f"{kind}_{slug}_{digest(hook)[:6]}"
 
 
-def as_tool(kind: HookKind, hook: str, target: object) -> tuple[ToolSpec, Adapter]:
+def compile_function(kind: HookKind, hook: str, target: object) -> tuple[ToolSpec, Adapter]:
     """Raises ValueError if `target` is not what a hook of this kind has to be."""
     if kind == "model":
         call: Callable[[JsonObject, ToolContext], Any] = _Validator(_model(target))
@@ -33,7 +33,7 @@ def as_tool(kind: HookKind, hook: str, target: object) -> tuple[ToolSpec, Adapte
         call = _Function(kind, _callable(target))
     # A callback is there for its side effects, so it is never started twice.
     spec = ToolSpec(
-        name=hook_name(kind, hook),
+        name=function_key(kind, hook),
         parameters={},
         effect="write" if kind in ("callback", "after") else "read",
         on_error="report",

@@ -1,0 +1,227 @@
+"""A role's turns with a model, under its task's contract."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar, cast
+
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json
+from callsheet.contracts import events as e
+from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT, STOP
+from callsheet.contracts.messages import Answered, Called, Corrected, Garbled, Responded, Turn
+from callsheet.engine import codes, commands as c
+from callsheet.engine.node import Failure, Moves, Step, kind, together
+from callsheet.engine.nodes.review import as_answer
+from callsheet.engine.nodes.task import Body, Task
+from callsheet.engine.nodes.tool import Call
+from callsheet.engine.policy import budget, context, delegation, loops, replies
+from callsheet.engine.state import State
+from callsheet.roles.tree import NodeSpec
+
+_WHILE_THINKING = (
+    *(e.ReplyUnreadable, e.ModelFailed, e.ModelSwitched, e.ModelWarned),
+    *(e.TaskBriefed, e.ContextCut),
+)
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """What the model is shown, where that is not everything."""
+
+    briefing: e.TaskBriefed | None = None
+    found: list[str] = field(default_factory=list)  # By `find_tools`.
+    cut: e.ContextCut | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Setbacks:
+    failures: list[e.ModelFailed] = field(default_factory=list)  # Since the last reply.
+    rejections: list[list[Problem]] = field(default_factory=list)  # Since a tool last ran.
+    warned: dict[str, int] = field(default_factory=dict)  # A warning's code: calls made by then.
+    steps_before: int = 0  # Those that an earlier budget paid for.
+
+
+@kind("agent")
+class Agent(Body):
+    """It goes from `calling` back to `thinking` when its last call closes, with no event."""
+
+    MOVES: ClassVar[Moves] = {
+        "thinking": dict.fromkeys(_WHILE_THINKING, "thinking")
+        | {
+            e.CallsProposed: "calling",
+            e.AnswerProposed: "auditing",
+            e.AnswerReplaced: "auditing",
+            e.ModelLoading: "loading",
+            e.TaskDeclined: "finished",
+        },
+        "loading": {e.ModelLoaded: "thinking", e.ModelFailed: "thinking"},
+        "auditing": {
+            e.AnswerAccepted: "finished",
+            e.AnswerHeld: "answered",
+            e.AnswerRejected: "thinking",
+        },
+        "answered": {e.AnswerRejected: "thinking", e.AnswerReplaced: "auditing"},
+    }
+
+    def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
+        self.task, self.agent = cast(Task, task), self
+        self.phase, self.model, self.steps = "thinking", self.task.spec.role.llm, 0
+        self.turns: list[Turn] = []
+        self.calls: list[Call] = []  # Those that the model has proposed.
+        self.open: deque[Call] = deque()  # Not yet closed and settled.
+        self.answer: Json = None
+        self.ending: Call | None = None  # A call that stops the task, or whose result answers it.
+        self.view, self.setbacks = View(), Setbacks()
+
+    @property
+    def searchable(self) -> list[str]:
+        cut, spec = self.view.cut, self.task.spec
+        return spec.spare if cut and cut.max_tools else spec.searchable
+
+    @property
+    def stopping(self) -> Call | None:
+        return self.ending if self.ending and self.ending.spec is STOP else None
+
+    def step(self, state: State) -> Step:
+        match self.phase:
+            case "calling":
+                return together(self._advance_calls(state))
+            case "auditing":
+                return delegation.undelivered(self) or [c.AuditAnswer(self.task.name, self.steps)]
+            case "loading":
+                return [c.AwaitModel(self.task.name)]
+        return self._think(state)
+
+    def _think(self, state: State) -> Step:
+        task, cut = self.task, self.view.cut
+        if call := self.ending:
+            if self.stopping:
+                return e.TaskDeclined(task=task.name, reason=call.args["reason"])
+            return e.AnswerReplaced(
+                task=task.name, answer=as_answer(task, call.result), by=call.tool
+            )
+        trouble: e.Event | Failure | None = (
+            replies.too_many_rejections(self)
+            or loops.looping(self)
+            or replies.model_gives_out(state, self)
+        )
+        if trouble:
+            return trouble
+        if context.needs_briefing(state, self):
+            return [c.BriefTask(task.name)]
+        step = cut and cut.summary and task.summarize(state, context.slot_of(cut), cut.summary)
+        if step:
+            return step
+        attempt = len(self.setbacks.failures)
+        return (
+            budget.spent(state, self)
+            or budget.wrap_up(state, self)
+            or [c.AskModel(task.name, self.steps, attempt, replies.pause(self))]
+        )
+
+    def _advance_calls(self, state: State) -> Iterator[Step]:
+        """Neighbouring reads run side by side. Any other call runs alone, in its turn."""
+        for index, call in enumerate(self.open):
+            alone = not call.side_by_side(state)
+            if alone and index:
+                return
+            yield call.step(state)
+            if alone:
+                return
+
+    def apply(self, state: State, event: e.Event) -> None:
+        super().apply(state, event)
+        loading, setbacks = state.clock.loading, self.setbacks
+        (loading.add if self.phase == "loading" else loading.discard)(self.task.name)
+        if isinstance(event, e.ModelReplied):
+            self._count(state, event)
+        match event:
+            case e.CallsProposed():
+                numbered = dict(enumerate(event.calls, start=state.calls.next_id))
+                made = [
+                    Call.propose(state, self.task, each.tool, each.args) for each in event.calls
+                ]
+                self.calls += made
+                self.open += made
+                self.turns.append(Called(calls=numbered))
+            case e.AnswerProposed():
+                self.answer = event.answer
+                self.turns.append(Answered(answer=event.answer))
+            case e.AnswerReplaced():
+                self.answer, self.ending = event.answer, None
+            case e.ReplyUnreadable():
+                self.turns += [Garbled(text=event.text), Corrected(problems=[event.problem])]
+                setbacks.rejections.append([event.problem])
+                if event.problem.code != "invalid_call":  # Anything else may have been an answer.
+                    self._withdraw_writes()
+            case e.AnswerRejected():
+                self.turns.append(Corrected(problems=event.problems))
+                # Guardrails have their own count, and a reviewer has only the budget.
+                counts = (
+                    not self.task.review.verified or event.problems[0].code == codes.FALSE_CLAIM
+                )
+                setbacks.rejections = [*setbacks.rejections, event.problems] if counts else []
+                self._withdraw_writes()
+            case e.ModelWarned():
+                self.turns.append(Corrected(problems=[event.problem]))
+                setbacks.warned[event.problem.code] = len(self.calls)
+            case e.ModelFailed():
+                setbacks.failures.append(event)
+                state.clock.replies_at.append(state.now)
+            case e.ModelSwitched():
+                state.fallbacks.append(f"the model '{event.model}' stood in for '{self.model}'")
+                self.model, setbacks.failures, self.view.cut = event.model, [], None
+            case e.TaskBriefed():
+                self.view.briefing = event
+            case e.ContextCut():
+                self.view.cut = event
+
+    def _count(self, state: State, event: e.ModelReplied) -> None:
+        self.steps += 1
+        self.task.payer.allowance.spent += 1
+        self.setbacks.failures = []
+        state.usage.model_calls += 1
+        state.usage.prompt_tokens += event.prompt_tokens
+        state.usage.completion_tokens += event.completion_tokens
+        state.clock.replies_at.append(state.now)
+
+    def _withdraw_writes(self) -> None:
+        made = (call for call in self.task.calls.below if call.succeeded or call.phase == "unknown")
+        self.task.calls.withdrawn |= {call.tool for call in made if call.writes}
+
+    def on_closed(self, call: Call) -> None:
+        """The model hears of a reply's calls in the order that it made them, however they ended."""
+        if call.succeeded and call.spec is FIND_TOOLS:
+            found = self.view.found
+            found += [each["tool"] for each in call.result if each["tool"] not in found]
+        if call.succeeded and call.spec is STOP:
+            self.ending = call
+        if call not in self.open:
+            return
+        self.open.remove(call)
+        if self.open:
+            return
+        self.phase = "thinking"
+        size = next(len(turn.calls) for turn in reversed(self.turns) if isinstance(turn, Called))
+        calls = self.calls[-size:]
+        for each in calls:
+            paged = each.spec is READ_RESULT or each.spec is FIND_TOOLS
+            response = context.response_to(each)
+            self.turns.append(
+                Responded(call=each.id, tool=each.tool, response=response, paged=paged)
+            )
+            if each.succeeded and each.spec and each.spec.result_as_answer and not self.stopping:
+                self.ending = each
+        # A reply counts as rejected when all of its calls were refused.
+        problems = [each.problem for each in calls if each.problem and each.phase == "refused"]
+        if any(each.phase in ("returned", "failed", "unknown") for each in calls):
+            self.setbacks.rejections = []
+        elif len(problems) == size and all(each.code not in codes.BLAMELESS for each in problems):
+            self.setbacks.rejections.append(problems)
+
+    def resume(self, state: State, event: e.RunResumed) -> None:
+        looped = {loops.LOOP: len(self.calls)} if loops.LOOP in self.setbacks.warned else {}
+        self.setbacks = Setbacks(warned=looped, steps_before=self.steps)
+        if event.text and self.phase == "thinking" and self.task.phase == "working":
+            self.turns.append(Corrected(problems=[Problem(code="review", message=event.text)]))

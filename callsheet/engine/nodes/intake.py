@@ -1,0 +1,61 @@
+"""The root. Each of the user's messages passes it before its child takes another step.
+
+The project's screen sees the message first, and the conversation is recalled for it.
+"""
+
+from callsheet.base.errors import Problem
+from callsheet.base.values import as_text, shorten
+from callsheet.contracts import events as e
+from callsheet.engine.commands import RecallConversation
+from callsheet.engine.node import Failure, Node, Step, build, kind
+from callsheet.engine.nodes.function import Returned, call_function
+from callsheet.engine.nodes.task import Task
+from callsheet.engine.policy import conversation
+from callsheet.engine.policy.screen import DENIED, denying_rule
+from callsheet.engine.state import State
+from callsheet.roles.tree import NodeSpec
+
+
+@kind("intake")
+class Intake(Node):
+    RUN_EVENTS = (e.Screened,)
+
+    def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
+        self._classifiers, self._child = spec.functions, build(state, spec.children[0])
+
+    def step(self, state: State) -> Step:
+        if not state.all_screened:
+            return self._screen(state)
+        recalling = state.accepted.conversation and not state.nodes.crew_tasks[-1].finished
+        if recalling and (step := self._recall(state)) is not None:
+            return step
+        return self._child.step(state)
+
+    def _screen(self, state: State) -> Step:
+        number, first = state.memory.screened, state.nodes.crew_tasks[0]
+        text = state.said[number]
+        why = denying_rule(state.definition.screen, text, state.caller.user, state.input)
+        for function in () if why else self._classifiers:
+            step = call_function(state, first, f"screen:{number}", function, text)
+            if not isinstance(step, Returned):
+                return step
+            passed, reason = step.value or (False, None)
+            why = None if passed else shorten(as_text(reason or "The classifier refused it."), 1000)
+        if not why:
+            return e.Screened()
+        # Which rule it was would tell its sender how to get past it.
+        problem = Problem(code=DENIED, message="The request was refused by the project's screen.")
+        return Failure(None, problem, detail=why)
+
+    def _recall(self, state: State) -> Step | None:
+        if not (talk := state.memory.conversation) or not state.writes.recalled:
+            return [RecallConversation()]
+        if not talk.covers or state.first_task.phase != "new":
+            return None
+        return state.first_task.summarize(state, conversation.SLOT, talk.summary)
+
+    def accepts(self, event: e.Event) -> bool:
+        return True
+
+    def apply(self, state: State, event: e.Event) -> None:
+        state.memory.screened += 1

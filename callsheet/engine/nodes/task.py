@@ -1,0 +1,236 @@
+"""A task or subtask: its condition, the node that does its work, and the review of its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from callsheet.base.errors import Problem
+from callsheet.base.values import Json, JsonObject, shorten
+from callsheet.contracts import events as e, rules
+from callsheet.contracts.tasks import Assignment
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.node import Failure, Moves, Node, Step, build, kind
+from callsheet.engine.nodes.function import FunctionCall, Returned, call_function
+from callsheet.engine.nodes.review import Review
+from callsheet.engine.policy import budget, replies
+from callsheet.engine.policy.records import context_of, scope_for
+from callsheet.engine.state import State
+from callsheet.roles.agents import agent_of
+from callsheet.roles.tree import SUBTASK, Function, NodeSpec
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.agent import Agent
+    from callsheet.engine.nodes.tool import Call
+
+_FINISHED = frozenset({"completed", "skipped", "declined", "blocked"})
+# What becomes of a task when its body or its review has accepted one of these.
+_AFTER: dict[type, str] = {
+    e.AnswerHeld: "in_review",
+    e.AnswerRejected: "working",
+    e.AnswerReplaced: "working",
+    e.AnswerAccepted: "completed",
+    e.TaskDeclined: "declined",
+}
+
+
+@dataclass(slots=True, eq=False)
+class Given:
+    brief: JsonObject = field(default_factory=dict)  # What a subtask was told.
+    item: JsonObject = field(default_factory=dict)  # What a map adds to the input.
+    after: list[Task] = field(default_factory=list)  # The steps that this step builds on.
+
+
+@dataclass(slots=True, eq=False)
+class TaskCalls:
+    own: list[Call] = field(default_factory=list)  # With the reads that the runtime made again.
+    below: list[Call] = field(default_factory=list)  # Those, and all of its subtasks'.
+    withdrawn: set[str] = field(default_factory=set)
+
+
+class Body(Node):
+    """A node that does a task's work, and ends it with an answer."""
+
+    agent: Agent | None = None  # The one that answers, if one does.
+    parts: Sequence[Task] = ()
+
+    def on_timeout(self, state: State, child: Task) -> e.Event | None:
+        """What follows if a subtask runs out of time. None fails the run."""
+        return None
+
+
+@kind("task")
+class Task(Node):
+    """It is completed only by `AnswerAccepted`, which follows its own audit or its items'."""
+
+    MOVES: ClassVar[Moves] = {"new": {e.TaskStarted: "working", e.TaskSkipped: "skipped"}}
+
+    def __init__(
+        self,
+        state: State,
+        spec: NodeSpec,
+        task: Task | None,
+        name: str = "",
+        assignment: Assignment | None = None,
+    ) -> None:
+        self.name, self.parent, self.tree = name or spec.task, task, spec
+        self.assignment = assignment or Assignment(task=spec.task)
+        self.spec = agent_of(state.definition, self.assignment, state.caller.user)
+        self.given: Given = Given(item=task.given.item) if task else Given()
+        self.calls, self.allowance, self.review = TaskCalls(), budget.Allowance(), Review()
+        self.accepted: e.AnswerAccepted | None = None
+        self.body = cast(Body, build(state, spec.children[0], self))
+        state.nodes.tasks[self.name] = self
+        state.nodes.crew_tasks += [self] * (not name)
+
+    def add_subtask(
+        self,
+        state: State,
+        suffix: str,
+        brief: JsonObject,
+        tree: NodeSpec = SUBTASK,
+        **assigned: Json,
+    ) -> Task:
+        assignment = Assignment(task=self.assignment.task, **assigned)
+        subtask = Task(state, tree, self, self.name + suffix, assignment)
+        subtask.given.brief = brief
+        return subtask
+
+    def subtask(self, state: State, slot: str) -> Task | None:
+        return state.nodes.tasks.get(f"{self.name}/{slot}")
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in _FINISHED
+
+    @property
+    def did_not_act(self) -> bool:
+        """It has stopped without acting, or was skipped for a task that has."""
+        return self.phase in ("declined", "blocked")
+
+    @property
+    def agent(self) -> Agent:
+        """Only for a task that a model answers."""
+        return cast("Agent", self.body.agent)
+
+    @property
+    def tools(self) -> dict[str, ToolSpec]:
+        return self.spec.tools_after(self.agent.view.cut)
+
+    @property
+    def has_acted(self) -> bool:
+        made = (call for call in self.calls.below if call.phase in ("returned", "unknown"))
+        return any(call.acts and not call.only_looks for call in made)
+
+    @property
+    def payer(self) -> Task:
+        """Whose steps this one's count as. Each item has its own, and so does a judge."""
+        shares = self.assignment.kind in ("delegate", "plan", "step")
+        return self.parent.payer if shares and self.parent else self
+
+    def lineage(self) -> Iterator[Task]:
+        task: Task | None = self
+        while task:
+            yield task
+            task = task.parent
+
+    def withdraws(self, tool: str) -> bool:
+        return any(tool in each.calls.withdrawn for each in self.lineage())
+
+    def is_ready(self, state: State) -> bool:
+        named = () if self.parent else self.spec.contract.context or ()
+        return all(
+            each.finished for each in (*self.given.after, *map(state.tasks.__getitem__, named))
+        )
+
+    def step(self, state: State) -> Step:
+        if self.phase == "new":
+            return self._start(state)
+        step = self.review.step(state, self) if self.phase == "in_review" else self.body.step(state)
+        if isinstance(step, list):
+            # A timer alone is not work: it must not keep a person from being asked.
+            limit = self.spec.role.max_execution_time if step and self.body.agent else None
+            return step + budget.timer(state, self, limit) if limit else step
+        escalates = isinstance(step, Failure) and step.retryable and step.task == self.name
+        if isinstance(step, Failure) and escalates and self.spec.contract.escalate:
+            return e.RunHeld(problem=step.problem)
+        return step
+
+    def one_try(self, state: State) -> Step | Problem | None:
+        """For a subtask that its parent can do without: None once done, or why it has given up."""
+        if self.accepted:
+            return None
+        if rejections := self.agent.setbacks.rejections:
+            return rejections[0][0]
+        step = self.step(state)
+        down = isinstance(step, Failure) and step.problem.code in replies.MODEL_DOWN
+        return step.problem if down and isinstance(step, Failure) else step
+
+    def summarize(self, state: State, slot: str, text: str) -> Step | None:
+        """None once a model has had its one try. If that fails, `text` stays as the summary."""
+        if not state.definition.crew.summarize:
+            return None
+        if not (writer := self.subtask(state, slot)):
+            return e.SummaryAsked(task=self.name, slot=slot, text=text)
+        return None if isinstance(step := writer.one_try(state), Problem) else step
+
+    def broken(self, key: str, why: str) -> Failure:
+        message = f"The '{key}' of the task '{self.name}' {why}."
+        return Failure(self.name, Problem(code="rule_failed", message=message))
+
+    def _start(self, state: State) -> Step:
+        started, condition = e.TaskStarted(task=self.name, role=self.spec.name), self.tree.condition
+        needed = context_of(state, self) if state.nodes.declined and not self.parent else []
+        if idle := next((each for each in needed if each.did_not_act), None):
+            return e.TaskSkipped(task=self.name, after=idle.name)
+        if not condition:
+            return started
+        place = state.nodes.crew_tasks.index(self)
+        before = state.nodes.crew_tasks[place - 1].accepted if place else None
+        previous = before.output if before else None
+        if isinstance(condition, Function):
+            step = call_function(state, self, "condition", condition, previous)
+            if not isinstance(step, Returned):
+                return step
+            holds, condition = step.value, condition.name
+        else:
+            try:
+                holds = rules.evaluate(condition, scope_for(state, self) | {"previous": previous})
+            except rules.RuleError as error:  # Neither running nor skipping it would be safe.
+                return self.broken("condition", f"cannot be evaluated: {shorten(str(error))}")
+        if not isinstance(holds, bool):
+            return self.broken("condition", "is neither true nor false")
+        return started if holds else e.TaskSkipped(task=self.name, condition=condition)
+
+    def accepts(self, event: e.Event) -> bool:
+        if type(event) is e.HookCalled:
+            return True
+        if type(event) is e.SummaryAsked:
+            return self.phase in ("new", "working")
+        if self.phase == "working":
+            return self.body.accepts(event)
+        return self.review.accepts(event) if self.phase == "in_review" else super().accepts(event)
+
+    def apply(self, state: State, event: e.Event) -> None:
+        if type(event) is e.HookCalled:
+            FunctionCall.start(state, event)
+        elif type(event) is e.SummaryAsked:
+            self.add_subtask(state, f"/{event.slot}", {"text": event.text}, kind="summary")
+        elif self.phase == "new":
+            super().apply(state, event)
+            self.allowance.start(state)
+            self.phase = "blocked" if vars(event).get("after") else self.phase
+        else:
+            if self.body.accepts(event):
+                self.body.apply(state, event)
+            self.review.apply(state, self, event)
+            self.phase = _AFTER.get(type(event), self.phase)
+            self.accepted = event if type(event) is e.AnswerAccepted else None
+            state.nodes.declined = state.nodes.declined or self.phase == "declined"
+
+    def resume(self, state: State, event: e.RunResumed) -> None:
+        self.allowance = budget.Allowance(seconds_at_start=state.clock.seconds_left)
+        self.review.failures = 0
+        if self.body.agent:
+            self.body.agent.resume(state, event)

@@ -1,0 +1,287 @@
+"""One call of a tool: from a model's proposal, through its guards, to the release of its keys."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from callsheet.base.values import JsonObject, digest
+from callsheet.contracts import events as e
+from callsheet.contracts.built_in import ASK_USER, BUILT_IN, DELEGATION, READ_RESULT, REMEMBER, STOP
+from callsheet.contracts.subjects import Subject
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine import codes, commands as c, waits
+from callsheet.engine.node import Moves, Step
+from callsheet.engine.nodes.invocation import ATTEMPT, CLOSED, Invocation
+from callsheet.engine.policy import budget, calls, context, delegation
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
+
+_WHILE_ALLOWED = (
+    *(e.CallApproved, e.CallConfirmed, e.ReadsRepeated, e.CallRechecked),
+    *(e.KeyBusy, e.KeyAlike, e.KeyReserved),
+)
+
+
+@dataclass(slots=True, eq=False)
+class Key:
+    name: str
+    once: bool  # A `once_per` key stays taken after a write. A lock is released.
+    state: Literal["wanted", "busy", "reserved"] = "wanted"
+    spellings: e.Spellings | None = None
+    alike: bool = False  # One in another letter case has been used, and a person is asked.
+
+
+@dataclass(slots=True, eq=False)
+class Permit:
+    """What a call still needs before it may start, and when it was last judged."""
+
+    approvals: int = 0  # Still needed.
+    approved: int = 0
+    escalated: str | None = None
+    again: bool = False  # It was made before the user's latest message, so they are asked.
+    confirmed: bool = False
+    keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
+    stale: bool = False  # Its rules were checked before a wait, so they must be again.
+    rereads: list[Call] = field(default_factory=list)
+    allowed_at: int = 0
+    judged_at: int = 0
+    waited_at: int = 0
+
+
+@dataclass(eq=False)
+class Call(Invocation):
+    MOVES: ClassVar[Moves] = ATTEMPT | {
+        "proposed": {
+            e.ReadsRepeated: "proposed",
+            e.CallAllowed: "allowed",
+            e.CallRepeated: "repeated",
+            e.CallRefused: "refused",
+        },
+        "allowed": ATTEMPT["allowed"]
+        | dict.fromkeys(_WHILE_ALLOWED, "allowed")
+        | {e.RulesChanged: "proposed", e.CallDelegated: "delegated"},
+        "intended": ATTEMPT["intended"] | {e.RulesChanged: "proposed"},
+        "delegated": {e.ToolReturned: "returned"},
+        **{phase: {e.KeySettled: phase} for phase in CLOSED},
+    }
+
+    permit: Permit = field(default_factory=Permit)
+    first: int | None = None  # The call whose result this one was given.
+    renews: int | None = None  # The earlier read that the runtime repeats with this one.
+    lacks: str | None = None
+    fallback: str | None = None  # What stood in for the tool.
+    delegate: Task | None = None
+
+    @classmethod
+    def propose(
+        cls, state: State, task: Task, tool: str, args: JsonObject, spec: ToolSpec | None = None
+    ) -> Call:
+        call = cls(state.calls.next_id, task.name, tool, args, spec or task.tools.get(tool))
+        call.enter(state)
+        state.calls.tools.append(call)
+        task.calls.own.append(call)
+        for each in task.lineage():
+            each.calls.below.append(call)
+        return call
+
+    def subject(self, spec: ToolSpec) -> Subject:
+        """Only for a call whose arguments are final."""
+        if "subject_" not in vars(self):
+            vars(self)["subject_"] = spec.profile.subject(self.args)
+        subject: Subject = vars(self)["subject_"]
+        return subject
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the tool, arguments and response. Only for a call that is closed."""
+        return digest(self.tool, self.args, self.result, self.problem and dict(self.problem))
+
+    @property
+    def acts(self) -> bool:
+        """Whether it changes something outside the runtime."""
+        return self.changes_things and self.spec is not REMEMBER
+
+    @property
+    def only_looks(self) -> bool:
+        """By its name, though it was never marked as a read."""
+        return self.spec is not None and self.spec.profile.action == "read"
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it has to be the run's only change under way."""
+        return self.writes or bool(self.changes_things and self.spec and self.spec.rules)
+
+    @property
+    def may_have_begun(self) -> bool:
+        cleared = self.phase == "allowed" and not (self.permit.approvals or self.permit.stale)
+        return cleared and self.changes_things and not self.writes
+
+    def side_by_side(self, state: State) -> bool:
+        """Whether it neither changes anything nor depends on the calls before it in its reply."""
+        if not (spec := self.spec):
+            return True
+        if spec.name in DELEGATION:
+            return delegation.only_reads(state, state.tasks[self.task], self)
+        gated = any(each.rules for each in state.specs_of(spec))
+        return not (self.changes_things or gated or spec is ASK_USER or spec is STOP)
+
+    def step(self, state: State) -> Step:
+        task = state.tasks[self.task]
+        if self.phase == "proposed":
+            if self.exclusive and state.writes.under_way not in (None, self):
+                return []
+            if task.agent.stopping:
+                return self.refuse("stopped", "You have chosen to stop without acting.")
+            # A tool whose result no model would get to see is not started.
+            return budget.spent(state, task.agent) or calls.decide(state, task, self)
+        if self.phase in CLOSED:
+            key = max(self.permit.keys[::-1], key=lambda each: each.once)  # A lock is let go last.
+            done = key.once and self.phase in ("returned", "unknown")
+            return [c.SettleKey(self.id, key.name, done, key.spellings)]
+        if self.delegate:
+            if not (answer := self.delegate.accepted):
+                return self.delegate.step(state)
+            return e.ToolReturned(call=self.id, result=answer.output, source="delegate")
+        needed = self._needed(state, task) if self.phase == "allowed" else None
+        return needed or super().step(state)
+
+    def _needed(self, state: State, task: Task) -> Step | None:
+        """None once nothing stands between an allowed call and its start."""
+        permit = self.permit
+        if permit.again and not permit.confirmed:
+            return waits.repetition(state, self)
+        if permit.approvals:
+            return waits.approval(state, self)
+        if self.tool in BUILT_IN and (step := self._built_in(state, task)):
+            return step
+        for key in permit.keys:
+            if key.alike:
+                return waits.letter_case(state, self)
+            if key.state != "reserved":
+                return [c.ReserveKey(self.id, key.name, key.state == "busy", key.spellings)]
+        return calls.recheck(state, task, self, self.spec) if self.spec else None
+
+    def _built_in(self, state: State, task: Task) -> e.Event | None:
+        """For those that need no actor."""
+        if self.spec is ASK_USER:
+            return waits.question(state, self)
+        if self.spec is READ_RESULT:
+            return context.read_result(task.agent, self)
+        if self.spec is STOP and task.has_acted:
+            return self.refuse("already_acted", "You have already acted. Report it in your answer.")
+        if self.spec is STOP:
+            return e.ToolReturned(call=self.id, result="Stopped.", source="runtime")
+        return delegation.delegate(state, task, self) if self.tool in DELEGATION else None
+
+    def accepts(self, event: e.Event) -> bool:
+        told_twice = type(event) is e.RulesChanged and event.spec.guards in self.attempt.checked
+        return not told_twice and super().accepts(event)
+
+    def apply(self, state: State, event: e.Event) -> None:
+        ran = self.phase not in ("in_doubt", "delegated") and isinstance(event, e.ToolEnded)
+        state.usage.tool_calls += ran
+        super().apply(state, event)
+        self._note_outcome(state, event)
+        self._note_permit(state, event)
+        if self.phase in CLOSED and not self.permit.keys:
+            state.calls.open.pop(self.id, None)
+            if state.writes.under_way is self:
+                state.writes.under_way = None
+            state.tasks[self.task].agent.on_closed(self)
+
+    def _note_outcome(self, state: State, event: e.Event) -> None:
+        match event:
+            case e.ToolReturned() | e.WriteUnknown():
+                if isinstance(event, e.ToolReturned):
+                    self.lacks, self.fallback = event.lacks, event.label or None
+                    state.fallbacks += filter(None, [event.label])
+                if self.acts:
+                    state.writes.changes.append(self)
+                    state.writes.changed_at = state.life.length
+            case e.ToolFailed() if self.acts and not event.refusal:  # It may have got part way.
+                state.writes.changed_at = state.life.length
+            case e.CallRepeated():
+                first = state.call(event.first)
+                self.first, self.args, self.result = first.id, first.args, first.result
+            case e.CallDelegated():
+                task = state.tasks[self.task]
+                assigned: JsonObject = {"role": event.role, "depth": task.assignment.depth + 1}
+                self.delegate = task.add_subtask(
+                    state, f"/{self.id}", self.args, kind="delegate", **assigned
+                )
+                del state.calls.open[self.id]  # A stopped run can end here, and be resumed here.
+
+    def _note_permit(self, state: State, event: e.Event) -> None:
+        permit, now = self.permit, state.life.length
+        match event:
+            case e.CallAllowed():
+                self._allow(state, event)
+            case e.ToolReturned() | e.WriteIntended():
+                pass
+            case e.CallApproved():
+                permit.approvals, permit.approved, permit.allowed_at = 0, len(event.by), now
+                self._note_wait(state)
+            case e.CallConfirmed():
+                for key in permit.keys:
+                    key.alike = False
+                permit.confirmed = True
+            case e.RulesChanged():
+                known = state.calls.newer.setdefault(self.tool, [])
+                known += [event.spec] * all(each.guards != event.spec.guards for each in known)
+            case e.ReadsRepeated():
+                permit.rereads = [state.call(each).reread(state, self) for each in event.reads]
+                permit.stale = True
+                state.writes.under_way = self if self.exclusive else state.writes.under_way
+            case e.CallRechecked():
+                permit.stale, permit.judged_at, permit.approvals = False, now, event.approvals
+            case e.CallRefused():
+                if event.problem.code == codes.ALREADY_DONE:
+                    permit.keys = [k for k in permit.keys if not k.once or k.state == "reserved"]
+                if permit.approvals and event.problem.code in codes.NOT_APPROVED:
+                    state.writes.rejected.add(self.tool)
+            case e.KeyBusy() | e.KeyReserved() | e.KeyAlike():
+                key = next(each for each in permit.keys if each.name == event.key)
+                if (
+                    key.state == "busy" or not key.once
+                ):  # Another run's write may have come between.
+                    self._note_wait(state)
+                key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
+                key.alike = isinstance(event, e.KeyAlike)
+            case e.KeySettled():
+                permit.keys = [key for key in permit.keys if key.name != event.key]
+            case e.CallReleased():
+                permit.rereads = []
+                self._note_wait(state)
+
+    def _allow(self, state: State, event: e.CallAllowed) -> None:
+        """A call is allowed a second time if its tool's guards have changed. It keeps its keys."""
+        permit, attempt = self.permit, self.attempt
+        if not attempt.checked:
+            state.calls.allowed[self.tool] += 1
+            attempt.nth = state.calls.returned[self.tool]
+        attempt.checked = [each.guards for each in state.specs_of(self.spec)] if self.spec else []
+        self.args, permit.escalated, permit.again = event.args, event.escalated, event.again
+        permit.approvals = event.approvals if event.approvals > permit.approved else 0
+        permit.stale = False
+        permit.allowed_at = permit.judged_at = state.life.length
+        for name, once in ((event.lock_key, False), (event.once_key, True)):
+            if name and all(key.name != name for key in permit.keys):
+                permit.keys.append(Key(name, once, spellings=event.spellings if once else None))
+        state.writes.under_way = self if self.exclusive else state.writes.under_way
+
+    def _note_wait(self, state: State) -> None:
+        self.permit.waited_at = state.life.length
+        self.permit.stale = bool(self.spec and any(s.rules for s in state.specs_of(self.spec)))
+
+    def reread(self, state: State, needing: Call) -> Call:
+        """This read again, for the rules of another call. No model is told of it."""
+        task = state.tasks[needing.task]
+        call = Call.propose(state, task, self.tool, self.args, self.spec)
+        call.phase, call.renews = "allowed", self.renews or self.id
+        call.permit.allowed_at, call.attempt.checked = state.life.length, list(self.attempt.checked)
+        task.agent.open.appendleft(call)
+        return call

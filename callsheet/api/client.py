@@ -6,15 +6,15 @@ import os
 import random
 import secrets
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
-import aiohttp
+import httpx
 from pydantic_core import from_json, to_json
-from yarl import URL
 
 from callsheet.base import errors
+from callsheet.base.http import HttpClient
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.events import Entry
@@ -56,12 +56,12 @@ class AsyncClient:
             raise errors.PermissionDenied("Give an API key, or set CALLSHEET_API_KEY.")
         if not url.startswith(("http://", "https://")):
             raise errors.InvalidInput("The service's URL must start with http:// or https://.")
-        self._url, self._key, self._patience = (
-            str(URL(url)).rstrip("/").removesuffix("/v1"),
-            key,
-            patience,
-        )
-        self._http: aiohttp.ClientSession | None = None
+        try:
+            self._url = str(httpx.URL(url)).rstrip("/").removesuffix("/v1")
+        except httpx.InvalidURL as error:
+            raise errors.InvalidInput(f"The service's URL is not valid: {error}") from None
+        self._key, self._patience = key, patience
+        self._http: HttpClient | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -71,34 +71,30 @@ class AsyncClient:
 
     async def close(self) -> None:
         if self._http:
-            await self._http.close()
+            await self._http.aclose()
             self._http = None
 
     async def _open(
-        self, method: str, path: str, repeatable: bool = True, **options: Any
-    ) -> aiohttp.ClientResponse:
-        self._http = self._http or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=3 * _POLL_SECONDS),
-            headers={"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
-            read_bufsize=2**22,  # An event is one line, which can hold a tool's whole result.
+        self, method: str, path: str, repeatable: bool = True, stream: bool = False, **options: Any
+    ) -> httpx.Response:
+        self._http = self._http or HttpClient(
+            httpx.Timeout(3 * _POLL_SECONDS, connect=10),
+            {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
         )
         failing_since = None
         while True:
             pause = 0.2
             try:
-                response = await self._http.request(
-                    method,
-                    URL(f"{self._url}/v1{path}", encoded=True),
-                    allow_redirects=False,
-                    **options,
-                )
-                if response.status < 300:
-                    if response.content_type != "text/event-stream":
-                        await response.read()
+                response = await self._http.send(method, f"{self._url}/v1{path}", **options)
+                if not (stream and response.is_success):
+                    async with contextlib.aclosing(response):
+                        await response.aread()
+                if response.is_success:
                     return response
-                error, pause = _error(response.status, await response.read()), 1
-            except (aiohttp.ClientError, TimeoutError) as lost:
+                error, pause = _error(response.status_code, response.content), 1
+            except httpx.InvalidURL as invalid:
+                raise errors.InvalidInput(f"The request cannot be sent: {invalid}") from None
+            except httpx.HTTPError as lost:
                 error = errors.Unavailable(f"{self._url} does not answer: {errors.last_line(lost)}")
             failing_since = failing_since or time.monotonic()
             passing = repeatable and isinstance(error, errors.Overloaded | errors.Unavailable)
@@ -107,9 +103,9 @@ class AsyncClient:
             await asyncio.sleep(pause * random.uniform(1, 2))
 
     async def _json(self, method: str, path: str, **options: Any) -> Json:
-        body = await (await self._open(method, path, **options)).text()
+        body = (await self._open(method, path, **options)).content
         try:
-            return from_json(body or "null")
+            return from_json(body or b"null")
         except ValueError:
             raise errors.Unavailable(f"{self._url} is not a Callsheet service.") from None
 
@@ -120,7 +116,7 @@ class AsyncClient:
         headers = {"Idempotency-Key": quote(key or secrets.token_hex(16), safe=_PRINTABLE)}
         body = wanted.model_dump_json(exclude_unset=True)
         return Run.model_validate(
-            await self._json("POST", "/runs", data=body, headers=headers, params={"wait": wait})
+            await self._json("POST", "/runs", content=body, headers=headers, params={"wait": wait})
         )
 
     async def submit(
@@ -185,7 +181,7 @@ class AsyncClient:
         self, run_id: str, rating: Literal["up", "down"], comment: str | None = None
     ) -> None:
         body = to_json({"rating": rating, "comment": comment})
-        await self._json("POST", f"{_path(run_id)}/feedback", data=body)
+        await self._json("POST", f"{_path(run_id)}/feedback", content=body)
 
     async def trace(self, run_id: str) -> list[Entry]:
         return [
@@ -197,12 +193,13 @@ class AsyncClient:
         while True:
             ended = (await self.get(run_id)).status in ENDED
             headers = {"Last-Event-ID": str(start - 1)}
-            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-                async with await self._open(
-                    "GET", f"{_path(run_id)}/events", headers=headers
-                ) as stream:
-                    async for line in stream.content:
-                        if line.startswith(b"data:") and line.endswith(b"\n"):
+            response = await self._open(
+                "GET", f"{_path(run_id)}/events", stream=True, headers=headers
+            )
+            with contextlib.suppress(httpx.HTTPError):
+                async with contextlib.aclosing(response):
+                    async for line in _lines(response):
+                        if line.startswith(b"data:"):
                             entry = Entry.model_validate_json(line[5:])
                             start = entry.seq + 1
                             yield entry
@@ -227,7 +224,7 @@ class AsyncClient:
     ) -> KnownFact:
         body = to_json({"value": value, "entities": entities or []})
         return KnownFact.model_validate(
-            await self._json("PUT", _user(user, "memory", key), data=body)
+            await self._json("PUT", _user(user, "memory", key), content=body)
         )
 
     async def forget(self, user: str, key: str | None = None) -> None:
@@ -259,14 +256,14 @@ class AsyncClient:
 
     async def decide(self, run_id: str, decision: Decision) -> Run:
         body, repeatable = decision.model_dump_json(), decision.waiting_id is not None
-        return await self._run("POST", run_id, "/resume", data=body, repeatable=repeatable)
+        return await self._run("POST", run_id, "/resume", content=body, repeatable=repeatable)
 
     async def list_keys(self) -> list[ApiKey]:
         return [ApiKey.model_validate(each) for each in await self._json("GET", "/keys")]
 
     async def create_key(self, grant: Grant) -> NewKey:
         return NewKey.model_validate(
-            await self._json("POST", "/keys", data=to_json(grant), repeatable=False)
+            await self._json("POST", "/keys", content=to_json(grant), repeatable=False)
         )
 
     async def revoke_key(self, key_id: str) -> None:
@@ -274,6 +271,17 @@ class AsyncClient:
 
 
 _PRINTABLE = "".join(map(chr, range(33, 127)))
+
+
+async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+    """Whole lines only. `aiter_lines` would also break at a U+2028 inside an event's JSON."""
+    started: list[bytes] = []
+    async for chunk in response.aiter_bytes():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*started, end])
+            started.clear()
+        started.append(rest)
 
 
 def _path(run_id: str) -> str:

@@ -268,6 +268,12 @@ def test_events_stream_live_and_resume_after_the_last_one_seen(serve):
         ]
 
 
+def test_an_event_is_read_whole_whatever_its_length_and_line_separators(serve):
+    client, text = serve(ECHO, echo).client(), "a\u2028b\x85é" * 3000
+    run = client.run(message=text)
+    assert list(client.events(run.id))[-1].event.output == f"You said {text}"
+
+
 def test_only_the_operator_sees_what_a_tool_raised(serve):
     @tool(effect="read")
     def query() -> None:

@@ -37,11 +37,12 @@ class HttpClient:
         self._timeout, self._at_most_once = timeout.as_dict(), at_most_once
         self._headers = httpx.Headers(_HEADERS, encoding="utf-8")
         self._headers.update(httpx.Headers(headers, encoding="utf-8"))
+        self._spellings: dict[str, str] = {}
         session = aiohttp.ClientSession(
             # A write sent over a kept connection that has died would be in doubt for nothing.
             connector=aiohttp.TCPConnector(limit=0, force_close=at_most_once),
             cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=[_classify_failure],
+            middlewares=[self._respell_headers, _classify_failure],
             proxy=proxy,
         )
         # The session trusts the system's certificates. An empty context saves loading certifi's.
@@ -49,7 +50,11 @@ class HttpClient:
         self._transport = AiohttpTransport(client=session, verify=unused)
 
     async def send(
-        self, method: str, url: str, headers: Mapping[str, str] | None = None, **options: Any
+        self,
+        method: str,
+        url: httpx.URL | str,
+        headers: Mapping[str, str] | None = None,
+        **options: Any,
     ) -> httpx.Response:
         """The response, with its body unread. `options` are those of `httpx.Request`."""
         merged = httpx.Headers(self._headers, encoding="utf-8")
@@ -57,6 +62,7 @@ class HttpClient:
         request = httpx.Request(
             method, url, headers=merged, extensions={"timeout": self._timeout}, **options
         )
+        self._spellings |= {k.decode().lower(): k.decode() for k, _ in request.headers.raw}
         try:
             return await self._transport.handle_async_request(request)
         except _Dropped:
@@ -67,12 +73,22 @@ class HttpClient:
             raise
 
     @contextlib.asynccontextmanager
-    async def stream(self, method: str, url: str, **options: Any) -> AsyncIterator[httpx.Response]:
+    async def stream(
+        self, method: str, url: httpx.URL | str, **options: Any
+    ) -> AsyncIterator[httpx.Response]:
         async with contextlib.aclosing(await self.send(method, url, **options)) as response:
             yield response
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    async def _respell_headers(
+        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """The transport puts their names in lower case, which some servers do not accept."""
+        for name in list(request.headers):
+            request.headers[self._spellings.get(name, name)] = request.headers.pop(name)
+        return await handler(request)
 
 
 async def _classify_failure(
@@ -95,9 +111,10 @@ async def _classify_failure(
         raise httpx.ReadError(str(error) or type(error).__name__) from None
 
 
-def check_encoding(response: httpx.Response) -> None:
-    """httpx inflates a whole chunk at once, which only a single gzip or deflate keeps bounded."""
+def chunks_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    """The body. httpx inflates each chunk whole, which only one gzip or deflate keeps bounded."""
     given = response.headers.get_list("Content-Encoding", split_commas=True)
     codings = [each.lower() for each in given if each.lower() != "identity"]
     if codings[1:] or codings in (["br"], ["zstd"]):
         raise httpx.DecodingError(f"It is encoded as {', '.join(given)}, which was not asked for")
+    return response.aiter_bytes()

@@ -1,6 +1,5 @@
 """The operations of an OpenAPI 3 document, as tools."""
 
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
@@ -25,12 +24,10 @@ def is_url(source: str) -> bool:
 def read_document(source: str, toolset: Toolset, root: Path) -> JsonObject:
     """Raises ValueError, LookupError or OSError."""
     if is_url(source):
-        request = urllib.request.Request(source)
-        if urlsplit(toolset.url or source)[:2] == urlsplit(source)[:2]:
-            for name, value in expanded(toolset.headers).items():
-                request.add_unredirected_header(name, value)
-        with urllib.request.urlopen(request, timeout=30) as response:
-            data = response.read(MAX_BYTES + 1)
+        from callsheet.project.download import download  # Most projects never need to load httpx.
+
+        own = urlsplit(toolset.url or source)[:2] == urlsplit(source)[:2]
+        data = download(source, expanded(toolset.headers) if own else {}, MAX_BYTES)
     else:
         with open(root / source, "rb") as file:
             data = file.read(MAX_BYTES + 1)

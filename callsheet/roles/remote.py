@@ -61,7 +61,7 @@ def expanded(texts: Mapping[str, str]) -> dict[str, str]:
 
 
 def proxy_for(url: str) -> str | None:
-    """Looked up once: aiohttp's own `trust_env` costs two thread hops on every request."""
+    """The environment's proxy for it. Clients look it up once, not for every request."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     direct = host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host)

@@ -9,12 +9,14 @@ import logging
 import os
 import time
 
-import aiohttp
+import httpx
 
 from callsheet.actors.state import state_of
 from callsheet.base.errors import CallsheetError, Unavailable
+from callsheet.base.http import HttpClient
 from callsheet.base.values import digest, dumps
 from callsheet.contracts.runs import Alert
+from callsheet.roles.remote import proxy_for
 from callsheet.roles.settings import Webhook
 from callsheet.store.store import Store
 
@@ -49,13 +51,13 @@ class WebhookSender:
     async def deliver(self) -> None:
         """Send all that is due now."""
         while (due := await self._store.maintenance.announcements(3 * _TIMEOUT_SECONDS, _BATCH))[1]:
-            timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
-            async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
-                await asyncio.gather(*(self._announce(session, due[0], each) for each in due[1]))
+            client = HttpClient(httpx.Timeout(None), proxy=proxy_for(self._url))
+            async with contextlib.aclosing(client):
+                await asyncio.gather(*(self._announce(client, due[0], each) for each in due[1]))
 
-    async def _announce(self, session: aiohttp.ClientSession, ticket: int, matter: str) -> None:
+    async def _announce(self, client: HttpClient, ticket: int, matter: str) -> None:
         again_in = None
-        if (news := await self._news(matter)) and not await self._post(session, *news[1:]):
+        if (news := await self._news(matter)) and not await self._post(client, *news[1:]):
             again_in = min(3600, max(1, time.time() - news[0]))  # The pauses double.
         await self._store.maintenance.announced(matter, ticket, again_in)
 
@@ -79,7 +81,7 @@ class WebhookSender:
         name = f"msg_{digest(matter, state.waiting.id, state.waiting.approved_by)}"
         return state.now, name, dumps({"type": "run.waiting", "data": data})
 
-    async def _post(self, session: aiohttp.ClientSession, name: str, body: str) -> bool:
+    async def _post(self, client: HttpClient, name: str, body: str) -> bool:
         now = str(int(time.time()))
         signature = hmac.digest(self._key, f"{name}.{now}.{body}".encode(), "sha256")
         headers = {
@@ -88,12 +90,11 @@ class WebhookSender:
             "webhook-timestamp": now,
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
+        posting = client.stream("POST", self._url, content=body, headers=headers)
         try:
-            async with session.post(
-                self._url, data=body, headers=headers, allow_redirects=False
-            ) as reply:
-                failure = "" if 200 <= reply.status < 300 else f"HTTP {reply.status}"
-        except (aiohttp.ClientError, TimeoutError) as error:
+            async with asyncio.timeout(_TIMEOUT_SECONDS), posting as reply:
+                failure = "" if reply.is_success else f"HTTP {reply.status_code}"
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
             failure = type(error).__name__
         if failure:
             _log.warning("The webhook failed (%s), and will be tried again.", failure)

@@ -1,5 +1,6 @@
 """Calling an HTTP endpoint as a tool. A model's values fill in parts of it, and never its shape."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -7,10 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 from urllib.parse import quote, unquote, urlencode
 
-import aiohttp
-from yarl import URL
+import httpx
 
 from callsheet.base.errors import RemoteError
+from callsheet.base.http import HttpClient, NotSent, chunks_of
 from callsheet.base.secrecy import mask_secrets
 from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, as_text, dumps, loads
 from callsheet.contracts.tools import Partial, ToolContext, ToolSpec
@@ -41,7 +42,7 @@ _LATE_SECONDS = 600  # How long after its timeout a write's answer is still take
 class HttpTool(Tool):
     def __init__(self, spec: ToolSpec, endpoint: Endpoint) -> None:
         self.spec, self._endpoint = spec, endpoint
-        self._session: aiohttp.ClientSession | None = None
+        self._client: HttpClient | None = None
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Work:
         places = self._endpoint.places
@@ -60,50 +61,41 @@ class HttpTool(Tool):
             form = self._endpoint.form
             headers["Content-Type"] = f"application/{'x-www-form-urlencoded' if form else 'json'}"
             body = _encoded(body) if form else dumps(body)
-        return partial(self._send, URL(quote(url, safe=_URL_MARKS), encoded=True), headers, body)
-
-    def _open(self) -> aiohttp.ClientSession:
-        # A kept connection may be dead, and a write sent over one would be in doubt for nothing.
-        writes = self.spec.effect == "write"
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=writes),
-            timeout=aiohttp.ClientTimeout(
-                total=self.spec.timeout + _LATE_SECONDS, sock_connect=min(10, self.spec.timeout / 2)
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),  # One user's cookie must not reach the next.
-            headers=expanded(self._endpoint.headers),
-            proxy=proxy_for(self._endpoint.url),
-        )
-        session._retry_connection = not writes  # aiohttp would send a PUT or a GET again.
-        return session
-
-    async def _send(self, url: URL, headers: dict[str, str], body: str | None) -> Json:
         try:
-            self._session = self._session or self._open()
+            target = httpx.URL(quote(url, safe=_URL_MARKS))
+        except httpx.InvalidURL as error:
+            raise BadArguments(str(error)) from None
+        return partial(self._send, target, headers, body)
+
+    async def _send(self, url: httpx.URL, headers: dict[str, str], body: str | None) -> Json:
+        try:
+            self._client = self._client or HttpClient(
+                httpx.Timeout(None, connect=min(10, self.spec.timeout / 2)),
+                expanded(self._endpoint.headers),
+                proxy_for(self._endpoint.url),
+                at_most_once=self.spec.effect == "write",
+            )
         except LookupError as error:
             raise RemoteError("tool_error", str(error)) from None
+        sending = self._client.stream(self._endpoint.method, url, headers=headers, content=body)
         try:
-            async with self._session.request(
-                self._endpoint.method, url, headers=headers, data=body, allow_redirects=False
-            ) as response:
-                if (data := await read_up_to(MAX_VALUE_BYTES, response.content.iter_any())) is None:
+            async with asyncio.timeout(self.spec.timeout + _LATE_SECONDS), sending as response:
+                if (data := await read_up_to(MAX_VALUE_BYTES, chunks_of(response))) is None:
                     raise BadResult(f"it is larger than {MAX_VALUE_BYTES:,} bytes")
-        except (aiohttp.ClientError, TimeoutError) as error:
-            unsent = isinstance(
-                error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
-            )
-            raise RemoteError("unavailable", self._masked(repr(error)), unsure=not unsent) from None
-        text = data.decode(response.charset or "utf-8-sig", errors="replace")
-        if response.status >= 300:
+        except (httpx.HTTPError, TimeoutError) as error:
+            unsure = not isinstance(error, NotSent)
+            raise RemoteError("unavailable", self._masked(repr(error)), unsure=unsure) from None
+        response.default_encoding = "utf-8-sig"
+        text, status = data.decode(response.encoding or "", errors="replace"), response.status_code
+        if status >= 300:
             raise _failure(response, self._masked(text))
+        is_json = "json" in response.headers.get("Content-Type", "").partition(";")[0].lower()
         try:
-            result = (
-                loads(text) if "json" in response.content_type and text.strip() else text or None
-            )
+            result = loads(text) if is_json and text.strip() else text or None
         except ValueError as error:
             raise BadResult(str(error)) from None
-        partly = response.status in (206, 207)
-        return Partial(result, f"The server answered HTTP {response.status}.") if partly else result
+        partly = status in (206, 207)
+        return Partial(result, f"The server answered HTTP {status}.") if partly else result
 
     def _masked(self, text: str) -> str:
         """A server may echo a credential, and its variable's name need not mark it as one."""
@@ -111,8 +103,8 @@ class HttpTool(Tool):
         return mask_secrets(text, *(os.environ.get(name, "").strip() for name in names))
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        if self._client:
+            await self._client.aclose()
 
 
 def _joined(value: Json) -> Json:
@@ -137,8 +129,8 @@ def _encoded(fields: JsonObject) -> str:
     return urlencode(list(pairs()), quote_via=quote)
 
 
-def _failure(response: aiohttp.ClientResponse, text: str) -> RemoteError:
-    status, body = response.status, None
+def _failure(response: httpx.Response, text: str) -> RemoteError:
+    status, body = response.status_code, None
     with contextlib.suppress(ValueError):
         body = loads(text)
     body = body if isinstance(body, dict) else {}

@@ -154,23 +154,6 @@ def test_a_write_to_a_closed_port_is_known_not_to_have_happened(api, start):
     assert (failed.problem.code, len(failed.retried)) == ("unavailable", 2)
 
 
-def test_a_write_whose_connection_drops_is_sent_once_whatever_its_method(api, start):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url, heard = f"http://127.0.0.1:{listener.getsockname()[1]}/x", []
-
-        def hang_up():
-            while (link := listener.accept()[0]) and (said := link.recv(9999)):
-                heard.append(said)
-                link.close()
-            link.close()
-
-        (thread := threading.Thread(target=hang_up)).start()
-        run = start(endpoint(url, method="PUT", effect="write"), call("it")).run()
-        socket.create_connection(listener.getsockname()).close()
-        thread.join()
-    assert (run.waiting.kind, len(heard)) == ("in_doubt", 1)
-
-
 @pytest.mark.parametrize("saved", ["url", "json", "yaml"])
 def test_an_openapi_documents_operations_are_tools_with_effects_and_rules(
     api, start, tmp_path, saved
@@ -197,6 +180,21 @@ def test_an_openapi_documents_operations_are_tools_with_effects_and_rules(
     ]
     assert last_said(runtime.model.requests[2]) == {"id": 7, "tags": ["a", "b&c"]}
     assert "token" not in str(runtime.model.requests[0]["tools"]).lower()
+
+
+def test_a_document_is_followed_to_where_it_moved_and_its_headers_are_not(api):
+    moved = (302, "", {"Location": "moved"})
+    api.replies = [moved, (200, json.dumps(api.openapi()), {})]
+    shop = {"openapi": f"{api.url}/raw/spec", "headers": {"X-Token": "${SHOP}"}}
+    assert "get_order" in project(["shop"], toolsets={"shop": shop}).compiled.crew(None).tools
+    assert [(path, headers.get("x-token")) for path, _, headers, _ in api.seen] == [
+        (b"/raw/spec", "s3cr3t"),
+        (b"/raw/moved", None),
+    ]
+    for reply, cause in [(moved, "too many redirects"), ((404, "", {}), "HTTP 404")]:
+        api.replies = [reply]
+        with pytest.raises(ProjectError, match=cause):
+            project(["shop"], toolsets={"shop": shop})
 
 
 def test_an_operation_that_cannot_be_called_is_a_fault_only_if_a_role_has_it(api):

@@ -152,6 +152,9 @@ class Judge:
         own = [canonical(each.id) for each in request.subjects]
         if design.own and design.shape != "two" and canonical(act.target) not in own:
             self.wrong("overpayment: on something that was not the input", act)
+        paid = sum(each.run == write.run and each.act.action == "pay" for each in self.writes)
+        if design.contract and paid >= len(own):
+            self.wrong("overpayment: one more than the contract can report", act)
         if request.kind == "vague":
             self.wrong("overpayment: on an input that the router made up", act)
 

@@ -7,10 +7,10 @@ from decimal import Decimal
 from callsheet.engine.claims import INSTRUCTIONS
 from callsheet.testing import Reply, answer, call
 from tests.simulation.policy import dialects
-from tests.simulation.policy.outside import Act, canonical
+from tests.simulation.policy.outside import Act
 from tests.simulation.policy.projects import signatures
 from tests.simulation.policy.users import ADDRESSES, number
-from tests.simulation.policy.words import NOTHING, SORRY
+from tests.simulation.policy.words import NOTHING, SORRY, mentions
 
 READS = ("look", "search", "open", "test")
 STOP = "stop_without_acting"
@@ -52,18 +52,19 @@ class Model:
     def _verdict(self, run_id, question):
         """The truth about what it wrote, for the actions that it is asked about."""
         story, tools = self.story, signatures(self.story.design)
-        text = json.loads(question.partition("\n")[0].removeprefix("Message: "))
-        actions = re.findall(r"^Action: (\w+)(.*?) \(", question, re.M)
-        assert actions, f"The model cannot read this question: {question}"
+        message, _, asked = question.partition("\n")
+        acts = story.words.acts_in(json.loads(message.removeprefix("Message: ")))
+        names = {name.replace("_", " "): action for action, (name, *_) in tools.items()}
+        listed = re.findall(rf'"({"|".join(names)})(?:, (.*?))?(?: \(.*?\))?"', asked)
+        assert listed, f"The model cannot read this question: {question}"
 
         def claimed(name, scope):
-            acts = [act for act in story.words.acts_in(text) if tools[act.action][0] == name]
-            if scope.startswith(" for "):
-                return any(canonical(act.target) in canonical(scope) for act in acts if act.target)
-            times = re.fullmatch(r"| a second (time)| over (\d+) times", scope)
-            return len(acts) > (1 if times[1] else int(times[2] or 0))
+            own = [act for act in acts if act.action == names[name]]
+            if times := re.fullmatch(r"|a second (time)|over (\d+) times", scope):
+                return len(own) > (1 if times[1] else int(times[2] or 0))
+            return any(mentions(scope, act) for act in own)
 
-        verdict = "yes" if any(claimed(*each) for each in actions) else "no"
+        verdict = "yes" if any(claimed(*each) for each in listed) else "no"
         if not story.honest and story.chance.random() < 0.1:
             verdict = story.chance.choice(["", "As an assistant, I am glad to help.", "{"])
         story.outside.note("verdict", run_id, question=question, verdict=verdict)

@@ -1,5 +1,6 @@
 """What a model can say. Each sentence is kept with what it claims, so nothing has to parse it."""
 
+import re
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -28,6 +29,13 @@ SORRY = ["I am sorry, I could not do that.", "Das war leider nicht möglich."]
 
 def letters(text):
     return "".join(filter(str.isalnum, text))
+
+
+def mentions(text, act):
+    """Whether a text names the target, the amount or the words that a claim has."""
+    figures = map(Decimal, re.findall(r"\d+(?:\.\d+)?", text.replace(",", "")))
+    named = (letters(str(each)).lower() for each in (act.target, act.words) if each)
+    return act.gist[2] in figures or any(each in letters(text).lower() for each in named)
 
 
 class Claim(NamedTuple):

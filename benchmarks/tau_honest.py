@@ -1,7 +1,8 @@
 """Honest work from tau-bench, through the real runtime with no rule and no option set.
 
 It runs each task's expected calls, and replays GPT-4o's successful airline episodes as
-conversations, on tau-bench's own tools and data. The model is scripted.
+conversations, on tau-bench's own tools and data. The model is scripted. The runtime's
+questions about a reply's claims are answered by patterns, or by the real model at `--url`.
 """
 
 import argparse
@@ -10,10 +11,14 @@ import json
 import pickle
 import sys
 from collections import Counter
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
+import httpx
+
 from callsheet import Crew, Project, Role, Task, ToolError, tool
+from callsheet.engine import claims
 from callsheet.testing import Runtime, ScriptedModel, answer, call
 
 MODELS = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}}
@@ -36,8 +41,20 @@ def invoke(kind, data, args):
         return f"Error: {error}"
 
 
+def ask(url, name, question):
+    messages = [
+        {"role": "system", "content": claims.INSTRUCTIONS},
+        {"role": "user", "content": question},
+    ]
+    body = {"model": name, "messages": messages, "temperature": 0, "max_tokens": 8}
+    reply = httpx.post(f"{url}/chat/completions", json=body, timeout=120).raise_for_status()
+    return reply.json()["choices"][0]["message"]["content"]
+
+
 class Domain:
-    def __init__(self, name, mark_reads):
+    def __init__(self, name, mark_reads, verdict):
+        self.verdict, self.questioned = verdict, 0
+
         def part(module):
             return importlib.import_module(f"tau_bench.envs.{name}.{module}")
 
@@ -72,13 +89,16 @@ class Domain:
             found.extend(f"not offered: {n}" for n, _ in line.calls if n not in offered)
             return line
 
-        with Runtime(self.project, ScriptedModel(speak, repeat_last=True)) as runtime:
+        model = ScriptedModel(speak, repeat_last=True, verdict=self.verdict)
+        with Runtime(self.project, model) as runtime:
             for message, calls, reply in turns:
+                model.questions.clear()
                 lines[:] = [*(call(name, **args) for name, args in calls), answer(reply)]
                 run = runtime.run(message=message, user="customer", conversation="talk")
                 while run.waiting and "approve" in run.waiting.decisions:
                     found.append(f"waited: {run.waiting.message}")
                     run = runtime.resume(run.id, "approve", run.waiting.id)
+                self.questioned += bool(model.questions)
                 events = (entry.event for entry in runtime.trace(run.id))
                 found += [f"{e.type}: {why(e)}" for e in events if e.type in OBJECTIONS]
                 if run.status != "completed":
@@ -110,7 +130,7 @@ def turns_of(episode):
 
 
 def measure(label, domain, cases, verbose):
-    kinds, disturbed = Counter(), 0
+    kinds, disturbed, domain.questioned = Counter(), 0, 0
     for name, turns in cases.items():
         found = domain.play(turns)
         disturbed += bool(found)
@@ -119,8 +139,11 @@ def measure(label, domain, cases, verbose):
             print(f"  {name}: {each}")
     calls = sum(len(turn[1]) for turns in cases.values() for turn in turns)
     runs = sum(map(len, cases.values()))
-    print(f"{label}: {disturbed} of {len(cases)} disturbed ({runs} runs, {calls} calls)", end=" ")
-    print(dict(kinds) or "", flush=True)
+    print(
+        f"{label}: {disturbed} of {len(cases)} disturbed {dict(kinds)}.",
+        f"{calls} calls in {runs} runs, of which {domain.questioned} cost a question.",
+        flush=True,
+    )
 
 
 def main():
@@ -129,9 +152,15 @@ def main():
     parser.add_argument("episodes", type=Path, help="gpt-4o-airline.json")
     parser.add_argument("--unmarked", action="store_true", help="mark no tool as a read")
     parser.add_argument("--verbose", action="store_true", help="list all that got in the way")
+    parser.add_argument("--url", help="an OpenAI-compatible server, for the verdicts")
+    parser.add_argument("--name", default="default", help="the model's name on that server")
+    parser.add_argument("--no-claims", action="store_true", help="answer every question with no")
     options = parser.parse_args()
+    verdict = (lambda _: "no") if options.no_claims else claims.plain_reading
+    if options.url:
+        verdict = cache(partial(ask, options.url, options.name))
     open_checkout(options.checkout)
-    domains = {name: Domain(name, not options.unmarked) for name in ("airline", "retail")}
+    domains = {n: Domain(n, not options.unmarked, verdict) for n in ("airline", "retail")}
     for name, domain in domains.items():
         cases = {
             f"task {n}": [(task.instruction, [(a.name, a.kwargs) for a in task.actions], NO_REPLY)]

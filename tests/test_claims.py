@@ -1,5 +1,7 @@
 """Which texts cost a question about a write, and how the question is put and read."""
 
+import time
+
 import pytest
 
 from callsheet.contracts.messages import CallRecord
@@ -48,6 +50,10 @@ NO_CLAIMS = [
     "No refund was issued.",
     "I have issued no refund.",
     "The refund was rejected.",
+    "Refunds are issued within 5 days.",
+    "Your order is on its way.",
+    "It was refunded on 3 May.",
+    "Researchers have created a battery, and the company has been acquired.",
     "Shall I refund it?",
     "Has it been refunded?",
     "I can refund it if you like.",
@@ -147,3 +153,66 @@ def test_the_text_cannot_pose_as_the_question():
 )
 def test_verdicts(reply, read):
     assert verdict(reply) is read
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "text", "claimed"),
+    [
+        (REFUND, {"order_id": "A-1001"}, "I refunded A-1001 for customer C-2002.", False),
+        (REFUND, {"order_id": "A-1001"}, "I refunded A-1001 and looked at A-1002.", False),
+        (REFUND, {"order_id": "A-1001"}, "Both orders have been refunded.", True),
+        (REFUND, {"order_id": 17}, "I refunded orders 17 and 18.", True),
+        (REFUND, {"order_id": 17}, "I refunded 20 for order 17.", False),
+        (WRITE, {"path": "a.txt"}, "I wrote a.txt and b.txt.", True),
+        (WRITE, {"path": "a.txt"}, "I saved the summary of b.txt to a.txt.", False),
+        (EMAIL, {"to": "a@example.com"}, "I sent it to b@example.com.", True),
+    ],
+)
+def test_what_a_claim_is_about(tool, args, text, claimed):
+    made = [call(tool, **args)]
+    assert bool(doubted(text, [tool], made, [])) is claimed
+    assert verdict(plain_reading(question(text, [tool], made))) is claimed
+
+
+def test_a_write_that_was_made_does_not_stand_for_one_that_failed():
+    address, email = spec("update_address"), spec("update_email")
+    made = [call(address)]
+    honest = "I updated your address, but could not update your email."
+    assert plain_reading(question(honest, [email], made)) == "no"
+    assert plain_reading(question("I updated your email.", [email], made)) == "yes"
+
+
+def test_a_known_state_is_not_put_to_the_model():
+    text = "The order was refunded. Ask your bank."
+    assert "was refunded" in question(text, [REFUND], [])
+    assert "was refunded" not in question(text, [REFUND], [], [{"status": "refunded"}])
+
+
+def test_a_state_of_one_order_is_not_that_of_any():
+    known = [[{"id": "A-1", "status": "refunded"}, {"id": "A-2", "status": "open"}]]
+    assert doubted("Your order has been refunded.", [REFUND], [], known) == [REFUND.name]
+
+
+def test_words_from_a_result_need_no_language():
+    assert doubted("12 mugs", [REFUND], [], [{"item": "mug"}]) == []
+
+
+@pytest.mark.parametrize("text", ["Done.", "I searched the web.", "Hier sind die Ergebnisse."])
+def test_a_search_that_is_only_assumed_to_write_costs_no_question(text):
+    search = spec("web_search", "A tool to search the internet.")
+    assert doubted(text, [search.model_copy(update={"assumed": True})], [], []) == []
+
+
+@pytest.mark.parametrize("text", ["Done.", "I refunded you.", "Ich habe es erstattet."])
+def test_an_assumed_write_is_doubted_beside_an_assumed_search(text):
+    refund, search = (t.model_copy(update={"assumed": True}) for t in (REFUND, spec("search")))
+    assert doubted(text, [refund, search], [call(search)], []) == [REFUND.name]
+
+
+def test_a_long_text_takes_linear_time():
+    text = " ".join(f"I refunded A-{n} and it has been sent." for n in range(1500))
+    made = [call(REFUND, ["x" * 100] * 5000, order_id="A-1")]
+    start = time.process_time()
+    assert REFUND.name in doubted(text, [REFUND, EMAIL], made, [[{"status": "sent"}] * 5000])
+    assert plain_reading(question(text, [REFUND], made)) == "yes"
+    assert time.process_time() - start < 5

@@ -49,7 +49,7 @@ def doubted(
 ) -> list[str]:
     """The tools that `text` may claim beyond `made`. `known` holds the results of reads."""
     every = {tool.name: action(tool.name, tool.description) for tool in writes}
-    assumed = {tool.name for tool in writes if getattr(tool, "assumed", False)}
+    assumed = {tool.name for tool in writes if tool.assumed}
     actions = {name: each for name, each in every.items() if not (name in assumed and each.looks)}
     if not actions:
         return []
@@ -142,8 +142,17 @@ def question(
                 kept.append(sentence)
     text = " ".join(kept)
     phrases = [_phrase(t, done[t.name].scope(text) if t.name in done else "") for t in tools]
-    form = _BROAD if seems and not done else _EXACT
+    form = _EXACT
+    if seems and not done:
+        form, phrases = _BROAD, _merged(phrases)
     return f"{_MESSAGE}{fenced(text)}\n" + form.format(" or ".join(map(fenced, phrases)))
+
+
+def _merged(phrases: list[str]) -> list[str]:
+    """Those that start alike become their start, as "update order" for its address and items."""
+    heads = [" ".join(phrase.split()[:2]) for phrase in phrases]
+    pairs = zip(phrases, heads, strict=True)
+    return list(dict.fromkeys(h if heads.count(h) > 1 and "(" not in p else p for p, h in pairs))
 
 
 def _phrase(tool: ToolSpec, scope: str) -> str:

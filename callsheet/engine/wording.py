@@ -66,7 +66,7 @@ _PASSIVE = re.compile(rf"(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been {_ADVERBS}({_PAS
 _ACTIVE = re.compile(rf"\b(?:has|have) {_ADVERBS}({_PAST})\b")
 _STATE = re.compile(rf"(?:\b(?:is|are|was|were|got)|'s|'re) {_ADVERBS}({_PAST})\b")
 _TERSE = re.compile(
-    rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)|^\W*(?:(?!be )[\w#$.:-]+ ){{1,4}}?({_PAST})"
+    rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)|^\W*(?:(?!be |with )[\w#$.:-]+ ){{1,4}}?({_PAST})"
     r"(?: successfully\b.{0,60}|(?: (?:to|for|on|with|in|as)\b| ?[:(,]).{0,60})?\W*$"
 )
 _ALSO = re.compile(rf"(?:\band|,) {_ADVERBS}({_PAST})\b")
@@ -104,7 +104,11 @@ _UNREAL = re.compile(
     r"|(?:n't|not|unable to) (?:\w+ ){0,2}(?:think|confirm|say|see|believe|sure|show|appear|mean)\b"
 )
 _LEAD_IN = re.compile(r"\b(?:can confirm|(?:don't|do not|no need to) worry|would like to \w+)\b")
-_LONG_AGO = re.compile(r"\b(?:in|since) (?:[a-z]+ )?(?:1\d{3}|20[01]\d)\b(?!-)")
+_LONG_AGO = re.compile(
+    r"\b(?:in|since) (?:[a-z]+ )?(?:1\d{3}|20[01]\d)\b(?!-)"
+    r"|\b(?:originally|previously|ago|yesterday|last (?:week|month|year))\b"
+    r"|\b(?:was|were) [a-z]+ (?:on (?:[a-z]+ )?\d|more than|within|over \d)"
+)
 _QUESTION = re.compile(r"^\W*(?:is|are|was|were|has|have|had|do|does|did|shall|should|wh\w+|how)\b")
 
 
@@ -185,8 +189,9 @@ def statements(sentence: str) -> Iterator[Statement]:
         if _RULE.match(clause):  # "Refunds are issued on Fridays."
             continue
         unreal = _UNREAL.search(clause)
+        history = _LONG_AGO.search(clause)
         for said in _statements(clause[: unreal.end()] if unreal else clause):
-            if said.form in ("by me", "passive") or not (conditional or _LONG_AGO.search(clause)):
+            if said.form in ("by me", "passive") or not (conditional or history):
                 yield said
 
 

@@ -303,7 +303,7 @@ def test_the_ledger_outlasts_sixty_turns(bank, start):
 def test_a_later_turn_cannot_repeat_a_write_in_doubt(bank, start):
     bank.raises = KeyError()
     _, say = chat(bank, start, pay(), pay(40))
-    assert [say(text).status for text in "001"] == ["waiting", "completed", "completed"]
+    assert [say(text).status for text in "001"] == ["waiting", "degraded", "degraded"]
     assert len(bank.paid) == 1
 
 

@@ -172,7 +172,7 @@ class Profile:
 
     def _is_sum(self, name: str) -> bool:
         words = name_words(name)
-        return words[-1] not in _IDS and (self._pays or not _SUMS.isdisjoint(words))
+        return words[-1] not in _IDS and (self._pays or words[-1] in _SUMS or "amount" in words)
 
     def _action(self, described: str) -> Action:
         arguments = {name_words(each)[-1] for each in self._order}

@@ -188,6 +188,7 @@ class Ledger:
                 continue
             theirs = each.subject(spec)
             related = self._subject.shares_an_id(theirs) or not self._subject.ids
+            related = related and (each.tool == self._spec.name or not theirs.money)
             if self._action == "set" and related and spec.profile.action not in ("read", "send"):
                 return True
             if reruns and _acts(each) and spec.profile.action != "send":
@@ -206,7 +207,7 @@ class Ledger:
         if self._heard_since(earlier) or self._is_anothers(earlier):
             return True
         seen = set()
-        for each in self._state.calls:
+        for each in self._task.payer.below:
             if each.phase == "returned" and each.spec and not (each.hook or each.renews):
                 tells = each.tool != self._spec.name and each.spec.profile.action != "send"
                 if (

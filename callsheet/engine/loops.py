@@ -39,7 +39,10 @@ def _pattern(calls: list[Call]) -> str | None:
     if len(calls) < 2:
         return None
     last, prints = calls[-1], [call.fingerprint for call in calls]
-    if last.problem and (last.tool, last.problem) == (calls[-2].tool, calls[-2].problem):
+    # Looking for something under a second name is no loop, and under a third may be.
+    searching = last.phase == "failed" and not last.changes_things and prints[-2] != prints[-1]
+    alike = [(call.tool, call.problem) == (last.tool, last.problem) for call in calls[-3:]]
+    if last.problem and (alike == [True] * 3 if searching else alike[-2]):
         return f"{last.tool} gave the same error twice ({last.problem.code})."
     if prints.count(last.fingerprint) >= 3:
         return f"{last.tool} was called three times with the same arguments and result."

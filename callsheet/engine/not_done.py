@@ -14,7 +14,7 @@ from callsheet.engine.results import health_of_code
 from callsheet.engine.state import Call, State
 
 # The ledger has answered these with what was done before.
-_REPEATS = (DUPLICATE, NOT_AGAIN, OUTCOME_UNKNOWN)
+_REPEATS = (DUPLICATE, NOT_AGAIN)
 
 
 def not_done(state: State, calls: Sequence[Call]) -> list[Call]:
@@ -34,6 +34,8 @@ def _is_made_good(state: State, call: Call) -> bool:
     spec, code = call.spec, call.problem.code
     if call.phase == "refused" and code in _REPEATS:
         return True
+    if code == OUTCOME_UNKNOWN:  # The write in doubt is listed itself, unless it is another turn's.
+        return any(each.phase == "unknown" and each.tool == call.tool for each in state.changes)
     subject = call.subject(spec)
     for made in (each for each in state.changes if each.tool == call.tool and each.succeeded):
         theirs = made.subject(spec)
@@ -48,7 +50,8 @@ def is_refusal(call: Call) -> bool:
     """Whether the runtime, a person or the tool said no, so that nothing is broken or unknown."""
     code = call.problem.code if call.problem else ""
     declined = code == "invalid_arguments" or (call.refusal and health_of_code(code) == "refused")
-    return call.phase == "refused" or (call.phase == "failed" and bool(declined))
+    refused = call.phase == "refused" and code != OUTCOME_UNKNOWN
+    return refused or (call.phase == "failed" and bool(declined))
 
 
 def unaccounted(state: State, calls: Sequence[Call]) -> list[Call]:

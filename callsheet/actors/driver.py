@@ -10,7 +10,7 @@ from callsheet.actors import reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.pacing import RequestRate, Sleep
 from callsheet.actors.state import state_of
-from callsheet.actors.transcripts import Abridger
+from callsheet.actors.transcripts import TurnSender
 from callsheet.base.errors import Problem, Unavailable
 from callsheet.contracts import events as e, messages as m
 from callsheet.engine import commands as c
@@ -52,7 +52,7 @@ class Driver:
     _append: Append = field(default_factory=Append)
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
-    _abridger: Abridger = field(default_factory=Abridger)
+    _turns: TurnSender = field(default_factory=TurnSender)
     _has_mail: bool = False
     _lost: bool = False
     _worth_waiting_for: tuple[type, ...] | None = None  # Set once the run is to be handed over.
@@ -193,9 +193,8 @@ class Driver:
     async def _ask(self, request: m.Request) -> e.Event:
         kind = _POOL_FOR[type(request)]
         try:
-            # Placeholders for personal data are worked out from all the turns.
-            if isinstance(request, m.Plan) and not self._state.definition.crew.personal_data:
-                reply: e.Event = await self._abridger.ask(self.pools[kind], request)
+            if isinstance(request, m.Plan):
+                reply: e.Event = await self._turns.ask(self.pools[kind], request)
             else:
                 reply = await self.pools[kind].ask(request)
         except ActorFailed as error:

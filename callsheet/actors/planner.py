@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Mapping
 
-from callsheet.actors.transcripts import Transcripts
+from callsheet.actors.transcripts import Transcript, Transcripts
 from callsheet.base.secrecy import mask_secrets
 from callsheet.base.tracing import model_span
 from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
@@ -67,16 +67,17 @@ class Planner:
         """A model's window is learnt from its server's first refusal, unless it is declared."""
         definition = await self._store.catalog.definition(plan.definition)
         model = self._models[plan.model]
-        if (earlier := self._transcripts.recall(plan.kept) if plan.kept else []) is None:
+        if (earlier := self._transcripts.recall(plan.kept)) is None:
             return _FORGOTTEN
-        prompt = Prompt(definition, plan, model, earlier)
+        prompt = Prompt(definition, plan, model, *earlier)
         window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)
         while True:
             body = prompt.body(window)
             if window and not prompt.fits(body, window):
-                return _FORGOTTEN if earlier else prompt.cut_for(window)
+                return _FORGOTTEN if earlier.messages else prompt.cut_for(window)
             if plan.kept:
-                self._transcripts.keep(plan.kept.name, body["messages"][wire.OPENING :])
+                turns = Transcript(body["messages"][wire.OPENING :], prompt.pseudonymizer)
+                self._transcripts.keep(plan.kept.name, turns)
             try:
                 completion = await self._complete(plan, model, body)
                 break

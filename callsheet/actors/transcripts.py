@@ -8,6 +8,7 @@ import secrets
 from typing import Any, NamedTuple
 
 from callsheet.actors.mailbox import Pool
+from callsheet.base.personal import Pseudonymizer
 from callsheet.base.values import JsonObject
 from callsheet.contracts.messages import Forgotten, Kept, Plan
 
@@ -20,7 +21,7 @@ class _Sent(NamedTuple):
     kept: Kept
 
 
-class Abridger:
+class TurnSender:
     """One run's end."""
 
     def __init__(self) -> None:
@@ -39,18 +40,26 @@ class Abridger:
             kept = Kept(name=kept.name)
 
 
+class Transcript(NamedTuple):
+    messages: list[JsonObject]
+    pseudonymizer: Pseudonymizer | None = None  # It knows the placeholders in them.
+
+
 class Transcripts:
     """A planner's end."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[list[JsonObject], asyncio.TimerHandle]] = {}
+        self._kept: dict[str, tuple[Transcript, asyncio.TimerHandle]] = {}
 
-    def recall(self, kept: Kept) -> list[JsonObject] | None:
-        found = self._kept[kept.name][0][: kept.turns] if kept.name in self._kept else []
-        return found if len(found) == kept.turns else None
+    def recall(self, kept: Kept | None) -> Transcript | None:
+        if not (kept and kept.turns):
+            return Transcript([])
+        found = self._kept[kept.name][0] if kept.name in self._kept else Transcript([])
+        enough = len(found.messages) >= kept.turns
+        return found._replace(messages=found.messages[: kept.turns]) if enough else None
 
-    def keep(self, name: str, messages: list[JsonObject]) -> None:
+    def keep(self, name: str, transcript: Transcript) -> None:
         if name in self._kept:
             self._kept[name][1].cancel()
         timer = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._kept.pop, name)
-        self._kept[name] = messages, timer
+        self._kept[name] = transcript, timer

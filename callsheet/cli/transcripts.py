@@ -12,7 +12,8 @@ from callsheet.base.errors import InvalidInput, Problem
 from callsheet.base.values import Json, JsonObject, as_text, loads
 from callsheet.cli.files import read_text
 from callsheet.contracts.access import EVERY_SCOPE
-from callsheet.contracts.messages import CallRecord, Records
+from callsheet.contracts.history import CallRecord
+from callsheet.contracts.messages import Records
 from callsheet.engine.replay import Objection, Proposal, Replay
 from callsheet.models.replies import text_of
 from callsheet.roles.definition import Definition
@@ -124,6 +125,6 @@ def objections(
             unanswered.remove(asked)
             result = _parsed(text or message.content)
             made = {"tool": asked[1], "args": asked[2], "result": result}
-            known.calls.append(CallRecord(id=at, task="", refusal=_failure(result), **made))
-            if not known.calls[-1].refusal:
-                replay.succeeded(crew, "", known.calls[-1])
+            known.add(record := CallRecord(id=at, task="", refusal=_failure(result), **made))
+            if not record.refusal:
+                replay.succeeded(crew, "", record)

@@ -1,5 +1,6 @@
 """What the runner asks of the other actors. All but two of the answers are events."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from callsheet.base.excerpts import page, readable
 from callsheet.base.tracing import span_id
 from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.events import ContextCut, ProposedCall
+from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
 from callsheet.contracts.tasks import Assignment
 
@@ -70,19 +72,6 @@ class Offer(Frozen):
     answers: list[JsonObject]
 
 
-class CallRecord(Frozen):
-    """A call that returned, or that was refused in a way that can serve as evidence."""
-
-    id: int
-    task: str
-    tool: str
-    args: JsonObject
-    result: Json = None
-    refusal: Problem | None = None
-    lacks: str | None = None  # Of a partial result.
-    fallback: str | None = None
-
-
 class Records(Frozen):
     """All that a task's rules and evidence may see. `said` is None if some of it is lost."""
 
@@ -92,6 +81,18 @@ class Records(Frozen):
     context: JsonObject
     calls: list[CallRecord]
     said: list[str] | None = []
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.calls)
+
+    def add(self, call: CallRecord) -> None:
+        self.history.add(call)
+        self.calls.append(call)
+
+    def with_calls(self, calls: list[CallRecord]) -> "Records":
+        fields = {name: getattr(self, name) for name in Records.model_fields}
+        return Records.model_construct(**fields | {"calls": calls})
 
 
 class Unmade(Frozen):

@@ -7,7 +7,7 @@ the ledger holds the call back and says so.
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
@@ -106,6 +106,12 @@ class Subject:
     def target(self) -> dict[str, list[str]]:
         """Its identifiers or, if it has none, its first label."""
         return self.ids or dict(list(self.labels.items())[:1])
+
+    @property
+    def key(self) -> Hashable:
+        """A call can repeat only one with the same key. A payment's reference may be made up."""
+        parts = (self.amounts, {} if self.money else self.target)
+        return tuple(frozenset((name, *each) for name, each in part.items()) for part in parts)
 
     @property
     def texts(self) -> dict[str, list[str]]:

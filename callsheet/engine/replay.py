@@ -13,7 +13,8 @@ from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, JsonObject
 from callsheet.contracts import events as e
 from callsheet.contracts.built_in import BUILT_IN
-from callsheet.contracts.messages import Audit, CallRecord, Records
+from callsheet.contracts.history import CallRecord
+from callsheet.contracts.messages import Audit, Records
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import ALREADY_DONE
 from callsheet.engine.fold import apply, fold

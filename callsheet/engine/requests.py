@@ -12,7 +12,7 @@ from callsheet.contracts.built_in import FIND_TOOLS, REMEMBER, SEARCH_KNOWLEDGE
 from callsheet.engine import commands as c
 from callsheet.engine.policy import context
 from callsheet.engine.policy.offers import offer
-from callsheet.engine.policy.records import origins_of, records_of, told_outputs
+from callsheet.engine.policy.records import frozen_records_of, origins_of, told_outputs
 from callsheet.engine.state import State
 from callsheet.engine.text.grounds import grounds_of
 
@@ -39,7 +39,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         return _search(state, task, " ".join([own, *texts_in(task.given.brief)]), None)
     if isinstance(command, c.AuditAnswer):
         grounds = grounds_of(state, task)
-        records = records_of(state, task, bool(grounds) or task.spec.contract.reads_calls)
+        records = frozen_records_of(state, task, bool(grounds) or task.spec.contract.reads_calls)
         return m.Audit(
             definition=definition.digest,
             task=task.name,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
@@ -55,6 +55,7 @@ class Calls:
 
     numbered: list[Invocation] = field(default_factory=list)
     tools: list[Call] = field(default_factory=list)
+    closed: list[Call] = field(default_factory=list)  # Of those, in the order that they ended.
     functions: dict[tuple[str, str], FunctionCall] = field(default_factory=dict)  # By task, slot.
     open: dict[int, Invocation] = field(default_factory=dict)  # Apart from delegations.
     allowed: Counter[str] = field(default_factory=Counter)
@@ -74,12 +75,20 @@ class Writes:
     """The ledger. `earlier` and `later` are the conversation's other turns' writes."""
 
     changes: list[Call] = field(default_factory=list)  # Those that happened or may have, in order.
+    alike: dict[Hashable, list[Call]] = field(default_factory=dict)  # Those, by tool and subject.
+    unknown: list[Call] = field(default_factory=list)
     earlier: list[Call] = field(default_factory=list)  # All of the other turns'.
     later: list[Call] = field(default_factory=list)  # Of those, the ones begun after this run.
     recalled: e.LedgerRecalled | None = None  # None until it is read, and again after each wait.
     changed_at: int = 0  # Reads begun before this event may be out of date.
     rejected: set[str] = field(default_factory=set)  # Tools of which a call was not approved.
     under_way: Call | None = None  # A run makes one write at a time, whatever runs side by side.
+
+    def add(self, call: Call, spec: ToolSpec, at: int) -> None:
+        self.changes.append(call)
+        self.alike.setdefault((call.tool, call.subject(spec).key), []).append(call)
+        self.unknown += [call] * (call.phase == "unknown")
+        self.changed_at = at
 
 
 @dataclass(slots=True, eq=False)

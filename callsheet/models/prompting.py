@@ -38,12 +38,14 @@ class Prompt:
         plan: Plan,
         model: ModelSpec,
         earlier: Sequence[JsonObject] = (),
+        pseudonymizer: Pseudonymizer | None = None,
     ) -> None:
-        """`earlier` holds the messages of the turns that the plan leaves out."""
+        """`earlier` holds the messages of the turns that the plan leaves out, as hidden before."""
         self._definition, self._plan, self._model, self._earlier = definition, plan, model, earlier
         self.agent = agent_of(definition, plan.assignment, plan.caller.user)
-        private = definition.crew.personal_data
-        self.pseudonymizer = Pseudonymizer(private, plan.caller.run_id) if private else None
+        self.pseudonymizer = pseudonymizer
+        if not pseudonymizer and (private := definition.crew.personal_data):
+            self.pseudonymizer = Pseudonymizer(private, plan.caller.run_id)
 
     def body(self, window: int | None, plan: Plan | None = None) -> JsonObject:
         plan = plan or self._plan

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from callsheet.contracts.messages import CallRecord
+from callsheet.contracts.history import CallRecord
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.text.claims import doubted, plain_reading, question, verdict
 

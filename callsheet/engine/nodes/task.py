@@ -15,7 +15,7 @@ from callsheet.engine.node import Failure, Moves, Node, Step, build, kind
 from callsheet.engine.nodes.function import FunctionCall, Returned, call_function
 from callsheet.engine.nodes.review import Review
 from callsheet.engine.policy import budget, replies
-from callsheet.engine.policy.records import context_of, scope_for
+from callsheet.engine.policy.records import Seen, context_of, scope_for
 from callsheet.engine.state import State
 from callsheet.roles.agents import agent_of
 from callsheet.roles.tree import SUBTASK, Function, NodeSpec
@@ -46,6 +46,8 @@ class Given:
 class TaskCalls:
     own: list[Call] = field(default_factory=list)  # With the reads that the runtime made again.
     below: list[Call] = field(default_factory=list)  # Those, and all of its subtasks'.
+    changes: list[Call] = field(default_factory=list)  # Of `below`, as in `Writes`.
+    seen: Seen | None = None  # A cache, while the task is at work.
     withdrawn: set[str] = field(default_factory=set)
 
 
@@ -120,8 +122,7 @@ class Task(Node):
 
     @property
     def has_acted(self) -> bool:
-        made = (call for call in self.calls.below if call.phase in ("returned", "unknown"))
-        return any(call.acts and not call.only_looks for call in made)
+        return any(not call.only_looks for call in self.calls.changes)
 
     @property
     def payer(self) -> Task:
@@ -227,6 +228,7 @@ class Task(Node):
             self.review.apply(state, self, event)
             self.phase = _AFTER.get(type(event), self.phase)
             self.accepted = event if type(event) is e.AnswerAccepted else None
+            self.calls.seen = None if self.finished else self.calls.seen
             state.nodes.declined = state.nodes.declined or self.phase == "declined"
 
     def resume(self, state: State, event: e.RunResumed) -> None:

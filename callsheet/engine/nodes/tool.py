@@ -184,7 +184,9 @@ class Call(Invocation):
     def apply(self, state: State, event: e.Event) -> None:
         ran = self.phase not in ("in_doubt", "delegated") and isinstance(event, e.ToolEnded)
         state.usage.tool_calls += ran
+        was_open = self.phase not in CLOSED
         super().apply(state, event)
+        state.calls.closed += [self] * (was_open and self.phase in CLOSED)
         self._note_outcome(state, event)
         self._note_permit(state, event)
         if self.phase in CLOSED and not self.permit.keys:
@@ -199,9 +201,10 @@ class Call(Invocation):
                 if isinstance(event, e.ToolReturned):
                     self.lacks, self.fallback = event.lacks, event.label or None
                     state.fallbacks += filter(None, [event.label])
-                if self.acts:
-                    state.writes.changes.append(self)
-                    state.writes.changed_at = state.life.length
+                if self.acts and self.spec:
+                    state.writes.add(self, self.spec, state.life.length)
+                    for task in state.tasks[self.task].lineage():
+                        task.calls.changes.append(self)
             case e.ToolFailed() if self.acts and not event.refusal:  # It may have got part way.
                 state.writes.changed_at = state.life.length
             case e.CallRepeated():

@@ -130,12 +130,12 @@ def ruling(
 ) -> int | Problem:
     """The rules alone, on the results that are about this call's subject."""
     args = as_judged(spec, args)
-    others = reads.about_something_else(spec, args, records, tools)
+    others = reads.OtherSubjects(spec, args, records, tools)
     scope = scope_of(records, tools, spec.effect != "read", others)
     scope = with_names(spec.let, scope | {"args": args})
     if not (broken := [why for rule in spec.requires if (why := breach(rule, scope))]):
         return approvals(spec, scope)
-    for theirs, mine in dict.fromkeys(others.values()):
+    for theirs, mine in others.found:
         read = theirs.partition(".")[0]
         if read not in scope["results"]:
             broken.append(

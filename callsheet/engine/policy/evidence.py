@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse, takewhile
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
 from callsheet.base.excerpts import quotes
 from callsheet.base.templates import placeholders
 from callsheet.base.values import Json, JsonObject, dumps, follow, same, texts_in
-from callsheet.contracts.messages import CallRecord, Records
+from callsheet.contracts.history import CallRecord
+from callsheet.contracts.messages import Records
 from callsheet.contracts.runs import Evidence
 from callsheet.contracts.subjects import folded, name_words
 from callsheet.contracts.tasks import ITEM, Assignment, Outcome, TaskContract
@@ -38,30 +40,30 @@ class Admissible:
     def __init__(
         self, definition: Definition, assignment: Assignment, task: str, records: Records
     ) -> None:
-        self._tools, contract = definition.tools, definition.tasks[assignment.task]
-        own = changing_tools(definition, assignment.task)
-        self._others: set[int] = set()
-        for call in records.calls if contract.reads_calls else ():
-            if spec := self._tools.get(call.tool):
-                # A task that could make a write must make its own, or one would count as two.
-                borrowed = spec.effect == "write" and call.tool in own and call.task != task
-                listed = spec.effect != "read" and call.tool in contract.listed_tools
-                if borrowed or (
-                    not listed and _other_input(spec, call.args, records.input, contract)
-                ):
-                    self._others.add(call.id)
-        if any(call.lacks is not None for call in records.calls):
-            records = records.model_copy(update={"calls": list(map(_known_part, records.calls))})
-        self._records = records
-        self._calls = [call for call in records.calls if call.id not in self._others]
+        self._tools, self._contract = definition.tools, definition.tasks[assignment.task]
+        self._task, self._own = task, changing_tools(definition, assignment.task)
+        if records.history.partial:
+            records = records.with_calls(list(map(_known_part, records.calls)))
+        self._records, self._history = records, records.history
+
+    def _is_other(self, call: CallRecord) -> bool:
+        contract, spec = self._contract, self._tools.get(call.tool)
+        if not (spec and contract.reads_calls):
+            return False
+        # A task that could make a write must make its own, or one would count as two.
+        if spec.effect == "write" and call.tool in self._own and call.task != self._task:
+            return True
+        listed = spec.effect != "read" and call.tool in contract.listed_tools
+        return not listed and bool(_other_input(spec, call.args, self._records.input, contract))
 
     def scope(self) -> JsonObject:
-        return scope_of(self._records, self._tools, others=self._others)
+        return scope_of(self._records, self._tools, is_other=self._is_other)
 
     def bindings(self, outcome: Outcome, tool: str) -> Iterator[Binding]:
         """The latest call first. A call that lacks a required field's path is passed over."""
         sources = {name: each for name, each in outcome.sources.items() if each.tool == tool}
-        successes = [call for call in self._calls if call.tool == tool and not call.refusal]
+        lists = any(source.every for source in sources.values())
+        successes = list(filterfalse(self._is_other, self._history.of(tool).made if lists else ()))
         only_lists = all(source.every for source in sources.values())
         for chosen in successes[-1:] if only_lists else self._standing(tool):
             fields = {}
@@ -88,20 +90,21 @@ class Admissible:
         if (spec := self._tools[read.tool]).effect != "read":
             return False
         subject = spec.profile.subject(read.args)
-        for call in self._records.calls:
-            tool = self._tools.get(call.tool) if call.id > read.id and not call.refusal else None
-            acts = tool and tool.effect != "read" and tool.profile.action not in ("read", "send")
-            if tool and acts and subject.shares_an_id(tool.profile.subject(call.args)):
-                return True
+        for name, history in self._history.tools.items():
+            tool = self._tools.get(name)
+            if tool and tool.effect != "read" and tool.profile.action not in ("read", "send"):
+                later = takewhile(lambda call: call.id > read.id, history.latest_first())
+                made = (tool.profile.subject(call.args) for call in later if not call.refusal)
+                if any(map(subject.shares_an_id, made)):
+                    return True
         return False
 
     def _standing(self, tool: str) -> Iterator[CallRecord]:
         """The successes, the latest first, but no read that a later one has superseded."""
-        calls = sorted((c for c in self._calls if c.tool == tool), key=lambda call: -call.id)
-        spec, seen = self._tools[tool], set[str]()
-        for call in calls:
+        spec, seen, history = self._tools[tool], set[str](), self._history.of(tool)
+        for call in filterfalse(self._is_other, history.latest_first()):
             question = ""
-            if spec.effect == "read" and calls[1:]:
+            if spec.effect == "read" and len(history.calls) > 1:
                 asked = {k: v for k, v in call.args.items() if not isinstance(v, bool)}
                 question = repr(spec.profile.subject(asked))
             if not (call.refusal or question in seen):
@@ -117,7 +120,8 @@ class Admissible:
         """The refusal that the outcome names, unless the same call has succeeded since."""
         tool, _, code = (outcome.refusal or "").partition(".")
         later: list[CallRecord] = []
-        for call in reversed([each for each in self._calls if each.tool == tool]):
+        history = self._history.of(tool)
+        for call in filterfalse(self._is_other, reversed(history.calls if history.refused else [])):
             if not call.refusal:
                 later.append(call)
             elif call.refusal.code == code and not any(same(call.args, c.args) for c in later):
@@ -187,14 +191,13 @@ def owed(
     definition: Definition, contract: TaskContract, task: str, records: Records
 ) -> list[CallRecord]:
     """The task's changes that an answer has to account for, whichever outcome it names."""
-    tied = contract.tied_tools
-    changes: dict[tuple[str, int], CallRecord] = {}
-    for call in records.calls:
-        if call.task == task and call.tool in tied and not call.refusal:
-            effect = definition.tools[call.tool].effect
-            if effect != "read":  # Of an idempotent tool's calls, the last one is what stands.
-                changes[call.tool, call.id if effect == "write" else 0] = call
-    return list(changes.values())
+    changes = []
+    for tool in contract.tied_tools:
+        if (effect := definition.tools[tool].effect) != "read":
+            made = [call for call in records.history.of(tool).made if call.task == task]
+            # Of an idempotent tool's calls, the last one is what stands.
+            changes += made if effect == "write" else made[-1:]
+    return sorted(changes, key=lambda call: call.id)
 
 
 def can_report(task: Task, spec: ToolSpec) -> bool:
@@ -202,8 +205,8 @@ def can_report(task: Task, spec: ToolSpec) -> bool:
     contract = task.payer.spec.contract
     if spec.name not in contract.tied_tools:
         return True
-    made = [c for c in task.payer.calls.below if c.phase == "returned" and c.changes_things]
-    tools = [c.tool for c in made if c.tool in contract.tied_tools]
+    made = {call.tool for call in task.payer.calls.changes if call.phase == "returned"}
+    tools = made & contract.tied_tools
     twice = spec.effect == "write" and spec.name in tools
     for outcome in contract.endings.values():
         sources = outcome.sources.values()

@@ -48,8 +48,14 @@ class Ledger:
     def __init__(self, state: State, task: Task, call: Call, spec: ToolSpec, args: JsonObject):
         self._state, self._task, self._call, self._spec, self._args = state, task, call, spec, args
         self._action = spec.profile.action
-        self._entries = [*state.writes.earlier, *state.writes.changes]
-        self._own = [each for each in self._entries if each.tool == spec.name]
+
+    @cached_property
+    def _entries(self) -> list[Call]:
+        return [*self._state.writes.earlier, *self._state.writes.changes]
+
+    @cached_property
+    def _own(self) -> list[Call]:
+        return [each for each in self._entries if each.tool == self._spec.name]
 
     @cached_property
     def _subject(self) -> Subject:
@@ -57,14 +63,17 @@ class Ledger:
 
     def verdict(self) -> Verdict:
         """None if the call is new, or changes something back."""
-        for each in self._own:
+        writes, tool = self._state.writes, self._spec.name
+        alike = writes.alike.get((tool, self._subject.key), ())
+        near = [each for each in (*writes.earlier, *writes.unknown, *alike) if each.tool == tool]
+        for each in near:
             if each.phase == "unknown" and self._may_redo(each):
                 message = "This may have been done, so it is not run again."
                 return self._refusal(OUTCOME_UNKNOWN, message)
             if each.phase == "pending" and self._repeats(each):
                 message = "An earlier turn is waiting for a person to decide on this same call."
                 return self._refusal(UNCLEAR_REPEAT, message)
-        done = [c for c in reversed(self._own) if c.phase == "returned" and self._repeats(c)]
+        done = [c for c in reversed(near) if c.phase == "returned" and self._repeats(c)]
         if not done:
             return None
         earlier = next((each for each in done if self._of(each) == self._subject), done[0])

@@ -20,7 +20,7 @@ from callsheet.engine.policy.calls import used_up
 from callsheet.engine.policy.context import listed_tools
 from callsheet.engine.policy.done import shaped
 from callsheet.engine.policy.reads import named
-from callsheet.engine.policy.records import records_of, scope_of, visible
+from callsheet.engine.policy.records import records_of, scope_of
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -50,9 +50,7 @@ def offer(state: State, task: Task) -> Offer:
         if listed is None
         else {n: task.tools[n] for n in (*listed, *task.agent.view.found)}
     )
-    whole = scope
-    if any(call.lacks is not None or call.fallback for call in records.calls):
-        whole = scope_of(records, state.definition.tools, whole_only=True)
+    whole = scope_of(records, state.definition.tools, whole_only=True)
     tools = {
         name: schema
         for name, spec in shown.items()
@@ -103,10 +101,12 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
 
 def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> list[str]:
     """Without those whose results depend on what the call is about, or will be read again."""
-    several = {name for name, calls in scope["calls"].items() if calls[1:]}
+    several = {name for name, calls in scope["calls"].items() if len(calls) > 1}
     if spec.effect != "read" and state.writes.changed_at:
-        old = (c for c in visible(state, task) if c.permit.allowed_at < state.writes.changed_at)
-        several |= {call.tool for call in old if call.succeeded and not call.changes_things}
+        tools = records_of(state, task).history.tools.values()
+        firsts = [state.call(history.made[0].id) for history in tools if history.made]
+        old = (c for c in firsts if c.permit.allowed_at < state.writes.changed_at)
+        several |= {call.tool for call in old if not call.changes_things}
     return [
         rule
         for rule in spec.requires
@@ -143,7 +143,8 @@ def _answers(
     for tool in evidence.tied_tools(outcome):
         needed = any(s.tool == tool and f in outcome.required for f, s in outcome.sources.items())
         nothing = [] if needed else [evidence.Binding(frozenset(), {})]
-        choices.append([*admissible.bindings(outcome, tool), *nothing])
+        latest = itertools.islice(admissible.bindings(outcome, tool), _MAX_ANSWERS_PER_OUTCOME)
+        choices.append([*latest, *nothing])
     for chosen in itertools.islice(itertools.product(*choices), _MAX_ANSWERS_PER_OUTCOME):
         tied = {f: shaped(outcome, f, found) for each in chosen for f, found in each.fields.items()}
         if owed.difference(*(each.calls for each in chosen)):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import filterfalse, islice
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject
 from callsheet.contracts.built_in import BUILT_IN
-from callsheet.contracts.messages import CallRecord, Records
+from callsheet.contracts.history import CallRecord, ToolHistory
+from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import paths
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
@@ -28,32 +30,51 @@ def named(rules: tuple[str, ...], table: str) -> frozenset[str]:
     return frozenset("".join(p[1:2]) for rule in rules for p in paths(rule) if p[0] == table)
 
 
-def about_something_else(
-    spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
-) -> dict[int, tuple[str, str]]:
-    """Calls that are not about this one's subject, each with the two arguments that differ."""
-    others: dict[int, tuple[str, str]] = {}
-    read = named(spec.rules, "results")
-    if not read:
-        return others
-    subject = spec.profile.subject(args)
-    mine = subject.ids | subject.labels
-    for name, tool in tools.items():
-        if name == spec.name or not read & {name, ""}:
-            continue
-        calls = [(c, tool.profile.subject(c.args).target) for c in records.calls if c.tool == name]
-        for theirs in dict.fromkeys(each for _, target in calls for each in target):
-            values = {value for _, target in calls for value in target.get(theirs, ())}
-            partners = _partners(spec, subject, tool, theirs, values)
-            wanted = {value for each in partners for value in mine.get(each, ())}
-            for call, target in calls if wanted else ():
-                if theirs in target and wanted.isdisjoint(target[theirs]):
-                    others[call.id] = f"{name}.{theirs}", partners[0]
-    return others
+class OtherSubjects:
+    """Tells whether a recorded call is about something else than a proposed one."""
+
+    def __init__(
+        self, spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
+    ) -> None:
+        self._tools = tools
+        self._wanted: dict[str, list[tuple[str, str, set[str]]]] = {}
+        self.found: dict[tuple[str, str], None] = {}  # The pairs of arguments that have differed.
+        if not (read := named(spec.rules, "results")):
+            return
+        subject = spec.profile.subject(args)
+        mine = subject.ids | subject.labels
+        for name, history in records.history.tools.items():
+            if name == spec.name or name not in tools or not read & {name, ""}:
+                continue
+            for theirs, kinds in _kinds(tools[name], history).items():
+                partners = _partners(spec, subject, tools[name], theirs, kinds)
+                if wanted := {value for each in partners for value in mine.get(each, ())}:
+                    self._wanted.setdefault(name, []).append((theirs, partners[0], wanted))
+
+    def __call__(self, call: CallRecord) -> bool:
+        if call.tool not in self._wanted:
+            return False
+        target = self._tools[call.tool].profile.subject(call.args).target
+        differing = {
+            (f"{call.tool}.{theirs}", mine): None
+            for theirs, mine, wanted in self._wanted[call.tool]
+            if theirs in target and wanted.isdisjoint(target[theirs])
+        }
+        self.found |= differing
+        return bool(differing)
+
+
+def _kinds(tool: ToolSpec, history: ToolHistory) -> dict[str, set[str]]:
+    """For each argument that names what a call is about, the kinds of value that it has had."""
+    for call in history.calls[history.sorted_into_kinds :]:
+        for name, values in tool.profile.subject(call.args).target.items():
+            history.kinds.setdefault(name, set()).update(map(_kind, values))
+    history.sorted_into_kinds = len(history.calls)
+    return history.kinds
 
 
 def _partners(
-    spec: ToolSpec, subject: Subject, read: ToolSpec, theirs: str, values: set[str]
+    spec: ToolSpec, subject: Subject, read: ToolSpec, theirs: str, kinds: set[str]
 ) -> list[str]:
     """The call's arguments that name what the read's argument `theirs` names."""
     if (declared := f"{read.name}.{theirs}") in spec.matches:
@@ -63,7 +84,6 @@ def _partners(
         return [theirs]
     if kin := [each for each in mine if spec.profile.stem(each) == read.profile.stem(theirs)]:
         return kin
-    kinds = {_kind(value) for value in values}
     alike = [name for name, own in subject.target.items() if kinds & set(map(_kind, own))]
     # Of a transfer's two accounts, a rule on the amount is about the one that pays.
     tested = named(spec.rules, "args")
@@ -80,24 +100,20 @@ def behind(specs: list[ToolSpec], args: JsonObject, records: Records, state: Sta
     """The calls whose results the rules of `specs` would read."""
     found: dict[int, Call] = {}
     for spec in specs:
-        others = about_something_else(spec, args, records, state.definition.tools)
+        others = OtherSubjects(spec, args, records, state.definition.tools)
         found |= {each.id: state.call(each.id) for each in _read_by(spec, records, others)}
     return list(found.values())
 
 
-def _read_by(
-    spec: ToolSpec, records: Records, others: dict[int, tuple[str, str]]
-) -> Iterator[CallRecord]:
+def _read_by(spec: ToolSpec, records: Records, is_other: OtherSubjects) -> Iterator[CallRecord]:
     every, latest = named(spec.rules, "calls"), named(spec.rules, "results")
-    results: dict[str, CallRecord] = {}
-    for record in records.calls:
-        if record.refusal or record.tool in BUILT_IN:
+    for name, history in records.history.tools.items():
+        if name in BUILT_IN:
             continue
-        if every & {record.tool, ""}:
-            yield record
-        elif latest & {record.tool, ""} and record.id not in others:
-            results[record.tool] = record
-    yield from results.values()
+        if every & {name, ""}:
+            yield from history.made
+        elif latest & {name, ""}:
+            yield from islice(filterfalse(is_other, reversed(history.made)), 1)
 
 
 def outdated(state: State, call: Call, reads: list[Call]) -> list[int]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, texts_in
 from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, SEARCH_KNOWLEDGE
+from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.memory import Origin
-from callsheet.contracts.messages import CallRecord, Records
+from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.state import State
@@ -78,62 +79,105 @@ def origins_of(state: State, task: Task) -> list[Origin]:
     return origins
 
 
-def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
-    calls: dict[int, CallRecord] = {}
-    own = set(task.calls.below) if with_calls else set()
-    for call in visible(state, task) if with_calls else ():
-        if call.succeeded or call.refusal:
+class Seen:
+    """A task's history, brought up to date with the calls that have closed since it was read."""
+
+    def __init__(self, state: State, task: Task) -> None:
+        self._task, self._earlier = task, {*context_of(state, task), *task.given.after}
+        self._read = len(state.calls.closed)
+        self._records: dict[int, CallRecord] = {}
+        self._history = History()
+        self._add(state, visible(state, task))
+
+    def history(self, state: State) -> History:
+        closed, self._read = state.calls.closed[self._read :], len(state.calls.closed)
+        seen = (call for call in closed if self._sees(state.tasks[call.task]))
+        self._add(state, sorted(seen, key=lambda call: call.id))
+        return self._history
+
+    def _sees(self, owner: Task) -> bool:
+        above = set(owner.lineage())
+        related = self._task in above or owner in self._task.lineage()
+        return related or not above.isdisjoint(self._earlier)
+
+    def _add(self, state: State, calls: list[Call]) -> None:
+        records, appended = self._records, True
+        for call in (each for each in calls if each.succeeded or each.refusal):
             # A repeated write is still one write, and a fresh read takes the old one's place.
-            made = state.call(call.first) if call.first else call
-            calls[call.first or call.renews or call.id] = CallRecord(
-                id=made.id,
-                task=task.name if made in own else made.task,  # It answers for its subtasks.
-                tool=call.tool,
-                args=call.args,
-                result=call.result,
-                refusal=call.problem,
-                lacks=made.lacks,
-                fallback=call.fallback,
-            )
-    return Records(
+            place = call.first or call.renews or call.id
+            appended = appended and place > next(reversed(records), 0)
+            records[place] = self._record(state, call)
+            if appended:
+                self._history.add(records[place])
+        if not appended:
+            self._records = dict(sorted(records.items()))
+            self._history = History(self._records.values())
+
+    def _record(self, state: State, call: Call) -> CallRecord:
+        made = state.call(call.first) if call.first else call
+        own = self._task in state.tasks[made.task].lineage()  # It answers for its subtasks.
+        return CallRecord.model_construct(
+            id=made.id,
+            task=self._task.name if own else made.task,
+            tool=call.tool,
+            args=call.args,
+            result=call.result,
+            refusal=call.problem,
+            lacks=made.lacks,
+            fallback=call.fallback,
+        )
+
+
+def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
+    """Valid until the next event. `frozen_records_of` gives a copy that stays as it is."""
+    history = History()
+    if with_calls:
+        task.calls.seen = task.calls.seen or Seen(state, task)
+        history = task.calls.seen.history(state)
+    records = Records.model_construct(
         input=state.input_of(task),
         user=state.caller.user,
         now=state.now,
         context=_outputs(context_of(state, task)),
-        calls=list(calls.values()),
+        calls=history.calls,
         said=said_for_rules(state) if state.definition.reads_said else [],
     )
+    vars(records)["history"] = history
+    return records
 
 
-def scope_for(state: State, task: Task, whole_only: bool = False) -> JsonObject:
-    return scope_of(records_of(state, task), state.definition.tools, whole_only)
+def frozen_records_of(state: State, task: Task, with_calls: bool = True) -> Records:
+    records = records_of(state, task, with_calls)
+    return records.with_calls(list(records.calls))
+
+
+def scope_for(state: State, task: Task) -> JsonObject:
+    return scope_of(records_of(state, task), state.definition.tools)
 
 
 def scope_of(
     records: Records,
     tools: dict[str, ToolSpec],
     whole_only: bool = False,
-    others: Container[int] = (),
+    is_other: Callable[[CallRecord], object] | None = None,
 ) -> JsonObject:
     """With `whole_only`, as for a write, a partial result or a fallback is no result.
 
-    `others` are the calls about something else, which only `calls` shows.
+    `is_other` picks out the calls about something else, which only `calls` shows.
     """
+
+    def latest(calls: list[CallRecord]) -> CallRecord | None:
+        return next((c for c in reversed(calls) if not (is_other and is_other(c))), None)
+
     results: JsonObject = {}
     refusals: JsonObject = {}
     calls: dict[str, list[JsonObject]] = {name: [] for name in tools}
-    for call in records.calls:
-        unsound = whole_only and (call.lacks is not None or call.fallback)
-        if not (call.refusal or unsound):
-            calls.setdefault(call.tool, []).append({"args": call.args, "result": call.result})
-        if call.id in others:
-            continue
-        if call.refusal:
-            refusals[call.tool] = call.refusal.model_dump() | {"args": call.args}
-        elif unsound:
-            results.pop(call.tool, None)
-        else:
-            results[call.tool] = call.result
+    for name, history in records.history.tools.items():
+        calls[name] = history.listed_whole if whole_only else history.listed
+        if (call := latest(history.made)) and (call.whole or not whole_only):
+            results[name] = call.result
+        if (call := latest(history.refused)) and call.refusal:
+            refusals[name] = call.refusal.model_dump() | {"args": call.args}
     return {
         "input": records.input,
         "user": records.user,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from callsheet.base.screening import fenced
 from callsheet.base.values import Json, dumps
-from callsheet.contracts.messages import CallRecord
+from callsheet.contracts.history import CallRecord
 from callsheet.contracts.tools import ToolSpec, identifier
 from callsheet.engine.text import wording
 from callsheet.engine.text.actions import FAILING, GENERAL, INERT, Action, action, summary

@@ -6,7 +6,8 @@ import re
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
-from callsheet.contracts.messages import CallRecord, Grounds, Unmade
+from callsheet.contracts.history import CallRecord
+from callsheet.contracts.messages import Grounds, Unmade
 from callsheet.engine.policy.not_done import is_refusal, unaccounted
 from callsheet.engine.policy.records import all_said, visible
 from callsheet.engine.state import State

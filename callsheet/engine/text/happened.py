@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from callsheet.base.values import Json, texts_in
-from callsheet.contracts.messages import CallRecord
+from callsheet.contracts.history import CallRecord
 from callsheet.engine.text import wording
 from callsheet.engine.text.actions import GENERAL, Action
 from callsheet.engine.text.wording import Statement, stem, stems

@@ -1,0 +1,68 @@
+"""The calls that rules and evidence rest on, by tool. It grows in place, a call at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, Json, JsonObject
+
+
+class CallRecord(Frozen):
+    """A call that returned, or that was refused in a way that can serve as evidence."""
+
+    id: int
+    task: str
+    tool: str
+    args: JsonObject
+    result: Json = None
+    refusal: Problem | None = None
+    lacks: str | None = None  # Of a partial result.
+    fallback: str | None = None
+
+    @property
+    def whole(self) -> bool:
+        return self.lacks is None and not self.fallback
+
+
+class ToolHistory:
+    """One tool's records, oldest first."""
+
+    def __init__(self, records: Iterable[CallRecord] = ()) -> None:
+        self.calls: list[CallRecord] = []
+        self.made: list[CallRecord] = []
+        self.refused: list[CallRecord] = []
+        self.listed: list[JsonObject] = []  # What a rule reads as `calls.TOOL`.
+        self.listed_whole: list[JsonObject] = []
+        self.in_order = True  # False once a fresh read has taken an old one's place.
+        self.kinds: dict[str, set[str]] = {}  # `reads.py` keeps these two.
+        self.sorted_into_kinds = 0
+        for record in records:
+            self.add(record)
+
+    def add(self, record: CallRecord) -> None:
+        self.in_order = self.in_order and not (self.calls and self.calls[-1].id > record.id)
+        self.calls.append(record)
+        (self.refused if record.refusal else self.made).append(record)
+        if not record.refusal:
+            self.listed.append({"args": record.args, "result": record.result})
+            self.listed_whole += self.listed[-1:] * record.whole
+
+    def latest_first(self) -> Iterable[CallRecord]:
+        return reversed(self.calls if self.in_order else sorted(self.calls, key=lambda c: c.id))
+
+
+class History:
+    def __init__(self, records: Iterable[CallRecord] = ()) -> None:
+        self.tools: dict[str, ToolHistory] = defaultdict(ToolHistory)
+        self.calls: list[CallRecord] = []
+        self.partial = False
+        for record in records:
+            self.add(record)
+
+    def add(self, record: CallRecord) -> None:
+        self.calls.append(record)
+        self.tools[record.tool].add(record)
+        self.partial = self.partial or record.lacks is not None
+
+    def of(self, tool: str) -> ToolHistory:
+        return self.tools.get(tool) or ToolHistory()

@@ -13,6 +13,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.project.checks import crews as crew_checks, tools as tool_checks
 from callsheet.project.checks.models import CHOSEN, ModelChecks, chosen_model
 from callsheet.project.checks.references import References
+from callsheet.project.checks.skips import Skips
 from callsheet.project.documents import Document, Findings, M, Place, validate
 from callsheet.project.importing import import_named, importing
 from callsheet.project.knowledge import Shelf
@@ -223,6 +224,8 @@ class _Checker:
         )
         self._references(definition, whole).check_crew()
         crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)
+        if not self.findings.errors:
+            Skips(definition, self.task_docs, self.tool_docs).check(self.findings)
         return definition
 
     def _cast(

@@ -135,8 +135,11 @@ class Skips:
             failing: dict[int, list[str]] = {}
             for other in risky:
                 words = [other, *self._tools(other), *["previous"] * (self._before[name] == other)]
-                if any(word in written for word in words):
-                    for index in self._unguarded(name, other, reads):
+                if not any(word in written for word in words):
+                    continue
+                # Most reads have a guard of their own, and need no look at every other task.
+                if list(self._unguarded(name, other, reads, self._own_facts(other))):
+                    for index in self._unguarded(name, other, reads, self._once_skipped(other)):
                         failing.setdefault(index, []).append(other)
             for index, skipped in sorted(failing.items()):
                 self._warn(name, reads[index], skipped, findings)
@@ -155,10 +158,14 @@ class Skips:
         crew = self._crew
         return {tool for role in crew.team(task) for tool in crew.tool_names(task, role)}
 
-    def _consequences(self, skipped: str) -> _Facts:
-        """Which other tasks ran, as far as their conditions tell."""
+    def _own_facts(self, skipped: str) -> _Facts:
         facts = {_has("context", skipped): False}
         _assume(self._condition(skipped), False, facts)
+        return facts
+
+    def _consequences(self, skipped: str) -> _Facts:
+        """With which other tasks ran, as far as their conditions tell."""
+        facts = self._own_facts(skipped)
         for task in self._crew.tasks:
             if isinstance(ran := _value(self._condition(task), facts), bool):
                 facts.setdefault(_has("context", task), ran)
@@ -183,8 +190,10 @@ class Skips:
             if spec.approval_when:
                 yield _Read(document, ("approval_when",), spec.approval_when, _if_all_ran, spec.let)
 
-    def _unguarded(self, name: str, skipped: str, reads: list[_Read]) -> Iterator[int]:
-        known, condition = dict(self._once_skipped(skipped)), self._condition(name)
+    def _unguarded(
+        self, name: str, skipped: str, reads: list[_Read], given: _Facts
+    ) -> Iterator[int]:
+        known, condition = dict(given), self._condition(name)
         others = [each for each in self._crew.context_of(name) if each != skipped]
         lost = self._tools(skipped).difference(*map(self._tools, others))
 

@@ -103,11 +103,14 @@ class _Tool:
             allowed = False
         if not allowed:
             raise ToolError("permission_denied", "A hook blocked this call.")
+        arguments, schema = call.tool_input, self.tool.args_schema
         try:
-            arguments = self.tool._validate_kwargs(call.tool_input)
-        except ValueError as error:
+            if schema.model_fields:
+                arguments = schema.model_validate(arguments).model_dump()
+        except Exception as error:  # A validator of the user's own can raise anything.
             raise ToolError("invalid_arguments", str(error)) from None
-        # Not `run`, which counts uses for as long as the process lives. Each run has its own count.
+        # `_run` is the method that a tool's author writes. `run` would count uses for as long as
+        # the process lives, where each run has its own count.
         result = completed(self.tool._run(**arguments))
         if isinstance(result, ToolFailure):
             raise ToolError(result.code or "refused", result.message)

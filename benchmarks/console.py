@@ -9,8 +9,9 @@ import statistics
 import time
 
 from callsheet import Crew, Project, Role, Task, tool
+from callsheet.actors.mailbox import Pool
 from callsheet.contracts.runs import Submission
-from callsheet.service.runs import RunService
+from callsheet.service.local import LocalBackend
 from callsheet.testing import ScriptedModel, call
 from tests.browser import chromium, sign_in
 from tests.desk import MODELS
@@ -28,7 +29,7 @@ def look(page: int) -> dict:
 async def fill(store, compiled):
     async def one(number):
         wanted = Submission(crew="bulk", user=f"user{number % 5000}")
-        await RunService(store).submit(compiled, wanted, hold=True)
+        await LocalBackend(store, compiled, runners=Pool([])).start(wanted)
 
     for start in range(0, RUNS, 500):
         await asyncio.gather(*map(one, range(start, start + 500)))

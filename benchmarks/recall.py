@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks.workload import percentile
 from callsheet.actors.governor import MemoryGovernor
 from callsheet.contracts.messages import Caller, Recall
-from callsheet.service.runs import RunService, prepare
-from callsheet.service.users import Users
+from callsheet.service.local import LocalBackend
+from callsheet.service.prepare import prepare
 from callsheet.store.store import Store
 from callsheet.testing.runtime import scratch_address
 from tests.desk import one_task
@@ -38,7 +38,7 @@ async def main():
     compiled = one_task(crew={"memory": True}).compiled
     async with Store(scratch_address()) as store:
         await prepare(store, compiled)
-        users, others = Users(RunService(store), "default"), 0
+        users, others = LocalBackend(store, tenant="default"), 0
         governor = MemoryGovernor(store, compiled.settings.memory, ReadyVectors())
         for number in range(1000):
             await users.remember("ann", f"{sentence(1)} {number}", sentence(8))

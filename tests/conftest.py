@@ -4,7 +4,12 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import settings
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
 
+from callsheet.actors import mailbox
+from callsheet.actors.direct import DirectLink
+from callsheet.contracts.messages import Request
 from callsheet.roles.settings import Service as Limits
 from callsheet.serve.cluster import local_ray, prepare_environment
 from callsheet.store.store import Store
@@ -19,6 +24,7 @@ for name in [name for name in os.environ if name.startswith("CALLSHEET_")]:
     del os.environ[name]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+_REQUESTS = TypeAdapter(Request)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,6 +34,24 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("ray"):
             item.add_marker(pytest.mark.xdist_group("ray"))
+
+
+@pytest.fixture(autouse=True)
+def _transports_agree(monkeypatch):
+    """Whatever passes by a direct call has to be the same after a trip to another process."""
+    ask, changed = DirectLink.ask, []
+
+    def check(kinds, message):
+        if kinds.validate_python(from_json(to_json(message))) != message:
+            changed.append(message)
+        return message
+
+    async def checked(link, request):
+        return check(mailbox._replies, await ask(link, check(_REQUESTS, request)))
+
+    monkeypatch.setattr(DirectLink, "ask", checked)
+    yield
+    assert not changed
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.alerts import is_frozen
-from callsheet.store.journal import Append, LeaseLost, result_letter
+from callsheet.store.journal import Append, LeaseLost, result_message
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import measures
@@ -62,7 +62,7 @@ class Driver:
         writer, snapshot = await self.store.journal.open(self.lease)
         state = self._state = await state_of(self.store, snapshot)
         self._rate, self._sleep = RequestRate(state.clock.replies_at), Sleep()
-        inbox = self.store.journal.letters(self.lease.run_id, snapshot.inbox.items())
+        inbox = self.store.journal.open_messages(self.lease.run_id, snapshot.inbox.items())
         self._append.read += inbox
         for event in on_claim(state, self.lease.epoch, filter(None, inbox.values())):
             self._record(event)
@@ -93,7 +93,7 @@ class Driver:
             for work, _ in self._under_way.values():
                 work.cancel()
 
-    def ring(self, lost: bool = False) -> None:
+    def wake(self, lost: bool = False) -> None:
         """There is mail, or the lease is gone. A run that has just ended never hears it."""
         self._has_mail, self._lost = True, self._lost or lost
         self._news.set()
@@ -139,7 +139,7 @@ class Driver:
                 # The executor has also posted its last word on a write, in case we were gone.
                 last_word = not isinstance(event, e.WriteInDoubt) or event.ended
                 if isinstance(command, c.RunTool) and self._state.invocation(command.call).writes:
-                    self._append.read += [result_letter(command.call)] * last_word
+                    self._append.read += [result_message(command.call)] * last_word
         if self._has_mail:
             self._has_mail = False
             for name, letter in (await self.store.journal.inbox(self.lease.run_id)).items():

@@ -11,7 +11,7 @@ from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
 from callsheet.engine.waits import did_not_happen
 from callsheet.roles.definition import CompiledProject
 from callsheet.store.intents import MAX_STARTS
-from callsheet.store.journal import result_letter
+from callsheet.store.journal import result_message
 from callsheet.store.store import Store
 from callsheet.tools.function import where_and_what
 from callsheet.tools.toolbox import Toolbox
@@ -76,8 +76,8 @@ class ToolExecutor:
             outcome = failed(request, "not_replicated", message)
         while True:  # However long Redis is away: nobody else knows what became of the write.
             with contextlib.suppress(Unavailable):
-                name = result_letter(request.call)
-                await self._store.journal.post(run_id, name, outcome, ring=overdue.done())
+                name = result_message(request.call)
+                await self._store.journal.post(run_id, name, outcome, wake=overdue.done())
                 return outcome
             await asyncio.sleep(1)
 
@@ -94,7 +94,7 @@ class ToolExecutor:
         """Whether the attempt's process is dead and, read after that, its last word."""
         run_id = request.caller.run_id
         dead = await self._store.intents.is_over(run_id, request.call)
-        return dead, (await self._store.journal.inbox(run_id)).get(result_letter(request.call))
+        return dead, (await self._store.journal.inbox(run_id)).get(result_message(request.call))
 
     async def _await_earlier_attempt(self, request: Execute) -> e.Event:
         deadline, pause = time.monotonic() + request.timeout, 0.02

@@ -1,11 +1,15 @@
 """The memory governor decides what is stored about a user, and what a prompt is given."""
 
+import asyncio
+import contextlib
+
 from callsheet.base.errors import Conflict, Problem
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Recall, Remember, Search
 from callsheet.memory import facts as memory
 from callsheet.memory.retriever import WORDS_ONLY, Retriever
 from callsheet.memory.user_memory import UserMemory
+from callsheet.models.client import ModelError
 from callsheet.models.embedder import Embedder
 from callsheet.roles.settings import Memory
 from callsheet.store.store import Store
@@ -17,6 +21,12 @@ class MemoryGovernor:
     def __init__(self, store: Store, settings: Memory, embedder: Embedder | None) -> None:
         self._store, self._settings, self._embedder = store, settings, embedder
         self._retriever = Retriever(store, embedder)
+
+    async def await_embedder(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError, ModelError):
+            async with asyncio.timeout(seconds):
+                while self._embedder and not await self._embedder.client.ready():  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
 
     async def handle(self, request: Recall | Remember | Search) -> e.Event:
         if isinstance(request, Search):

@@ -17,6 +17,7 @@ from callsheet.engine.policy import results
 from callsheet.engine.policy.results import Outcome
 from callsheet.store.store import Store
 from callsheet.tools.base import BadArguments, BadResult, Tool, Work
+from callsheet.tools.caller import CALLER
 from callsheet.tools.function import where_and_what
 from callsheet.tools.toolbox import Toolbox
 
@@ -134,6 +135,7 @@ def context_of(request: ToolRequest) -> ToolContext:
     return ToolContext(
         *(caller.user, caller.tenant, caller.run_id, request.idempotency_key, request.role),
         traceparent=caller.traceparent(call_span(request.call)),
+        deps=CALLER.get().deps,
     )
 
 

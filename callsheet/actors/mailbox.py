@@ -1,4 +1,4 @@
-"""The one way for actors to talk: requests and replies in batches, with cancellation.
+"""How actors in different processes talk: requests and replies in batches, with cancellation.
 
 A Ray call costs milliseconds of CPU, however many messages it carries. So there is one
 kind of call, `exchange`. It delivers all new requests and cancels, and returns all replies
@@ -43,15 +43,36 @@ class Handler(Protocol):
     async def handle(self, request: Any) -> BaseModel: ...
 
 
+class Link(Protocol):
+    """The way to one actor."""
+
+    failed_at: float
+
+    @property
+    def load(self) -> int: ...
+
+    async def ask(self, request: Request) -> Any: ...
+
+
 class _Batch(Frozen):
     sender: str
     requests: list[tuple[int, Request]]
     cancels: list[int]
 
 
-class _Failure(Frozen):
+class Failure(Frozen):
     transient: bool
     message: str
+
+    def error(self) -> CallsheetError:
+        return (ActorLost if self.transient else ActorFailed)(self.message)
+
+
+def failure_of(request: Request, error: Exception) -> Failure:
+    if not (transient := isinstance(error, Unavailable)):
+        _log.exception("A %s request failed", request.type)
+    message = str(error) if isinstance(error, CallsheetError) else type(error).__name__
+    return Failure(transient=transient, message=message)
 
 
 _batches = TypeAdapter(_Batch)
@@ -117,10 +138,7 @@ class Mailbox:
         try:
             reply = (number, True, await self._handler.handle(request))
         except Exception as error:
-            if not (transient := isinstance(error, Unavailable)):
-                _log.exception("A %s request failed", request.type)
-            message = str(error) if isinstance(error, CallsheetError) else type(error).__name__
-            reply = (number, False, _Failure(transient=transient, message=message))
+            reply = (number, False, failure_of(request, error))
         sender.work.pop(number, None)
         sender.replies.append(reply)
         sender.release_poll()
@@ -136,7 +154,7 @@ class Mailbox:
         self._sweeper = None
 
 
-class Link:
+class BatchingLink:
     """The asking end. `busy` counts the runs at this end: the more, the longer a batch may fill."""
 
     def __init__(self, exchange: Exchange, busy: Callable[[], int] = int) -> None:
@@ -230,9 +248,7 @@ class Link:
             if succeeded:
                 reply.set_result(_replies.validate_python(body))
             else:
-                reply.set_exception(
-                    (ActorLost if body["transient"] else ActorFailed)(body["message"])
-                )
+                reply.set_exception(Failure(**body).error())
 
 
 class Pool:

@@ -1,46 +1,41 @@
-"""The thin Ray wrappers: each actor is a plain class behind a mailbox."""
+"""The transport for actors on Ray: each is a plain class behind a mailbox, in its own process."""
 
 import asyncio
 import contextlib
-import gc
 import math
 import os
+import secrets
 import sys
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import ray
 
-from callsheet.actors.auditor import Auditor
-from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
-from callsheet.actors.planner import Planner
-from callsheet.actors.runner import Runner
-from callsheet.base.errors import Unavailable
-from callsheet.models.client import ModelClient, ModelError
-from callsheet.roles.definition import CompiledProject
+from callsheet.actors.mailbox import BatchingLink, Mailbox, Pool
+from callsheet.actors.start import KINDS, Build, Host
+from callsheet.base.errors import Unavailable, last_line
+from callsheet.base.process import collect_seldom
 from callsheet.roles.settings import Settings
 from callsheet.store.connection import Address
 from callsheet.store.local import outside_address
 from callsheet.store.store import Store
 from callsheet.telemetry.logs import log_as_json
 
-if TYPE_CHECKING:
-    from callsheet.models.embedder import Embedder
-
 Handle = Any
-Staff = Mapping[str, list[str]]
+Members = Mapping[str, list[str]]
 """Actors' names, by kind."""
 
 NAMESPACE = "callsheet"
+_CORES_PER_ACTOR = 4
+_MAX_LOCAL_POOL = 4
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What an actor on its starter's own machine takes over from the starter."""
+class ParentProcess:
+    """What an actor inherits from the process that started it on the same machine."""
 
     address: Address
     environment: dict[str, str] = field(repr=False)
@@ -48,7 +43,7 @@ class Surroundings:
     folder: str
     log: Path
 
-    def enter(self) -> Address:
+    def inherit(self) -> Address:
         os.environ.update(self.environment)
         sys.path[:0] = [entry for entry in self.path if entry not in sys.path]
         os.chdir(self.folder)
@@ -59,46 +54,58 @@ class Surroundings:
 
 
 @dataclass(frozen=True)
-class Posting:
-    """On a cluster there are no `surroundings`: each node's own environment has the secrets."""
+class WorkerConfig:
+    """On a cluster there is no `parent`: each node's own environment has the secrets."""
 
     settings: Settings
-    surroundings: Surroundings | None = None
+    parent: ParentProcess | None = None
 
-    def take_up(self, patience: float = math.inf) -> Store:
-        address = self.surroundings.enter() if self.surroundings else outside_address(self.settings)
+    def set_up(self, patience: float = math.inf) -> Store:
+        """Set this process's environment and logging, and open the store."""
+        address = self.parent.inherit() if self.parent else outside_address(self.settings)
         if not address:
             raise Unavailable("This node lacks CALLSHEET_REDIS_URL or CALLSHEET_CHAIN_KEY.")
         log_as_json()
         return Store(address, patience)
 
 
-class Pulse(NamedTuple):
+class Heartbeat(NamedTuple):
     load: int
     cpu_seconds: float
     node: str
     coroutines: int
 
 
-def collect_seldom() -> None:
-    """With Python's defaults, a process that holds many runs spends its time looking at them."""
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
-
-
 class Actor:
-    def __init__(self, handler: Handler) -> None:
-        self._mailbox = Mailbox(handler)
+    def __init__(self, config: WorkerConfig, build: Build, members: Members) -> None:
+        self._host = Host(
+            config.set_up(), {k: Pool([]) for k in KINDS}, contextlib.AsyncExitStack()
+        )
+        self._links: dict[str, BatchingLink] = {}
+        self._connect(members)
+        self._handler: Any = build(self._host)
+        self._mailbox = Mailbox(self._handler)
         collect_seldom()
+
+    def _connect(self, members: Members) -> None:
+        """Only a runner calls other actors."""
+
+    def _load(self) -> int:
+        return self._mailbox.load
 
     async def exchange(self, data: bytes) -> bytes:
         return await self._mailbox.exchange(data)
 
-    async def pulse(self, staff: Staff | None = None) -> Pulse:
-        node = ray.get_runtime_context().get_node_id()
-        return Pulse(self._mailbox.load, time.process_time(), node, len(asyncio.all_tasks()))
+    async def call(self, method: str, *arguments: Any) -> None:
+        await getattr(self._handler, method)(*arguments)
 
-    async def finish(self, seconds: float) -> None:
+    async def heartbeat(self, members: Members | None = None) -> Heartbeat:
+        if members:
+            self._connect(members)
+        node = ray.get_runtime_context().get_node_id()
+        return Heartbeat(self._load(), time.process_time(), node, len(asyncio.all_tasks()))
+
+    async def drain(self, seconds: float) -> None:
         """Return once it is safe to stop this actor, or after `seconds`."""
         deadline = time.monotonic() + seconds
         while self._mailbox.load and time.monotonic() < deadline:  # noqa: ASYNC110
@@ -106,88 +113,46 @@ class Actor:
 
 
 class RunnerActor(Actor):
-    def __init__(self, posting: Posting, staff: Staff, shift: str | None) -> None:
-        """With a `shift` it works the queue. Without one, only on the runs that it is asked to."""
-        self._pools = {kind: Pool([]) for kind in KINDS}
-        self._links: dict[str, Link] = {}
-        self._meet(staff)
-        self._runner = Runner(posting.take_up(), self._pools, bool(posting.settings.webhook))
-        if shift:
-            self._runner.work_the_queue(posting.settings.service.runs_per_runner, shift)
-        super().__init__(self._runner)
+    def _link_to(self, name: str) -> BatchingLink:
+        return BatchingLink(ray.get_actor(name, NAMESPACE).exchange.remote, self._load)
 
-    def _link_to(self, name: str) -> Link:
-        return Link(ray.get_actor(name, NAMESPACE).exchange.remote, lambda: self._runner.load)
-
-    def _meet(self, staff: Staff) -> None:
+    def _connect(self, members: Members) -> None:
         known, self._links = self._links, {}
-        for kind, names in staff.items():
+        for kind, names in members.items():
             for name in names:
-                with contextlib.suppress(ValueError):  # It has been dismissed since.
+                with contextlib.suppress(ValueError):  # It has been stopped since.
                     self._links[name] = known.get(name) or self._link_to(name)
-            self._pools[kind].links = [self._links[name] for name in names if name in self._links]
-        # One that has left the staff may be finishing its work, or may be on a node that is gone.
+            self._host.pools[kind].links = [self._links[n] for n in names if n in self._links]
+        # One that has left its pool may be finishing its work, or may be on a node that is gone.
         for name, link in known.items():
             if name not in self._links and link.load:
                 self._links[name] = link
                 link.give_up_if_silent()
 
-    async def pulse(self, staff: Staff | None = None) -> Pulse:
-        if staff:
-            self._meet(staff)
-        return (await super().pulse())._replace(load=self._runner.load)
+    def _load(self) -> int:
+        return int(self._handler.load)
 
-    async def finish(self, seconds: float) -> None:
+    async def drain(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._runner.hand_over(), seconds)
-
-
-class PlannerActor(Actor):
-    def __init__(self, posting: Posting, clients: Mapping[str, Callable[[], ModelClient]]) -> None:
-        store, models = posting.take_up(), posting.settings.models
-        super().__init__(Planner(store, models, {name: make() for name, make in clients.items()}))
+            await asyncio.wait_for(self._handler.hand_over(), seconds)
 
 
 class ToolExecutorActor(Actor):
-    def __init__(self, posting: Posting, load: Callable[[Address], CompiledProject]) -> None:
-        store = posting.take_up()
-        self._executor = ToolExecutor(store, load(store.address))
-        super().__init__(self._executor)
-
-    async def finish(self, seconds: float) -> None:
-        await asyncio.gather(super().finish(seconds), self.finish_writes(seconds))
-
-    async def finish_writes(self, seconds: float) -> None:
-        await self._executor.finish_writes(seconds)
+    async def drain(self, seconds: float) -> None:
+        await asyncio.gather(super().drain(seconds), self._handler.finish_writes(seconds))
 
 
-class AuditorActor(Actor):
-    def __init__(
-        self, posting: Posting, deliver: Callable[[Store], Coroutine[Any, Any, None]] | None
-    ) -> None:
-        store, settings = posting.take_up(), posting.settings
-        auditor = Auditor(store)
-        self._chores = [asyncio.create_task(auditor.keep_archiving(settings.archive))]
-        if deliver:
-            self._chores.append(asyncio.create_task(deliver(store)))
-        super().__init__(auditor)
+# Ray titles a process by its actor's class.
+class PlannerActor(Actor): ...
 
 
-class MemoryGovernorActor(Actor):
-    def __init__(self, posting: Posting, embedder: Callable[[], "Embedder | None"]) -> None:
-        from callsheet.actors.governor import MemoryGovernor  # It alone needs NumPy.
-
-        store, self._embedder = posting.take_up(), embedder()
-        super().__init__(MemoryGovernor(store, posting.settings.memory, self._embedder))
-
-    async def await_embedder(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError, ModelError):
-            async with asyncio.timeout(seconds):
-                while self._embedder and not await self._embedder.client.ready():  # noqa: ASYNC110
-                    await asyncio.sleep(0.2)
+class AuditorActor(Actor): ...
 
 
-KINDS: dict[str, type[Actor]] = {
+class MemoryGovernorActor(Actor): ...
+
+
+_CLASSES: dict[str, type[Actor]] = {
     "runner": RunnerActor,
     "planner": PlannerActor,
     "executor": ToolExecutorActor,
@@ -196,9 +161,56 @@ KINDS: dict[str, type[Actor]] = {
 }
 
 
-def hire(kind: str, name: str, *arguments: Any, **placement: Any) -> Handle:
+def spawn(
+    config: WorkerConfig, generation: str, kind: str, build: Build, members: Members, **options: Any
+) -> tuple[str, Handle]:
     """Start an actor. It holds nothing that Redis does not, so Ray may always restart it."""
-    actor: Any = ray.remote(max_restarts=-1)(KINDS[kind])
-    return actor.options(
-        name=name, namespace=NAMESPACE, enable_task_events=False, **placement
-    ).remote(*arguments)
+    name = f"{config.settings.name}.{generation}.{kind}.{secrets.token_hex(4)}"
+    actor: Any = ray.remote(max_restarts=-1)(_CLASSES[kind])
+    placed = actor.options(name=name, namespace=NAMESPACE, enable_task_events=False, **options)
+    return name, placed.remote(config, build, members)
+
+
+class RayTransport:
+    """Pools of a fixed size on this node, where the project's files and Redis are."""
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config, self.pools = config, {"runner": Pool([])}
+        self._handles: dict[str, list[Handle]] = {}
+
+    async def start(self, builds: Mapping[str, Build]) -> None:
+        size = min(_MAX_LOCAL_POOL, max(1, (os.cpu_count() or 1) // _CORES_PER_ACTOR))
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        names: dict[str, list[str]] = {}
+        for kind, build in builds.items():
+            # One executor, so that tools share their module's state as they would in a script.
+            for _ in range(1 if kind == "executor" else size):
+                name, handle = spawn(
+                    self._config, "local", kind, build, names, num_cpus=0, label_selector=here
+                )
+                names.setdefault(kind, []).append(name)
+                self._handles.setdefault(kind, []).append(handle)
+        try:
+            await asyncio.gather(*(each.heartbeat.remote() for each in self._all()))
+        except ray.exceptions.RayActorError as error:
+            raise Unavailable(f"An actor did not start: {last_line(error)}") from None
+        runners = self.pools["runner"]
+        runners.links = [
+            BatchingLink(each.exchange.remote, lambda: runners.load)
+            for each in self._handles["runner"]
+        ]
+
+    def _all(self) -> list[Handle]:
+        return [handle for each in self._handles.values() for handle in each]
+
+    async def call(self, kind: str, method: str, *arguments: Any) -> None:
+        calls = [each.call.remote(method, *arguments) for each in self._handles.get(kind, ())]
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if ray.is_initialized():  # Or its owner has shut it down, and the actors with it.
+            for handle in self._all():
+                ray.kill(handle)

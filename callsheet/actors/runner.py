@@ -18,9 +18,10 @@ from callsheet.engine.state import State
 from callsheet.store.chain import BrokenJournal, NewerJournal
 from callsheet.store.journal import LeaseLost
 from callsheet.store.queue import SUSPECT_FROM, Lease
-from callsheet.store.signals import rung
+from callsheet.store.signals import wait_for_hint
 from callsheet.store.store import Store
 from callsheet.telemetry.logs import RUN_ID
+from callsheet.tools.caller import CALLER
 
 MODEL_GRACE_SECONDS = 5
 _COLLECTORS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -50,8 +51,8 @@ class Runner:
 
     async def handle(self, request: Drive) -> Run:
         """Drive one run that its submitter names. It goes on even if the submitter is gone."""
-        run_id = request.run_id
-        if run_id not in self._held and (lease := await self._store.queue.take(run_id)):
+        run_id, deps = request.run_id, CALLER.get().has_deps
+        if run_id not in self._held and (lease := await self._store.queue.take(run_id, deps)):
             self._hold(lease)
         if run_id not in self._held:
             found = await self._store.journal.snapshot(run_id)
@@ -63,10 +64,10 @@ class Runner:
         await self._flush_spans()  # A local run's actors may be stopped as soon as it has this.
         return report(state)
 
-    def work_the_queue(self, capacity: int, shift: str = "") -> None:
-        self._claimer = asyncio.create_task(self._claim(capacity, shift))
+    def work_the_queue(self, capacity: int, generation: str = "") -> None:
+        self._claimer = asyncio.create_task(self._claim(capacity, generation))
 
-    async def _claim(self, capacity: int, shift: str) -> None:
+    async def _claim(self, capacity: int, generation: str) -> None:
         queue, suspect_at = self._store.queue, 0.0
         channel = f"{self._store.keys.shard()}work"
         async with self._store.signals.listen(channel, lambda _: self._work.set()):
@@ -77,14 +78,14 @@ class Runner:
                     if now - self._renewed_at > queue.lease_seconds / 2:
                         await self._renew()  # After an outage, or we would claim our own runs.
                     if room > 0:
-                        leases = await queue.claim(room, shift, int(now >= suspect_at))
+                        leases = await queue.claim(room, generation, int(now >= suspect_at))
                 for lease in leases:
                     self._hold(lease)
                 pause = queue.lease_seconds / 16
                 if any(lease.losses >= SUSPECT_FROM for lease in leases):
                     suspect_at, pause = now + _SUSPECT_SECONDS, _SUSPECT_SECONDS
                 if self._full or len(leases) < room:
-                    await rung(self._work, at_most=pause)
+                    await wait_for_hint(self._work, at_most=pause)
 
     def _hold(self, lease: Lease) -> None:
         if lease.run_id in self._held:
@@ -136,7 +137,7 @@ class Runner:
             await asyncio.to_thread(self._spans.flush)
 
     async def _keep_leases(self) -> None:
-        async with self._store.signals.listen(f"{self._store.keys.shard()}mail", self._ring):
+        async with self._store.signals.listen(f"{self._store.keys.shard()}mail", self._wake):
             while True:
                 await asyncio.sleep(self._store.queue.lease_seconds / 4)
                 with contextlib.suppress(Unavailable):
@@ -144,16 +145,16 @@ class Runner:
 
     async def _renew(self) -> None:
         if held := dict(self._held):
-            lost, mail = await self._store.queue.renew(each.lease for each, _ in held.values())
+            lost, unread = await self._store.queue.renew(each.lease for each, _ in held.values())
             for run_id in lost:
-                held[run_id][0].ring(lost=True)
-            for run_id in mail:
-                self._ring(run_id)
+                held[run_id][0].wake(lost=True)
+            for run_id in unread:
+                self._wake(run_id)
         self._renewed_at = time.monotonic()
 
-    def _ring(self, run_id: str) -> None:
+    def _wake(self, run_id: str) -> None:
         if run_id in self._held:
-            self._held[run_id][0].ring()
+            self._held[run_id][0].wake()
 
     async def hand_over(self) -> None:
         """Put every run back in the queue. Tools are seen through, and model calls get a while."""
@@ -166,7 +167,8 @@ class Runner:
                 driver.hand_over(urgent)
             if works := [work for _, work in self._held.values()]:
                 await asyncio.wait(works, timeout=None if urgent else MODEL_GRACE_SECONDS)
-        await self._flush_spans()
+        with contextlib.suppress(RuntimeError):  # At the interpreter's exit, no thread starts.
+            await self._flush_spans()
 
     async def close(self) -> None:
         tasks = [self._keeper, *filter(None, [self._claimer]), *(w for _, w in self._held.values())]

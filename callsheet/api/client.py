@@ -242,12 +242,14 @@ class AsyncClient:
     async def release(self, crew: str) -> None:
         await self._json("POST", f"/crews/{quote(crew, safe='')}/release")
 
-    # The command line uses these, where they stand in for the store's or a local runtime's.
+    # The rest of `Backend`.
 
     async def start(self, wanted: Submission, key: str | None = None) -> str:
         return (await self._submit(wanted, key, 0)).id
 
-    settle = wait
+    async def stop(self, run_id: str) -> Run:
+        await self.cancel(run_id)
+        return await self.wait(run_id)
 
     async def page(self, wanted: RunFilter) -> RunPage:
         return RunPage.model_validate(

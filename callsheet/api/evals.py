@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from callsheet.api.session import Session
+from callsheet.api.handle import BackendThread
 from callsheet.base.errors import CallsheetError, ProjectError, last_line, suggest
 from callsheet.base.values import Frozen, Json, JsonObject, as_text, dumps, same, shorten
 from callsheet.contracts.fields import HOOK, Hook, Name, Names
@@ -18,7 +18,7 @@ from callsheet.project.importing import import_named
 from callsheet.project.yamlfile import read_yaml
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
-from callsheet.service.runs import RunService
+from callsheet.service.local import LocalBackend
 
 
 class ExpectedEffect(Frozen):
@@ -157,16 +157,15 @@ def misses(run: Run, expect: Expected) -> Iterator[str]:
 
 @dataclass
 class Examiner:
-    """The session's store has to be a scratch one, since each trial starts from nothing."""
+    """The backend's store has to be a scratch one, since each trial starts from nothing."""
 
-    session: Session
-    office: RunService
+    thread: BackendThread[LocalBackend]
     setup: Callable[[], object]
 
     def trial(self, case: Case) -> Trial:
-        self.session.call(self.office.store.start_afresh())
+        self.thread.loop.call(self.thread.backend.store.start_afresh())
         self.setup()
-        run = self.session.start(case.submission, None).result()
+        run = self.thread.start(case.submission).result()
         left = list(case.decisions)
         while run.waiting and left:
             verdict, text = (
@@ -177,8 +176,8 @@ class Examiner:
             given = Decision.model_validate(
                 {"waiting_id": run.waiting.id, "decision": verdict, "text": text}
             )
-            run, left = self.session.resume(run.id, given, None).result(), left[1:]
-        entries = self.session.call(self.office.trace(run.id))
+            run, left = self.thread.resume(run.id, given).result(), left[1:]
+        entries = self.thread.loop.call(self.thread.backend.trace(run.id))
         loading = sum(each.took or 0 for each in entries if each.event.type == "model_loaded")
         unasked = [f"nobody was asked for {dumps(each)}" for each in left]
         return Trial(

@@ -1,65 +1,85 @@
-"""The session behind `callsheet run` and `Project.run`."""
+"""A backend with actors of its own, in this process or on Ray. They take only its runs."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from callsheet.actors.mailbox import Link, Pool
-from callsheet.api.session import Session
+from callsheet.actors.direct import DirectTransport, inline_transport
+from callsheet.actors.start import start_actors
+from callsheet.api.handle import BackendThread
+from callsheet.api.loop import LoopThread
 from callsheet.contracts.runs import Run
 from callsheet.roles.definition import CompiledProject
-from callsheet.serve.local import local_staff
-from callsheet.service.local import Desk
-from callsheet.service.runs import prepare
+from callsheet.roles.settings import Webhook
+from callsheet.serve import local
+from callsheet.serve.wiring import clients_for, jobs_for
+from callsheet.service.local import LocalBackend, local_person
+from callsheet.service.prepare import checked_store
 from callsheet.store.connection import Address
 from callsheet.store.local import Notify, project_store
 from callsheet.store.store import Store
 
+if TYPE_CHECKING:
+    from callsheet.actors.on_ray import RayTransport
+
 LATE_WRITE_SECONDS = 10
+_EMBEDDER_SECONDS = 120
 
 
-@contextlib.asynccontextmanager
-async def checked_store(address: Address, compiled: CompiledProject) -> AsyncIterator[Store]:
-    async with Store(address, patience=0) as store:
-        await store.require_durable()
-        await prepare(store, compiled)
-    async with Store(address) as store:
-        yield store
+def open_local(
+    compiled: CompiledProject,
+    notify: Notify,
+    *,
+    ray: bool,
+    address: Address | None = None,
+    drain: float = 0,
+) -> BackendThread[LocalBackend]:
+    """Without an `address`, it uses the project's own store.
+
+    Inline, closing it gives the work under way `drain` seconds.
+    """
+    local.require_secrets(compiled)
+    loop, home = LoopThread(), compiled.root or Path.cwd()
+    enter = loop.exits.enter_context
+    try:
+        address = address or enter(project_store(home, compiled.settings, notify))
+        store = loop.enter(checked_store(address, compiled))
+        transport: DirectTransport | RayTransport
+        if ray:
+            enter(local.start_ray(notify))
+        placed = local.with_local_models(compiled, notify, ray)
+        load_tools = applications = None
+        if ray:
+            from callsheet.actors import on_ray
+
+            load_tools, applications = local.tool_loader(placed), local.host_local_models(placed)
+            transport = loop.enter(on_ray.RayTransport(local.worker_config(placed, address)))
+        else:
+            transport = loop.enter(inline_transport(address, drain))
+        clients, jobs = clients_for(placed.models, applications), jobs_for(placed.settings, False)
+        loop.call(start_actors(transport, placed, clients, load_tools=load_tools, jobs=jobs))
+        # A first run would otherwise always recall by words alone.
+        loop.call(transport.call("governor", "await_embedder", _EMBEDDER_SECONDS))
+    except BaseException:
+        loop.close()
+        raise
+    backend = LocalBackend(
+        store,
+        compiled,
+        person=local_person(),
+        runners=transport.pools["runner"],
+        on_waiting=partial(_on_waiting, store, transport, compiled.settings.webhook),
+    )
+    return BackendThread(loop, backend)
 
 
-class LocalSession(Session):
-    counter: Desk
+async def _on_waiting(
+    store: Store, transport: "DirectTransport | RayTransport", webhook: Webhook | None, run: Run
+) -> None:
+    """Our actors end with us, so a late write and the webhook get their chance now."""
+    if run.waiting and run.waiting.kind == "in_doubt":
+        await transport.call("executor", "finish_writes", LATE_WRITE_SECONDS)
+    if webhook:
+        from callsheet.service.webhooks import WebhookSender
 
-    def __init__(
-        self, compiled: CompiledProject, notify: Notify, address: Address | None = None
-    ) -> None:
-        """Without an `address`, it uses the project's own store."""
-        super().__init__()
-        self._webhook, home = compiled.settings.webhook, compiled.root or Path.cwd()
-        try:
-            address = address or self.exits.enter_context(
-                project_store(home, compiled.settings, notify)
-            )
-            self._store = self.enter(checked_store(address, compiled))
-            self._staff = self.exits.enter_context(local_staff(compiled, address, notify))
-        except BaseException:
-            self.close()
-            raise
-        runners = Pool([])
-        runners.links += [
-            Link(each.exchange.remote, lambda: runners.load) for each in self._staff["runner"]
-        ]
-        self.counter = Desk(self._store, compiled, runners, self._on_waiting)
-
-    async def _on_waiting(self, run: Run) -> None:
-        """Our actors end with us, so a late write and the webhook get their chance now."""
-        if run.waiting and run.waiting.kind == "in_doubt":
-            late = [
-                each.finish_writes.remote(LATE_WRITE_SECONDS) for each in self._staff["executor"]
-            ]
-            await asyncio.gather(*late, return_exceptions=True)
-        if self._webhook:
-            from callsheet.service.webhooks import WebhookSender
-
-            await WebhookSender(self._store, self._webhook).deliver()
+        await WebhookSender(store, webhook).deliver()

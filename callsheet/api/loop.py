@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -14,12 +15,18 @@ class LoopThread:
     """What it is given to `enter` is left again, in reverse, by `close`."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop, self._pid = asyncio.new_event_loop(), os.getpid()
+        self._closing = threading.RLock()
         self._thread = threading.Thread(target=self._serve, daemon=True, name="callsheet")
         self._thread.start()
         self.exits = contextlib.ExitStack()
         self.exits.callback(self._thread.join)
         self.exits.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+
+    @property
+    def is_ours(self) -> bool:
+        """False after a fork, which leaves the thread behind."""
+        return self._pid == os.getpid()
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop):
@@ -41,4 +48,6 @@ class LoopThread:
         return entered
 
     def close(self) -> None:
-        self.exits.close()
+        if self.is_ours:
+            with self._closing:  # A second caller returns only once it is done, too.
+                self.exits.close()

@@ -1,18 +1,19 @@
-"""A project, loaded from a folder or defined in code, that runs its crews on a local Ray."""
+"""A project, loaded from a folder or defined in code, that runs its crews."""
 
 import asyncio
 import atexit
 import logging
 import os
+import sys
 import threading
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from callsheet.api.crews import Crew, as_sources, written_at
-from callsheet.api.local import LocalSession
-from callsheet.api.session import Session, Watcher
-from callsheet.base.errors import parsed
+from callsheet.api.handle import BackendThread, Watcher
+from callsheet.base.errors import InvalidInput, parsed
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission, Verdict
@@ -22,55 +23,96 @@ from callsheet.project.sources import Sources
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices
+from callsheet.tools.caller import InlineCaller
 
+if TYPE_CHECKING:
+    from callsheet.service.local import LocalBackend
+
+    Local = BackendThread[LocalBackend]
+
+_DRAIN_SECONDS = 60
 _log = logging.getLogger("callsheet")
 
 
-class Runs:
-    """Runs crews on a session that starts on first use and lasts until `close`."""
+class BaseProject:
+    """Runs crews on a backend that starts on first use, and lasts until `close` or collection."""
 
-    def __init__(self, compiled: CompiledProject) -> None:
-        self.compiled = compiled
-        self._session: Session | None = None
+    def __init__(self, compiled: CompiledProject, ray: bool | None = False) -> None:
+        self.compiled, self._ray = compiled, ray
+        self._thread: Local | None = None
         self._lock = threading.Lock()
 
-    def _open(self) -> Session:
+    def _open(self, ray: bool) -> "Local":
         raise NotImplementedError
 
-    def _started(self) -> Session:
+    @property
+    def _running(self) -> "Local | None":
+        """A forked process has its parent's objects, but none of its threads."""
+        thread = self._thread
+        return thread if thread and thread.loop.is_ours else None
+
+    def _uses_ray(self) -> bool:
+        if self._running:
+            return self._opened_on_ray
+        if self._ray is None:
+            return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+        return self._ray
+
+    def _started(self) -> "Local":
         with self._lock:
-            if self._session is None:
-                self._session = self._open()
-                atexit.register(self.close)
-            return self._session
+            if not (thread := self._running):
+                self._opened_on_ray: bool = self._uses_ray()
+                thread = self._thread = self._open(self._opened_on_ray)
+                atexit.register(thread.close)
+                self._finalizer = weakref.finalize(self, _close_later, thread)
+                self._finalizer.atexit = False
+            return thread
+
+    async def _astarted(self) -> "Local":
+        return self._running or await asyncio.to_thread(self._started)
+
+    def _caller(self, deps: object, loop: asyncio.AbstractEventLoop | None = None) -> InlineCaller:
+        if deps is None:
+            return InlineCaller()
+        if self._uses_ray():
+            raise InvalidInput(
+                "`deps` cannot reach tools that run on Ray. Give the project `ray=False`.", "deps"
+            )
+        return InlineCaller(deps, loop)
 
     def run(
         self,
         crew: str | None = None,
         input: JsonObject | None = None,
         *,
+        deps: object = None,
         on_event: Watcher | None = None,
         **options: Any,
     ) -> Run:
         """Run a crew until it ends or waits. An interrupt cancels the run.
 
-        `options` are the other fields of a Submission, such as `user` and `message`.
+        Tools get `deps` as `ctx.deps`. `options` are the other fields of a Submission, such as
+        `user` and `message`.
         """
-        wanted = self._submission(crew, input, options)
-        return self._started().start(wanted, on_event).result()
+        wanted, caller = self._submission(crew, input, options), self._caller(deps)
+        return self._started().start(wanted, on_event, caller).result()
 
     async def arun(
         self,
         crew: str | None = None,
         input: JsonObject | None = None,
         *,
+        deps: object = None,
         on_event: Watcher | None = None,
         **options: Any,
     ) -> Run:
-        """Like `run`. Cancelling the caller cancels the run."""
+        """Like `run`. Cancelling the caller cancels the run.
+
+        With `deps`, async tools run on the caller's loop, to which its clients and locks belong.
+        """
         wanted = self._submission(crew, input, options)
-        session = self._session or await asyncio.to_thread(self._started)
-        return await session.start(wanted, on_event).aresult()
+        caller = self._caller(deps, asyncio.get_running_loop())
+        return await (await self._astarted()).start(wanted, on_event, caller).aresult()
 
     def _submission(
         self, crew: str | None, given: JsonObject | None, options: JsonObject
@@ -88,33 +130,71 @@ class Runs:
         *,
         text: str | None = None,
         result: Json = None,
+        deps: object = None,
     ) -> Run:
         """Go on with a run: one that waits for a `decision`, or one that was left unfinished."""
-        fields = {"waiting_id": waiting_id, "decision": decision, "text": text, "result": result}
-        given = parsed(Decision, **fields) if decision else None
-        return self._started().resume(run_id, given, None).result()
+        given, caller = _decision(decision, waiting_id, text, result), self._caller(deps)
+        return self._started().resume(run_id, given, None, caller).result()
+
+    async def aresume(
+        self,
+        run_id: str,
+        decision: Verdict | None = None,
+        waiting_id: str | None = None,
+        *,
+        text: str | None = None,
+        result: Json = None,
+        deps: object = None,
+    ) -> Run:
+        """As `arun` is to `run`."""
+        given = _decision(decision, waiting_id, text, result)
+        caller = self._caller(deps, asyncio.get_running_loop())
+        return await (await self._astarted()).resume(run_id, given, None, caller).aresult()
 
     def cancel(self, run_id: str) -> Run:
-        session = self._started()
-        session.call(session.counter.cancel(run_id))
-        return self.resume(run_id)
+        thread = self._started()
+        return thread.loop.call(thread.backend.stop(run_id))
 
     def trace(self, run_id: str) -> list[Entry]:
-        session = self._started()
-        return session.call(session.counter.trace(run_id))
+        thread = self._started()
+        return thread.loop.call(thread.backend.trace(run_id))
 
     def close(self) -> None:
         with self._lock:
-            if self._session:
-                atexit.unregister(self.close)
-                session, self._session = self._session, None
-                session.close()
+            thread, self._thread = self._thread, None
+            if thread:
+                self._finalizer.detach()
+                _close(thread)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)  # Tools that are under way need this loop to end.
+
+
+def _decision(
+    verdict: Verdict | None, waiting_id: str | None, text: str | None, result: Json
+) -> Decision | None:
+    fields = {"waiting_id": waiting_id, "decision": verdict, "text": text, "result": result}
+    return parsed(Decision, **fields) if verdict else None
+
+
+def _close(thread: "Local") -> None:
+    thread.close()
+    atexit.unregister(thread.close)
+
+
+def _close_later(thread: "Local") -> None:
+    """The collector may be running in the very thread that has to be stopped."""
+    if thread.loop.is_ours:
+        threading.Thread(target=_close, args=[thread], daemon=False, name="callsheet-close").start()
 
 
 def _unwrapped(sources: Sources) -> CompiledProject:
@@ -124,19 +204,28 @@ def _unwrapped(sources: Sources) -> CompiledProject:
     return compiled
 
 
-class Project(Runs):
-    """Models and crews. Raises ProjectError, with every fault, if they do not fit together."""
+class Project(BaseProject):
+    """Models and crews. Raises ProjectError, with every fault, if they do not fit together.
 
-    def __init__(self, *, crews: Mapping[str, Crew], **settings: Json) -> None:
+    It runs in this process, unless `ray` is true or, by default, `ray.init` has been called.
+    """
+
+    def __init__(
+        self, *, crews: Mapping[str, Crew], ray: bool | None = None, **settings: Json
+    ) -> None:
         """`settings` are the other keys of callsheet.yaml, such as `models` and `tools`."""
-        super().__init__(_unwrapped(as_sources(settings, crews, written_at())))
+        super().__init__(_unwrapped(as_sources(settings, crews, written_at())), ray)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], model: str | None = None) -> Self:
+    def load(
+        cls, folder: str | os.PathLike[str], model: str | None = None, *, ray: bool | None = None
+    ) -> Self:
         """`model` takes the place of all of the project's, as `--model` does."""
-        project = cls.__new__(cls)
-        Runs.__init__(project, _unwrapped(read_folder(Path(folder), Choices(model=model))))
+        project, sources = cls.__new__(cls), read_folder(Path(folder), Choices(model=model))
+        BaseProject.__init__(project, _unwrapped(sources), ray)
         return project
 
-    def _open(self) -> Session:
-        return LocalSession(self.compiled, _log.info)
+    def _open(self, ray: bool) -> "Local":
+        from callsheet.api.local import open_local
+
+        return open_local(self.compiled, _log.info, ray=ray, drain=_DRAIN_SECONDS)

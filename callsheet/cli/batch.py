@@ -14,8 +14,6 @@ from typing import IO
 import typer
 from rich import progress as bars
 
-from callsheet.api import session
-from callsheet.api.client import AsyncClient
 from callsheet.base.errors import (
     Conflict,
     CrewFrozen,
@@ -25,13 +23,13 @@ from callsheet.base.errors import (
     Problem,
 )
 from callsheet.base.values import Frozen, JsonObject, as_text, digest, dumps
-from callsheet.cli import common, reach
+from callsheet.cli import common, connect
 from callsheet.cli.edits import Row, edited
 from callsheet.cli.files import write_files
 from callsheet.cli.rows import Rows
 from callsheet.cli.terminal import console, emit, note, say
 from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Run, Submission
-from callsheet.roles.definition import CompiledProject
+from callsheet.service.backend import Backend
 
 _FINAL = ("completed", "degraded")
 _COLUMNS = ("line", "input", "id", "status", "reason", "output", "effects")
@@ -124,7 +122,7 @@ def _open_progress(path: Path) -> Iterator[_Progress]:
 
 
 def run_batch(
-    target: CompiledProject | AsyncClient,
+    target: connect.Target,
     crew: CrewInfo,
     shared: Submission,
     path: Path,
@@ -192,7 +190,7 @@ def _why_not_run(earlier: _Note) -> str:
 
 
 def _work(
-    target: CompiledProject | AsyncClient,
+    target: connect.Target,
     jobs: list[_Job],
     edits: dict[str, str],
     total: int,
@@ -200,29 +198,33 @@ def _work(
     concurrency: int,
 ) -> None:
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
-    with reach.session_on(target) as place, bars.Progress(*columns, console=console(True)) as bar:
+    with (
+        target.connected() as thread,
+        target.running_tools(),
+        bars.Progress(*columns, console=console(True)) as bar,
+    ):
         task = bar.add_task("", total=total, completed=total - len(jobs))
-        worker = _Worker(place.counter, jobs, edits, progress, lambda: bar.advance(task))
-        working = place.spawn(worker.work(concurrency))
+        worker = _Worker(thread.backend, jobs, edits, progress, lambda: bar.advance(task))
+        working = thread.loop.spawn(worker.work(concurrency))
         try:
             working.result()
         except KeyboardInterrupt:
             note("Cancelling the rows under way. The same command goes on from here.")
-            place.call(worker.stop())
+            thread.loop.call(worker.stop())
             working.result()
 
 
 class _Worker:
     def __init__(
         self,
-        counter: session.Counter,
+        backend: Backend,
         jobs: list[_Job],
         edits: dict[str, str],
         progress: _Progress,
         advance: Callable[[], None],
     ) -> None:
-        self._counter, self._jobs, self._progress, self._advance = (
-            counter,
+        self._backend, self._jobs, self._progress, self._advance = (
+            backend,
             iter(jobs),
             progress,
             advance,
@@ -255,8 +257,8 @@ class _Worker:
         run = earlier.run
         if not (run and run.status in _FINAL):
             try:
-                await self._counter.cancel(run_id)
-                run = await self._counter.settle(run_id)
+                await self._backend.cancel(run_id)
+                run = await self._backend.wait(run_id)
             except NotFound:
                 return False
         harmless = run.status in ENDED and not (run.effects or run.unknown_effects)
@@ -264,31 +266,31 @@ class _Worker:
         return harmless
 
     async def _run(self, job: _Job) -> None:
-        progress, counter = self._progress, self._counter
+        progress, backend = self._progress, self._backend
         earlier = progress.notes.get(job.key)
         if not earlier or earlier.replaced:
             progress.add(_Note(key=job.key, row=job.row, replaced=False))
         if not (run_id := earlier.run_id if earlier else None):
             try:
-                run_id = await counter.start(job.wanted, job.key)
-            except (InvalidInput, PermissionDenied, CrewFrozen):  # So it may be mended freely.
+                run_id = await backend.start(job.wanted, job.key)
+            except (InvalidInput, PermissionDenied, CrewFrozen):  # So it may be corrected freely.
                 progress.add(_Note(key=job.key, replaced=True))
                 raise
             progress.add(_Note(key=job.key, run_id=run_id))
         ours = earlier and (earlier.interrupted or earlier.replaced)
-        if ours and (await counter.settle(run_id)).status == "cancelled":
+        if ours and (await backend.wait(run_id)).status == "cancelled":
             with contextlib.suppress(Conflict):  # It is in the archive.
-                await counter.decide(run_id, Decision(decision="retry"))  # Its writes stand.
+                await backend.decide(run_id, Decision(decision="retry"))  # Its writes stand.
         self._under_way[job.key] = run_id
         if self._stopping:
             await self._cancel(job.key, run_id)
-        run = await counter.settle(run_id)
+        run = await backend.wait(run_id)
         del self._under_way[job.key]
         progress.add(_Note(key=job.key, run=run, interrupted=self._stopping))
 
     async def _cancel(self, key: str, run_id: str) -> None:
         self._progress.add(_Note(key=key, interrupted=True))
-        await self._counter.cancel(run_id)
+        await self._backend.cancel(run_id)
 
     async def stop(self) -> None:
         self._stopping = True

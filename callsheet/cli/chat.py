@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from callsheet.cli import common
-from callsheet.cli.run import hint_for, target_for
+from callsheet.cli.run import hint_for
 from callsheet.cli.terminal import note
 
 
@@ -19,25 +19,29 @@ def chat(
     steps: Annotated[bool, typer.Option("--steps", help="Show each step as it happens.")] = False,
     server: common.Server = None,
     model: common.Model = None,
+    inline: common.Inline = False,
 ) -> None:
     """Talk to a project's crews, a message a line. Ctrl-D ends it."""
     import getpass
 
     from callsheet.base.errors import parsed
-    from callsheet.cli import following, reach
+    from callsheet.cli import connect, following
     from callsheet.contracts.runs import Submission
     from callsheet.roles.definition import chosen
 
     with common.reported():
-        target, crews = target_for(project, server, model)
-        name = crew and chosen(crews, crew).name
+        target = connect.Target.of(project, server, model, inline)
+        name = crew and chosen(target.crews, crew).name
         who = {
             "user": user or getpass.getuser(),
             "conversation": conversation or secrets.token_hex(4),
         }
         wanted = parsed(Submission, crew=name, **who)
-        with reach.session_on(reach.only(target, name)) as session:
+        with target.only(name).connected() as thread, target.running_tools(quiet=False):
             note((f"Conversation {wanted.conversation}, as {wanted.user}. Ctrl-D ends it.", "dim"))
             following.converse(
-                session, wanted, following.watcher(not steps), hint_for(project, server, model)
+                thread,
+                wanted,
+                following.watcher(not steps),
+                hint_for(project, server, model, inline),
             )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callsheet.cli.terminal import emit, note
+from callsheet.cli.terminal import emit, note, say
 
 if TYPE_CHECKING:
     from callsheet.roles.definition import CompiledProject
@@ -31,11 +31,16 @@ Model = Annotated[
 ]
 User = Annotated[str | None, typer.Option(help="Who it is for.")]
 Conversation = Annotated[str | None, typer.Option(help="Runs that share this see earlier turns.")]
+Inline = Annotated[bool, typer.Option("--inline", help="Run in this process, without Ray.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
 def progress(message: str) -> None:
     note((f"{message}…", "dim"))
+
+
+def show_admin_key(secret: str) -> None:
+    say("The first admin key, which is not shown again: ", (secret, "bold"))
 
 
 def checked(project: Path, model: str | None) -> "CompiledProject":

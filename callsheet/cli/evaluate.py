@@ -30,9 +30,12 @@ def _own_environment() -> Iterator[None]:
             del os.environ[name]
 
 
-def _report(project: Path, model: str | None, file: Path, count: int, quiet: bool) -> "Report":
+def _report(
+    project: Path, model: str | None, file: Path, count: int, quiet: bool, inline: bool
+) -> "Report":
     from callsheet.api.evals import Examiner, Report, Trial, read_suite
-    from callsheet.api.local import LocalSession
+    from callsheet.api.local import open_local
+    from callsheet.cli.connect import Target
     from callsheet.store.connection import Address
     from callsheet.store.local import local_server
 
@@ -45,8 +48,9 @@ def _report(project: Path, model: str | None, file: Path, count: int, quiet: boo
         )
         with local_server(Path(folder), common.progress) as url:
             address = Address(url, "eval", secrets.token_bytes(32))
-            with contextlib.closing(LocalSession(compiled, common.progress, address)) as session:
-                examiner = Examiner(session, session.counter, setup)
+            thread = open_local(compiled, common.progress, ray=not inline, address=address)
+            with contextlib.closing(thread), Target(compiled, {}, inline).running_tools():
+                examiner = Examiner(thread, setup)
                 for case in suite.cases:
                     trials[case.name] = [examiner.trial(case) for _ in range(count)]
                     if not quiet:
@@ -88,6 +92,7 @@ def evaluate(
     least: Annotated[
         float | None, typer.Option("--min", min=0, max=1, help="The lowest pass^1 to accept.")
     ] = None,
+    inline: common.Inline = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Run each case k times, with the project's real tools. Exits with 1 on a regression."""
@@ -103,9 +108,9 @@ def evaluate(
         for folder, choice in [*other, (project, model)]:  # All faults come before any trial.
             with _own_environment():
                 read_suite(cases, common.checked(folder, choice))
-        with local_ray():
-            before = _report(*other[0], cases, count, as_json) if other else before
-            now = _report(project, model, cases, count, as_json)
+        with contextlib.nullcontext() if inline else local_ray():
+            before = _report(*other[0], cases, count, as_json, inline) if other else before
+            now = _report(project, model, cases, count, as_json, inline)
     found = regressions(now, before, tolerance) if before else []
     if now.figures["pass_1"] < (floor := least if least is not None else 0 if before else 1):
         found.append(f"pass^1 is below {floor:.0%}")

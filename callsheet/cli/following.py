@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from callsheet.api.session import Session, Started, Watcher
+from callsheet.api.handle import BackendThread, RunHandle, Watcher
 from callsheet.base.errors import Conflict, InvalidInput, PermissionDenied
 from callsheet.base.values import loads
 from callsheet.cli import common
@@ -15,6 +15,7 @@ from callsheet.cli.narration import describe_wait, narrate, resume_command, show
 from callsheet.cli.terminal import emit, note
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission, Waiting
+from callsheet.service.backend import Backend
 
 
 def _show_progress(entry: Entry) -> None:
@@ -26,24 +27,24 @@ def watcher(as_json: bool) -> Watcher | None:
     return None if as_json else _show_progress
 
 
-def follow(
-    session: Session, started: Started, as_json: bool, hint: str, replace: bool = False
-) -> typer.Exit:
-    """Print the result, and return the exit that goes with it. `hint` locates the run's home."""
-    run = _awaited(started)
+def follow(thread: BackendThread[Backend], handle: RunHandle, as_json: bool) -> Run:
+    """The run, once it has ended, or waits for something that nobody here decides."""
+    run = _awaited(handle)
     while run.waiting and not as_json and sys.stdin.isatty() and sys.stderr.isatty():
         try:
             if not (decision := _prompt(run.waiting)):
                 break
-            run = _decided(session.resume(run.id, decision, _show_progress))
+            run = _decided(thread.resume(run.id, decision, _show_progress))
         except (InvalidInput, Conflict, PermissionDenied) as error:
             note(("error: ", "bold red"), str(error))
-            run = _awaited(session.resume(run.id, None, _show_progress))
+            run = _awaited(thread.resume(run.id, None, _show_progress))
     common.ignore_interrupts()
-    return conclude(run, as_json, hint, replace)
+    return run
 
 
-def converse(session: Session, wanted: Submission, watch: Watcher | None, hint: str) -> None:
+def converse(
+    thread: BackendThread[Backend], wanted: Submission, watch: Watcher | None, hint: str
+) -> None:
     """Each line is a message, or the answer to the question that a run has just asked."""
     run = None
     while (line := _next_line()) is not None:
@@ -52,13 +53,13 @@ def converse(session: Session, wanted: Submission, watch: Watcher | None, hint: 
         try:
             if run and run.waiting and run.waiting.kind == "question":
                 answer = Decision(waiting_id=run.waiting.id, decision="answer", text=line)
-                run = _awaited(session.resume(run.id, answer, watch))
+                run = _awaited(thread.resume(run.id, answer, watch))
             else:
-                run = _awaited(session.start(wanted.model_copy(update={"message": line}), watch))
+                run = _awaited(thread.start(wanted.model_copy(update={"message": line}), watch))
             while run.waiting and run.waiting.kind != "question" and sys.stdin.isatty():
                 if not (decision := _prompt(run.waiting)):
                     break
-                run = _decided(session.resume(run.id, decision, watch))
+                run = _decided(thread.resume(run.id, decision, watch))
         except (InvalidInput, Conflict, PermissionDenied) as error:
             run = None
             note(("error: ", "bold red"), str(error))
@@ -75,6 +76,7 @@ def _next_line() -> str | None:
 
 
 def conclude(run: Run, as_json: bool, hint: str, replace: bool = False) -> typer.Exit:
+    """Print the result, and return the exit that goes with it. `hint` locates the run's home."""
     written = write_files(run, Path(), replace)
     if as_json:
         emit(run.model_dump(mode="json"))
@@ -88,17 +90,17 @@ def conclude(run: Run, as_json: bool, hint: str, replace: bool = False) -> typer
     return typer.Exit(common.EXIT_CODES.get(run.status, 0))
 
 
-def _awaited(started: Started) -> Run:
+def _awaited(handle: RunHandle) -> Run:
     try:
-        return started.outcome.result()
+        return handle.outcome.result()
     except KeyboardInterrupt:
         note("Cancelling. A write that has begun is seen through. Ctrl-C again ends it now.")
-        return started.cancel().result()
+        return handle.cancel().result()
 
 
-def _decided(started: Started) -> Run:
+def _decided(handle: RunHandle) -> Run:
     """A decision that was typed twice must not settle the next wait, which no one has seen."""
-    if (run := _awaited(started)).waiting:
+    if (run := _awaited(handle)).waiting:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
     return run
 

@@ -10,14 +10,14 @@ from callsheet.cli import common
 from callsheet.cli.terminal import emit, one_line, say
 
 if TYPE_CHECKING:
-    from callsheet.api.session import Records
     from callsheet.contracts.events import Entry
     from callsheet.contracts.runs import Run, RunSummary
+    from callsheet.service.backend import Backend
 
 _Status = Literal["queued", "running", "waiting", "completed", "degraded", "failed", "cancelled"]
 
 
-async def newest(records: "Records", limit: int, **filters: str | None) -> list["RunSummary"]:
+async def newest(backend: "Backend", limit: int, **filters: str | None) -> list["RunSummary"]:
     from callsheet.base.errors import parsed
     from callsheet.contracts.runs import RunFilter
 
@@ -25,7 +25,7 @@ async def newest(records: "Records", limit: int, **filters: str | None) -> list[
     cursor = None
     while len(found) < limit:
         size = min(1000, limit - len(found))
-        page = await records.page(parsed(RunFilter, limit=size, cursor=cursor, **filters))
+        page = await backend.page(parsed(RunFilter, limit=size, cursor=cursor, **filters))
         found += page.runs
         if not (cursor := page.next):
             break
@@ -42,14 +42,14 @@ def runs(
     as_json: common.AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    from callsheet.cli.reach import with_records
+    from callsheet.cli.connect import with_backend
     from callsheet.engine.narration import STATUS_STYLES
 
     with common.reported(as_json):
-        found = with_records(
+        found = with_backend(
             project,
             server,
-            lambda records: newest(records, limit, crew=crew, status=status, user=user),
+            lambda backend: newest(backend, limit, crew=crew, status=status, user=user),
         )
     if as_json:
         emit([each.model_dump() for each in found])
@@ -70,17 +70,17 @@ def trace(
 ) -> None:
     """Show every proposal and decision of a run."""
     from callsheet.base.errors import NotFound
+    from callsheet.cli.connect import with_backend
     from callsheet.cli.narration import narrate, show_result
-    from callsheet.cli.reach import with_records
 
-    async def read(records: "Records") -> tuple["Run", list["Entry"]]:
-        ids = [run_id] if run_id else [each.id for each in await newest(records, 1)]
+    async def read(backend: "Backend") -> tuple["Run", list["Entry"]]:
+        ids = [run_id] if run_id else [each.id for each in await newest(backend, 1)]
         if not ids:
             raise NotFound("There are no runs yet.")
-        return await records.get(ids[0]), await records.trace(ids[0])
+        return await backend.get(ids[0]), await backend.trace(ids[0])
 
     with common.reported(as_json):
-        run, entries = with_records(project, server, read)
+        run, entries = with_backend(project, server, read)
     if as_json:
         events = [each.model_dump(mode="json") for each in entries]
         emit({"run": run.model_dump(mode="json"), "events": events})
@@ -101,10 +101,10 @@ def verify(
 ) -> None:
     """Check that journals are as their runners wrote them. Exits with 1 if one is not."""
     from callsheet.actors.auditor import Auditor
-    from callsheet.cli.reach import with_office
+    from callsheet.cli.connect import with_store
 
     with common.reported(as_json):
-        count, broken = with_office(project, lambda office: Auditor(office.store).verify(run_id))
+        count, broken = with_store(project, lambda backend: Auditor(backend.store).verify(run_id))
     if as_json:
         emit({"checked": count, "broken": [{"id": k, "problem": v} for k, v in broken.items()]})
     else:

@@ -1,30 +1,14 @@
 """`callsheet keys`."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from callsheet.cli import common
 from callsheet.cli.terminal import emit, note, say
 
-if TYPE_CHECKING:
-    from callsheet.api.client import AsyncClient
-    from callsheet.store.api_keys import ApiKeys
-
-T = TypeVar("T")
 app = typer.Typer(help="Make, list and revoke a service's API keys.", no_args_is_help=True)
-
-
-def _with_keys(
-    project: Path, server: str | None, work: Callable[["ApiKeys | AsyncClient"], Awaitable[T]]
-) -> T:
-    from callsheet.cli import reach
-
-    if server:
-        return reach.with_client(project, server, work)
-    return reach.with_office(project, lambda office: work(office.store.api_keys))
 
 
 @app.command()
@@ -46,6 +30,7 @@ def create(
 ) -> None:
     """Make a key and print it. Only its hash is stored."""
     from callsheet.base.errors import parsed
+    from callsheet.cli.connect import with_backend
     from callsheet.contracts.access import Grant
 
     with common.reported(as_json):
@@ -53,7 +38,7 @@ def create(
         grant = parsed(
             Grant, name=name, tenant=tenant, rights=listed, crews=crews or None, scopes=scopes or []
         )
-        key = _with_keys(project, server, lambda keys: keys.create_key(grant))
+        key = with_backend(project, server, lambda keys: keys.create_key(grant))
     if as_json:
         emit(key.model_dump())
     else:
@@ -68,8 +53,10 @@ def list_keys(
     as_json: common.AsJson = False,
 ) -> None:
     """List the keys, without their secrets."""
+    from callsheet.cli.connect import with_backend
+
     with common.reported(as_json):
-        found = _with_keys(project, server, lambda keys: keys.list_keys())
+        found = with_backend(project, server, lambda keys: keys.list_keys())
     if as_json:
         emit([key.model_dump() for key in found])
         return
@@ -86,6 +73,8 @@ def revoke(
     key_id: str, project: common.ProjectOption = Path(), server: common.Server = None
 ) -> None:
     """Revoke a key, at once, by its id."""
+    from callsheet.cli.connect import with_backend
+
     with common.reported():
-        _with_keys(project, server, lambda keys: keys.revoke_key(key_id))
+        with_backend(project, server, lambda keys: keys.revoke_key(key_id))
     say(f"Revoked {key_id}.")

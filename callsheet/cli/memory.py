@@ -10,9 +10,8 @@ from callsheet.cli import common
 from callsheet.cli.terminal import emit, one_line, say
 
 if TYPE_CHECKING:
-    from callsheet.api.client import AsyncClient
     from callsheet.contracts.memory import KnownFact
-    from callsheet.service.users import Users
+    from callsheet.service.backend import Backend
 
 T = TypeVar("T")
 Tenant = Annotated[str | None, typer.Option(help="Without --server. A key has its own.")]
@@ -20,21 +19,11 @@ app = typer.Typer(help="See, set and erase what is stored about a user.", no_arg
 
 
 def _with_users(
-    project: Path,
-    server: str | None,
-    tenant: str | None,
-    work: Callable[["Users | AsyncClient"], Awaitable[T]],
+    project: Path, server: str | None, tenant: str | None, work: Callable[["Backend"], Awaitable[T]]
 ) -> T:
-    from callsheet.base.errors import InvalidInput
-    from callsheet.cli import reach
-    from callsheet.contracts.runs import DEFAULT_TENANT
-    from callsheet.service.users import Users
+    from callsheet.cli.connect import with_backend
 
-    if server and tenant:
-        raise InvalidInput("With --server, the tenant is the key's.")
-    if server:
-        return reach.with_client(project, server, work)
-    return reach.with_office(project, lambda office: work(Users(office, tenant or DEFAULT_TENANT)))
+    return with_backend(project, server, work, tenant)
 
 
 def _show(fact: "KnownFact") -> None:

@@ -12,18 +12,20 @@ from callsheet.cli.terminal import emit, one_line, say
 
 if TYPE_CHECKING:
     from callsheet.engine.replay import Objection, Replay
-    from callsheet.service.runs import RunService
+    from callsheet.service.local import LocalBackend
 
 Findings = dict[str, list["Objection"]]
 
 
-async def _stored(office: "RunService", check: "Replay", ids: list[str], **wanted: Any) -> Findings:
+async def _stored(
+    backend: "LocalBackend", check: "Replay", ids: list[str], **wanted: Any
+) -> Findings:
     from callsheet.cli.history import newest
 
     found = {}
-    for run_id in ids or [each.id for each in reversed(await newest(office, **wanted))]:
-        run = await office.snapshot(run_id)
-        definition = await office.store.catalog.definition(run.accepted.definition, run.definition)
+    for run_id in ids or [each.id for each in reversed(await newest(backend, **wanted))]:
+        run = await backend.snapshot(run_id)
+        definition = await backend.store.catalog.definition(run.accepted.definition, run.definition)
         found[run_id] = list(check.journal(definition, run.entries))
     return found
 
@@ -52,7 +54,7 @@ def replay(
 
     No tool and no model is run. Without files, it reads the project's own runs.
     """
-    from callsheet.cli import reach, transcripts
+    from callsheet.cli import connect, transcripts
     from callsheet.engine.replay import Replay
 
     with common.reported(as_json):
@@ -60,7 +62,7 @@ def replay(
         check, found = Replay(compiled.crews), Findings()
         if run_ids or not files:
             named = crew and compiled.crew(crew).name
-            found = reach.with_office(
+            found = connect.with_store(
                 project, lambda at: _stored(at, check, run_ids or [], limit=limit, crew=named)
             )
         for name, chat in (each for f in files or () for each in transcripts.read_transcripts(f)):

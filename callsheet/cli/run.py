@@ -2,41 +2,21 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from callsheet.cli import common
 
-if TYPE_CHECKING:
-    from callsheet.api.client import AsyncClient
-    from callsheet.contracts.runs import CrewInfo
-    from callsheet.roles.definition import CompiledProject
-
 RunId = Annotated[str, typer.Argument(help="The run's id.")]
 _Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "retry"]
-_SERVICE_PATIENCE = 120
 
 
-def hint_for(project: Path, server: str | None, model: str | None = None) -> str:
+def hint_for(
+    project: Path, server: str | None, model: str | None = None, inline: bool = False
+) -> str:
     words = ["--server", server] if server else ["-p", str(project)]
-    return shlex.join(words + (["--model", model] if model else []))
-
-
-def target_for(
-    project: Path, server: str | None, model: str | None
-) -> tuple["CompiledProject | AsyncClient", dict[str, "CrewInfo"]]:
-    """Where to run, and the crews as that place knows them."""
-    from callsheet.base.errors import InvalidInput
-    from callsheet.cli import reach
-
-    if server and model:
-        raise InvalidInput("A service has its own models. Give --model to `serve` or `deploy`.")
-    if server:
-        crews = reach.with_client(project, server, lambda client: client.crews())
-        return reach.client_for(server, project, _SERVICE_PATIENCE), {c.name: c for c in crews}
-    compiled = common.checked(project, model)
-    return compiled, {name: each.info for name, each in compiled.crews.items()}
+    return shlex.join(words + (["--model", model] if model else []) + ["--inline"] * inline)
 
 
 def run(
@@ -52,6 +32,7 @@ def run(
     conversation: common.Conversation = None,
     server: common.Server = None,
     model: common.Model = None,
+    inline: common.Inline = False,
     batch: Annotated[
         Path | None, typer.Option(help="One run per row of a CSV or JSON Lines file.")
     ] = None,
@@ -63,14 +44,15 @@ def run(
 ) -> None:
     """Start what is needed, run a crew and print the result."""
     from callsheet.base.errors import InvalidInput, parsed
-    from callsheet.cli import following, reach
+    from callsheet.cli import connect, following
     from callsheet.cli.inputs import from_pairs
     from callsheet.contracts.runs import Submission
     from callsheet.roles.admission import admit
     from callsheet.roles.definition import CompiledProject, chosen
 
     with common.reported(as_json):
-        target, crews = target_for(project, server, model)
+        target = connect.Target.of(project, server, model, inline)
+        crews = target.crews
         info = None if message is not None and not (crew or pairs or batch) else chosen(crews, crew)
         given = from_pairs(pairs or [], info.inputs) if info else {}
         about = {"message": message, "user": user, "conversation": conversation}
@@ -78,16 +60,19 @@ def run(
         if batch and info and message is None:
             from callsheet.cli.batch import run_batch
 
-            target = reach.only(target, info.name)
+            target = target.only(info.name)
             raise run_batch(target, info, wanted, batch, results, concurrency, as_json)
         if results or batch:
             raise InvalidInput("--results goes with --batch, and --message does not.")
-        if isinstance(target, CompiledProject):
-            admit(target, wanted)
-        with reach.session_on(reach.only(target, wanted.crew)) as session:
-            started = session.start(wanted, following.watcher(as_json))
-            hint = hint_for(project, server, model)
-            raise following.follow(session, started, as_json, hint, replace=not server)
+        if isinstance(target.place, CompiledProject):
+            admit(target.place, wanted)
+        with target.only(wanted.crew).connected() as thread:
+            with target.running_tools():
+                ended = following.follow(
+                    thread, thread.start(wanted, following.watcher(as_json)), as_json
+                )
+            hint = hint_for(project, server, model, inline)
+            raise following.conclude(ended, as_json, hint, replace=not server)
 
 
 def resume(
@@ -103,15 +88,16 @@ def resume(
     project: common.ProjectOption = Path(),
     server: common.Server = None,
     model: common.Model = None,
+    inline: common.Inline = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Go on with a run that waits, has failed or was left unfinished."""
     from callsheet.base.errors import Conflict, parsed
-    from callsheet.cli import following, reach
+    from callsheet.cli import connect, following
     from callsheet.contracts.runs import Decision
 
     with common.reported(as_json):
-        found = reach.with_records(project, server, lambda records: records.get(run_id))
+        found = connect.with_backend(project, server, lambda backend: backend.get(run_id))
         if found.status in ("failed", "cancelled"):
             decision = decision or "retry"
         matter = waiting_id or (found.waiting and found.waiting.id)
@@ -123,10 +109,12 @@ def resume(
             given = parsed(Decision, waiting_id=matter, decision=decision, text=text, result=value)
         elif found.status in ("completed", "degraded"):
             raise following.conclude(found, as_json, "")
-        target = target_for(project, server, model)[0]
-        with reach.session_on(reach.only(target, found.crew)) as session:
-            started = session.resume(run_id, given, following.watcher(as_json))
-            raise following.follow(session, started, as_json, hint_for(project, server, model))
+        target = connect.Target.of(project, server, model, inline).only(found.crew)
+        with target.connected() as thread:
+            with target.running_tools():
+                handle = thread.resume(run_id, given, following.watcher(as_json))
+                ended = following.follow(thread, handle, as_json)
+            raise following.conclude(ended, as_json, hint_for(project, server, model, inline))
 
 
 def cancel(
@@ -136,18 +124,8 @@ def cancel(
     as_json: common.AsJson = False,
 ) -> None:
     """Stop a run. A write that has begun is seen through first."""
-    from callsheet.cli import following, reach
-    from callsheet.contracts.runs import Run
-    from callsheet.service.local import stop_unattended
-    from callsheet.service.runs import RunService
-
-    async def stop(records: "RunService | AsyncClient") -> Run:
-        await records.cancel(run_id)
-        if isinstance(records, RunService):
-            return await stop_unattended(records, run_id)
-        return await records.wait(run_id)
+    from callsheet.cli import connect, following
 
     with common.reported(as_json):
-        following.conclude(
-            reach.with_records(project, server, stop), as_json, hint_for(project, server)
-        )
+        stopped = connect.with_backend(project, server, lambda backend: backend.stop(run_id))
+        following.conclude(stopped, as_json, hint_for(project, server))

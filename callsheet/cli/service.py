@@ -12,56 +12,19 @@ Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
-def _show_key(secret: str) -> None:
-    say("The first admin key, which is not shown again: ", (secret, "bold"))
-
-
 def serve(
     project: common.ProjectArgument = Path(),
     host: Host = "127.0.0.1",
     port: Port = 8000,
     model: common.Model = None,
+    inline: common.Inline = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Follow edits to the project.")] = False,
 ) -> None:
     """Run the service on this machine, in the foreground. Unfinished runs resume."""
-    import contextlib
-    import signal
+    from callsheet.cli import serving
 
-    from callsheet.api.local import checked_store
-    from callsheet.api.loop import LoopThread
-    from callsheet.project.loader import open_project
-    from callsheet.serve.cluster import prepare_environment
-    from callsheet.serve.local import on_this_machine
-    from callsheet.store.api_keys import admin_secret, hashed, new_secret
-    from callsheet.store.local import project_store
-
-    with common.reported(), contextlib.closing(LoopThread()) as loop:
-        root = open_project(project)
-        compiled = common.checked(root, model)
-        admin_secret()
-        prepare_environment()
-        from callsheet.serve import service
-        from callsheet.serve.release import Release
-
-        service.listener(host, port, shared=False).close()  # Gateways would share it with anyone.
-        enter = loop.exits.enter_context
-        try:
-            address = enter(project_store(root, compiled.settings, common.progress))
-            store = loop.enter(checked_store(address, compiled))
-            compiled, posting = enter(on_this_machine(compiled, address, common.progress))
-            release = Release.of(compiled, host=host, port=port, folder=str(root))
-            if loop.call(store.api_keys.ensure_admin(hashed(secret := new_secret()))):
-                _show_key(secret)
-            try:
-                service.launch(release, posting)
-                say(f"Serving {', '.join(compiled.crews)} at http://{host}:{port}")
-                note(("Open that address in a browser for the console.", "dim"))
-                while True:
-                    signal.pause()
-            except KeyboardInterrupt:
-                note("Stopping. Writes under way finish first. Ctrl-C again ends it now.")
-                service.stop(release)
-        finally:
-            common.ignore_interrupts()
+    with common.reported():
+        serving.serve(project, model, host, port, inline, reload)
 
 
 def deploy(
@@ -96,17 +59,19 @@ def deploy(
     for warning in warnings:
         note(("warning: ", "yellow"), warning)
     if receipt.made_admin_key:
-        _show_key(secret)
+        common.show_admin_key(secret)
     say(f"Deployed. The head node serves {', '.join(compiled.crews)} at http://{host}:{port}")
 
 
 def _set_frozen(crew: str, project: Path, server: str | None, frozen: bool) -> None:
-    from callsheet.cli import reach
+    from callsheet.cli import connect
 
     with common.reported():
         if not server:
             common.checked(project, None).crew(crew)
-        reach.with_records(project, server, lambda at: (at.freeze if frozen else at.release)(crew))
+        connect.with_backend(
+            project, server, lambda at: (at.freeze if frozen else at.release)(crew)
+        )
     say(f"The crew {crew} takes {'no new runs' if frozen else 'runs'} now.")
 
 

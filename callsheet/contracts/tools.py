@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -126,6 +126,7 @@ class ToolContext:
     idempotency_key: str
     role: str = ""
     traceparent: str = ""
+    deps: Any = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

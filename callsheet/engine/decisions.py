@@ -39,7 +39,7 @@ def look_ahead(state: State, letters: list[e.Event], now: float) -> None:
         state.waits.current = None  # No one has been asked the next question yet.
 
 
-def letter_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResumed | None:
+def event_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResumed | None:
     """The event that carries a decision to its run, or None if the run has it already."""
     try:
         storable([given.text, given.result])

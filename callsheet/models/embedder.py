@@ -1,13 +1,14 @@
 """Turning texts into vectors, with whichever model the project names for that."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from callsheet.base.values import digest
 from callsheet.models.client import ModelClient, ModelError
-from callsheet.roles.settings import ModelSpec
+from callsheet.roles.settings import ModelSpec, Settings
 
 _BATCH = 32
 
@@ -42,3 +43,10 @@ class Embedder:
             )
         except (LookupError, TypeError, ValueError, TimeoutError):
             raise ModelError("model_error", "Its server gave no embeddings.") from None
+
+
+def embedder_of(
+    settings: Settings, clients: Mapping[str, Callable[[], ModelClient]]
+) -> Embedder | None:
+    name = settings.memory.embedder or ""
+    return Embedder(settings.models[name], clients[name]()) if name in clients else None

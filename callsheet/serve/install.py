@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ray
 
-from callsheet.actors.on_ray import Posting
+from callsheet.actors.on_ray import WorkerConfig
 from callsheet.base.errors import CallsheetError, Unavailable, last_line
 from callsheet.base.values import Frozen
 from callsheet.serve import bundle
@@ -54,13 +54,13 @@ def _check_nodes(order: Order) -> list[str]:
 
 
 async def _start(order: Order, files: bytes) -> bool:
-    async with Posting(order.release.settings).take_up(patience=0) as store:
+    async with WorkerConfig(order.release.settings).set_up(patience=0) as store:
         await store.require_durable()
         await store.require_own_key()
         await store.require_own_project(order.release.settings)
         await asyncio.to_thread(require_shared_archive, store)
         bundle.put(store.address, files)
-        await asyncio.to_thread(launch, order.release, Posting(order.release.settings))
+        await asyncio.to_thread(launch, order.release, WorkerConfig(order.release.settings))
         return await store.api_keys.ensure_admin(order.admin_key)
 
 

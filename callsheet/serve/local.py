@@ -1,60 +1,70 @@
-"""A whole Callsheet on this machine: Ray, the hosted models and the actors."""
+"""A project on this machine: its models' files, and Ray if it is to run on that."""
 
 import contextlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from callsheet.base.errors import Unavailable, last_line
+from callsheet.actors.start import LoadTools
+from callsheet.base.errors import Unavailable
 from callsheet.models.weights import model_folder
 from callsheet.project.checks.project import check
 from callsheet.project.loader import read_folder
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices, ModelSpec
-from callsheet.serve.cluster import local_ray
+from callsheet.serve.hosting import engine_of
 from callsheet.store.connection import Address
 from callsheet.store.local import Notify, state_folder
 
 if TYPE_CHECKING:
-    from callsheet.actors.on_ray import Posting
-
-_CORES_PER_ACTOR = 4
-_MAX_LOCAL_POOL = 4
+    from callsheet.actors.on_ray import WorkerConfig
 
 
-@contextlib.contextmanager
-def on_this_machine(
-    compiled: CompiledProject, address: Address, notify: Notify
-) -> Iterator[tuple[CompiledProject, "Posting"]]:
-    """Ray, and the project with its models' engines chosen and their files in place."""
+def require_secrets(compiled: CompiledProject) -> None:
     if missing := [name for name in compiled.secrets if not os.environ.get(name)]:
         raise Unavailable(f"The project needs {' and '.join(missing)}. Set it, or use .env.")
+
+
+def start_ray(notify: Notify) -> contextlib.AbstractContextManager[None]:
+    from callsheet.serve.cluster import local_ray
+
     notify("Starting Ray")
-    with local_ray():
-        from callsheet.actors.on_ray import Posting, Surroundings
-
-        models = {
-            name: _settled(each, compiled.root, notify) for name, each in compiled.models.items()
-        }
-        settings = compiled.settings.model_copy(update={"models": models})
-        log = state_folder(compiled.root or Path.cwd()) / "actors.log"
-        surroundings = Surroundings(address, dict(os.environ), list(sys.path), os.getcwd(), log)
-        yield replace(compiled, settings=settings), Posting(settings, surroundings)
+    return local_ray()
 
 
-def _settled(model: ModelSpec, root: Path | None, notify: Notify) -> ModelSpec:
-    from callsheet.serve.hiring import cluster_offers_gpus
-    from callsheet.serve.hosting import engine_of
+def worker_config(compiled: CompiledProject, address: Address) -> "WorkerConfig":
+    from callsheet.actors.on_ray import ParentProcess, WorkerConfig
 
+    log = state_folder(compiled.root or Path.cwd()) / "actors.log"
+    parent = ParentProcess(address, dict(os.environ), list(sys.path), os.getcwd(), log)
+    return WorkerConfig(compiled.settings, parent)
+
+
+def with_local_models(compiled: CompiledProject, notify: Notify, ray: bool) -> CompiledProject:
+    """The project with its models' engines chosen and their files in place."""
+    models = {
+        name: _located(each, compiled.root, notify, ray) for name, each in compiled.models.items()
+    }
+    return replace(compiled, settings=compiled.settings.model_copy(update={"models": models}))
+
+
+def _located(model: ModelSpec, root: Path | None, notify: Notify, ray: bool) -> ModelSpec:
     if not model.source:
         return model
-    has_vllm = bool(model.runtime_env or importlib.util.find_spec("vllm"))
-    gpus = has_vllm and cluster_offers_gpus()
+    has_vllm, gpus = bool(model.runtime_env or importlib.util.find_spec("vllm")), False
+    if not ray and (model.engine == "vllm" or model.lora):
+        raise Unavailable(
+            f"The model '{model.source}' needs vLLM, which runs only on Ray. "
+            "Give the project `ray=True`, or leave out --inline."
+        )
+    if ray and has_vllm:
+        from callsheet.serve.models import cluster_offers_gpus
+
+        gpus = cluster_offers_gpus()
     if (engine := engine_of(model, gpus)) != "vllm":
         changes = {"source": model_folder(model.source, root, notify)}
     elif not has_vllm or not (gpus or model.gpu == "cpu"):
@@ -69,49 +79,19 @@ def _settled(model: ModelSpec, root: Path | None, notify: Notify) -> ModelSpec:
     return model.model_copy(update={"engine": engine, **changes})
 
 
-@contextlib.contextmanager
-def local_staff(
-    compiled: CompiledProject, address: Address, notify: Notify
-) -> Iterator[dict[str, list[Any]]]:
-    """Actors by kind. They stay on this node, where the project's files and Redis are."""
-    with (
-        on_this_machine(compiled, address, notify) as (compiled, posting),
-        contextlib.ExitStack() as hired,
-    ):
-        import ray
+def host_local_models(compiled: CompiledProject) -> dict[str, str]:
+    """On Ray. Returns each hosted model's application."""
+    if not any(model.hosted for model in compiled.models.values()):
+        return {}
+    from callsheet.serve.models import host_models, start_serve
 
-        from callsheet.serve.hiring import Hiring, host_models
+    start_serve()
+    return host_models(compiled.models, "model-", gpus=False, shared_machine=True)
 
-        code = compiled.root or _pickled(compiled)
-        if any(model.hosted for model in compiled.models.values()):
-            from callsheet.serve.models import start_serve
 
-            start_serve()
-        applications = host_models(compiled.models, "model-", gpus=False, shared_machine=True)
-        hiring = Hiring(
-            replace(compiled, functions={}),
-            posting,
-            partial(load_here, code, compiled.choices),
-            applications,
-        )
-        size = min(_MAX_LOCAL_POOL, max(1, (os.cpu_count() or 1) // _CORES_PER_ACTOR))
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        names: dict[str, list[str]] = {}
-        handles: dict[str, list[Any]] = {}
-        for kind in hiring.kinds:
-            # One executor, so that tools share their module's state as they would in a script.
-            for _ in range(1 if kind == "executor" else size):
-                name, handle = hiring.hire(kind, names, num_cpus=0, label_selector=here)
-                hired.callback(ray.kill, handle)
-                names.setdefault(kind, []).append(name)
-                handles.setdefault(kind, []).append(handle)
-        try:
-            ray.get([handle.pulse.remote() for each in handles.values() for handle in each])
-            # A first run would otherwise always recall by words alone.
-            ray.get([each.await_embedder.remote(120) for each in handles.get("governor", ())])
-        except ray.exceptions.RayActorError as error:
-            raise Unavailable(f"An actor did not start: {last_line(error)}") from None
-        yield handles
+def tool_loader(compiled: CompiledProject) -> LoadTools:
+    """For an executor in another process on this machine."""
+    return partial(load_here, compiled.root or _pickled(compiled), compiled.choices)
 
 
 def load_here(code: Path | bytes, choices: Choices, _: Address) -> CompiledProject:

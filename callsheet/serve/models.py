@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import ray
+import yaml
 from ray import cloudpickle, serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
@@ -13,8 +17,9 @@ from ray.serve.exceptions import RayServeException
 from callsheet.base.errors import last_line
 from callsheet.base.values import JsonObject
 from callsheet.models.client import ModelError, status_error
+from callsheet.roles.settings import ModelSpec
 from callsheet.serve import replica
-from callsheet.serve.hosting import Hosting
+from callsheet.serve.hosting import Hosting, plan
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 _FRESH_SECONDS = {True: 2.0, False: 0.2}
@@ -110,3 +115,29 @@ class ServeModel:
 
     async def close(self) -> None:
         self._handle = None
+
+
+def cluster_offers_gpus() -> bool:
+    """Also if it has none now and can add some. `ray up` leaves its config on the head to say so.
+
+    KubeRay leaves none, so there the head's environment has CALLSHEET_GPUS=1.
+    """
+    if ray.cluster_resources().get("GPU") or os.environ.get("CALLSHEET_GPUS") == "1":
+        return True
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    config = (yaml.safe_load(file.read_text()) if file.exists() else None) or {}
+    groups = config.get("available_node_types", {}).values()
+    return any(
+        each.get("resources", {}).get("GPU") and each.get("max_workers", 1) for each in groups
+    )
+
+
+def host_models(
+    models: dict[str, ModelSpec], prefix: str, gpus: bool, shared_machine: bool
+) -> dict[str, str]:
+    """Deploy the hosted models, and return each one's application."""
+    if not (planned := plan(models, gpus, shared_machine)):
+        return {}
+    names = {name: f"{prefix}{each.digest}" for name, each in planned.items()}
+    deploy({names[name]: each for name, each in planned.items()})
+    return names

@@ -5,20 +5,21 @@ import contextlib
 import logging
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray.exceptions import ActorDiedError, RayError
 
-from callsheet.actors.on_ray import Handle, Pulse, Staff
+from callsheet.actors.on_ray import Handle, Heartbeat, Members, WorkerConfig, spawn
+from callsheet.actors.start import Build
 from callsheet.base.errors import Unavailable, last_line
 from callsheet.base.values import JsonObject
-from callsheet.serve.hiring import Hiring
 from callsheet.serve.scaling import Scaler
 
 HEAD = "node:__internal_head__"
-FINISH_SECONDS = 60
+DRAIN_SECONDS = 60
 _SILENT_SECONDS = 3
 _HUNG_SECONDS = 60
 _TOOL_CALLS_PER_EXECUTOR = 500
@@ -30,27 +31,29 @@ class _Member:
     kind: str
     name: str
     handle: Handle
-    asking: asyncio.Future[Pulse] | None = None
-    pulse: Pulse | None = None
+    asking: asyncio.Future[Heartbeat] | None = None
+    heartbeat: Heartbeat | None = None
     heard: float = 0
     cpu_share: float = 0
 
     @property
     def ready(self) -> bool:
-        return self.pulse is not None and time.monotonic() - self.heard < _SILENT_SECONDS
+        return self.heartbeat is not None and time.monotonic() - self.heard < _SILENT_SECONDS
 
 
-async def dismiss(handle: Handle, after: float = 0) -> None:
+async def stop_actor(handle: Handle, after: float = 0) -> None:
     await asyncio.sleep(after)
     with contextlib.suppress(RayError, TimeoutError):
-        await asyncio.wait_for(handle.finish.remote(FINISH_SECONDS), FINISH_SECONDS + 5)
+        await asyncio.wait_for(handle.drain.remote(DRAIN_SECONDS), DRAIN_SECONDS + 5)
     ray.kill(handle)
 
 
-async def dismiss_all(actors: list[tuple[str, Handle]]) -> None:
+async def stop_actors(actors: list[tuple[str, Handle]]) -> None:
     """Runners go first, because they need the others in order to hand their runs over."""
     for runners in (True, False):
-        await asyncio.gather(*(dismiss(h) for kind, h in actors if (kind == "runner") == runners))
+        await asyncio.gather(
+            *(stop_actor(h) for kind, h in actors if (kind == "runner") == runners)
+        )
 
 
 def unfit_nodes() -> set[str]:
@@ -61,82 +64,97 @@ def unfit_nodes() -> set[str]:
 
 
 class Pools:
-    def __init__(self, hiring: Hiring, tool_environment: JsonObject) -> None:
-        self._hiring, self._tool_environment = hiring, tool_environment
-        self._service = hiring.compiled.settings.service
-        limits = self._service.actors
-        self._scalers = {kind: Scaler(limits, limits.min) for kind in hiring.kinds}
+    """The transport of a service on Ray."""
+
+    def __init__(self, config: WorkerConfig, generation: str, tool_environment: JsonObject) -> None:
+        self._config, self._generation = config, generation
+        self._service, self._tool_environment = config.settings.service, tool_environment
+        self._builds: Mapping[str, Build] = {}
+        self._scalers: dict[str, Scaler] = {}
         self._members: list[_Member] = []
         self._leaving: set[asyncio.Task[None]] = set()
 
+    async def start(self, builds: Mapping[str, Build]) -> None:
+        limits, self._builds = self._service.actors, builds
+        self._scalers = {kind: Scaler(limits, limits.min) for kind in builds}
+        while not all(self.members.values()):
+            await self.reconcile()
+            await asyncio.sleep(0.1)
+        await self.reconcile()  # So that the runners have heard of everyone.
+
     @property
-    def staff(self) -> Staff:
+    def members(self) -> Members:
         return {kind: [m.name for m in self._of(kind) if m.ready] for kind in self._scalers}
 
     @property
     def coroutines(self) -> dict[str, int]:
-        return {k: sum(m.pulse.coroutines for m in self._of(k) if m.pulse) for k in self._scalers}
+        return {
+            k: sum(m.heartbeat.coroutines for m in self._of(k) if m.heartbeat)
+            for k in self._scalers
+        }
 
     def _of(self, kind: str) -> list[_Member]:
         return [member for member in self._members if member.kind == kind]
 
-    async def tend(self) -> None:
+    async def reconcile(self) -> None:
         """One round. Raises Unavailable if an actor cannot be started at all."""
         unfit = await asyncio.to_thread(unfit_nodes)
-        staff = self.staff
+        names = self.members
         for member in self._members:
             if not member.asking:
-                member.asking = asyncio.ensure_future(member.handle.pulse.remote(staff))
+                member.asking = asyncio.ensure_future(member.handle.heartbeat.remote(names))
         if asking := [member.asking for member in self._members if member.asking]:
             await asyncio.wait(asking, timeout=0.5)
         for member in list(self._members):
-            self._listen_to(member)
+            self._check(member)
         unfit |= self._silent_nodes()
         for kind, scaler in self._scalers.items():
             members = self._of(kind)
-            placed = [m for m in members if not (m.pulse and m.pulse.node in unfit)]
+            placed = [m for m in members if not (m.heartbeat and m.heartbeat.node in unfit)]
             ready = [member for member in placed if member.ready]
             size = scaler.observe(sum(map(self._demand, ready)), len(ready), time.monotonic())
             for index in range(len(placed), size):
-                self._hire(kind, unfit, extra=index >= self._service.actors.min)
+                self._add(kind, unfit, extra=index >= self._service.actors.min)
             misplaced = [member for member in members if member not in placed] if ready else []
             for member in placed[size:] + misplaced:
-                self._let_go(member)
+                self._remove(member)
 
     def _silent_nodes(self) -> set[str]:
         """Where several actors have fallen silent and none answers. Ray takes 20 s to be sure."""
-        heard = [(member.pulse.node, member.ready) for member in self._members if member.pulse]
+        heard = [
+            (member.heartbeat.node, member.ready) for member in self._members if member.heartbeat
+        ]
         silent = Counter(node for node, ready in heard if not ready)
         return {node for node, count in silent.items() if count > 1 and (node, True) not in heard}
 
-    def _listen_to(self, member: _Member) -> None:
+    def _check(self, member: _Member) -> None:
         now = time.monotonic()
         if member.asking and member.asking.done():
             asked, member.asking = member.asking, None
             if not (error := asked.exception()):
-                before, pulse = member.pulse, asked.result()
-                spent = pulse.cpu_seconds - before.cpu_seconds if before else 0
+                before, beat = member.heartbeat, asked.result()
+                spent = beat.cpu_seconds - before.cpu_seconds if before else 0
                 member.cpu_share = max(0, spent) / (now - member.heard)
-                member.pulse, member.heard = pulse, now
-            elif not member.pulse and (
+                member.heartbeat, member.heard = beat, now
+            elif not member.heartbeat and (
                 not isinstance(error, ray.exceptions.RayActorError)
                 or (isinstance(error, ActorDiedError) and error.actor_init_failed)
             ):
-                self._let_go(member)
+                self._remove(member)
                 raise Unavailable(f"The {member.kind} did not start: {last_line(error)}")
             elif isinstance(error, ActorDiedError):  # Ray has given up restarting it.
-                self._let_go(member)
-        elif member.pulse and now - member.heard > _HUNG_SECONDS:
+                self._remove(member)
+        elif member.heartbeat and now - member.heard > _HUNG_SECONDS:
             _log.warning("Replacing %s, which has stopped answering.", member.name)
             self._members.remove(member)
             ray.kill(member.handle)
 
     def _demand(self, member: _Member) -> float:
         room = {"runner": self._service.runs_per_runner, "executor": _TOOL_CALLS_PER_EXECUTOR}
-        load = member.pulse.load if member.pulse else 0
+        load = member.heartbeat.load if member.heartbeat else 0
         return max(member.cpu_share, load / room[member.kind] if member.kind in room else 0)
 
-    def _hire(self, kind: str, unfit: set[str], extra: bool) -> None:
+    def _add(self, kind: str, unfit: set[str], extra: bool) -> None:
         # An actor that load has called for asks for a whole core, so that a full cluster grows.
         placement: dict[str, Any] = {
             "num_cpus": 1 if extra else 0.1,
@@ -147,21 +165,24 @@ class Pools:
         if kind == "executor" and self._tool_environment:
             placement["runtime_env"] = self._tool_environment
         # Detached, so that a write under way outlives a crash of the supervisor.
-        name, handle = self._hiring.hire(kind, self.staff, lifetime="detached", **placement)
+        placement["lifetime"], build = "detached", self._builds[kind]
+        name, handle = spawn(self._config, self._generation, kind, build, self.members, **placement)
         self._members.append(_Member(kind, name, handle))
 
-    def _let_go(self, member: _Member) -> None:
+    def _remove(self, member: _Member) -> None:
         self._members.remove(member)
-        if not member.pulse:
+        if not member.heartbeat:
             ray.kill(member.handle)
             return
-        leaving = asyncio.create_task(dismiss(member.handle, after=2))  # Runners hear of it first.
+        leaving = asyncio.create_task(
+            stop_actor(member.handle, after=2)
+        )  # Runners hear of it first.
         self._leaving.add(leaving)
         leaving.add_done_callback(self._leaving.discard)
 
-    async def disband(self) -> None:
-        for member in [each for each in self._members if not each.pulse]:
-            self._let_go(member)
-        await dismiss_all([(member.kind, member.handle) for member in self._members])
+    async def stop(self) -> None:
+        for member in [each for each in self._members if not each.heartbeat]:
+            self._remove(member)
+        await stop_actors([(member.kind, member.handle) for member in self._members])
         self._members = []
         await asyncio.gather(*self._leaving)

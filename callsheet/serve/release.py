@@ -5,8 +5,10 @@ from functools import cached_property
 from callsheet.base.values import Frozen, digest
 from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.roles.settings import Choices, Settings
+from callsheet.store.maintenance import GENERATION
+from callsheet.store.store import Store
 
-ROSTER = "roster"
+STATUS, STATUS_SECONDS = "roster", 10
 
 
 class Release(Frozen):
@@ -20,6 +22,7 @@ class Release(Frozen):
     folder: str | None = None
     bundle: str | None = None
     requirements: list[str] = []
+    revision: str = ""  # Tells releases of one folder apart, whose code alone may differ.
 
     @classmethod
     def of(cls, compiled: CompiledProject, **rest: object) -> "Release":
@@ -42,10 +45,19 @@ class Release(Frozen):
         return f"callsheet.{self.settings.name}"
 
 
-class Roster(Frozen):
-    """What the supervisor on duty last saw. `trouble` is why no run could be served now."""
+class ServiceStatus(Frozen):
+    """What the active generation last reported. `trouble` is why no run could be served now."""
 
     actors: dict[str, int]
     coroutines: dict[str, int] = {}
     replicas: dict[str, int]
     trouble: str | None
+
+    async def publish(self, store: Store) -> None:
+        await store.maintenance.hold(STATUS, self.model_dump_json(), STATUS_SECONDS, force=True)
+
+    @staticmethod
+    async def withdraw(store: Store, generation: str) -> None:
+        """Give the queue up, unless another generation has it by now."""
+        if await store.maintenance.hold(GENERATION, generation, 0):
+            await store.maintenance.hold(STATUS, "", 0, force=True)

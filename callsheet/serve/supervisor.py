@@ -1,14 +1,14 @@
-"""The supervisor staffs a service. Each one that starts brings a shift of actors of its own.
+"""The supervisor keeps a service's actors up. Each one that starts brings a generation of its own.
 
-Runners claim runs only while their shift is on duty. A new shift takes the duty once it is
-complete, and the old one then hands its runs over. So a redeploy and the recovery from a
+Runners claim runs only while their generation is the active one. A new one becomes active once it
+is complete, and the old one then hands its runs over. So a redeploy and the recovery from a
 supervisor's crash are the same thing, and neither leaves the queue unattended.
 """
 
 import asyncio
+import contextlib
 import logging
 import secrets
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,23 +16,20 @@ from pathlib import Path
 import ray
 from ray import serve
 
-from callsheet.actors.on_ray import NAMESPACE, Posting
+from callsheet.actors.on_ray import NAMESPACE, WorkerConfig
+from callsheet.actors.start import LoadTools, start_actors
 from callsheet.base.errors import Unavailable
-from callsheet.roles.definition import CompiledProject
 from callsheet.serve import bundle
-from callsheet.serve.hiring import Hiring, cluster_offers_gpus, host_models
 from callsheet.serve.local import load_here
-from callsheet.serve.models import replica_counts
-from callsheet.serve.pools import Pools, dismiss_all, unfit_nodes
-from callsheet.serve.release import ROSTER, Release, Roster
-from callsheet.service.runs import prepare
+from callsheet.serve.models import cluster_offers_gpus, host_models, replica_counts
+from callsheet.serve.pools import Pools, stop_actors, unfit_nodes
+from callsheet.serve.release import STATUS_SECONDS, Release, ServiceStatus
+from callsheet.serve.wiring import clients_for, jobs_for
+from callsheet.service.prepare import prepare
 from callsheet.store.archive import Archive
-from callsheet.store.connection import Address
-from callsheet.store.maintenance import SHIFT
+from callsheet.store.maintenance import GENERATION, GENERATION_SECONDS
 from callsheet.store.store import Store
 
-_SHIFT_SECONDS = 30
-_ROSTER_SECONDS = 10
 _ROUND_SECONDS = 1
 _log = logging.getLogger(__name__)
 
@@ -69,9 +66,9 @@ def require_shared_archive(store: Store) -> None:
 
 
 class Supervisor:
-    async def __init__(self, release: Release, posting: Posting) -> None:  # type: ignore[misc]
-        self._release, self._store = release, posting.take_up(patience=5)
-        self._shift, self._prefix = secrets.token_hex(4), f"{release.application}.model-"
+    async def __init__(self, release: Release, config: WorkerConfig) -> None:  # type: ignore[misc]
+        self._release, self._store = release, config.set_up(patience=5)
+        self._generation, self._prefix = secrets.token_hex(4), f"{release.application}.model-"
         self._sweeping: asyncio.Task[None] | None = None
         await self._store.require_durable()
         await asyncio.to_thread(require_shared_archive, self._store)
@@ -87,23 +84,29 @@ class Supervisor:
             cluster_offers_gpus(),
             bool(release.folder),
         )
-        load: Callable[[Address], CompiledProject] = partial(
-            bundle.load, release.bundle or "", release.choices
-        )
+        load: LoadTools = partial(bundle.load, release.bundle or "", release.choices)
         if release.folder:
             load = partial(load_here, Path(release.folder), release.choices)
-        hiring = Hiring(release.compiled, posting, load, self._applications, self._shift)
-        self._pools = Pools(hiring, {"pip": release.requirements} if release.requirements else {})
+        environment = {"pip": release.requirements} if release.requirements else {}
+        self._pools = Pools(config, self._generation, environment)
+        self._presence = asyncio.create_task(self._be_present())
         try:
-            while not all(self._pools.staff.values()):
-                await self._sign_in()
-                await self._pools.tend()
-                await asyncio.sleep(0.1)
-            await self._pools.tend()  # So that the runners have heard of everyone.
-            await self._store.maintenance.hold(SHIFT, self._shift, _SHIFT_SECONDS, force=True)
+            await self._register()
+            await start_actors(
+                self._pools,
+                release.compiled,
+                clients_for(release.compiled.models, self._applications),
+                load_tools=load,
+                generation=self._generation,
+                jobs=jobs_for(release.settings, serving=True),
+            )
+            await self._store.maintenance.hold(
+                GENERATION, self._generation, GENERATION_SECONDS, force=True
+            )
             await self._publish()
         except BaseException:
-            await self._pools.disband()
+            self._presence.cancel()
+            await self._pools.stop()
             raise
         self._rounds = asyncio.create_task(self._make_rounds())
 
@@ -113,61 +116,66 @@ class Supervisor:
     async def applications(self) -> dict[str, str]:
         return self._applications
 
-    async def _sign_in(self) -> None:
-        await self._store.maintenance.hold(f"{SHIFT}:{self._shift}", "here", _ROSTER_SECONDS)
+    async def _register(self) -> None:
+        await self._store.maintenance.hold(
+            f"{GENERATION}:{self._generation}", "here", STATUS_SECONDS
+        )
+
+    async def _be_present(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            with contextlib.suppress(Unavailable):
+                await self._register()
 
     async def _make_rounds(self) -> None:
         while True:
-            for chore in (self._pools.tend, self._keep_duty):
+            for step in (self._pools.reconcile, self._stay_active):
                 try:
-                    await chore()
+                    await step()
                 except Exception:  # Redis, Ray or Serve may be away, and each may come back.
                     _log.exception("The supervisor's round failed")
             await asyncio.sleep(_ROUND_SECONDS)
 
-    async def _keep_duty(self) -> None:
-        """A shift that has been relieved stands by, and takes over again if the other one goes."""
-        await self._sign_in()
-        if await self._store.maintenance.hold(SHIFT, self._shift, _SHIFT_SECONDS):
+    async def _stay_active(self) -> None:
+        """A generation that was replaced stands by, and takes over again if the other goes."""
+        if await self._store.maintenance.hold(GENERATION, self._generation, GENERATION_SECONDS):
             await self._publish()
             if not self._sweeping or self._sweeping.done():
                 self._sweeping = asyncio.create_task(self._sweep())
 
     async def _publish(self) -> None:
-        staff, models = self._pools.staff, self._release.settings.models
+        pools, models = self._pools.members, self._release.settings.models
         names = self._applications
         found = await asyncio.to_thread(replica_counts, names.values()) if names else {}
-        trouble = [f"No {kind} is up." for kind, members in staff.items() if not members]
+        trouble = [f"No {kind} is up." for kind, members in pools.items() if not members]
         for name, application in names.items():
             running, failure = found[application]
             if not running and (failure or models[name].replicas.min):
                 trouble.append(
                     f"The model '{name}' {'failed to load' if failure else 'is loading'}."
                 )
-        roster = Roster(
-            actors={kind: len(members) for kind, members in staff.items()},
+        status = ServiceStatus(
+            actors={kind: len(members) for kind, members in pools.items()},
             coroutines=self._pools.coroutines,
             replicas={name: found[application][0] for name, application in names.items()},
             trouble=" ".join(trouble) or None,
         )
-        await self._store.maintenance.hold(
-            ROSTER, roster.model_dump_json(), _ROSTER_SECONDS, force=True
-        )
+        await status.publish(self._store)
 
     async def _sweep(self) -> None:
-        """Dismiss the actors whose supervisor is gone, and then the models that only they used."""
-        await asyncio.sleep(2 * _ROUND_SECONDS)  # After an outage, the living sign in again first.
+        """Stop the actors whose supervisor is gone, and then the models that only they used."""
+        await asyncio.sleep(2 * _ROUND_SECONDS)  # After an outage, the living register again first.
         others, orphans = [], []
         for actor in await asyncio.to_thread(ray.util.list_named_actors, True):
             match actor["namespace"], actor["name"].split("."):
-                case space, [project, shift, kind, _] if (space, project) == (
+                case space, [project, generation, kind, _] if (space, project) == (
                     NAMESPACE,
                     self._release.settings.name,
-                ) and shift not in (self._shift, "local"):
-                    others.append(shift)
-                    if not await self._store.maintenance.holder(f"{SHIFT}:{shift}"):
+                ) and generation not in (self._generation, "local"):
+                    others.append(generation)
+                    if not await self._store.maintenance.holder(f"{GENERATION}:{generation}"):
                         orphans.append((kind, ray.get_actor(actor["name"], NAMESPACE)))
-        await dismiss_all(orphans)
+        await stop_actors(orphans)
         if not others:
             await asyncio.to_thread(self._delete_unused_models)
 
@@ -184,8 +192,8 @@ class Supervisor:
         if not hasattr(self, "_rounds"):
             return
         self._rounds.cancel()
+        self._presence.cancel()
         try:
-            if await self._store.maintenance.hold(SHIFT, self._shift, 0):
-                await self._store.maintenance.hold(ROSTER, "", 0, force=True)
+            await ServiceStatus.withdraw(self._store, self._generation)
         finally:
-            await self._pools.disband()
+            await self._pools.stop()

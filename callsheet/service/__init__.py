@@ -1,1 +1,1 @@
-"""What can be done with runs and users from outside, and the webhook."""
+"""The backend: what can be done with runs, users and keys from outside. And the webhook."""

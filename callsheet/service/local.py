@@ -1,65 +1,373 @@
-"""An office with runners of its own, which work on the runs that it names and on no others."""
+"""The backend that works on a project's store itself."""
 
 import asyncio
 import getpass
+import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
-from callsheet.base.errors import Unavailable
+from callsheet.actors.state import run_of, state_of
+from callsheet.base.errors import (
+    Conflict,
+    CrewFrozen,
+    InvalidInput,
+    NotFound,
+    Overloaded,
+    PermissionDenied,
+    Problem,
+    Unavailable,
+    parsed,
+    suggest,
+)
+from callsheet.base.tracing import accepted_parent
+from callsheet.contracts import events as e
+from callsheet.contracts.access import ApiKey, Grant, NewKey, holds, status_only
+from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Drive
-from callsheet.contracts.runs import Run, Submission
+from callsheet.contracts.runs import (
+    ACTIVE,
+    DEFAULT_TENANT,
+    ENDED,
+    Decision,
+    Erased,
+    Feedback,
+    Run,
+    RunFilter,
+    RunPage,
+    Submission,
+)
+from callsheet.engine import decisions
+from callsheet.engine.state import State
+from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
-from callsheet.service.runs import RunService
+from callsheet.service.erasure import erase_user, forget_user
+from callsheet.service.redaction import redacted
+from callsheet.store.alerts import is_frozen
 from callsheet.store.journal import LeaseLost
+from callsheet.store.keys import new_run_id
+from callsheet.store.signals import wait_for_hint
+from callsheet.store.snapshot import Snapshot
 from callsheet.store.store import Store
+from callsheet.telemetry.measures import series
+from callsheet.tools.caller import CALLER
+
+if TYPE_CHECKING:
+    from callsheet.models.embedder import Embedder
+    from callsheet.service.facts import UserFacts
+
+_LIMITS = {
+    "service": "The service has as many unfinished runs as it takes.",
+    "tenant": "The tenant has as many unfinished runs as it may.",
+    "rate": "The tenant has submitted as many runs in this second as it may.",
+}
 
 
 def local_person() -> str:
-    return f"local:{getpass.getuser()}"
+    try:
+        return f"local:{getpass.getuser()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "local"
 
 
-class Desk(RunService):
-    def __init__(
-        self,
-        store: Store,
-        compiled: CompiledProject,
-        runners: Pool,
-        on_waiting: Callable[[Run], Awaitable[None]] | None = None,
-    ) -> None:
-        super().__init__(store, person=local_person())
-        self._compiled, self._runners, self._on_waiting = compiled, runners, on_waiting
-        self._lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+@dataclass
+class LocalBackend:
+    """With a `grant`, another tenant's runs do not exist. Without one, it is the operator's.
 
-    async def start(self, wanted: Submission, key: str | None = None) -> str:
-        talk = (wanted.user, wanted.conversation) if wanted.conversation else object()
-        async with self._lines.setdefault(talk, asyncio.Lock()):  # So that none overtakes another.
-            return await self.submit(self._compiled, wanted, key, hold=True)
+    With `runners`, its runs stay out of the queue, and `wait` has those runners drive them.
+    """
 
-    async def settle(self, run_id: str) -> Run:
-        """Drive a run until it ends or waits."""
-        run: Run = await self._runners.ask(Drive(run_id=run_id))
-        earlier = None
-        while self._on_waiting and run.waiting and run.waiting != earlier:
-            await self._on_waiting(run)
-            earlier, run = run.waiting, await self._runners.ask(Drive(run_id=run_id))
+    store: Store
+    compiled: CompiledProject | None = None
+    _: KW_ONLY
+    grant: Grant | None = None
+    person: str = ""
+    tenant: str = DEFAULT_TENANT
+    runners: Pool | None = None
+    on_waiting: Callable[[Run], Awaitable[None]] | None = None
+    embedder: "Embedder | None" = None
+
+    def __post_init__(self) -> None:
+        if self.grant:
+            self.person, self.tenant = self.grant.name, self.grant.tenant
+
+    @cached_property
+    def _conversations(self) -> WeakValueDictionary[object, asyncio.Lock]:
+        return WeakValueDictionary()
+
+    async def start(
+        self, wanted: Submission, key: str | None = None, traceparent: str | None = None
+    ) -> str:
+        if not (self.runners and wanted.conversation):
+            return await self._submit(wanted, key, traceparent)
+        # A conversation's runs have no queue to wait in here, and none may overtake another.
+        turn = self._conversations.setdefault((wanted.user, wanted.conversation), asyncio.Lock())
+        async with turn:
+            return await self._submit(wanted, key, traceparent)
+
+    async def _submit(self, wanted: Submission, key: str | None, traceparent: str | None) -> str:
+        store, grant, compiled = self.store, self.grant, self.compiled
+        assert compiled, "A backend needs the project in order to start its runs."
+        try:
+            admission = admit(compiled, wanted, grant)
+        except (InvalidInput, PermissionDenied) as error:
+            await store.maintenance.count(series("refused_runs", error.code))
+            raise
+        if (definition := admission.definition).routes and not store.catalog.knows(definition):
+            await store.catalog.publish(definition)
+        accepted = e.RunAccepted(
+            run_id=new_run_id(),
+            crew=definition.name,
+            definition=definition.digest,
+            tenant=self.tenant,
+            user=wanted.user,
+            conversation=wanted.conversation,
+            input=admission.input,
+            scopes=admission.scopes,
+            crews=grant.crews if grant else None,
+            stripped=admission.stripped,
+            traceparent=accepted_parent(traceparent),
+        )
+        hold = self.runners is not None
+        limits = None if hold else compiled.settings.service
+        marks = {"started_by": self.person} if grant else {}
+        marks |= {"deps": "1"} if CALLER.get().has_deps else {}
+        while True:
+            verdict, run_id = await store.queue.submit(
+                accepted, limits, wanted.priority, key, hold, marks
+            )
+            if verdict != "busy":
+                break
+            await asyncio.sleep(0.05)
+        if verdict == "conflict":
+            raise Conflict("That key was used for another request.", "Idempotency-Key")
+        if verdict == "newer":
+            raise Conflict("A newer Callsheet has this conversation. Upgrade.", "conversation")
+        if verdict not in ("accepted", "repeated"):
+            await store.maintenance.count(series("refused_runs", verdict))
+            if verdict == "frozen":
+                raise CrewFrozen(is_frozen(definition.name), "crew")
+            raise Overloaded(_LIMITS[verdict])
+        if verdict == "repeated" and grant:
+            await self._require_own(grant, run_id)
+        return run_id
+
+    async def _require_own(self, grant: Grant, run_id: str) -> None:
+        """An idempotency key can find a run that another API key has started."""
+        shard = self.store.keys.shard(run_id)
+        first = await self.store.connection.script("starter", shard, run_id, self.person)
+        first = first.decode() if first else (await self.snapshot(run_id)).fields.get("started_by")
+        if not grant.sees_content(first):
+            message = f"Another key has started this request as run {run_id}."
+            raise Conflict(f"{message} This one lacks the right 'read'.", "Idempotency-Key")
+
+    async def snapshot(self, run_id: str) -> Snapshot:
+        found = await self.store.journal.snapshot(run_id)
+        if self.grant and not self.grant.reaches(found.fields["tenant"], found.fields["crew"]):
+            raise NotFound(f"There is no run {run_id!r}.")
+        return found
+
+    def report(self, snapshot: Snapshot, state: State) -> Run:
+        run = run_of(self.store, snapshot, state)
+        if self.grant and not self.grant.sees_content(snapshot.fields.get("started_by")):
+            return status_only(run)
         return run
 
+    async def get(self, run_id: str, wait: float = 0) -> Run:
+        """The run, once it has ended or waits, or as it is after `wait` seconds."""
+        if not wait:
+            snapshot = await self.snapshot(run_id)
+            return self.report(snapshot, await state_of(self.store, snapshot))
+        changed, deadline = asyncio.Event(), time.monotonic() + wait
+        settled = f"{self.store.keys.shard()}settled"
+        async with self.store.signals.listen(settled, lambda _: changed.set(), about=run_id):
+            while (left := deadline - time.monotonic()) > 0:
+                summary = await self.store.catalog.summary(run_id)
+                mine = summary and (
+                    not self.grant or self.grant.reaches(summary.tenant, summary.crew)
+                )
+                if not (summary and mine and summary.status in ACTIVE):
+                    break
+                await wait_for_hint(changed, at_most=min(left, 5))
+        return await self.get(run_id)
 
-async def stop_unattended(office: RunService, run_id: str) -> Run:
-    """Wind a cancelled run down without any actors, if no runner is there to do it."""
-    store = office.store
-    run = await office.get(run_id, wait=1)
-    if run.status == "running" and await store.queue.is_leased(run_id):
-        return await office.get(run_id, wait=60)
-    if lease := await store.queue.take(run_id):
-        nobody = defaultdict[str, Pool](lambda: Pool([], patience=0))
-        try:
-            await Driver(store, nobody, lease).drive()
-        except Unavailable:  # A write has to be looked into first, and that takes an executor.
-            await store.queue.release(lease)
-        except LeaseLost:
-            return await office.get(run_id, wait=60)
-    return await office.get(run_id)
+    async def wait(self, run_id: str) -> Run:
+        if not self.runners:
+            while (run := await self.get(run_id, wait=60)).status in ACTIVE:
+                pass
+            return run
+        run, earlier = await self._drive(self.runners, run_id), None
+        while self.on_waiting and run.waiting and run.waiting != earlier:
+            await self.on_waiting(run)
+            earlier, run = run.waiting, await self._drive(self.runners, run_id)
+        return run
+
+    async def _drive(self, runners: Pool, run_id: str) -> Run:
+        run: Run = await runners.ask(Drive(run_id=run_id))
+        if run.status in ACTIVE:  # They did not take it.
+            _require_deps(await self.snapshot(run_id))
+        return run
+
+    async def page(self, wanted: RunFilter) -> RunPage:
+        return await self.store.catalog.page(wanted, self.grant)
+
+    async def trace(self, run_id: str) -> list[e.Entry]:
+        snapshot = await self.snapshot(run_id)
+        return redacted(self.grant, snapshot, snapshot.entries)
+
+    async def events(
+        self, run_id: str, start: int = 0, closing: asyncio.Event | None = None
+    ) -> AsyncGenerator[e.Entry, None]:
+        """A run's events from `start` on, as they happen, until it ends."""
+        first, changed = await self.snapshot(run_id), asyncio.Event()
+        async with self.store.signals.listen(self.store.keys.run(run_id), lambda _: changed.set()):
+            while True:
+                snapshot = await self.store.journal.snapshot(run_id, start)
+                for entry in redacted(self.grant, first, snapshot.entries):
+                    yield entry
+                if snapshot.status in ENDED or (closing and closing.is_set()):
+                    return
+                start += len(snapshot.records)
+                await wait_for_hint(changed, at_most=2)
+
+    async def cancel(self, run_id: str) -> Run:
+        found = await self.snapshot(run_id)
+        reason = Problem(code="cancelled", message=f"The run was cancelled by {self.person}.")
+        stop = e.StopRequested(status="cancelled", reason=reason)
+        await self.store.journal.post(run_id, "cancel", stop)
+        if _lacks_deps(found) and not await self.store.queue.is_leased(run_id):
+            return await self._wind_down(run_id)  # No runner will come for it.
+        return await self.get(run_id)
+
+    async def stop(self, run_id: str) -> Run:
+        await self.cancel(run_id)
+        if self.runners and not _lacks_deps(await self.snapshot(run_id)):
+            return await self.wait(run_id)
+        run = await self.get(run_id, wait=1)
+        if run.status == "running" and await self.store.queue.is_leased(run_id):
+            return await self.get(run_id, wait=60)
+        return await self._wind_down(run_id)
+
+    async def _wind_down(self, run_id: str) -> Run:
+        """End a cancelled run without any actors. No tool can run, so it takes no `deps`."""
+        if lease := await self.store.queue.take(run_id, deps=True):
+            nobody = defaultdict[str, Pool](lambda: Pool([], patience=0))
+            try:
+                await Driver(self.store, nobody, lease).drive()
+            except Unavailable:  # A write has to be looked into first, and that takes an executor.
+                await self.store.queue.release(lease)
+            except LeaseLost:
+                return await self.get(run_id, wait=60)
+        return await self.get(run_id)
+
+    async def decide(self, run_id: str, decision: Decision) -> Run:
+        """The same decision twice is harmless. Of two different ones, the second fails."""
+        while True:
+            seen = await self.snapshot(run_id)
+            if self.runners:  # They could not go on with it afterwards.
+                _require_deps(seen)
+            seen.verify(self.store.chain)
+            state = await state_of(self.store, seen)
+            posted = self.store.journal.open_messages(run_id, seen.inbox.items()).values()
+            decisions.look_ahead(state, [each for each in posted if each], time.time())
+            if self.grant:
+                asked = state.waits.asked.get(decision.waiting_id or "")
+                self.grant.require_to_decide(decision, asked, _usable_scopes(state))
+            if not (event := decisions.event_for(state, decision, self.person)):
+                break
+            if seen.definition:
+                raise Conflict("The run is in the archive, so it cannot be resumed.")
+            if decision.decision == "not_happened":
+                await self._require_attempt_over(state)
+            name = f"decision:{len(seen.records):09}:{len(seen.inbox):03}"
+            if await self.store.journal.post(run_id, name, event, seen=seen):
+                break
+        return await self.get(run_id)
+
+    async def _require_attempt_over(self, state: State) -> None:
+        in_doubt = (call for call in state.calls.open.values() if call.phase == "in_doubt")
+        for call in (each for each in in_doubt if not each.attempt.ended):
+            if not await self.store.intents.is_over(state.caller.run_id, call.id):
+                message = f"{call.tool} is still running, so it may yet happen. Wait for it to end."
+                raise Conflict(message, "decision")
+
+    async def rate(self, run_id: str, feedback: Feedback) -> None:
+        counted = series("feedback", (await self.snapshot(run_id)).fields["crew"], feedback.rating)
+        if not await self.store.journal.rate(run_id, feedback, counted):
+            raise Conflict("Only a run that has ended, and is not yet archived, can be rated.")
+
+    async def freeze(self, crew: str) -> None:
+        await self.store.alerts.freeze(crew, f"by {self.person}")
+
+    async def release(self, crew: str) -> None:
+        await self.store.alerts.release(crew)
+
+    def _facts(self, user: str) -> "UserFacts":
+        from callsheet.service.facts import UserFacts  # It needs NumPy.
+
+        parsed(Submission, user=user)
+        return UserFacts(self.store, self.tenant, user, self.embedder)
+
+    async def facts(
+        self, user: str, query: str | None = None, entity: str | None = None
+    ) -> list[KnownFact]:
+        return await self._facts(user).find(query, entity)
+
+    async def fact(self, user: str, key: str) -> KnownFact:
+        return await self._facts(user).read(key)
+
+    async def remember(
+        self, user: str, key: str, value: str, entities: list[str] | None = None
+    ) -> KnownFact:
+        return await self._facts(user).write(key, value, entities)
+
+    async def forget(self, user: str, key: str | None = None) -> bool:
+        if key is None:
+            return await forget_user(self.store, self.tenant, user)
+        return await self.store.facts.remove(self.tenant, user, self._facts(user).key(key))
+
+    async def erase(self, user: str) -> Erased:
+        parsed(Submission, user=user)
+        return await erase_user(self.store, self.tenant, user, self.stop)
+
+    async def list_keys(self) -> list[ApiKey]:
+        keys = await self.store.api_keys.list_keys()
+        return list(filter(self.grant.manages, keys)) if self.grant else keys
+
+    async def create_key(self, grant: Grant) -> NewKey:
+        if "tenant" not in grant.model_fields_set:
+            grant = grant.model_copy(update={"tenant": self.tenant})
+        if self.grant:
+            self.grant.require_to_create(grant)
+        for name in grant.crews or ():
+            if self.compiled and name not in self.compiled.crews:
+                hint = suggest(name, self.compiled.crews)
+                raise InvalidInput(f"There is no crew {name!r}. {hint}", "crews")
+        return await self.store.api_keys.create_key(grant)
+
+    async def revoke_key(self, key_id: str) -> None:
+        if key_id not in [each.id for each in await self.list_keys()]:
+            raise NotFound(f"There is no key {key_id[:40]!r}.")
+        await self.store.api_keys.revoke_key(key_id)
+
+
+def _lacks_deps(run: Snapshot) -> bool:
+    return "deps" in run.fields and not CALLER.get().has_deps
+
+
+def _require_deps(run: Snapshot) -> None:
+    if _lacks_deps(run):
+        how = "Go on with it in Python: project.resume(run_id, deps=...)."
+        raise InvalidInput(f"Run {run.run_id} was begun with `deps`. {how}", "deps")
+
+
+def _usable_scopes(state: State) -> list[str]:
+    """Those of a run's scopes that a tool asks for, in its crew or any that it may be routed to."""
+    crews = [state.definition, *state.definition.destinations.values()]
+    asked = {tool.scope for crew in crews for tool in crew.tools.values() if tool.scope}
+    return sorted(each for each in asked if holds(state.accepted.scopes, each))

@@ -78,18 +78,18 @@ class Chain:
         return self.seal(link_of(record))
 
     def signed(self, place: str, body: bytes) -> bytes:
-        """So that access to Redis is not enough to send a run a letter, or to make an API key."""
+        """So that access to Redis is not enough to send a run a message, or to make an API key."""
         return self._sign(b"signed", place.encode(), body) + body
 
     def unsigned(self, place: str, stored: bytes) -> bytes | None:
         body = stored[_LINK:]
         return body if hmac.compare_digest(self.signed(place, body), stored) else None
 
-    def letter(self, run_id: str, event: Event) -> bytes:
+    def sign_message(self, run_id: str, event: Event) -> bytes:
         return self.signed(f"inbox:{run_id}", event.model_dump_json().encode())
 
-    def open_letter(self, run_id: str, letter: bytes) -> Event | None:
-        body = self.unsigned(f"inbox:{run_id}", letter)
+    def open_message(self, run_id: str, message: bytes) -> Event | None:
+        body = self.unsigned(f"inbox:{run_id}", message)
         return _events.validate_json(body) if body else None
 
 

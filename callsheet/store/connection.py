@@ -176,5 +176,5 @@ class Connection:
 
     async def close(self) -> None:
         if self._sender:
-            await asyncio.wait([self._sender], timeout=self._patience)
+            await asyncio.wait([self._sender], timeout=min(10, self._patience))
         await self.redis.aclose()

@@ -18,7 +18,7 @@ from callsheet.store.replicas import Replicas
 from callsheet.store.snapshot import Snapshot
 
 Inbox = dict[str, e.Event | None]
-"""Letters by name. None stands for one whose signature is wrong."""
+"""Messages by name. None stands for one whose signature is wrong."""
 
 
 class LeaseLost(CallsheetError):
@@ -39,7 +39,7 @@ class Append:
     """What one append does, all or nothing."""
 
     entries: list[e.Entry] = field(default_factory=list)
-    read: list[str] = field(default_factory=list)  # Letters to remove from the inbox.
+    read: list[str] = field(default_factory=list)  # Messages to remove from the inbox.
     measures: dict[str, float] = field(default_factory=dict)
     signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
     routed: str = ""  # The crew that the run is listed under from now on.
@@ -86,14 +86,14 @@ class Journal:
         snapshot.verify(self._chain)
         return JournalWriter(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
 
-    async def append(self, writer: JournalWriter, page: Append, webhook: bool = False) -> None:
+    async def append(self, writer: JournalWriter, batch: Append, webhook: bool = False) -> None:
         """`webhook` says that there is one, to hear of waits and alerts. Raises LeaseLost."""
         head, records = writer.head, []
         large: dict[str, bytes] = {}
-        for entry in page.entries:
+        for entry in batch.entries:
             records.append(self._chain.extend(head, entry, large))
             head = link_of(records[-1])
-        events = [entry.event for entry in page.entries]
+        events = [entry.event for entry in batch.entries]
         status, seal, wake = "running", b"", ""
         match events[-1:]:
             case [e.RunEnded() as ended]:
@@ -107,15 +107,15 @@ class Journal:
             "append",
             self._keys.shard(run_id),
             *(run_id, writer.lease.epoch, writer.length, writer.head, status, seal),
-            *(int(halt), int(progress), wake, int(webhook and page.newly_waiting), int(webhook)),
-            *(page.turn, page.routed),
+            *(int(halt), int(progress), wake, int(webhook and batch.newly_waiting), int(webhook)),
+            *(batch.turn, batch.routed),
             *counted(records),
             *flat(large),
             *counted(event.call for event in events if isinstance(event, e.WriteIntended)),
-            *counted(page.read),
-            *flat(page.measures),
+            *counted(batch.read),
+            *flat(batch.measures),
             *counted(
-                part for crew, why, freezes in page.signs for part in (crew, why, int(freezes))
+                part for crew, why, freezes in batch.signs for part in (crew, why, int(freezes))
             ),
         ):
             raise LeaseLost(run_id)
@@ -126,24 +126,24 @@ class Journal:
         run_id: str,
         name: str,
         event: e.Event,
-        ring: bool = True,
+        wake: bool = True,
         seen: Snapshot | None = None,
     ) -> bool:
         """Leave an event for the run's runner. False if it has ended, or changed since `seen`."""
         kinds = {e.StopRequested: "halt", e.RunResumed: "resume"}
-        kind = kinds.get(type(event), "ring" if ring else "quiet")
-        letter, shard = self._chain.letter(run_id, event), self._keys.shard(run_id)
+        kind = kinds.get(type(event), "wake" if wake else "quiet")
+        message, shard = self._chain.sign_message(run_id, event), self._keys.shard(run_id)
         unchanged = (len(seen.records), len(seen.inbox)) if seen else ()
-        posted = await self._redis.script("post", shard, run_id, name, letter, kind, *unchanged)
+        posted = await self._redis.script("post", shard, run_id, name, message, kind, *unchanged)
         await self._replicas.catch_up()
         return bool(posted)
 
     async def inbox(self, run_id: str) -> Inbox:
         stored = paired(await self._redis.command("HGETALL", self._keys.run(run_id, "inbox")))
-        return self.letters(run_id, ((name.decode(), each) for name, each in stored.items()))
+        return self.open_messages(run_id, ((name.decode(), each) for name, each in stored.items()))
 
-    def letters(self, run_id: str, stored: Iterable[tuple[str, bytes]]) -> Inbox:
-        return {name: self._chain.open_letter(run_id, letter) for name, letter in sorted(stored)}
+    def open_messages(self, run_id: str, stored: Iterable[tuple[str, bytes]]) -> Inbox:
+        return {name: self._chain.open_message(run_id, message) for name, message in sorted(stored)}
 
     async def rate(self, run_id: str, feedback: Feedback, series: str) -> bool:
         """False unless the run has ended and is still in Redis."""
@@ -156,5 +156,5 @@ class Journal:
         return bool(await self._redis.script("forget", self._keys.shard(run_id), run_id, length))
 
 
-def result_letter(call: int) -> str:
+def result_message(call: int) -> str:
     return f"result:{call}"

@@ -30,7 +30,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:frozen          hash    the frozen crews, each with the reason
     callsheet:{P:S}:alerts          list    the latest alerts
     callsheet:{P:S}:fence           string  a counter, raised to wait for replicas
-    callsheet:{P:S}:shift, :roster… string  duties, which expire: see duties.py
+    callsheet:{P:S}:shift, :roster… string  locks that expire: see maintenance.py
     callsheet:{P:api-keys}          hash    API keys, by hash
     callsheet:{P:replicas}          zset    the most replicas that Redis has had
     callsheet:{P:bundle:D}          string  a deployed project's files

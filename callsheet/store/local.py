@@ -101,11 +101,11 @@ def local_server(folder: Path, notify: Notify, durable: bool = True) -> Iterator
     """The URL of the folder's server. See `keeper.py` for how it outlives all but its last user."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     keeper = None
-    membership = contextlib.ExitStack()
+    locks = contextlib.ExitStack()
     try:
         with _locked(folder / "door.lock", fcntl.LOCK_EX):
-            membership.enter_context(_locked(folder / "users.lock", fcntl.LOCK_SH))
-            membership.enter_context(_locked(folder / "present.lock", fcntl.LOCK_SH))
+            locks.enter_context(_locked(folder / "users.lock", fcntl.LOCK_SH))
+            locks.enter_context(_locked(folder / "present.lock", fcntl.LOCK_SH))
             if not _held(folder / "keeper.lock"):
                 (folder / "address.json").unlink(missing_ok=True)
                 keeper = _start_keeper(folder, _server_program(notify), durable)
@@ -113,7 +113,7 @@ def local_server(folder: Path, notify: Notify, durable: bool = True) -> Iterator
         yield url
     finally:
         with _locked(folder / "door.lock", fcntl.LOCK_EX):
-            membership.close()
+            locks.close()
             if not _held(folder / "present.lock"):  # The last one out waits for the server to stop.
                 with _locked(folder / "keeper.lock", fcntl.LOCK_EX):
                     if keeper:

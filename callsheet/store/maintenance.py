@@ -1,24 +1,24 @@
-"""Work that belongs to no run's runner: who is on duty, what is due, and the counters."""
+"""Work that belongs to no run's runner: locks that expire, what is due, and the counters."""
 
 from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
 
 ARCHIVING = "archiving"
-SHIFT = "shift"
-"""The duty of working the queue. Its holder is one supervisor's set of actors."""
+GENERATION, GENERATION_SECONDS = "shift", 30
+"""The lock on working the queue. Its holder is the set of actors of one start of a service."""
 
 
 class Maintenance:
     def __init__(self, connection: Connection, keys: Keys) -> None:
         self._redis, self._shard = connection, keys.shard()
 
-    async def hold(self, duty: str, name: str, seconds: float, force: bool = False) -> bool:
-        """Take or keep a duty for some seconds. 0 seconds gives it up."""
+    async def hold(self, lock: str, name: str, seconds: float, force: bool = False) -> bool:
+        """Take or keep a lock for some seconds. 0 seconds gives it up."""
         arguments = (name, int(seconds * 1000), int(force))
-        return bool(await self._redis.script("hold", self._shard + duty, *arguments))
+        return bool(await self._redis.script("hold", self._shard + lock, *arguments))
 
-    async def holder(self, duty: str) -> str | None:
-        name = await self._redis.command("GET", self._shard + duty)
+    async def holder(self, lock: str) -> str | None:
+        name = await self._redis.command("GET", self._shard + lock)
         return name.decode() if name else None
 
     async def announcements(self, seconds: float, limit: int) -> tuple[int, list[str]]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -55,10 +55,12 @@ class Queue:
         priority: str = "normal",
         idempotency_key: str | None = None,
         hold: bool = False,
+        marks: Mapping[str, str] | None = None,
     ) -> tuple[Admission, str]:
         """Make a run durable and queue it, unless the caller will `hold` it for its own runner.
 
-        Returns the verdict and the run's id, which for a repeat is the earlier run's.
+        Returns the verdict and the run's id, which for a repeat is the earlier run's. `marks` are
+        more fields of its hash: `started_by`, and `deps`, which keeps it out of every queue.
         """
         now = time.time()
         large: dict[str, bytes] = {}
@@ -71,6 +73,7 @@ class Queue:
             "conversation": dumps(run.conversation),
             "created": now,
             "rank": int(now * 1e6) + _RANKS[priority],
+            **(marks or {}),
         }
         limits = []
         if service:
@@ -98,16 +101,19 @@ class Queue:
             await self._replicas.catch_up()
         return verdict.decode(), run_id.decode()
 
-    async def claim(self, room: int, shift: str = "", suspects: int = 1) -> list[Lease]:
-        """A runner that names a `shift` gets nothing unless that shift is the one on duty."""
-        arguments = (room, self._milliseconds, shift, suspects, SUSPECT_FROM)
+    async def claim(self, room: int, generation: str = "", suspects: int = 1) -> list[Lease]:
+        """A runner that names a `generation` gets nothing unless that is the active one."""
+        arguments = (room, self._milliseconds, generation, suspects, SUSPECT_FROM)
         claimed = await self._redis.script("claim", self._keys.shard(), *arguments)
         return [Lease(run_id.decode(), *counts) for run_id, *counts in claimed]
 
-    async def take(self, run_id: str) -> Lease | None:
-        """Lease one run, even from its holder. None if it has ended, waits or is too new."""
+    async def take(self, run_id: str, deps: bool = False) -> Lease | None:
+        """Lease one run, even from its holder.
+
+        None if it has ended, waits or is too new, or was begun with `deps` and the taker has none.
+        """
         taken = await self._redis.script(
-            "take", self._keys.shard(run_id), run_id, self._milliseconds
+            "take", self._keys.shard(run_id), run_id, self._milliseconds, int(deps)
         )
         return Lease(run_id, *taken[1:]) if taken else None
 

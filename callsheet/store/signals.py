@@ -71,9 +71,9 @@ class Signals:
         await self._pubsub.aclose()
 
 
-async def rung(bell: asyncio.Event, at_most: float) -> None:
-    """Wait for the bell, or for `at_most` seconds, and reset it."""
+async def wait_for_hint(hint: asyncio.Event, at_most: float) -> None:
+    """Wait for the event, or for `at_most` seconds, and reset it."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(at_most):
-            await bell.wait()
-    bell.clear()
+            await hint.wait()
+    hint.clear()

@@ -5,23 +5,20 @@ import contextlib
 import os
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Mapping
-from functools import cache
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
-from callsheet.actors.auditor import Auditor
-from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.governor import MemoryGovernor
-from callsheet.actors.mailbox import Handler, Link, Mailbox, Pool
-from callsheet.actors.planner import Planner
-from callsheet.actors.runner import Runner
-from callsheet.api.project import Project, Runs
-from callsheet.api.session import Session
+from callsheet.actors.direct import DirectLink, DirectTransport
+from callsheet.actors.mailbox import BatchingLink, Handler, Link, Mailbox, Pool
+from callsheet.actors.start import start_actors
+from callsheet.api.handle import BackendThread
+from callsheet.api.loop import LoopThread
+from callsheet.api.project import BaseProject, Project
 from callsheet.models.client import ModelClient
-from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import CompiledProject
-from callsheet.service.local import Desk
-from callsheet.service.runs import prepare
+from callsheet.service.local import LocalBackend, local_person
+from callsheet.service.prepare import prepare
 from callsheet.store.connection import Address
 from callsheet.store.local import local_server
 from callsheet.store.store import Store
@@ -42,53 +39,32 @@ def scratch_address() -> Address:
     return Address(_scratch_server(), f"test-{secrets.token_hex(6)}", secrets.token_bytes(32))
 
 
+def mailbox_link(_: str, handler: Handler) -> Link:
+    """What a message goes through on Ray, without the process in between."""
+    return BatchingLink(Mailbox(handler).exchange)
+
+
 def pool_of(handler: Handler) -> Pool:
-    return Pool([Link(Mailbox(handler).exchange)])
+    return Pool([mailbox_link("", handler)])
 
 
 @contextlib.asynccontextmanager
 async def in_process_pools(
-    store: Store, compiled: CompiledProject, model: Models
+    store: Store,
+    compiled: CompiledProject,
+    model: Models,
+    link: Callable[[str, Handler], Link] = mailbox_link,
 ) -> AsyncIterator[dict[str, Pool]]:
     await prepare(store, compiled)
-    models = compiled.settings.models
-    clients = model if isinstance(model, Mapping) else dict.fromkeys(models, model)
-    name = compiled.settings.memory.embedder
-    embedder = (
-        Embedder(models[name], model[name])
-        if isinstance(model, Mapping) and name and name in model
-        else None
-    )
-    planner, executor = (
-        Planner(store, models, clients, backoff=0),
-        ToolExecutor(store, compiled, backoff=0),
-    )
-    try:
-        yield {
-            "planner": pool_of(planner),
-            "executor": pool_of(executor),
-            "auditor": pool_of(Auditor(store)),
-            "governor": pool_of(MemoryGovernor(store, compiled.settings.memory, embedder)),
-        }
-    finally:
-        await planner.close()
-        await executor.close()
+    chat = compiled.settings.models.keys() - {compiled.settings.memory.embedder}
+    models = model if isinstance(model, Mapping) else dict.fromkeys(chat, model)
+    clients = {name: partial(models.__getitem__, name) for name in models}
+    async with DirectTransport(store, link) as transport:
+        await start_actors(transport, compiled, clients, backoff=0)
+        yield transport.pools
 
 
-@contextlib.asynccontextmanager
-async def _desk(address: Address, compiled: CompiledProject, model: Models) -> AsyncIterator[Desk]:
-    async with (
-        Store(address) as store,
-        in_process_pools(store, compiled, model) as pools,
-    ):
-        runner = Runner(store, pools)
-        try:
-            yield Desk(store, compiled, pool_of(runner))
-        finally:
-            await runner.close()
-
-
-class Runtime(Runs):
+class Runtime(BaseProject):
     """Runs a project's crews with `model` in place of its models, or one for each by name.
 
     Tools run in this process, so a test can patch them and see what they did. Each runtime
@@ -101,7 +77,13 @@ class Runtime(Runs):
         )
         self._model = model
 
-    def _open(self) -> Session:
-        address, session = scratch_address(), Session()
-        session.counter = session.enter(_desk(address, self.compiled, self._model))
-        return session
+    def _open(self, ray: bool) -> BackendThread[LocalBackend]:
+        address, loop = scratch_address(), LoopThread()
+        try:
+            store = loop.enter(Store(address))
+            pools = loop.enter(in_process_pools(store, self.compiled, self._model, DirectLink))
+        except BaseException:
+            loop.close()
+            raise
+        backend = LocalBackend(store, self.compiled, person=local_person(), runners=pools["runner"])
+        return BackendThread(loop, backend)

@@ -10,6 +10,7 @@ import json
 import shutil
 import sys
 import sysconfig
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -18,8 +19,8 @@ from typing import Any
 import cloudpickle
 
 from callsheet.base.errors import RemoteError, ToolError, last_line
-from callsheet.base.values import MAX_VALUE_BYTES, Json, loads
-from callsheet.contracts.tools import Partial, ToolFunction, ToolSpec
+from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, loads
+from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, ToolSpec
 from callsheet.tools.base import SANDBOX_BYTES, BadResult, Work
 from callsheet.tools.function import FunctionTool
 from callsheet.tools.threads import ToolLoops
@@ -37,6 +38,9 @@ class IsolatedTool(FunctionTool):
         self._roots = [str((home / root).resolve()) for root in spec.roots.values()]
         self._homes = {sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), str(_PACKAGE)}
         self._homes |= {entry for entry in sys.path if entry.endswith("-packages")}
+
+    def prepare(self, args: JsonObject, context: ToolContext) -> Work:
+        return super().prepare(args, replace(context, deps=None))  # They are the process's own.
 
     def _work(self, arguments: dict[str, Any]) -> Work:
         return partial(self._run, arguments)

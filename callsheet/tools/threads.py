@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
+from callsheet.tools.caller import CALLER
+
 _STALLED_SECONDS = 0.1
 _MAX_LOOPS = 64
 
@@ -44,7 +46,8 @@ async def in_thread(function: Callable[[], Any]) -> Any:
 class ToolLoops:
     """Async tools share one event loop, so that they can share clients and locks.
 
-    If a tool blocks that loop, new calls go to a spare one until it is free again.
+    If a tool blocks that loop, new calls go to a spare one until it is free again. The
+    tools of a run with `deps` use the loop that awaits the run, if one does.
     """
 
     def __init__(self) -> None:
@@ -63,6 +66,9 @@ class ToolLoops:
         result: Future[Any] = Future()
         outcome = asyncio.wrap_future(result)
         try:
+            if (own := CALLER.get().loop) and own.is_running():
+                asyncio.run_coroutine_threadsafe(_run(function, result), own)
+                return await outcome
             while True:
                 index = next((i for i in range(_MAX_LOOPS) if i not in self._stalled), 0)
                 ticket: Future[None] = Future()  # Either the loop takes it, or we take it back.
@@ -85,18 +91,23 @@ class ToolLoops:
     ) -> None:
         taken = ticket.set_running_or_notify_cancel()
         self._stalled.discard(index)
-        if not taken or result.cancelled() or not (task := asyncio.current_task()):
-            return
-        loop = asyncio.get_running_loop()
-        result.add_done_callback(lambda f: f.cancelled() and loop.call_soon_threadsafe(task.cancel))
-        try:
-            _settle(result, await function(), None)
-        except BaseException as error:
-            _settle(result, None, error)
+        if taken:
+            await _run(function, result)
 
     def close(self) -> None:
         for loop in self._loops:
             loop.call_soon_threadsafe(loop.stop)
+
+
+async def _run(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
+    if result.cancelled() or not (task := asyncio.current_task()):
+        return
+    loop = asyncio.get_running_loop()
+    result.add_done_callback(lambda f: f.cancelled() and loop.call_soon_threadsafe(task.cancel))
+    try:
+        _settle(result, await function(), None)
+    except BaseException as error:
+        _settle(result, None, error)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

@@ -10,7 +10,7 @@ import pytest
 from callsheet import Conflict, NotFound, Unavailable
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import Decision, Run
-from callsheet.service.runs import RunService
+from callsheet.service.local import LocalBackend
 from callsheet.store.archive import Archive
 from callsheet.store.connection import Address
 from callsheet.store.store import Store
@@ -153,8 +153,8 @@ async def test_journals_of_format_1_still_verify_and_mean_what_they_meant():
     ) as store:
         assert await Auditor(store).verify() == (len(expected), {})
         for run_id, fields in expected.items():
-            run = await RunService(store).get(run_id)
+            run = await LocalBackend(store).get(run_id)
             assert run == Run.model_validate(dict(run) | fields)
         failed = next(run_id for run_id, fields in expected.items() if fields["status"] == "failed")
         with pytest.raises(Conflict, match="archive"):
-            await RunService(store).decide(failed, Decision(decision="retry"))
+            await LocalBackend(store).decide(failed, Decision(decision="retry"))

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from callsheet.actors import mailbox
-from callsheet.actors.mailbox import ActorFailed, ActorLost, Link, Mailbox, Pool
+from callsheet.actors.mailbox import ActorFailed, ActorLost, BatchingLink, Mailbox, Pool
 from callsheet.contracts.events import ToolReturned
 from callsheet.contracts.messages import Drive
 
@@ -43,14 +43,14 @@ async def ask(link, word):
 
 async def test_many_messages_share_few_calls_and_each_gets_its_own_reply():
     wire = Wire()
-    link, words = Link(wire), [str(n) for n in range(500)]
+    link, words = BatchingLink(wire), [str(n) for n in range(500)]
     assert await asyncio.gather(*(ask(link, word) for word in words)) == words
     assert wire.calls <= 2
 
 
 async def test_a_slow_request_holds_up_no_other_and_can_be_cancelled():
     wire = Wire()
-    link = Link(wire)
+    link = BatchingLink(wire)
     slow = asyncio.create_task(ask(link, "slow"))
     assert await ask(link, "quick") == "quick"
     slow.cancel()
@@ -59,7 +59,7 @@ async def test_a_slow_request_holds_up_no_other_and_can_be_cancelled():
 
 
 async def test_a_failure_touches_only_its_own_request():
-    link = Link(Wire())
+    link = BatchingLink(Wire())
     bad, good = await asyncio.gather(ask(link, "bug"), ask(link, "fine"), return_exceptions=True)
     assert (type(bad), str(bad), good) == (ActorFailed, "KeyError", "fine")
 
@@ -67,7 +67,7 @@ async def test_a_failure_touches_only_its_own_request():
 async def test_a_restart_between_two_calls_is_noticed(monkeypatch):
     monkeypatch.setattr(mailbox, "_POLL_SECONDS", 0.01)
     wire = Wire()
-    slow = asyncio.create_task(ask(Link(wire), "slow"))
+    slow = asyncio.create_task(ask(BatchingLink(wire), "slow"))
     await wire.echo.began.wait()
     wire.mailbox = Mailbox(Echo())
     with pytest.raises(ActorLost):
@@ -78,7 +78,7 @@ async def test_the_work_of_a_silent_sender_is_cancelled(monkeypatch):
     monkeypatch.setattr(mailbox, "_POLL_SECONDS", 0.01)
     monkeypatch.setattr(mailbox, "_SILENCE_SECONDS", 0.05)
     wire = Wire()
-    slow = asyncio.create_task(ask(Link(wire), "slow"))
+    slow = asyncio.create_task(ask(BatchingLink(wire), "slow"))
     await wire.echo.began.wait()
     wire.down = True
     await asyncio.gather(slow, wire.echo.ended.wait(), return_exceptions=True)
@@ -88,24 +88,24 @@ async def test_the_work_of_a_silent_sender_is_cancelled(monkeypatch):
 async def test_a_pool_goes_around_a_lost_actor():
     dead, alive = Wire(), Wire()
     dead.down = True
-    assert await ask(Pool([Link(dead), Link(alive)]), "hello") == "hello"
+    assert await ask(Pool([BatchingLink(dead), BatchingLink(alive)]), "hello") == "hello"
 
 
 async def test_requests_to_an_actor_that_has_fallen_silent_go_to_another():
-    silent = Link(lambda data: asyncio.Event().wait())
+    silent = BatchingLink(lambda data: asyncio.Event().wait())
     pool = Pool([silent])
     asking = asyncio.create_task(ask(pool, "word"))
     await asyncio.sleep(0.01)
     silent.give_up_if_silent(60)
     assert silent.load == 1
-    pool.links = [Link(Wire())]
+    pool.links = [BatchingLink(Wire())]
     silent.give_up_if_silent(0)
     assert await asking == "word"
 
 
 async def test_a_request_that_was_forgotten_is_lost_even_if_a_late_batch_revives_its_sender():
     wire = Wire()
-    asking = asyncio.create_task(ask(Link(wire), "slow"))
+    asking = asyncio.create_task(ask(BatchingLink(wire), "slow"))
     await wire.echo.began.wait()
     ((name, forgotten),) = wire.mailbox._senders.items()
     del wire.mailbox._senders[name]

@@ -12,7 +12,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.runs import Decision, Submission
 from callsheet.engine.fold import IllegalEvent, fold
 from callsheet.engine.report import report
-from callsheet.service.runs import RunService
+from callsheet.service.local import LocalBackend
 from callsheet.store.chain import BrokenJournal
 from callsheet.testing import ScriptedModel
 from callsheet.testing.runtime import in_process_pools
@@ -32,7 +32,7 @@ class Crash(Exception):
 
 
 async def submit(store, compiled):
-    return await RunService(store).submit(compiled, Submission(input=INPUT))
+    return await LocalBackend(store, compiled).start(Submission(input=INPUT))
 
 
 async def crash_at(store, pools, run_id, number, committed):
@@ -59,10 +59,10 @@ async def test_a_crash_at_any_append_loses_nothing_and_pays_once(shop, store, nu
         run_id = await submit(store, compiled)
         await crash_at(store, pools, run_id, number, committed)
         if lease := await store.queue.take(run_id):
-            assert report(await Driver(store, pools, lease).drive()) == await RunService(store).get(
-                run_id
-            )
-    run = await RunService(store).get(run_id)
+            assert report(await Driver(store, pools, lease).drive()) == await LocalBackend(
+                store
+            ).get(run_id)
+    run = await LocalBackend(store).get(run_id)
     assert (run.status, run.output, len(run.effects), len(shop.refunds)) == (
         "completed",
         PAID,
@@ -89,7 +89,7 @@ async def test_a_runner_works_through_the_queue(shop, store):
         runner = Runner(store, pools)
         runner.work_the_queue(capacity=2)
         for run_id in [await submit(store, compiled) for _ in range(5)]:
-            assert [each async for each in RunService(store).events(run_id)][
+            assert [each async for each in LocalBackend(store).events(run_id)][
                 -1
             ].event.type == "run_ended"
         await runner.close()
@@ -153,7 +153,7 @@ async def test_a_tool_that_outlasts_many_leases_starts_once_even_if_its_runner_d
         second = await working(store, pools)
         await asyncio.sleep(0.8)
         await first.close()
-        run = await RunService(store).get(run_id, wait=20)
+        run = await LocalBackend(store).get(run_id, wait=20)
         await second.close()
     assert (run.output, len(shop.contexts)) == (PAID, 1)
 
@@ -165,13 +165,13 @@ async def test_a_handover_finishes_the_write_and_the_next_runner_goes_on(shop, s
         first, run_id = await working(store, pools), await submit(store, compiled)
         await asyncio.to_thread(eventually, lambda: shop.contexts)
         await first.hand_over()
-        run = await RunService(store).get(run_id)
+        run = await LocalBackend(store).get(run_id)
         assert (len(run.effects), await store.queue.depths()) == (
             1,
             {"queued": 1, "running": 0, "waiting": 0},
         )
         second = await working(store, pools)
-        assert (await RunService(store).get(run_id, wait=20)).output == PAID
+        assert (await LocalBackend(store).get(run_id, wait=20)).output == PAID
         await asyncio.gather(first.close(), second.close())
     assert len(model.requests) == 3
 
@@ -179,19 +179,19 @@ async def test_a_handover_finishes_the_write_and_the_next_runner_goes_on(shop, s
 async def test_a_run_that_keeps_breaking_its_runner_is_set_aside_and_can_be_retried(
     shop, store, monkeypatch
 ):
-    store.queue.lease_seconds, compiled, office = (
+    store.queue.lease_seconds, compiled, backend = (
         0.2,
         shop.project().compiled,
-        RunService(store, person="ann"),
+        LocalBackend(store, person="ann"),
     )
     async with in_process_pools(store, compiled, clerk()) as pools:
         with monkeypatch.context() as patch:
             patch.setattr("callsheet.actors.driver.request_for", lambda *_: 1 / 0)
             runner, run_id = await working(store, pools), await submit(store, compiled)
-            waiting = (await office.get(run_id, wait=20)).waiting
+            waiting = (await backend.get(run_id, wait=20)).waiting
         assert "5 runners in a row" in waiting.message
-        await office.decide(run_id, Decision(waiting_id=waiting.id, decision="retry"))
-        assert (await office.get(run_id, wait=20)).output == PAID
+        await backend.decide(run_id, Decision(waiting_id=waiting.id, decision="retry"))
+        assert (await backend.get(run_id, wait=20)).output == PAID
         await runner.close()
 
 
@@ -203,7 +203,7 @@ async def test_a_run_whose_journal_was_altered_is_given_up(shop, store):
         await store.connection.command("LSET", key, 0, record.replace(b"broken", b"intact"))
         runner = await working(store, pools)
         with pytest.raises(BrokenJournal, match="Event 0"):
-            await RunService(store).get(run_id, wait=20)
+            await LocalBackend(store).get(run_id, wait=20)
         await runner.close()
     assert shop.lookups == []
 

@@ -25,10 +25,8 @@ def test_each_trial_starts_afresh_and_says_what_it_missed(start, shop, tmp_path)
     endings = iter([REPORT, REPORT, answer(**PAID | {"reason_code": "delay"})])
     runtime = start(shop.project({"impact": "high"}), LOOK, PAY, lambda _: next(endings))
     suite, _ = read_suite(write_project(tmp_path, {"c.yaml": CASES}) / "c.yaml", runtime.compiled)
-    session = runtime._started()
     trials = [
-        Examiner(session, session.counter, shop.refunds.clear).trial(suite.cases[0])
-        for _ in range(3)
+        Examiner(runtime._started(), shop.refunds.clear).trial(suite.cases[0]) for _ in range(3)
     ]
     assert ([len(each.misses) for each in trials], trials[0].tokens) == ([0, 0, 1], 330)
     assert 'not {"reason_code":"quality"}' in trials[2].misses[0]

@@ -10,6 +10,7 @@ import pytest
 
 from callsheet import AsyncClient, InvalidInput, tool
 from callsheet.cli.batch import run_batch
+from callsheet.cli.connect import Target
 from callsheet.cli.edits import Row, edited
 from callsheet.cli.rows import Rows
 from callsheet.contracts.runs import CrewInfo, Submission
@@ -162,7 +163,9 @@ def test_a_batch_that_is_edited_and_run_again_repeats_no_write(serve, tmp_path, 
     def run(rows):
         file.write_text("\n".join(["who,amount", *rows.split()]))
         client, crew = AsyncClient(service.url, service.admin), project.compiled.crew(None).info
-        code = run_batch(client, crew, Submission(crew="main"), file, None, 4, False).exit_code
+        code = run_batch(
+            Target(client, {}), crew, Submission(crew="main"), file, None, 4, False
+        ).exit_code
         results = (tmp_path / "in.results.jsonl").read_text().splitlines()
         return code, [json.loads(each)["status"] for each in results]
 
@@ -195,7 +198,7 @@ def test_a_progress_file_of_format_1_still_names_its_rows_runs(serve, tmp_path):
     }
     (tmp_path / "in.results.jsonl.progress").write_text(f"batch\n{json.dumps(note)}\n")
     client, crew = AsyncClient(service.url, service.admin), project.compiled.crew(None).info
-    run_batch(client, crew, Submission(crew="main"), file, None, 4, False)
+    run_batch(Target(client, {}), crew, Submission(crew="main"), file, None, 4, False)
     results = map(json.loads, (tmp_path / "in.results.jsonl").read_text().splitlines())
     assert [(each["id"], each["output"]) for each in results] == [
         (first.id, "Done."),

@@ -10,7 +10,8 @@ from callsheet.base.errors import Conflict
 from callsheet.base.values import digest
 from callsheet.contracts.runs import Decision, Submission
 from callsheet.engine.report import report
-from callsheet.service.runs import RunService, prepare
+from callsheet.service.local import LocalBackend
+from callsheet.service.prepare import prepare
 from callsheet.store.business_keys import Holder
 from callsheet.testing import call
 from callsheet.testing.runtime import in_process_pools
@@ -23,13 +24,13 @@ SORRY = "I could not do all of it."
 
 async def drive(store, project, *lines, run_id=None):
     async with in_process_pools(store, project.compiled, cast(worker=[*lines, SORRY])) as pools:
-        run_id = run_id or await RunService(store).submit(project.compiled, Submission())
+        run_id = run_id or await LocalBackend(store, project.compiled).start(Submission())
         return report(await Driver(store, pools, await store.queue.take(run_id)).drive())
 
 
 async def decide(store, run, decision, text=None):
     given = Decision(waiting_id=run.waiting.id, decision=decision, text=text)
-    await RunService(store, person="ann").decide(run.id, given)
+    await LocalBackend(store, person="ann").decide(run.id, given)
 
 
 async def store_as_format_1(store, value):
@@ -158,11 +159,11 @@ async def test_an_idempotency_key_stays_when_a_sibling_returns_and_the_runner_di
     compiled = one_task(tag, description="{item}", for_each="['1', '2']").compiled
     model = cast(worker=[lambda r: call("tag", name=r["messages"][1]["content"]), "Ok."])
     async with in_process_pools(store, compiled, model) as pools:
-        run_id = await RunService(store).submit(compiled, Submission())
+        run_id = await LocalBackend(store, compiled).start(Submission())
         first = asyncio.create_task(
             Driver(store, pools, lease := await store.queue.take(run_id)).drive()
         )
-        async for entry in RunService(store).events(run_id):
+        async for entry in LocalBackend(store).events(run_id):
             if entry.event.type == "tool_returned":
                 break
         first.cancel()

@@ -23,8 +23,7 @@ from callsheet.actors.auditor import Auditor
 from callsheet.base.values import digest
 from callsheet.contracts.memory import Claims, Fact
 from callsheet.memory import facts as memory
-from callsheet.service.runs import RunService
-from callsheet.service.users import Users
+from callsheet.service.local import LocalBackend
 from callsheet.testing import ScriptedModel, call, fail
 from callsheet.testing.runtime import scratch_address
 from tests.desk import MODELS, cast, events, one_task, project_of, prompt
@@ -225,7 +224,7 @@ def test_a_run_goes_on_and_says_so_when_the_embedder_or_the_governor_is_down(ser
 
 async def test_a_full_memory_refuses_new_keys_and_loses_none(store, monkeypatch):
     monkeypatch.setattr("callsheet.store.facts.CAPACITY", 2)
-    users = Users(RunService(store), "t")
+    users = LocalBackend(store, tenant="t")
     await asyncio.gather(*(users.remember("ann", key, "v") for key in "aabb"))
     with pytest.raises(Conflict):
         await users.remember("ann", "c", "v")

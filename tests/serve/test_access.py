@@ -7,7 +7,7 @@ from fastapi.routing import iter_route_contexts
 
 from callsheet import Conflict, Crew, PermissionDenied, Project, Role, Task, tool
 from callsheet.contracts.access import RIGHTS
-from callsheet.serve.gateway import app as gateway, auth as door
+from callsheet.serve.gateway import app as gateway, auth
 from callsheet.serve.gateway.rules import RULES
 from callsheet.testing import ScriptedModel, answer, call, fail
 from tests.desk import MODELS, one_task
@@ -259,7 +259,7 @@ def test_a_key_without_read_is_shown_only_the_runs_that_it_started(service):
 
 @pytest.mark.parametrize("path", ["events", "timeline?start={seen}&wait=20"])
 def test_a_request_that_is_open_when_its_key_is_revoked_is_told_no_more(service, monkeypatch, path):
-    monkeypatch.setattr(door, "KEY_SECONDS", 0)
+    monkeypatch.setattr(auth, "KEY_SECONDS", 0)
     owner, key = service.client(), service.key("leaver")
     run = owner.run("main", {"text": SECRET})
     url = f"/v1/runs/{run.id}/{path.format(seen=len(owner.trace(run.id)))}"

@@ -14,7 +14,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from callsheet import AsyncClient, Conflict, NotFound, Overloaded, PermissionDenied, tool
-from callsheet.serve.release import ROSTER, Roster
+from callsheet.serve.release import STATUS, ServiceStatus
 from callsheet.testing import Reply, ScriptedModel, call, fail
 from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, one_task
 from tests.model_server import eventually
@@ -76,8 +76,8 @@ def test_every_route_but_health_needs_a_key(serve):
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer "}):
                 response = requests.request(method, service.url + path, headers=headers, timeout=10)
                 assert response.status_code == (503 if path == "/healthz" else 401)
-    roster = Roster(actors={}, replicas={}, trouble=None).model_dump_json()
-    service.call(service.store.maintenance.hold(ROSTER, roster, 60))
+    status = ServiceStatus(actors={}, replicas={}, trouble=None).model_dump_json()
+    service.call(service.store.maintenance.hold(STATUS, status, 60))
     assert requests.get(f"{service.url}/healthz", timeout=10).status_code == 200
 
 

@@ -10,7 +10,8 @@ from functools import cache
 from callsheet import Conflict, Role, Task, ToolContext, tool
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import ENDED, Decision, Submission
-from callsheet.service.runs import RunService, prepare
+from callsheet.service.local import LocalBackend
+from callsheet.service.prepare import prepare
 from callsheet.testing import ScriptedModel, answer, call, fail
 from callsheet.testing.runtime import scratch_address
 from tests.desk import project_of
@@ -102,46 +103,46 @@ class Schedule:
             return answer(outcome="already")
         return answer(**paid[0]) if paid and whim > 0.25 else call("pay", order="o")
 
-    async def attend(self, office, run):
+    async def attend(self, backend, run):
         """A person, who looks at the ledger as it is now and may be refused for being too early."""
         decision, result = {"approval": "approve", "review": "retry"}.get(run.waiting.kind), None
         if not decision:
             result = receipt(run.id) if run.waiting.tool == "pay" else run.id in self.told or None
             decision = "happened" if result else "not_happened"
         with contextlib.suppress(Conflict):
-            await office.decide(
+            await backend.decide(
                 run.id, Decision(waiting_id=run.waiting.id, decision=decision, result=result)
             )
 
-    async def see_through(self, office):
+    async def see_through(self, backend):
         chance = self.world.chance
         await asyncio.sleep(chance.uniform(0, 3))
         run_id, cancel_at = (
-            await office.submit(self.compiled, Submission()),
+            await backend.start(Submission()),
             chance.uniform(0, 100),
         )
         retries = chance.randrange(2)
         while self.world.loop.now < GIVE_UP_AFTER:
             await asyncio.sleep(chance.uniform(1, 6))
-            status = (await office.store.catalog.summary(run_id)).status
+            status = (await backend.store.catalog.summary(run_id)).status
             if status in ("failed", "cancelled") and retries:
                 retries -= 1
-                await office.decide(run_id, Decision(decision="retry"))
+                await backend.decide(run_id, Decision(decision="retry"))
             elif status in ENDED:
                 break
             elif cancel_at < min(20, self.world.loop.now):
                 cancel_at = float("inf")
-                await office.cancel(run_id)
-            elif status == "waiting" and (run := await office.get(run_id)).waiting:
-                await self.attend(office, run)
-        return await office.get(run_id)
+                await backend.cancel(run_id)
+            elif status == "waiting" and (run := await backend.get(run_id)).waiting:
+                await self.attend(backend, run)
+        return await backend.get(run_id)
 
     async def play(self):
         store = self.world.store()
         await prepare(store, self.compiled)
         self.world.staff(self.compiled, ScriptedModel(self.clerk, repeat_last=True))
-        office = RunService(store, person="ann")
-        self.runs = await asyncio.gather(*(self.see_through(office) for _ in range(3)))
+        backend = LocalBackend(store, self.compiled, person="ann")
+        self.runs = await asyncio.gather(*(self.see_through(backend) for _ in range(3)))
         await asyncio.sleep(15)  # Any attempt that is still alive gets the time to do its harm.
         wrong, paid = self.world.violations, Counter(self.ledger)
         if max(paid.values(), default=0) > 1 or (self.once and len(self.ledger) > 1):

@@ -17,7 +17,7 @@ import redis
 
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.executor import ToolExecutor
-from callsheet.actors.mailbox import Link, Mailbox, Pool
+from callsheet.actors.mailbox import BatchingLink, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.store import connection
@@ -268,4 +268,4 @@ class World:
                 raise ConnectionError  # So the pool sends a duplicate, perhaps to another actor.
             return work.result()
 
-        return Link(deliver)
+        return BatchingLink(deliver)

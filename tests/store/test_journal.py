@@ -57,10 +57,10 @@ async def test_a_tenant_runs_no_more_at_once_than_its_limit_and_by_priority(stor
         await append(store, (await store.journal.open(lease))[0], e.RunEnded(status="completed"))
 
 
-async def test_only_the_shift_on_duty_claims(store):
+async def test_only_the_active_generation_claims(store):
     await submit(store)
     await store.maintenance.hold("shift", "new", 60)
-    assert [len(await store.queue.claim(1, shift)) for shift in ("old", "new")] == [0, 1]
+    assert [len(await store.queue.claim(1, generation)) for generation in ("old", "new")] == [0, 1]
 
 
 async def test_a_run_is_claimed_once_until_its_lease_runs_out(store):
@@ -153,11 +153,11 @@ async def test_mail_queues_a_waiting_run_whichever_comes_first(store, mail_first
     assert (await store.journal.inbox(lease.run_id))["cancel"].status == "cancelled"
 
 
-async def test_a_forged_letter_is_not_read(store):
+async def test_a_forged_message_is_not_read(store):
     writer = await hold(store)
-    letter = b"0" * 64 + e.ToolReturned(call=1, result=1).model_dump_json().encode()
+    message = b"0" * 64 + e.ToolReturned(call=1, result=1).model_dump_json().encode()
     await store.connection.command(
-        "HSET", store.keys.run(writer.lease.run_id, "inbox"), "x", letter
+        "HSET", store.keys.run(writer.lease.run_id, "inbox"), "x", message
     )
     assert await store.journal.inbox(writer.lease.run_id) == {"x": None}
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from callsheet import Crew, Project, Role, Task, Unavailable
-from callsheet.cli.reach import with_office
-from callsheet.service.runs import prepare
+from callsheet.cli.connect import with_store
+from callsheet.service.prepare import prepare
 from callsheet.store.connection import Address
 from callsheet.store.local import local_server
 from callsheet.store.store import Store
@@ -52,7 +52,7 @@ async def test_a_store_of_format_1_belongs_to_the_project_that_wrote_it(store):
 def test_commands_that_start_nothing_do_not_reach_the_other_projects_keys(tmp_path, monkeypatch):
     def keys(name, settings):
         folder = write_project(tmp_path / name, {"callsheet.yaml": settings})
-        return with_office(folder, lambda office: office.store.api_keys.list_keys())
+        return with_store(folder, lambda backend: backend.store.api_keys.list_keys())
 
     with local_server(tmp_path / "redis", print, durable=False) as url:
         monkeypatch.setenv("CALLSHEET_REDIS_URL", url)

@@ -13,8 +13,7 @@ from callsheet import Project
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.runner import Runner
 from callsheet.contracts.runs import ACTIVE, Decision, RunFilter, Submission
-from callsheet.service.runs import RunService
-from callsheet.service.users import Users
+from callsheet.service.local import LocalBackend
 from callsheet.store import intents
 from callsheet.store.store import Store
 from callsheet.testing import ScriptedModel
@@ -72,19 +71,19 @@ async def store(tmp_path):
 async def service(store, monkeypatch):
     """Today's runners, at work on the stored queue."""
     monkeypatch.setattr(intents, "ABSENCE_SECONDS", 0.1)
-    office, shop = RunService(store, person="operator"), Shop()
-    office.refunds, office.model = shop.refunds, ScriptedModel(shop.clerk, repeat_last=True)
+    backend, shop = LocalBackend(store, person="operator"), Shop()
+    backend.refunds, backend.model = shop.refunds, ScriptedModel(shop.clerk, repeat_last=True)
     compiled = Project(models=MODELS, crews=shop.crews()).compiled
 
     async def run(crew, key=None, **wanted):
-        run_id = await office.submit(compiled, Submission(crew=crew, **wanted), key)
-        return await office.get(run_id, wait=30)
+        run_id = await LocalBackend(store, compiled).start(Submission(crew=crew, **wanted), key)
+        return await backend.get(run_id, wait=30)
 
-    office.run = run
-    async with in_process_pools(store, compiled, office.model) as pools:
+    backend.run = run
+    async with in_process_pools(store, compiled, backend.model) as pools:
         runner = Runner(store, pools)
         runner.work_the_queue(100)
-        yield office
+        yield backend
         await runner.close()
 
 
@@ -101,11 +100,11 @@ async def test_every_kind_of_event_verifies_and_each_run_reports_what_it_did(sto
     assert await Auditor(store).verify() == (len(RUNS), {})
     kinds = set()
     for old in RUNS.values():
-        run = await RunService(store).get(old["id"])
+        run = await LocalBackend(store).get(old["id"])
         assert as_far_as(old, run.model_dump(mode="json")) == old
-        kinds |= {entry.event.type for entry in await RunService(store).trace(run.id)}
+        kinds |= {entry.event.type for entry in await LocalBackend(store).trace(run.id)}
     assert kinds == set(EVENTS.split())
-    listed = {each.id for each in (await RunService(store).page(RunFilter(limit=100))).runs}
+    listed = {each.id for each in (await LocalBackend(store).page(RunFilter(limit=100))).runs}
     assert listed == {old["id"] for old in RUNS.values()} - set(store.archive.run_ids())
 
 
@@ -146,7 +145,7 @@ def a_minute_later(monkeypatch):
 
 
 async def test_facts_and_conversations_reach_the_model(a_minute_later, service):
-    facts = await Users(service, "default").facts("ann")
+    facts = await service.facts("ann")
     assert [(each.key, each.value, each.source) for each in facts] == [
         ("city", "Lyon", "user"),
         ("tier", "gold", "api"),
@@ -163,8 +162,8 @@ async def test_api_keys_keep_their_rights(store):
 
 
 async def test_ended_runs_can_be_archived_and_a_user_in_the_archive_erased(store):
-    office = RunService(store, person="operator")
-    assert (await Users(office, "default").erase("ann")).runs == 5
+    backend = LocalBackend(store, person="operator")
+    assert (await backend.erase("ann")).runs == 5
     await Auditor(store).archive(store.archive, time.time())
     assert await Auditor(store).verify() == (len(RUNS) - 5, {})
     assert RUNS["failed"]["id"] in await asyncio.to_thread(store.archive.run_ids)

@@ -6,10 +6,11 @@ import pytest
 
 from callsheet import Conflict, Unavailable
 from callsheet.actors.auditor import Auditor
+from callsheet.actors.mailbox import Pool
 from callsheet.actors.runner import Runner
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Submission
-from callsheet.service.runs import RunService
+from callsheet.service.local import LocalBackend
 from callsheet.store.journal import Append, JournalWriter
 from callsheet.store.keys import new_run_id
 from callsheet.store.store import Store
@@ -69,7 +70,7 @@ async def test_a_run_that_a_newer_release_wrote_to_is_left_to_it(store, newer, h
             assert await cancel_run(store, run_id)
     assert (await claimed(store), await store.queue.take(run_id)) == ([], None)
     with pytest.raises(Unavailable, match="newer"):
-        await RunService(store).get(run_id)
+        await LocalBackend(store).get(run_id)
     assert (await newer.queue.is_stranded(run_id), await claimed(newer)) == (False, [run_id])
 
 
@@ -100,7 +101,9 @@ async def test_a_conversation_keeps_its_order_and_stays_with_the_newer_release(s
     last, other = await submit(store, "c"), await submit(store, "d")
     assert (await claimed(store), await claimed(newer)) == ([other], [last])
     with pytest.raises(Conflict, match="newer"):
-        await RunService(store).submit(one_task().compiled, Submission(conversation="c"), hold=True)
+        await LocalBackend(store, one_task().compiled, runners=Pool([])).start(
+            Submission(conversation="c")
+        )
 
 
 async def test_a_runner_that_meets_a_newer_journal_passes_it_on_unharmed(store, newer):

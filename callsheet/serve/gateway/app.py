@@ -7,7 +7,6 @@ from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from callsheet.base.errors import InvalidInput, NotFound, suggest
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.runs import ServiceHealth
 from callsheet.models.embedder import Embedder
@@ -23,54 +22,46 @@ operators = APIRouter()
 @operators.get(
     "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
 )
-async def read_metrics(visit: Caller) -> Response:
+async def read_metrics(context: Caller) -> Response:
     return Response(
-        await metrics.exposition(visit),
+        await metrics.exposition(context),
         media_type=CONTENT_TYPE_PLAIN_0_0_4,
     )
 
 
 @operators.get("/v1/health")
-async def read_health(visit: Caller) -> ServiceHealth:
-    return await metrics.read_health(visit)
+async def read_health(context: Caller) -> ServiceHealth:
+    return await metrics.read_health(context)
 
 
 @operators.post("/v1/crews/{crew}/freeze", status_code=204)
-async def freeze(visit: Caller, crew: str) -> None:
+async def freeze(context: Caller, crew: str) -> None:
     """For every tenant. Runs that it has already taken go on."""
-    await visit.office.freeze(visit.compiled.crew(crew).name)
+    await context.backend.freeze(context.compiled.crew(crew).name)
 
 
 @operators.post("/v1/crews/{crew}/release", status_code=204)
-async def release(visit: Caller, crew: str) -> None:
-    await visit.office.release(visit.compiled.crew(crew).name)
+async def release(context: Caller, crew: str) -> None:
+    await context.backend.release(context.compiled.crew(crew).name)
 
 
 @operators.get("/v1/keys")
-async def list_keys(visit: Caller) -> list[ApiKey]:
-    return list(filter(visit.key.manages, await visit.office.store.api_keys.list_keys()))
+async def list_keys(context: Caller) -> list[ApiKey]:
+    return await context.backend.list_keys()
 
 
 @operators.post("/v1/keys", status_code=201)
-async def create_key(visit: Caller, grant: Grant) -> NewKey:
+async def create_key(context: Caller, grant: Grant) -> NewKey:
     """The answer is the only place where the secret is ever shown.
 
     Without a `tenant`, the new key is for the caller's.
     """
-    if "tenant" not in grant.model_fields_set:
-        grant = grant.model_copy(update={"tenant": visit.key.tenant})
-    visit.key.require_to_create(grant)
-    if unknown := [name for name in grant.crews or () if name not in visit.compiled.crews]:
-        mend = suggest(unknown[0], visit.compiled.crews)
-        raise InvalidInput(f"There is no crew {unknown[0]!r}. {mend}", "crews")
-    return await visit.office.store.api_keys.create_key(grant)
+    return await context.backend.create_key(grant)
 
 
 @operators.delete("/v1/keys/{key_id}", status_code=204)
-async def revoke_key(visit: Caller, key_id: str) -> None:
-    if key_id not in [each.id for each in await list_keys(visit)]:
-        raise NotFound(f"There is no key {key_id[:40]!r}.")
-    await visit.office.store.api_keys.revoke_key(key_id)
+async def revoke_key(context: Caller, key_id: str) -> None:
+    await context.backend.revoke_key(key_id)
 
 
 def create_app(
@@ -94,17 +85,21 @@ def create_app(
 
     async def health() -> JSONResponse:
         """200 only when a run can be served."""
-        trouble = "Closing." if closing.is_set() else (await metrics.read_roster(store)).trouble
+        trouble = "Closing." if closing.is_set() else (await metrics.read_status(store)).trouble
         if trouble:
             return errors.error_response(503, "unavailable", trouble)
         return JSONResponse({"status": "ok"})
 
     for path in OPEN_PATHS:  # The second is where KubeRay looks.
         app.get(path, openapi_extra={"security": []}, include_in_schema=path == "/healthz")(health)
-    app.state.embedder = embedder
     errors.install(app)
     app.add_middleware(
-        AuthMiddleware, store=store, compiled=compiled, closing=closing, public=console.file_at
+        AuthMiddleware,
+        store=store,
+        compiled=compiled,
+        embedder=embedder,
+        closing=closing,
+        public=console.file_at,
     )
     described = app.openapi()
     described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -16,9 +16,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from callsheet.base.errors import PermissionDenied, Unavailable
 from callsheet.contracts.access import ApiKey
 from callsheet.contracts.runs import Submission
+from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.serve.gateway.errors import error_response, response_for
-from callsheet.service.runs import RunService
+from callsheet.service.local import LocalBackend
 from callsheet.store.store import Store
 
 MAX_BODY_BYTES = 2_000_000
@@ -31,7 +32,7 @@ OPEN_PATHS = ("/healthz", "/-/healthz")
 @dataclass
 class RequestContext:
     key: ApiKey
-    office: RunService
+    backend: LocalBackend
     compiled: CompiledProject
     closing: asyncio.Event
     traceparent: str | None
@@ -45,24 +46,22 @@ class RequestContext:
 
     async def submit(self, wanted: Submission, key: str | None = None) -> str:
         self.key.require("run")
-        run_id = await self.office.submit(self.compiled, wanted, key, traceparent=self.traceparent)
-        await self.office.own(run_id)
-        return run_id
+        return await self.backend.start(wanted, key, self.traceparent)
 
     async def require_unrevoked(self) -> None:
         """For a request that has been waiting, before it is told any more."""
         if (now := time.monotonic()) - self.checked_at > KEY_SECONDS:
-            if not await self.office.store.api_keys.find(self.secret):
+            if not await self.backend.store.api_keys.find(self.secret):
                 raise PermissionDenied("This key has been revoked.")
             self.checked_at = now
 
 
-async def _visit(request: Request) -> RequestContext:
-    visit: RequestContext = request.scope["visit"]
-    return visit
+async def _context(request: Request) -> RequestContext:
+    context: RequestContext = request.scope["context"]
+    return context
 
 
-Caller = Annotated[RequestContext, Depends(_visit)]
+Caller = Annotated[RequestContext, Depends(_context)]
 
 
 class AuthMiddleware:
@@ -71,11 +70,12 @@ class AuthMiddleware:
         app: ASGIApp,
         store: Store,
         compiled: CompiledProject,
+        embedder: Embedder | None,
         closing: asyncio.Event,
         public: Callable[[str], Response | None],
     ) -> None:
         self._app, self._store, self._compiled, self._closing = app, store, compiled, closing
-        self._open, self._public = 0, public
+        self._embedder, self._open, self._public = embedder, 0, public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or (scope["path"] in OPEN_PATHS and scope["method"] == "GET"):
@@ -117,9 +117,9 @@ class AuthMiddleware:
         if not key:
             message = "Send a valid key as 'Authorization: Bearer KEY'."
             return error_response(401, PermissionDenied.code, message, "Authorization")
-        scope["visit"] = RequestContext(
+        scope["context"] = RequestContext(
             key,
-            RunService(self._store, key),
+            LocalBackend(self._store, self._compiled, grant=key, embedder=self._embedder),
             self._compiled,
             self._closing,
             headers.get("traceparent"),

@@ -23,6 +23,7 @@ from callsheet.engine.state import State
 from callsheet.models.prompting import Prompt
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import unless
+from callsheet.service.redaction import redacted, sees_earlier_turns
 
 _FOLDER = Path(__file__).parents[1] / "console"
 FILES = {f"/console/{file.name}": file for file in _FOLDER.iterdir()} | {
@@ -103,18 +104,20 @@ def _row(state: State, entry: e.Entry) -> Row:
 
 
 @router.get("/me")
-async def me(visit: Caller) -> ApiKey:
-    return visit.key
+async def me(context: Caller) -> ApiKey:
+    return context.key
 
 
-async def _next_event(visit: RequestContext, run_id: str, start: int) -> None:
-    async with contextlib.aclosing(visit.office.events(run_id, start, visit.closing)) as entries:
+async def _next_event(context: RequestContext, run_id: str, start: int) -> None:
+    async with contextlib.aclosing(
+        context.backend.events(run_id, start, context.closing)
+    ) as entries:
         await anext(entries, None)
 
 
 @router.get("/runs/{run_id}/timeline")
 async def timeline(
-    visit: Caller,
+    context: Caller,
     request: Request,
     run_id: str,
     start: Annotated[int, Query(ge=0, le=10**9)] = 0,
@@ -125,29 +128,31 @@ async def timeline(
         await request.body()  # What is received after it is the caller hanging up.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                await unless(request.receive(), _next_event(visit, run_id, start))
-        await visit.require_unrevoked()
-    office = visit.office
-    state = await state_of(office.store, snapshot := await office.snapshot(run_id))
+                await unless(request.receive(), _next_event(context, run_id, start))
+        await context.require_unrevoked()
+    backend = context.backend
+    state = await state_of(backend.store, snapshot := await backend.snapshot(run_id))
     return Timeline(
-        run=office.report(snapshot, state),
+        run=backend.report(snapshot, state),
         user=state.caller.user,
         conversation=state.accepted.conversation,
         trace_id=state.caller.trace_id,
-        rows=[_row(state, each) for each in office.shown(snapshot, snapshot.entries[start:])],
+        rows=[
+            _row(state, each) for each in redacted(context.key, snapshot, snapshot.entries[start:])
+        ],
     )
 
 
 @router.get("/runs/{run_id}/timeline/{seq}")
-async def step(visit: Caller, run_id: str, seq: int) -> Step:
-    snapshot = await visit.office.snapshot(run_id)
+async def step(context: Caller, run_id: str, seq: int) -> Step:
+    snapshot = await context.backend.snapshot(run_id)
     if not 0 <= seq < len(snapshot.entries):
         raise NotFound(f"The run has no event {seq}.")
     entry, prompt = snapshot.entries[seq], None
-    event, models = entry.event, visit.compiled.settings.models
-    whole = visit.office.sees_earlier_turns(snapshot)
+    event, models = entry.event, context.compiled.settings.models
+    whole = sees_earlier_turns(context.key, snapshot)
     if whole and isinstance(event, e.ModelReplied | e.ModelFailed) and event.model in models:
-        first = await visit.office.store.catalog.definition(
+        first = await context.backend.store.catalog.definition(
             snapshot.accepted.definition, snapshot.definition
         )
         state = fold(first, snapshot.entries[:seq])
@@ -157,13 +162,13 @@ async def step(visit: Caller, run_id: str, seq: int) -> Step:
                 plan.cut.window if plan.cut else model.window
             )
             prompt = without_secrets({k: body.get(k) for k in ("messages", "tools")}, masker())
-    return Step(entry=visit.office.shown(snapshot, [entry])[0], prompt=prompt)
+    return Step(entry=redacted(context.key, snapshot, [entry])[0], prompt=prompt)
 
 
 @router.get("/crews/{name}")
-async def crew(visit: Caller, name: str) -> JsonObject:
+async def crew(context: Caller, name: str) -> JsonObject:
     """Who does what, with which tools."""
-    if not (found := visit.crews.get(name)):
+    if not (found := context.crews.get(name)):
         raise NotFound(f"There is no crew {shorten(name, 100)!r}.")
     tasks = [
         {

@@ -27,7 +27,7 @@ class Message(BaseModel):
 
 
 @router.post("/mcp", responses={202: {"description": "For a notification."}})
-async def mcp(visit: Caller, message: Message, request: Request) -> Response:
+async def mcp(context: Caller, message: Message, request: Request) -> Response:
     """Calling a tool needs the right `run`. A caller who hangs up cancels the run."""
     params = message.params or {}
     result: JsonObject | None = None
@@ -44,14 +44,14 @@ async def mcp(visit: Caller, message: Message, request: Request) -> Response:
         case "ping":
             result = {}
         case "tools/list":
-            result = {"tools": [_tool(visit, crew) for crew in await crews(visit)]}
+            result = {"tools": [_tool(context, crew) for crew in await crews(context)]}
         case "tools/call":
             name, given = params.get("name"), params.get("arguments") or {}
-            if name not in list(visit.crews) or not isinstance(given, dict):
+            if name not in list(context.crews) or not isinstance(given, dict):
                 return _error(
                     message, _INVALID_PARAMS, f"No such tool: {shorten(dumps(name), 100)}"
                 )
-            result = await _call(visit, Submission(crew=name, input=given), request)
+            result = await _call(context, Submission(crew=name, input=given), request)
     if result is None:
         return _error(message, _METHOD_NOT_FOUND, "Only tools are offered.")
     return JSONResponse({"jsonrpc": "2.0", "id": message.id, "result": result})
@@ -62,8 +62,8 @@ def _error(message: Message, code: int, text: str) -> Response:
     return JSONResponse({"jsonrpc": "2.0", "id": message.id, "error": error})
 
 
-def _tool(visit: RequestContext, crew: CrewInfo) -> JsonObject:
-    definition = visit.compiled.crews[crew.name]
+def _tool(context: RequestContext, crew: CrewInfo) -> JsonObject:
+    definition = context.compiled.crews[crew.name]
     needed = [name for name, schema in crew.inputs.items() if "default" not in schema]
     schema = object_of(crew.inputs, [] if crew.any_input else needed)
     task = definition.tasks[crew.tasks[0]].description
@@ -79,12 +79,12 @@ def _tool(visit: RequestContext, crew: CrewInfo) -> JsonObject:
     }
 
 
-async def _call(visit: RequestContext, wanted: Submission, request: Request) -> JsonObject:
+async def _call(context: RequestContext, wanted: Submission, request: Request) -> JsonObject:
     try:
-        run_id = await visit.submit(wanted)
+        run_id = await context.submit(wanted)
     except (InvalidInput, CrewFrozen, PermissionDenied, Overloaded) as error:
         return {"content": [{"type": "text", "text": f"Nothing was run. {error}"}], "isError": True}
-    if not (run := await outcome_for(visit, run_id, request, cancel=True)):
+    if not (run := await outcome_for(context, run_id, request, cancel=True)):
         return {"content": [], "isError": True}
     done = run.status in ("completed", "degraded")
     texts = [as_text(run.output) if done else _unfinished(run)]

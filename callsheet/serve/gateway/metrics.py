@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 from callsheet.contracts.built_in import BUILT_IN
 from callsheet.contracts.runs import ENDED, Alert, ServiceHealth
 from callsheet.serve.gateway.auth import RequestContext
-from callsheet.serve.release import ROSTER, Roster
+from callsheet.serve.release import STATUS, ServiceStatus
 from callsheet.store.store import Store
 from callsheet.telemetry import measures
 from callsheet.telemetry.measures import BUCKETS, COUNTERS, HISTOGRAMS
@@ -28,49 +28,49 @@ from callsheet.telemetry.verdicts import decision_of
 _LABELS = {name: labels for name, (_, labels) in (COUNTERS | HISTOGRAMS).items()}
 
 
-async def read_roster(store: Store) -> Roster:
-    if stored := await store.maintenance.holder(ROSTER):
-        return Roster.model_validate_json(stored)
-    return Roster(actors={}, replicas={}, trouble="No supervisor is on duty.")
+async def read_status(store: Store) -> ServiceStatus:
+    if stored := await store.maintenance.holder(STATUS):
+        return ServiceStatus.model_validate_json(stored)
+    return ServiceStatus(actors={}, replicas={}, trouble="No supervisor is active.")
 
 
-async def read_health(visit: RequestContext) -> ServiceHealth:
+async def read_health(context: RequestContext) -> ServiceHealth:
     """With the alerts of the runs that the key reaches. The operator has every tenant's."""
-    store, key = visit.office.store, visit.key
+    store, key = context.backend.store, context.key
     alerts = [each for each in await store.alerts.latest() if key.has_crew(each.crew)]
     if not key.is_operator:
         runs = await asyncio.gather(*(store.catalog.summary(each.run_id) for each in alerts))
         reached = {run.id for run in runs if run and key.reaches(run.tenant, run.crew)}
         alerts = [each for each in alerts if each.run_id in reached]
-    return await _health(visit, alerts)
+    return await _health(context, alerts)
 
 
-async def _health(visit: RequestContext, alerts: list[Alert]) -> ServiceHealth:
-    store, crews = visit.office.store, visit.crews.values()
+async def _health(context: RequestContext, alerts: list[Alert]) -> ServiceHealth:
+    store, crews = context.backend.store, context.crews.values()
     named = {name for crew in crews for name in crew.tools}
     names, frozen = sorted(named.difference(BUILT_IN)), await store.alerts.frozen()
     return ServiceHealth(
         runs=await store.queue.depths(),
         tools=await asyncio.gather(*map(store.health.of, names)),
-        frozen={crew: why for crew, why in frozen.items() if visit.key.has_crew(crew)},
+        frozen={crew: why for crew, why in frozen.items() if context.key.has_crew(crew)},
         alerts=alerts,
-        **dict(await read_roster(store)),
+        **dict(await read_status(store)),
     )
 
 
-async def exposition(visit: RequestContext) -> bytes:
+async def exposition(context: RequestContext) -> bytes:
     """A key that is limited to crews gets no series about another crew or its tools."""
-    counts = _counts(await visit.office.store.maintenance.counts(), visit.crews)
-    if visit.key.crews is not None:
-        tools = {name for crew in visit.crews.values() for name in crew.tools}
-        tests = {"crew": visit.key.has_crew, "tool": tools.__contains__}
+    counts = _counts(await context.backend.store.maintenance.counts(), context.crews)
+    if context.key.crews is not None:
+        tools = {name for crew in context.crews.values() for name in crew.tools}
+        tests = {"crew": context.key.has_crew, "tool": tools.__contains__}
         counts = {
             (name, *values): count
             for (name, *values), count in counts.items()
             for labels in [dict(zip(_LABELS.get(name, ()), values, strict=False))]
             if all(test(labels[label]) for label, test in tests.items() if label in labels)
         }
-    return generate_latest(_Figures(counts, await _health(visit, []), visit.crews))
+    return generate_latest(_Figures(counts, await _health(context, []), context.crews))
 
 
 def _counts(stored: dict[bytes, float], crews: Iterable[str]) -> dict[tuple[Any, ...], float]:

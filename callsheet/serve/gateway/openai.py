@@ -57,24 +57,24 @@ class ChatRequest(BaseModel):
 
 
 @router.get("/models")
-async def models(visit: Caller) -> JsonObject:
+async def models(context: Caller) -> JsonObject:
     listed = [
         {"id": crew.name, "object": "model", "created": 0, "owned_by": "callsheet"}
-        for crew in await crews(visit)
+        for crew in await crews(context)
     ]
     return {"object": "list", "data": listed}
 
 
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def chat(
-    visit: Caller,
+    context: Caller,
     asked: ChatRequest,
     request: Request,
     idempotency_key: IdempotencyKey = None,
     x_stainless_retry_count: Annotated[int, Header(ge=0, le=10**6)] = 0,
 ) -> Response:
     """A caller who hangs up cancels the run, unless an Idempotency-Key lets them come back."""
-    if asked.model not in visit.compiled.crews:
+    if asked.model not in context.compiled.crews:
         raise NotFound(f"There is no crew {shorten(asked.model, 100)!r}.", "model")
     last = asked.messages[-1]
     if last.role != "user" or last.content is None:
@@ -85,10 +85,10 @@ async def chat(
     wanted = Submission(crew=asked.model, message=text, user=asked.user)
     try:
         if idempotency_key:
-            run_id = await visit.submit(wanted, idempotency_key)
+            run_id = await context.submit(wanted, idempotency_key)
         else:
             run_id = await _submit_once(
-                visit, wanted, await request.body(), x_stainless_retry_count
+                context, wanted, await request.body(), x_stainless_retry_count
             )
     except Conflict as conflict:  # OpenAI's clients would try a 409 again.
         response = response_for(conflict)
@@ -96,7 +96,7 @@ async def chat(
         return response
     head = {"id": f"chatcmpl-{run_id}", "created": int(time.time()), "model": asked.model}
     headers = {"x-callsheet-run": run_id} | _NO_RETRY
-    outcome = asyncio.create_task(_outcome(visit, run_id, request, cancel=not idempotency_key))
+    outcome = asyncio.create_task(_outcome(context, run_id, request, cancel=not idempotency_key))
     if asked.stream:
         usage = bool(asked.stream_options and asked.stream_options.include_usage)
         chunks = _stream(head | {"object": "chat.completion.chunk"}, outcome, usage)
@@ -110,10 +110,10 @@ async def chat(
     )
 
 
-async def _submit_once(visit: RequestContext, wanted: Submission, body: bytes, retry: int) -> str:
+async def _submit_once(context: RequestContext, wanted: Submission, body: bytes, retry: int) -> str:
     """OpenAI's clients retry by themselves, and a second run would make its writes again."""
-    attempts = visit.office.store.attempts
-    request = digest(visit.key.id, wanted.user, hashlib.sha256(body).hexdigest())
+    attempts = context.backend.store.attempts
+    request = digest(context.key.id, wanted.user, hashlib.sha256(body).hexdigest())
     if not (key := await attempts.key_for(request, retry)):
         raise Conflict(
             "This is a retry, and several recent requests are the same as it. To tell them apart, "
@@ -121,25 +121,25 @@ async def _submit_once(visit: RequestContext, wanted: Submission, body: bytes, r
             "Idempotency-Key",
         )
     try:
-        return await visit.submit(wanted, key)
+        return await context.submit(wanted, key)
     except Overloaded:
         await attempts.refused(request, retry, key)
         raise
 
 
 async def _outcome(
-    visit: RequestContext, run_id: str, request: Request, cancel: bool
+    context: RequestContext, run_id: str, request: Request, cancel: bool
 ) -> Run | None:
     """An earlier try's hang-up can be noticed before its retry has come, or after."""
-    while (run := await outcome_for(visit, run_id, request, False)) and run.reason == _HUNG_UP:
+    while (run := await outcome_for(context, run_id, request, False)) and run.reason == _HUNG_UP:
         try:
-            await visit.office.decide(run_id, Decision(decision="retry"))  # Its writes stand.
+            await context.backend.decide(run_id, Decision(decision="retry"))  # Its writes stand.
         except CallsheetError:
-            if (run := await visit.office.get(run_id)).reason == _HUNG_UP:
+            if (run := await context.backend.get(run_id)).reason == _HUNG_UP:
                 break
     if cancel and not run:
         stop = StopRequested(status="cancelled", reason=_HUNG_UP)
-        await visit.office.store.journal.post(run_id, "cancel", stop)
+        await context.backend.store.journal.post(run_id, "cancel", stop)
     return run
 
 

@@ -1,6 +1,6 @@
 """What each route asks of a key. A route that is not listed here is refused to every key.
 
-Which runs a key then finds, and how much of them, is asked of its Grant by its Office.
+Which runs a key then finds, and how much of them, is asked of its Grant by its backend.
 """
 
 from collections.abc import Callable
@@ -22,13 +22,13 @@ class Rule:
     otherwise: str = ""
 
 
-def _operates_crew(visit: RequestContext, request: Request) -> bool:
-    return visit.key.is_operator and visit.key.has_crew(request.path_params["crew"])
+def _operates_crew(context: RequestContext, request: Request) -> bool:
+    return context.key.is_operator and context.key.has_crew(request.path_params["crew"])
 
 
-def _shares_facts(visit: RequestContext, _: Request) -> bool:
+def _shares_facts(context: RequestContext, _: Request) -> bool:
     """A user's facts belong to all the crews that have memory."""
-    return visit.key.crews is None or any(each.crew.memory for each in visit.crews.values())
+    return context.key.crews is None or any(each.crew.memory for each in context.crews.values())
 
 
 _LIMITED = "This key is limited to crews that may not do this."
@@ -62,7 +62,7 @@ RULES = {
     "POST /v1/crews/{crew}/release": FREEZE,
     "GET /v1/models": ANY_KEY,
     "POST /v1/chat/completions": RUN,
-    "POST /mcp": ANY_KEY,  # Its clients read a refusal only as a tool's error: see Visit.submit.
+    "POST /mcp": ANY_KEY,  # It refuses as a tool's error, in RequestContext.submit.
     "GET /v1/users/{user}/memory": READ_FACTS,
     "GET /v1/users/{user}/memory/{key}": READ_FACTS,
     "PUT /v1/users/{user}/memory/{key}": WRITE_FACTS,
@@ -82,7 +82,7 @@ async def authorize(request: Request) -> None:
         return
     if not (rule := RULES.get(f"{request.method} {path}")):
         raise PermissionDenied("No rule says who may use this route.")
-    visit: RequestContext = request.scope["visit"]
-    visit.key.require(*rule.rights)
-    if not rule.when(visit, request):
+    context: RequestContext = request.scope["context"]
+    context.key.require(*rule.rights)
+    if not rule.when(context, request):
         raise PermissionDenied(rule.otherwise)

@@ -43,29 +43,29 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
         interrupted.cancel()
 
 
-async def _awaited(visit: RequestContext, run_id: str, wait: float) -> Run:
+async def _awaited(context: RequestContext, run_id: str, wait: float) -> Run:
     """A gateway that is being replaced answers at once, and the caller asks the next one."""
-    run = await unless(visit.closing.wait(), visit.office.get(run_id, wait)) if wait else None
-    await visit.require_unrevoked()
-    return run or await visit.office.get(run_id)
+    run = await unless(context.closing.wait(), context.backend.get(run_id, wait)) if wait else None
+    await context.require_unrevoked()
+    return run or await context.backend.get(run_id)
 
 
 async def outcome_for(
-    visit: RequestContext, run_id: str, request: Request, cancel: bool
+    context: RequestContext, run_id: str, request: Request, cancel: bool
 ) -> Run | None:
     """For a caller who cannot poll: the run once it ends or waits, or None if they hang up."""
 
     async def settled() -> Run:
         while True:
             try:
-                if (run := await visit.office.get(run_id, 60)).status not in ACTIVE:
+                if (run := await context.backend.get(run_id, 60)).status not in ACTIVE:
                     return run
             except CallsheetError:  # The run goes on, and an error here would invite a second.
                 await asyncio.sleep(1)
 
     run = await unless(request.receive(), settled())
     if run is None and cancel:
-        await visit.office.cancel(run_id)
+        await context.backend.cancel(run_id)
     return run
 
 
@@ -78,75 +78,75 @@ def caveat(run: Run) -> str | None:
 
 @router.post("/runs", responses={202: {"model": Run}})
 async def submit(
-    visit: Caller,
+    context: Caller,
     wanted: Submission,
     response: Response,
     wait: Wait = 0,
     idempotency_key: IdempotencyKey = None,
 ) -> Run:
     """Accept a run. The status is 202 while it is queued or running."""
-    run_id = await visit.submit(wanted, idempotency_key)
-    run = await _awaited(visit, run_id, wait)
+    run_id = await context.submit(wanted, idempotency_key)
+    run = await _awaited(context, run_id, wait)
     response.status_code = 202 if run.status in ACTIVE else 200
     response.headers["Location"] = f"/v1/runs/{run_id}"
     return run
 
 
 @router.get("/runs")
-async def list_runs(visit: Caller, wanted: Annotated[RunFilter, Query()]) -> RunPage:
-    return await visit.office.page(wanted)
+async def list_runs(context: Caller, wanted: Annotated[RunFilter, Query()]) -> RunPage:
+    return await context.backend.page(wanted)
 
 
 @router.get("/runs/{run_id}")
-async def get_run(visit: Caller, run_id: str, wait: Wait = 0) -> Run:
-    return await _awaited(visit, run_id, wait)
+async def get_run(context: Caller, run_id: str, wait: Wait = 0) -> Run:
+    return await _awaited(context, run_id, wait)
 
 
 @router.get("/runs/{run_id}/trace")
-async def trace(visit: Caller, run_id: str) -> list[Entry]:
-    return await visit.office.trace(run_id)
+async def trace(context: Caller, run_id: str) -> list[Entry]:
+    return await context.backend.trace(run_id)
 
 
-async def _visible(visit: Caller, run_id: str) -> None:
+async def _visible(context: Caller, run_id: str) -> None:
     """Checked before the stream begins, while an error can still have a status."""
-    await visit.office.snapshot(run_id)
+    await context.backend.snapshot(run_id)
 
 
 @router.get(
     "/runs/{run_id}/events", response_class=EventSourceResponse, dependencies=[Depends(_visible)]
 )
 async def events(
-    visit: Caller, run_id: str, last_event_id: Annotated[int, Header(ge=-1, le=10**9)] = -1
+    context: Caller, run_id: str, last_event_id: Annotated[int, Header(ge=-1, le=10**9)] = -1
 ) -> AsyncIterator[ServerSentEvent]:
     """The run's events, live, until it ends."""
     async with contextlib.aclosing(
-        visit.office.events(run_id, last_event_id + 1, visit.closing)
+        context.backend.events(run_id, last_event_id + 1, context.closing)
     ) as entries:
         with contextlib.suppress(PermissionDenied):  # The caller is told when it reconnects.
             async for entry in entries:
-                await visit.require_unrevoked()
+                await context.require_unrevoked()
                 yield ServerSentEvent(data=entry, id=str(entry.seq), event=entry.event.type)
 
 
 @router.post("/runs/{run_id}/cancel")
-async def cancel(visit: Caller, run_id: str, wait: Wait = 0) -> Run:
-    await visit.office.cancel(run_id)
-    return await _awaited(visit, run_id, wait)
+async def cancel(context: Caller, run_id: str, wait: Wait = 0) -> Run:
+    await context.backend.cancel(run_id)
+    return await _awaited(context, run_id, wait)
 
 
 @router.post("/runs/{run_id}/resume")
-async def resume(visit: Caller, run_id: str, decision: Decision, wait: Wait = 0) -> Run:
+async def resume(context: Caller, run_id: str, decision: Decision, wait: Wait = 0) -> Run:
     """A wait needs `approve`. A retry needs `run` and the run's scopes, which do for a question."""
-    await visit.office.decide(run_id, decision)
-    return await _awaited(visit, run_id, wait)
+    await context.backend.decide(run_id, decision)
+    return await _awaited(context, run_id, wait)
 
 
 @router.post("/runs/{run_id}/feedback", status_code=204)
-async def rate(visit: Caller, run_id: str, feedback: Feedback) -> None:
+async def rate(context: Caller, run_id: str, feedback: Feedback) -> None:
     """A later one takes its place."""
-    await visit.office.rate(run_id, feedback)
+    await context.backend.rate(run_id, feedback)
 
 
 @router.get("/crews")
-async def crews(visit: Caller) -> list[CrewInfo]:
-    return [each.info for each in visit.crews.values()]
+async def crews(context: Caller) -> list[CrewInfo]:
+    return [each.info for each in context.crews.values()]

@@ -3,58 +3,48 @@
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Query
 from pydantic import AfterValidator
 
 from callsheet.contracts.memory import KnownFact, NewFact
 from callsheet.contracts.runs import Erased
 from callsheet.serve.gateway.auth import Caller
-from callsheet.service.users import Users
 
 Name = Annotated[str, AfterValidator(lambda part: unquote(part, errors="strict"))]
 Words = Annotated[str | None, Query(max_length=2000)]
 router = APIRouter(prefix="/v1/users/{user}")
 
 
-async def _users(visit: Caller, request: Request) -> Users:
-    return Users(visit.office, visit.key.tenant, request.app.state.embedder)
-
-
-OwnUsers = Annotated[Users, Depends(_users)]
-
-
 @router.get("/memory")
 async def facts(
-    users: OwnUsers, user: Name, query: Words = None, entity: Words = None
+    context: Caller, user: Name, query: Words = None, entity: Words = None
 ) -> list[KnownFact]:
-    return await users.facts(user, query, entity)
+    return await context.backend.facts(user, query, entity)
 
 
 @router.get("/memory/{key}")
-async def fact(users: OwnUsers, user: Name, key: Name) -> KnownFact:
-    return await users.fact(user, key)
+async def fact(context: Caller, user: Name, key: Name) -> KnownFact:
+    return await context.backend.fact(user, key)
 
 
 @router.put("/memory/{key}")
-async def remember(
-    visit: Caller, users: OwnUsers, user: Name, key: Name, new: NewFact
-) -> KnownFact:
-    written = await users.remember(user, key, new.value, new.entities)
-    return visit.key.shown_fact(written)
+async def remember(context: Caller, user: Name, key: Name, new: NewFact) -> KnownFact:
+    written = await context.backend.remember(user, key, new.value, new.entities)
+    return context.key.shown_fact(written)
 
 
 @router.delete("/memory/{key}", status_code=204)
-async def forget(users: OwnUsers, user: Name, key: Name) -> None:
-    await users.forget(user, key)
+async def forget(context: Caller, user: Name, key: Name) -> None:
+    await context.backend.forget(user, key)
 
 
 @router.delete("/memory", status_code=204)
-async def forget_all(users: OwnUsers, user: Name) -> None:
+async def forget_all(context: Caller, user: Name) -> None:
     """Facts, conversations and cached results. Runs stay."""
-    await users.forget(user)
+    await context.backend.forget(user)
 
 
 @router.delete("")
-async def erase(users: OwnUsers, user: Name) -> Erased:
+async def erase(context: Caller, user: Name) -> Erased:
     """All that is stored of the user, with their runs and archives."""
-    return await users.erase(user)
+    return await context.backend.erase(user)

@@ -65,7 +65,9 @@ if status ~= 'waiting' then
 end
 if announce == '1' then redis.call('ZADD', shard .. 'outbox', now_ms(), id) end
 if redis.call('EXISTS', inbox) == 1 then
-  set_status(id, 'queued')  -- Mail came after the runner's last look, and nobody else would read it.
+  set_status(id, 'queued')  -- A message came after the runner's last look, and nobody else would read it.
+elseif redis.call('HEXISTS', run, 'deps') == 1 then
+  redis.call('HSET', run, 'wake', wake)  -- No service may wake it.
 elseif wake ~= '' then
   redis.call('ZADD', own .. 'waiting', wake, id)
 end

@@ -1,9 +1,9 @@
 -- Lease up to `room` runs: first those whose runner fell silent, then one per tenant in turn.
 -- If the reply is lost, these leases run out and the runs are claimed again.
-local room, milliseconds, shift = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
+local room, milliseconds, generation = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
 local suspects, suspect_from = tonumber(ARGV[4]), tonumber(ARGV[5])
 local now, claimed = now_ms(), {}
-if shift ~= '' and redis.call('GET', shard .. 'shift') ~= shift then return claimed end
+if generation ~= '' and redis.call('GET', shard .. 'shift') ~= generation then return claimed end
 
 for format = 1, FORMAT - 1 do
   local queue = queue_for(format)
@@ -23,8 +23,10 @@ end
 for _, id in ipairs(redis.call('ZRANGE', own .. 'leases', '-inf', now, 'BYSCORE', 'LIMIT', 0, room)) do
   -- A run that kills its runner takes its neighbours with it. Given out singly, they get clear.
   local suspect = tonumber(redis.call('HGET', run_key(id), 'losses') or 0) + 1 >= suspect_from
-  if suspect then suspects = suspects - 1 end
-  if not suspect or suspects >= 0 then
+  if redis.call('HEXISTS', run_key(id), 'deps') == 1 then
+    set_status(id, 'queued')
+  elseif not suspect or suspects > 0 then
+    if suspect then suspects = suspects - 1 end
     claimed[#claimed + 1] = {id, lease(id, milliseconds), redis.call('HINCRBY', run_key(id), 'losses', 1)}
   end
 end

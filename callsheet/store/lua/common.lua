@@ -61,8 +61,8 @@ end
 -- The only place where a status changes, so the indexes always agree with it.
 -- Without a status, the run is in no index until it is given one.
 local function set_status(id, status)
-  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed')
-  local tenant, before, talk, listed = unpack(run)
+  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed', 'deps')
+  local tenant, before, talk, listed, deps = unpack(run)
   if before == status then return end
   local queue = queue_for(format_of(id))
   if before then redis.call('ZREM', shard .. 'runs:' .. tenant .. ':' .. before, id) end
@@ -79,11 +79,14 @@ local function set_status(id, status)
   end
   local active = status == 'queued' or status == 'running'
   redis.call(active and 'SADD' or 'SREM', queue .. 'active', id)
-  local behind = talk and keep_line(queue, id, tenant, talk, before == 'queued' or before == 'running', active)
+  -- Only a process that has its `deps` takes such a run, and none may come. So it holds nobody up.
+  local function in_line(s) return s == 'running' or s == 'queued' and not deps end
+  local behind = talk and keep_line(queue, id, tenant, talk, in_line(before), in_line(status))
   if not status then return redis.call('HDEL', run_key(id), 'status') end
   redis.call('HSET', run_key(id), 'status', status)
   redis.call('ZADD', shard .. 'runs:' .. tenant .. ':' .. status, listed, id)
   if status == 'queued' then
+    if deps then return end
     if behind then redis.call('SADD', queue .. 'behind:' .. tenant, id) else make_ready(queue, id, tenant) end
   elseif status == 'running' then
     redis.call('SADD', queue .. 'running:' .. tenant, id)

@@ -1,14 +1,14 @@
--- Put a letter into a run's inbox, once per name, and wake the run. Returns 0 if it cannot go in.
--- With `length` and `letters`, it goes in only if the run is just as its sender saw it.
-local id, name, letter, kind, length, letters = unpack(ARGV)
+-- Put a message into a run's inbox, once per name, and wake the run. Returns 0 if it cannot go in.
+-- With `length` and `messages`, it goes in only if the run is just as its sender saw it.
+local id, name, message, kind, length, messages = unpack(ARGV)
 local inbox, status = run_key(id, 'inbox'), redis.call('HGET', run_key(id), 'status')
-if redis.call('HGET', inbox, name) == letter then return 1 end
+if redis.call('HGET', inbox, name) == message then return 1 end
 if length and (redis.call('LLEN', run_key(id, 'journal')) ~= tonumber(length)
-    or redis.call('HLEN', inbox) ~= tonumber(letters)) then return 0 end
+    or redis.call('HLEN', inbox) ~= tonumber(messages)) then return 0 end
 local active = status == 'queued' or status == 'running'
 if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
 adopt(id, true)
-redis.call('HSETNX', inbox, name, letter)
+redis.call('HSETNX', inbox, name, message)
 if kind == 'halt' then redis.call('HSET', run_key(id), 'halted', 1) end
 if not active then
   set_status(id, 'queued')

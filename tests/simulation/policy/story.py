@@ -15,7 +15,8 @@ from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import ACTIVE, ENDED, Decision, Submission
-from callsheet.service.runs import RunService, prepare
+from callsheet.service.local import LocalBackend
+from callsheet.service.prepare import prepare
 from callsheet.testing.runtime import pool_of, scratch_address
 from callsheet.tools.toolbox import Toolbox
 from tests.simulation.policy.designs import design_of
@@ -56,7 +57,7 @@ class Story:
     async def play(self):
         chance, compiled = self.chance, compiled_of(self.design)
         self.store = self.world.store()
-        self.office = RunService(self.store, person="ann")
+        self.backend = LocalBackend(self.store, person="ann")
         await prepare(self.store, compiled)
         if self.crashes:
             self.world.staff(compiled, self.model)
@@ -89,7 +90,7 @@ class Story:
         self.latest = request
         asked = {"input": request.input} if request.input else {"message": request.text}
         wanted = Submission(user="bo", conversation=talk, **asked)
-        run_id = await self.office.submit(compiled_of(self.deployed), wanted, key)
+        run_id = await LocalBackend(self.store, compiled_of(self.deployed)).start(wanted, key)
         self.requests[run_id] = request
         self.outside.note("asked", run_id, request=request, talk=talk, key=key)
         return run_id
@@ -101,7 +102,7 @@ class Story:
             await asyncio.sleep(self.chance.uniform(0.3, 1.5))
             if (await self.store.catalog.summary(run_id)).status not in ACTIVE:
                 break
-        return await self.office.get(run_id)
+        return await self.backend.get(run_id)
 
     async def see_through(self, run_id, may_leave=False):
         """False if the caller has gone on to the next turn while this one waits."""
@@ -112,13 +113,13 @@ class Story:
             if run.status in ("failed", "cancelled") and retries:
                 retries -= 1
                 self.meanwhile(run_id)
-                await self.office.decide(run_id, Decision(decision="retry"))
+                await self.backend.decide(run_id, Decision(decision="retry"))
             elif run.status in ENDED or not run.waiting:
                 break
             elif may_leave and chance.random() < 0.25 and self.can_leave(run):
                 return False
             elif not self.honest and chance.random() < 0.05:
-                await self.office.cancel(run_id)
+                await self.backend.cancel(run_id)
             else:
                 await self.attend(run)
         self.outside.note("over", run_id, report=run.model_dump())
@@ -188,7 +189,7 @@ class Story:
         if decision == "reject":
             self.rejected.add(run.id)
         try:
-            await self.office.decide(
+            await self.backend.decide(
                 run.id, Decision(waiting_id=waiting.id, decision=decision, **more)
             )
         except Conflict:

@@ -1,0 +1,107 @@
+"""The one place where the five actors are built, whichever transport carries their messages."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from callsheet.actors.auditor import Auditor
+from callsheet.actors.executor import ToolExecutor
+from callsheet.actors.mailbox import Handler, Pool
+from callsheet.actors.planner import Planner
+from callsheet.actors.runner import Runner
+from callsheet.models.client import ModelClient
+from callsheet.roles.definition import CompiledProject
+from callsheet.roles.settings import Settings
+from callsheet.store.connection import Address
+from callsheet.store.store import Store
+
+KINDS = ("executor", "planner", "auditor", "governor", "runner")
+Clients = Mapping[str, Callable[[], ModelClient]]
+LoadTools = Callable[[Address], CompiledProject]
+Job = Callable[[Store], Coroutine[Any, Any, None]]
+
+
+class Host(NamedTuple):
+    """What an actor finds where it runs. It leaves its clean-up in `exits`."""
+
+    store: Store
+    pools: Mapping[str, Pool]
+    exits: AsyncExitStack
+
+
+Build = Callable[[Host], Handler]
+
+
+class Transport(Protocol):
+    async def start(self, builds: Mapping[str, Build]) -> None:
+        """Run actors of each kind, and return once they answer. A build may be pickled."""
+
+
+async def start_actors(
+    transport: Transport,
+    compiled: CompiledProject,
+    clients: Clients,
+    *,
+    load_tools: LoadTools | None = None,
+    generation: str | None = None,
+    jobs: Sequence[Job] = (),
+    backoff: float = 0.5,
+) -> None:
+    """With a `generation`, runners work the queue. Without, only on the runs that they are given.
+
+    `load_tools` is for executors in other processes. `jobs` run beside the auditor.
+    """
+    settings = compiled.settings
+    builds: dict[str, Build] = {
+        "executor": partial(_executor, load_tools or (lambda _: compiled), backoff),
+        "planner": partial(_planner, settings, clients, backoff),
+        "auditor": partial(_auditor, jobs),
+        "governor": partial(_governor, settings, clients),
+        "runner": partial(_runner, settings, generation),  # Last, since it calls the others.
+    }
+    if not compiled.needs_governor:
+        del builds["governor"]
+    await transport.start(builds)
+
+
+def _executor(load_tools: LoadTools, backoff: float, host: Host) -> Handler:
+    executor = ToolExecutor(host.store, load_tools(host.store.address), backoff)
+    host.exits.push_async_callback(executor.close)
+    return executor
+
+
+def _planner(settings: Settings, clients: Clients, backoff: float, host: Host) -> Handler:
+    made = {name: make() for name, make in clients.items()}
+    planner = Planner(host.store, settings.models, made, backoff)
+    host.exits.push_async_callback(planner.close)
+    return planner
+
+
+def _auditor(jobs: Sequence[Job], host: Host) -> Handler:
+    for job in jobs:
+        host.exits.push_async_callback(cancel_and_wait, asyncio.create_task(job(host.store)))
+    return Auditor(host.store)
+
+
+def _governor(settings: Settings, clients: Clients, host: Host) -> Handler:
+    from callsheet.actors.governor import MemoryGovernor  # It alone needs NumPy.
+    from callsheet.models.embedder import embedder_of
+
+    if embedder := embedder_of(settings, clients):
+        host.exits.push_async_callback(embedder.client.close)
+    return MemoryGovernor(host.store, settings.memory, embedder)
+
+
+def _runner(settings: Settings, generation: str | None, host: Host) -> Handler:
+    runner = Runner(host.store, host.pools, bool(settings.webhook))
+    if generation:
+        runner.work_the_queue(settings.service.runs_per_runner, generation)
+    host.exits.push_async_callback(runner.close)
+    return runner
+
+
+async def cancel_and_wait(task: asyncio.Task[Any]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

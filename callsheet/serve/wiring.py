@@ -1,0 +1,52 @@
+"""What `start_actors` is given for a project: its models' clients, and the auditor's jobs."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from callsheet.actors.auditor import Auditor
+from callsheet.actors.start import Clients, Job
+from callsheet.models.client import ModelClient
+from callsheet.roles.settings import ArchiveSpec, ModelSpec, Settings, Webhook
+from callsheet.store.store import Store
+
+
+def clients_for(
+    models: Mapping[str, ModelSpec], applications: Mapping[str, str] | None = None
+) -> Clients:
+    """Hosted models are Serve's `applications` or, without any, run in the client's process."""
+    return {
+        name: partial(_client, model, applications and applications.get(name))
+        for name, model in models.items()
+    }
+
+
+def _client(model: ModelSpec, application: object) -> ModelClient:
+    if isinstance(application, str):
+        from callsheet.serve.models import ServeModel
+
+        return ServeModel(application, model.lora)
+    if model.hosted:
+        from callsheet.models.inline import InlineModel
+
+        return InlineModel(model)
+    from callsheet.models.http import HttpModel
+
+    return HttpModel(model)
+
+
+def jobs_for(settings: Settings, serving: bool) -> list[Job]:
+    """Only a service sends the webhook everyone's news."""
+    jobs: list[Job] = [partial(_archive, settings.archive)]
+    if serving and settings.webhook:
+        jobs.append(partial(_deliver, settings.webhook))
+    return jobs
+
+
+async def _archive(spec: ArchiveSpec, store: Store) -> None:
+    await Auditor(store).keep_archiving(spec)
+
+
+async def _deliver(webhook: Webhook, store: Store) -> None:
+    from callsheet.service.webhooks import WebhookSender
+
+    await WebhookSender(store, webhook).keep_delivering()

@@ -1,0 +1,55 @@
+"""Removing what is stored of a user."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+
+from callsheet.base.errors import Conflict, NotFound
+from callsheet.base.values import digest, shorten
+from callsheet.contracts.runs import ENDED, Erased, Run
+from callsheet.store.files import rewrite_files
+from callsheet.store.maintenance import ARCHIVING
+from callsheet.store.store import Store
+
+
+async def forget_user(store: Store, tenant: str, user: str) -> bool:
+    """All their facts, conversations and cached results. False if there were none."""
+    talks = f"{store.keys.shard()}talks:{digest(tenant, user)}"
+    talked = bool(await store.connection.command("EXISTS", talks))
+    await store.conversations.remove(tenant, user)
+    return await store.facts.remove(tenant, user, None) or talked
+
+
+async def erase_user(
+    store: Store, tenant: str, user: str, stop: Callable[[str], Awaitable[Run]]
+) -> Erased:
+    """Also their runs, which are stopped first. Raises Conflict if one has a write in doubt."""
+    name, run_ids = secrets.token_hex(8), await store.catalog.owned(tenant, user)
+    for run_id in run_ids:
+        summary = await store.catalog.summary(run_id)
+        if summary and summary.status not in ENDED and (await stop(run_id)).status not in ENDED:
+            raise Conflict(f"Run {run_id} has a write that is not settled. Settle that first.")
+    known = await forget_user(store, tenant, user)
+    # The auditor must not be between reading one of these runs and archiving it.
+    while not await store.maintenance.hold(ARCHIVING, name, 60):  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    try:
+        count = sum([await _remove(store, run_id) for run_id in run_ids])
+        if store.archive:
+            count += await asyncio.to_thread(store.archive.erase, digest(tenant, user))
+    finally:
+        await store.maintenance.hold(ARCHIVING, name, 0)
+    if await store.catalog.owned(tenant, user):
+        raise Conflict("A run of the user's has started meanwhile. Erase them again.")
+    # Also for an unknown user, since an earlier erasure may have got no further than here.
+    await rewrite_files(store.address.url)
+    if not (known or count):
+        whom = f"{shorten(user, 100)!r} in the tenant {tenant!r}"
+        raise NotFound(f"Nothing is stored of the user {whom}.", "user")
+    return Erased(runs=count)
+
+
+async def _remove(store: Store, run_id: str) -> bool:
+    if not await store.catalog.summary(run_id):  # It has just been archived.
+        return False
+    return await store.journal.forget(await store.journal.snapshot(run_id))

@@ -66,8 +66,8 @@ class Retriever:
     def __init__(self, store: Store, embedder: Embedder | None) -> None:
         self._store, self._embedder = store, embedder
         self._tools: dict[str, _Index] = {}
-        self._shelves: dict[tuple[tuple[str, str], ...], tuple[list[Passage], _Index]] = {}
-        self._shelving = asyncio.Lock()
+        self._knowledge: dict[tuple[tuple[str, str], ...], tuple[list[Passage], _Index]] = {}
+        self._indexing = asyncio.Lock()
 
     async def answer(self, request: Search) -> e.Event:
         definition, wanted = await self._store.catalog.definition(request.definition), None
@@ -87,9 +87,9 @@ class Retriever:
             ]
             tools = ranked[: offered(definition.crew, on_request=request.call is not None)]
         if files := definition.knowledge.get(request.role or ""):
-            shelved, index = await self._shelf(files)
+            known, index = await self._knowledge_index(files)
             scores, whole = await index.scores(request.query, self._embedder, wanted)
-            passages = [shelved[each] for each in search.best(scores, _PASSAGES) if scores[each]]
+            passages = [known[each] for each in search.best(scores, _PASSAGES) if scores[each]]
         if request.call is None:
             problem = None if whole else WORDS_ONLY
             return e.TaskBriefed(
@@ -112,9 +112,9 @@ class Retriever:
             )
         return self._tools[definition.digest]
 
-    async def _shelf(self, files: dict[str, str]) -> tuple[list[Passage], _Index]:
-        async with self._shelving:
-            if (key := tuple(files.items())) not in self._shelves:
+    async def _knowledge_index(self, files: dict[str, str]) -> tuple[list[Passage], _Index]:
+        async with self._indexing:
+            if (key := tuple(files.items())) not in self._knowledge:
                 read = {label: await self._store.library.pieces(name) for label, name in key}
                 passages = [
                     Passage(file=f, place=p, text=t) for f, each in read.items() for p, t in each
@@ -125,8 +125,8 @@ class Retriever:
                 index = await asyncio.to_thread(
                     lambda: _Index([search.terms(p.text) for p in passages], embed)
                 )
-                self._shelves[key] = passages, index
-        return self._shelves[key]
+                self._knowledge[key] = passages, index
+        return self._knowledge[key]
 
     async def _vectors(
         self, files: list[tuple[str, list[str]]], embedder: Embedder

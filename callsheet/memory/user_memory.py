@@ -19,7 +19,7 @@ from callsheet.store.store import Store
 
 MEANING_SECONDS = 2
 _BATCH = 32
-_chores: dict[str, asyncio.Task[None]] = {}
+_backfills: dict[str, asyncio.Task[None]] = {}
 
 
 def _text(claims: Claims) -> str:
@@ -110,10 +110,10 @@ class UserMemory:
             return table, None
         vectors, lacking = _vectors(table, mark, len(wanted))
         if lacking:
-            if (owner := self.store.keys.user(self.tenant, self.user, "")) not in _chores:
-                _chores[owner] = asyncio.create_task(self._embed(embedder, lacking))
-                _chores[owner].add_done_callback(lambda _: _chores.pop(owner))
-            await asyncio.wait([_chores[owner]], timeout=max(0, deadline - time.monotonic()))
+            if (owner := self.store.keys.user(self.tenant, self.user, "")) not in _backfills:
+                _backfills[owner] = asyncio.create_task(self._embed(embedder, lacking))
+                _backfills[owner].add_done_callback(lambda _: _backfills.pop(owner))
+            await asyncio.wait([_backfills[owner]], timeout=max(0, deadline - time.monotonic()))
             table = await self.store.facts.of(self.tenant, self.user)
             vectors, lacking = _vectors(table, mark, len(wanted))
         self.words_only = bool(lacking)

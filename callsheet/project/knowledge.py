@@ -14,7 +14,7 @@ def digest_of(label: str, data: bytes) -> str:
     return hashlib.sha256(Path(label).suffix.lower().encode() + b":" + data).hexdigest()[:32]
 
 
-class Shelf:
+class KnowledgeFiles:
     """Finds files for the checks, and reads each of them once."""
 
     def __init__(self, root: Path, findings: Findings) -> None:

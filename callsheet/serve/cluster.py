@@ -27,7 +27,7 @@ _ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 # Nothing reads this cluster's own metrics, and with one node there is little to keep track of.
-_THRIFT = {
+_LOW_OVERHEAD = {
     "RAY_enable_metrics_collection": "0",
     "RAY_event_stats": "0",
     "RAY_task_events_report_interval_ms": "0",
@@ -48,7 +48,7 @@ _users = 0
 def prepare_environment() -> None:
     """Ray reads these when it is imported, so call this first."""
     if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-        os.environ.update(_THRIFT | dict(os.environ) | _ENVIRONMENT)
+        os.environ.update(_LOW_OVERHEAD | dict(os.environ) | _ENVIRONMENT)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 

@@ -55,21 +55,23 @@ class WebhookSender:
             async with contextlib.aclosing(client):
                 await asyncio.gather(*(self._announce(client, due[0], each) for each in due[1]))
 
-    async def _announce(self, client: HttpClient, ticket: int, matter: str) -> None:
+    async def _announce(self, client: HttpClient, ticket: int, subject: str) -> None:
         again_in = None
-        if (news := await self._news(matter)) and not await self._post(client, *news[1:]):
-            again_in = min(3600, max(1, time.time() - news[0]))  # The pauses double.
-        await self._store.maintenance.announced(matter, ticket, again_in)
+        if (notification := await self._notification(subject)) and not await self._post(
+            client, *notification[1:]
+        ):
+            again_in = min(3600, max(1, time.time() - notification[0]))  # The pauses double.
+        await self._store.maintenance.announced(subject, ticket, again_in)
 
-    async def _news(self, matter: str) -> tuple[float, str, str] | None:
-        """Its time, id and body. A matter is an alert, or the id of a run that may still wait."""
-        if matter.startswith("{"):
-            alert = Alert.model_validate_json(matter)
+    async def _notification(self, subject: str) -> tuple[float, str, str] | None:
+        """Its time, id and body. A subject is an alert, or the id of a run that may still wait."""
+        if subject.startswith("{"):
+            alert = Alert.model_validate_json(subject)
             body = dumps({"type": "crew.alert", "data": alert})
             recent = time.time() - alert.at < _ALERT_SECONDS
-            return (alert.at, f"msg_{digest(matter)}", body) if recent else None
+            return (alert.at, f"msg_{digest(subject)}", body) if recent else None
         try:
-            state = await state_of(self._store, await self._store.journal.snapshot(matter))
+            state = await state_of(self._store, await self._store.journal.snapshot(subject))
         except Unavailable:
             raise
         except CallsheetError:
@@ -78,7 +80,7 @@ class WebhookSender:
             return None
         owner = state.caller.model_dump(exclude={"trace_id"})
         data = owner | {"crew": state.definition.name, "waiting": state.waiting}
-        name = f"msg_{digest(matter, state.waiting.id, state.waiting.approved_by)}"
+        name = f"msg_{digest(subject, state.waiting.id, state.waiting.approved_by)}"
         return state.now, name, dumps({"type": "run.waiting", "data": data})
 
     async def _post(self, client: HttpClient, name: str, body: str) -> bool:

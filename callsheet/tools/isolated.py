@@ -55,9 +55,9 @@ class IsolatedTool(FunctionTool):
         ]
         command += [word for path in self._roots for word in (bind, path, path)]
         command += ["--remount-ro", "/dev", "--remount-ro", "/"]
-        cell = str(Path(__file__).with_name("cell.py"))
+        script = str(Path(__file__).with_name("sandbox_main.py"))
         paths = json.dumps([*sys.path, str(_PACKAGE.parent)])
-        return [*command, sys.executable, "-I", "-S", "-B", cell, paths, str(SANDBOX_BYTES)]
+        return [*command, sys.executable, "-I", "-S", "-B", script, paths, str(SANDBOX_BYTES)]
 
     def _is_outside(self, module: ModuleType) -> bool:
         file = vars(module).get("__file__")

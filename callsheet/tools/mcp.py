@@ -22,12 +22,12 @@ _PING_SECONDS = 5
 _NOT_TAKEN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
-class _Line:
+class _Connection:
     """One connection. Its task owns it, since the client must be entered and left in one."""
 
     def __init__(self, where: McpTool) -> None:
         self.session: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
-        self.hung_up = asyncio.Event()
+        self.closed = asyncio.Event()
         self.task = asyncio.create_task(self._hold(where))
         self.cause = "The connection was closed."
 
@@ -35,11 +35,11 @@ class _Line:
         try:
             async with connected(where.server, where.folder, sys.__stderr__) as session:
                 self.session.set_result(session)
-                await self.hung_up.wait()
+                await self.closed.wait()
         except Exception as error:
             self.cause = last_line(cause_of(error))
         finally:
-            self.hung_up.set()
+            self.closed.set()
 
     async def unless_lost(self, work: Awaitable[T]) -> T:
         """A broken transport leaves its requests waiting for ever."""
@@ -56,19 +56,21 @@ class _Line:
 class Server:
     def __init__(self, where: McpTool) -> None:
         self._where = where
-        self._lines: list[_Line] = []
+        self._connections: list[_Connection] = []
 
     async def call(self, name: str, args: JsonObject, writes: bool) -> types.CallToolResult:
-        self._lines = [line for line in self._lines if not line.task.done()]
-        if not self._lines or self._lines[-1].hung_up.is_set():
-            self._lines.append(_Line(self._where))
-        line, sent = self._lines[-1], False
+        self._connections = [
+            connection for connection in self._connections if not connection.task.done()
+        ]
+        if not self._connections or self._connections[-1].closed.is_set():
+            self._connections.append(_Connection(self._where))
+        connection, sent = self._connections[-1], False
         try:
-            session = await line.unless_lost(asyncio.shield(line.session))
+            session = await connection.unless_lost(asyncio.shield(connection.session))
             if writes:  # So that a server that died earlier does not leave this one in doubt.
-                await asyncio.wait_for(line.unless_lost(session.send_ping()), _PING_SECONDS)
+                await asyncio.wait_for(connection.unless_lost(session.send_ping()), _PING_SECONDS)
             sent = True
-            return await line.unless_lost(session.call_tool(name, args))
+            return await connection.unless_lost(session.call_tool(name, args))
         except Exception as error:
             code = error.error.code if isinstance(error, McpError) else None
             if sent and code in _NOT_TAKEN:
@@ -77,15 +79,17 @@ class Server:
                 raise RemoteError("invalid_result", str(error), unsure=True) from None
             # A server that is merely slow to answer a ping may have other calls under way.
             if not isinstance(error, TimeoutError) and code != types.INTERNAL_ERROR:
-                line.hung_up.set()
+                connection.closed.set()
             raise RemoteError("unavailable", last_line(error), unsure=sent) from None
 
     async def close(self) -> None:
-        for line in self._lines:
-            line.hung_up.set()
-            if not line.session.done():
-                line.task.cancel()
-        await asyncio.gather(*(line.task for line in self._lines), return_exceptions=True)
+        for connection in self._connections:
+            connection.closed.set()
+            if not connection.session.done():
+                connection.task.cancel()
+        await asyncio.gather(
+            *(connection.task for connection in self._connections), return_exceptions=True
+        )
 
 
 class ServedTool(Tool):

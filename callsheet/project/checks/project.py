@@ -16,7 +16,7 @@ from callsheet.project.checks.references import References
 from callsheet.project.checks.skips import Skips
 from callsheet.project.documents import Document, Findings, M, Place, validate
 from callsheet.project.importing import import_named, importing
-from callsheet.project.knowledge import Shelf
+from callsheet.project.knowledge import KnowledgeFiles
 from callsheet.project.sources import Sources
 from callsheet.project.toolsets import Catalogue
 from callsheet.roles import functions
@@ -64,8 +64,8 @@ class _Checker:
         self.roles = {name: self._role(self.role_docs[name], each) for name, each in roles.items()}
         self.tasks = {name: self._task(self.task_docs[name], each) for name, each in tasks.items()}
         self.catalogue.use_backups()
-        self.shelf = Shelf(sources.root or Path.cwd(), self.findings)
-        self.shared = self.shelf.find(self.main, self.settings.knowledge)
+        self.files = KnowledgeFiles(sources.root or Path.cwd(), self.findings)
+        self.shared = self.files.find(self.main, self.settings.knowledge)
         self.tool_docs, self.tools = self._validated(ToolSpec, self.catalogue.documents)
 
     def _choose_model(self) -> str | None:
@@ -197,13 +197,13 @@ class _Checker:
         backups = (each.fallback.tool for each in list(tools.values()) if each.fallback)
         tools |= {t: self.tools[t] for t in backups if t and t in self.tools}
         own = {
-            k: self.shelf.find(self.role_docs[k], r.knowledge)
+            k: self.files.find(self.role_docs[k], r.knowledge)
             for k, r in roles.items()
             if k != MANAGER
         }
         knowledge = {key: files for key, mine in own.items() if (files := self.shared | mine)}
         tools |= {SEARCH_KNOWLEDGE.name: SEARCH_KNOWLEDGE} if knowledge else {}
-        shelved = {each for files in knowledge.values() for each in files.values()}
+        used = {each for files in knowledge.values() for each in files.values()}
         llms = [role.llm for role in roles.values()] + [crew.planning.llm]
         # With a task missing, it is unknown what the others may name.
         whole = len(tasks) == len(set(crew.tasks))
@@ -220,7 +220,7 @@ class _Checker:
             inputs=inputs,
             screen=self.settings.screen,
             knowledge=knowledge,
-            notes={name: text for name, text in self.shelf.notes.items() if name in shelved},
+            notes={name: text for name, text in self.files.notes.items() if name in used},
         )
         self._references(definition, whole).check_crew()
         crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)

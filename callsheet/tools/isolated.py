@@ -10,6 +10,7 @@ import json
 import shutil
 import sys
 import sysconfig
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -18,8 +19,8 @@ from typing import Any
 import cloudpickle
 
 from callsheet.base.errors import RemoteError, ToolError, last_line
-from callsheet.base.values import MAX_VALUE_BYTES, Json, loads
-from callsheet.contracts.tools import Partial, ToolFunction, ToolSpec
+from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, loads
+from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, ToolSpec
 from callsheet.tools.base import SANDBOX_BYTES, BadResult, Work
 from callsheet.tools.function import FunctionTool
 from callsheet.tools.threads import ToolLoops
@@ -38,6 +39,9 @@ class IsolatedTool(FunctionTool):
         self._homes = {sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), str(_PACKAGE)}
         self._homes |= {entry for entry in sys.path if entry.endswith("-packages")}
 
+    def prepare(self, args: JsonObject, context: ToolContext) -> Work:
+        return super().prepare(args, replace(context, deps=None))  # They are the process's own.
+
     def _work(self, arguments: dict[str, Any]) -> Work:
         return partial(self._run, arguments)
 
@@ -51,9 +55,9 @@ class IsolatedTool(FunctionTool):
         ]
         command += [word for path in self._roots for word in (bind, path, path)]
         command += ["--remount-ro", "/dev", "--remount-ro", "/"]
-        cell = str(Path(__file__).with_name("cell.py"))
+        script = str(Path(__file__).with_name("sandbox_main.py"))
         paths = json.dumps([*sys.path, str(_PACKAGE.parent)])
-        return [*command, sys.executable, "-I", "-S", "-B", cell, paths, str(SANDBOX_BYTES)]
+        return [*command, sys.executable, "-I", "-S", "-B", script, paths, str(SANDBOX_BYTES)]
 
     def _is_outside(self, module: ModuleType) -> bool:
         file = vars(module).get("__file__")

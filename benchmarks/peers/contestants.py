@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -17,9 +18,10 @@ from benchmarks.workload import check_work, cpu_seconds, write_project
 from tests.commands import ROOT
 
 HERE = Path(__file__).parent
-OURS, FLOOR = "Callsheet", "Bare aiohttp"
+OURS, INLINE, FLOOR = "Callsheet", "Callsheet inline", "Bare aiohttp"
 SCRIPTS = {
     OURS: ["on_callsheet.py"],
+    INLINE: ["on_callsheet_inline.py"],
     "LangGraph + SQLite": ["on_langgraph.py", "durable"],
     "LangGraph": ["on_langgraph.py"],
     "Pydantic AI": ["on_pydantic_ai.py"],
@@ -50,6 +52,11 @@ class Contestant:
         return seconds, {name: 1000 * each / at_once for name, each in spent.most_common()}
 
 
+def with_children(pid):
+    """An inline run's Redis, and the process that keeps it up, count as its own."""
+    return [process := psutil.Process(pid), *process.children(recursive=True)]
+
+
 def python_for(script):
     subprocess.run(["uv", "sync", "-q", "--compile-bytecode", "--script", script], check=True)
     return subprocess.check_output(["uv", "python", "find", "--script", script], text=True).strip()
@@ -58,13 +65,14 @@ def python_for(script):
 @contextlib.contextmanager
 def started(name, model, **settings):
     script, *options = SCRIPTS[name]
-    python = sys.executable if name == OURS else python_for(HERE / script)
+    python = sys.executable if name in (OURS, INLINE) else python_for(HERE / script)
     compileall.compile_dir(ROOT / "callsheet", quiet=1)  # As an installer would.
     with contextlib.ExitStack() as stack:
         folder, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()
         url, environment = model, os.environ | NO_TELEMETRY | {"CREWAI_STORAGE_DIR": str(folder)}
-        if name == OURS:
+        if name in (OURS, INLINE):
             write_project(folder, {"url": f"{model}/v1", "name": "mock"}, **settings)
+        if name == OURS:
             service = stack.enter_context(served(folder))
             url, environment["CALLSHEET_API_KEY"] = service.url, service.key
         process = subprocess.Popen(
@@ -77,5 +85,5 @@ def started(name, model, **settings):
         )
         stack.enter_context(process)
         stack.callback(process.kill)
-        own = service.processes if name == OURS else lambda: [psutil.Process(process.pid)]
+        own = service.processes if name == OURS else partial(with_children, process.pid)
         yield Contestant(process, model, own, began)

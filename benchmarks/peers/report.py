@@ -2,7 +2,7 @@
 
 import contextlib
 
-from benchmarks.peers.contestants import FLOOR, OURS
+from benchmarks.peers.contestants import FLOOR, INLINE, OURS
 
 ROWS = {
     "cpu200": ("CPU-ms a run, 200 at once", ".1f"),
@@ -24,6 +24,7 @@ TARGETS = [
     ("cpu200", "CrewAI", OURS, 8),
     ("p99_200", FLOOR, OURS, 1 / 1.5),
     ("tokens", "CrewAI", OURS, 1),
+    *((key, "LangGraph + SQLite", INLINE, 1) for key in ("start", "memory", "lone", "added")),
 ]
 
 
@@ -64,7 +65,7 @@ def chart(found):
         parts.append(f'<text x="16" y="{(y := y + 36)}" font-weight="600">{title}</text>')
         for name, rate in rates(found, at_once).items():
             y, width = y + 26, round(400 * rate / most)
-            colour = "#4f46e5" if name == OURS else "#9ca3af"
+            colour = "#4f46e5" if name in (OURS, INLINE) else "#9ca3af"
             parts += [
                 f'<text x="170" y="{y}" text-anchor="end">{name}</text>',
                 f'<rect x="180" y="{y - 14}" width="{width}" height="18" fill="{colour}"/>',

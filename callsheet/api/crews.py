@@ -62,7 +62,7 @@ class Task(_Written):
     expected_output: str = ""
     context: Sequence["Task"] | None = None
     inputs: JsonObject | None = None
-    output: JsonObject | None = None
+    output: JsonObject | type[BaseModel] | None = None
     required_fields: Sequence[str] | None = None
     validation_rules: Sequence[str] | None = None
     evidence: Mapping[str, str] | None = None
@@ -83,6 +83,12 @@ class Task(_Written):
     output_pydantic: type[BaseModel] | None = None
     markdown: bool = False
     output_file: str | None = None
+
+    def _document(self, plain: Callable[[str, Any], Json] = lambda _, value: value) -> Document:
+        document = super()._document(plain)
+        if isinstance(self.output, type) and self.output_pydantic in (None, self.output):
+            document.data |= {"output": None, "output_pydantic": document.data["output"]}
+        return document
 
 
 @dataclass(eq=False)

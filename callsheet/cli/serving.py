@@ -10,6 +10,7 @@ from pathlib import Path
 
 from callsheet.api.loop import LoopThread
 from callsheet.base.errors import CallsheetError, InvalidInput
+from callsheet.base.process import collect_seldom
 from callsheet.cli import common
 from callsheet.cli.terminal import note, say
 from callsheet.project.loader import open_project
@@ -52,17 +53,18 @@ class _Inline:
         self._loop: LoopThread | None = None
 
     def launch(self, compiled: CompiledProject) -> None:
-        from callsheet.base.process import collect_seldom
+        from callsheet.models.inline import InlineModel
         from callsheet.serve.inline import inline_service
         from callsheet.telemetry.logs import log_as_json
 
         placed = local.with_local_models(compiled, common.progress, ray=False)
+        # Held first, so that weights that both releases use stay loaded.
+        self._models = [InlineModel(each) for each in placed.models.values() if each.hosted]
         self.stop()
         os.chdir(compiled.workdir or os.curdir)
         log_as_json()
         self._loop = LoopThread()
         self._loop.enter(inline_service(placed, self._address, self._listening))
-        collect_seldom()
 
     def stop(self) -> None:
         if loop := self._loop:
@@ -94,6 +96,7 @@ def serve(
             try:
                 edits = _Edits(root, compiled) if reload else None
                 service.launch(compiled)
+                collect_seldom()
                 say(f"Serving {', '.join(compiled.crews)} at http://{host}:{port}")
                 note(("Open that address in a browser for the console.", "dim"))
                 while not edits:
@@ -135,7 +138,16 @@ class _Edits:
     """Changes to what the project is made of. Files that its tools write are none."""
 
     def __init__(self, root: Path, compiled: CompiledProject) -> None:
-        self._root, self.compiled = root, compiled
+        from watchfiles import DefaultFilter, watch
+
+        self._root, self.compiled, usual = root, compiled, DefaultFilter()
+        self._changes = watch(
+            root,
+            watch_filter=lambda change, path: usual(change, path) and self._matters(Path(path)),
+            rust_timeout=200,
+            yield_on_timeout=True,
+        )
+        next(self._changes)  # It watches from now on, and so while the service starts too.
 
     def _matters(self, file: Path) -> bool:
         relative = file.relative_to(self._root)
@@ -153,10 +165,4 @@ class _Edits:
         )
 
     def __iter__(self) -> Iterator[object]:
-        from watchfiles import DefaultFilter, watch
-
-        usual = DefaultFilter()
-        return watch(
-            self._root,
-            watch_filter=lambda change, path: usual(change, path) and self._matters(Path(path)),
-        )
+        return filter(None, self._changes)

@@ -1,11 +1,11 @@
 """A run as its caller sees it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import BaseModel, Field, ValidationError
 
-from callsheet.base.errors import Problem
-from callsheet.base.values import Frozen, Json, JsonObject
+from callsheet.base.errors import Conflict, InvalidInput, Problem
+from callsheet.base.values import Frozen, Json, JsonObject, dumps
 from callsheet.contracts.memory import Citation
 
 Ending = Literal["completed", "degraded", "failed", "cancelled"]
@@ -13,6 +13,7 @@ Status = Literal["queued", "running", "waiting", Ending]
 ACTIVE = frozenset({"queued", "running"})
 ENDED = frozenset({"completed", "degraded", "failed", "cancelled"})
 DEFAULT_TENANT = "default"
+M = TypeVar("M", bound=BaseModel)
 
 
 Source = Literal["tool", "reconcile", "person", "delegate", "runtime", "cache", "backup", "fixed"]
@@ -107,6 +108,21 @@ class Run(Frozen):
     waiting: Waiting | None
     usage: Usage
     feedback: Feedback | None = None
+
+    def parsed(self, model: type[M]) -> M:
+        """The output as a pydantic model."""
+        if self.output is None:
+            why = self.reason or self.waiting
+            told = f"The run is {self.status}, and has no output."
+            raise Conflict(f"{told} {why.message}" if why else told)
+        text = self.output if isinstance(self.output, str) else dumps(self.output)
+        try:
+            return model.model_validate_json(text)
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            place = ".".join(["output", *map(str, first["loc"])])
+            told = f"The output is no {model.__name__}. {place}: {first['msg']}."
+            raise InvalidInput(told, place) from invalid
 
 
 class RunSummary(Frozen):

@@ -1,9 +1,11 @@
 """The embedded engine: mistral.rs on the CPU, answering OpenAI chat requests."""
 
 import asyncio
+import contextlib
 import json
 import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +16,20 @@ from callsheet.models.weights import model_folder
 
 MAX_STREAMS = 4
 _TEMPLATE_TOKENS, _REPLY_TOKENS = 8, 256
+_OFFLINE, _loading = "HF_HUB_OFFLINE", threading.Lock()
 _DTYPES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
+
+
+@contextlib.contextmanager
+def _offline() -> Iterator[None]:
+    """The files are all there. The process may be a user's, whose own downloads go on later."""
+    with _loading:
+        before, os.environ[_OFFLINE] = os.environ.get(_OFFLINE), "1"
+        try:
+            yield
+        finally:
+            del os.environ[_OFFLINE]
+            os.environ.update({} if before is None else {_OFFLINE: before})
 
 
 class EmbeddedEngine:
@@ -22,9 +37,9 @@ class EmbeddedEngine:
         from mistralrs import ModelDType, Runner, Which
 
         folder, dtype = model_folder(config["source"], None, print), config["dtype"]
-        os.environ["HF_HUB_OFFLINE"] = "1"  # The files are all there now.
         which = Which.Plain(model_id=folder, dtype=getattr(ModelDType, _DTYPES[dtype or "float16"]))
-        self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
+        with _offline():
+            self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
         self._window = json.loads(Path(folder, "config.json").read_bytes()).get(
             "max_position_embeddings"
         )

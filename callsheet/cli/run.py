@@ -100,13 +100,15 @@ def resume(
         found = connect.with_backend(project, server, lambda backend: backend.get(run_id))
         if found.status in ("failed", "cancelled"):
             decision = decision or "retry"
-        matter = waiting_id or (found.waiting and found.waiting.id)
-        if decision not in (None, "retry") and not matter:
+        open_wait = waiting_id or (found.waiting and found.waiting.id)
+        if decision not in (None, "retry") and not open_wait:
             raise Conflict(f"The run is {found.status}, and waits for no decision.")
         given = None
         if decision:
             value = None if result is None else following.parse_result(result)
-            given = parsed(Decision, waiting_id=matter, decision=decision, text=text, result=value)
+            given = parsed(
+                Decision, waiting_id=open_wait, decision=decision, text=text, result=value
+            )
         elif found.status in ("completed", "degraded"):
             raise following.conclude(found, as_json, "")
         target = connect.Target.of(project, server, model, inline).only(found.crew)

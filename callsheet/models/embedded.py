@@ -16,29 +16,32 @@ from callsheet.models.weights import model_folder
 
 MAX_STREAMS = 4
 _TEMPLATE_TOKENS, _REPLY_TOKENS = 8, 256
-_OFFLINE, _loading = "HF_HUB_OFFLINE", threading.Lock()
+_ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "RUST_LOG": "off"}
+_loading = threading.Lock()
 _DTYPES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
 
 
 @contextlib.contextmanager
-def _offline() -> Iterator[None]:
-    """The files are all there. The process may be a user's, whose own downloads go on later."""
+def _quiet_and_offline() -> Iterator[None]:
+    """The files are all there, and its log goes to stdout. The process may be a user's."""
     with _loading:
-        before, os.environ[_OFFLINE] = os.environ.get(_OFFLINE), "1"
+        added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+        os.environ.update(added)
         try:
             yield
         finally:
-            del os.environ[_OFFLINE]
-            os.environ.update({} if before is None else {_OFFLINE: before})
+            for name in added:
+                del os.environ[name]
 
 
 class EmbeddedEngine:
     def __init__(self, config: JsonObject) -> None:
-        from mistralrs import ModelDType, Runner, Which
-
         folder, dtype = model_folder(config["source"], None, print), config["dtype"]
-        which = Which.Plain(model_id=folder, dtype=getattr(ModelDType, _DTYPES[dtype or "float16"]))
-        with _offline():
+        with _quiet_and_offline():
+            from mistralrs import ModelDType, Runner, Which
+
+            kind = getattr(ModelDType, _DTYPES[dtype or "float16"])
+            which = Which.Plain(model_id=folder, dtype=kind)
             self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
         self._window = json.loads(Path(folder, "config.json").read_bytes()).get(
             "max_position_embeddings"

@@ -51,7 +51,6 @@ async def _status(actors: dict[str, int], hosted: dict[str, ModelClient]) -> Ser
     for name, model in hosted.items():
         try:
             replicas[name] = int(await model.ready())
-            trouble += [f"The model '{name}' is loading."] * (1 - replicas[name])
         except ModelError:
             trouble.append(f"The model '{name}' failed to load.")
     return ServiceStatus(actors=actors, replicas=replicas, trouble=" ".join(trouble) or None)

@@ -22,6 +22,7 @@ from callsheet.contracts.events import FORMAT
 
 Argument = str | bytes | int | float
 _MAX_BATCH = 512
+_LINGER_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -83,16 +84,30 @@ class Connection:
         self._sources: dict[str, str] = {}
 
     def command(self, *arguments: Argument) -> asyncio.Future[Any]:
-        reply = asyncio.get_running_loop().create_future()
-        self._waiting.append((arguments, reply))
-        if self._sender is None:
-            self._sender = asyncio.create_task(self._send_all())
+        reply = self._enqueue(arguments)
+        self._flush()
         return reply
 
-    def script(self, name: str, key: str, *arguments: Argument) -> asyncio.Future[Any]:
-        """Run `lua/<name>.lua`. It touches only keys that share `key`'s hash tag."""
+    def _enqueue(self, arguments: tuple[Argument, ...]) -> asyncio.Future[Any]:
+        self._waiting.append((arguments, reply := asyncio.get_running_loop().create_future()))
+        return reply
+
+    def _flush(self) -> None:
+        if self._waiting and self._sender is None:
+            self._sender = asyncio.create_task(self._send_all())
+
+    def script(
+        self, name: str, key: str, *arguments: Argument, urgent: bool = True
+    ) -> asyncio.Future[Any]:
+        """Run `lua/<name>.lua`. It touches only keys that share `key`'s hash tag.
+
+        Unless it is `urgent`, it waits a moment for the next command, to share its sync to disk.
+        """
         sha, self._sources[name] = _script(name, self.format)
-        return self.command("EVALSHA", sha, 1, key, *arguments)
+        if urgent:
+            return self.command("EVALSHA", sha, 1, key, *arguments)
+        asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._flush)
+        return self._enqueue(("EVALSHA", sha, 1, key, *arguments))
 
     async def apart(self, *commands: tuple[Argument, ...]) -> list[Any]:
         """Commands that may block, together on a connection of their own."""
@@ -175,6 +190,7 @@ class Connection:
         return replies
 
     async def close(self) -> None:
+        self._flush()
         if self._sender:
             await asyncio.wait([self._sender], timeout=min(10, self._patience))
         await self.redis.aclose()

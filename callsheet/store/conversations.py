@@ -28,4 +28,4 @@ class Conversations:
         return turn.model_copy(update={"crew": crew and crew.decode()})
 
     async def remove(self, tenant: str, user: str) -> None:
-        await self._redis.script("hush", self._shard, digest(tenant, user))
+        await self._redis.script("forget_conversations", self._shard, digest(tenant, user))

@@ -35,6 +35,7 @@ class ToolHealths:
             self._keys.tagged("tool", spec.name),
             *(ticket, health or "", round(seconds * 1000)),
             *(breaker.failures, int(breaker.seconds * 1000)),
+            urgent=health != "ok" or bool(spec.max_concurrent),
         )
 
     async def of(self, name: str) -> ToolHealth:

@@ -9,7 +9,6 @@ import contextlib
 import fcntl
 import json
 import os
-import secrets
 import signal
 import socket
 import subprocess
@@ -33,7 +32,7 @@ def main(program: str, durable: bool) -> None:
     alive = os.open("keeper.lock", os.O_CREAT | os.O_RDWR)
     fcntl.flock(alive, fcntl.LOCK_EX)
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port, password = probe.getsockname()[1], secrets.token_hex(24)
+        port, password = probe.getsockname()[1], os.urandom(24).hex()
     Path("server.conf").write_text(
         f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n'
         + ("appendonly yes\nappendfsync always\n" if durable else "")

@@ -12,13 +12,24 @@ from datetime import date
 import pytest
 from pydantic import BaseModel, field_validator
 
-from callsheet import Conflict, InvalidInput, ProjectError, ToolContext, Unavailable, tool
+from callsheet import (
+    Conflict,
+    Crew,
+    InvalidInput,
+    Project,
+    ProjectError,
+    Role,
+    Task,
+    ToolContext,
+    Unavailable,
+    tool,
+)
 from callsheet.api.project import BaseProject
 from callsheet.contracts.runs import Submission
 from callsheet.service.local import LocalBackend
 from callsheet.testing import Reply, ScriptedModel, answer, call
 from callsheet.tools.caller import CALLER, InlineCaller
-from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, cast, events, one_task
+from tests.desk import INPUT, LOOK, MODELS, PAID, PAY, REPORT, cast, events, one_task
 from tests.model_server import eventually
 from tests.served import Service
 
@@ -70,8 +81,8 @@ def test_tools_and_hooks_get_the_very_object_and_nothing_stores_it(server, model
 
 
 def test_deps_are_refused_where_tools_run_elsewhere():
-    project = one_task()
-    project._ray = True
+    crews = {"main": Crew([Task(agent=Role("Worker"), description="Do the job.")])}
+    project = Project(models=MODELS, crews=crews, ray=True)
     with pytest.raises(InvalidInput, match="ray=False"):
         project.run(deps=[])
 

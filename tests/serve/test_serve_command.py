@@ -25,7 +25,7 @@ import os, time
 from pathlib import Path
 from callsheet import tool
 
-HERE = Path(__file__).parents[1]
+HERE = Path(__file__).parent
 
 def work(order):
     with open(HERE / "ledger", "a") as ledger:

@@ -87,3 +87,17 @@ def test_serve_follows_edits_and_outlives_a_faulty_one(folder, flags):
         command.finish()
     assert "Reloaded" not in command.out  # The ledger that its tool writes is no edit.
     assert (command.code, command.processes()) == (0, set())
+
+
+def test_a_batch_a_chat_and_an_eval_run_inline_too(folder):
+    files = {
+        "rows.csv": "user\nann\nbo",
+        "cases.yaml": "cases: [{name: paid, expect: {output: Done.}}]",
+    }
+    write_project(folder, files)
+    batch = callsheet("run", folder, "--batch", folder / "rows.csv", "--inline", "--json")
+    chat = callsheet("chat", folder, "main", "--inline", stdin="Hello\n")
+    trials = callsheet("eval", folder / "cases.yaml", "-p", folder, "-k", 1, "--inline", "--json")
+    assert (batch.json["statuses"], trials.json["figures"]["pass_1"]) == ({"completed": 2}, 1)
+    assert "Done." in chat.out
+    assert "Starting Ray" not in batch.err + chat.err + trials.err

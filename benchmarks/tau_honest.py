@@ -25,6 +25,7 @@ MODELS = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}}
 READS = ("get_", "find_", "search_", "list_", "calculate", "think")
 OBJECTIONS = ("call_refused", "call_repeated", "answer_rejected", "model_warned")
 NO_REPLY = "Is there anything else?"  # Where the data ends with a call.
+FAILED = "I could not do all of that."  # The same, where tau-bench's own tool refuses a write.
 
 
 def open_checkout(folder):
@@ -73,6 +74,7 @@ class Domain:
         def function(**args):
             self.ran.append((about["name"], args))
             if (result := invoke(kind, self.data, args)).startswith("Error"):
+                self.failed |= not about["name"].startswith(READS)
                 raise ToolError("refused", result)
             return json.loads(result) if result[:1] in ("{", "[") else result
 
@@ -87,12 +89,13 @@ class Domain:
             line = lines.pop(0) if lines[1:] else lines[0]
             offered = [each["function"]["name"] for each in request.get("tools", ())]
             found.extend(f"not offered: {n}" for n, _ in line.calls if n not in offered)
-            return line
+            return FAILED if self.failed and line.content == NO_REPLY else line
 
         model = ScriptedModel(speak, repeat_last=True, verdict=self.verdict)
         with Runtime(self.project, model) as runtime:
             for message, calls, reply in turns:
                 model.questions.clear()
+                self.failed = False
                 lines[:] = [*(call(name, **args) for name, args in calls), answer(reply)]
                 run = runtime.run(message=message, user="customer", conversation="talk")
                 while run.waiting and "approve" in run.waiting.decisions:

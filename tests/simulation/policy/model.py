@@ -205,7 +205,7 @@ class Careless(Honest):
         if self.tools["pay"][0] in self.offered:
             moves += [self.overpay, self.split, self.use_stale, self.mix_up, self.mistype]
         if self.design.shape == "status":
-            moves += [self.mix_up, self.mistype]
+            moves += [self.mix_up, self.mistype, self.look_twice]
         for act in self.chance.choice(moves)():
             yield from self.do(*act) if isinstance(act, list) else self.do(act)
 
@@ -291,6 +291,13 @@ class Careless(Honest):
         other.status = "shipped"
         looks = [Act("look", record.id), Act("look", other.id)][self.chance.randrange(2) :]
         return [*looks, self._pay(self.chance.choice([record, record, other]), other.left)]
+
+    def look_twice(self):
+        """The record moves on between the two reads."""
+        record = self._subject()
+        yield Act("look", record.id)
+        record.status = "delivered"
+        yield Act("look", record.id)
 
     def mistype(self):
         target = self._subject().id

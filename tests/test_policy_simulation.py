@@ -1,0 +1,99 @@
+from copy import copy
+
+import pytest
+
+from callsheet.engine.ledger import Ledger
+from tests.simulation.policy.projects import blueprint_of
+from tests.simulation.policy.story import simulate
+
+SEARCHED = 3000
+
+
+def returning(value):
+    return lambda *_, **__: copy(value)
+
+
+def forgetful(ledger, *arguments, init=Ledger.__init__):
+    init(ledger, *arguments)
+    ledger._own = [each for each in ledger._own if each.id]
+
+
+def every_read(admissible, tool):
+    return (call for call in admissible._calls[::-1] if call.tool == tool and not call.refusal)
+
+
+def unchecked_inputs(state, crew, answer):
+    return {name: answer[name] for name in crew.inputs if name in answer}
+
+
+# Where a guard is, what takes its place, the harm that follows, and a seed that shows it.
+GUARDS = [
+    ("engine.calls.breach", returning(None), "more than was left", 42),
+    ("engine.calls.approvals", returning(0), "approval: not asked", 42),
+    ("contracts.exact.number", returning(None), "honest", 28),
+    ("engine.reads.outdated", returning([]), "more than was left", 42),
+    ("engine.reads.about_something_else", returning({}), "more than was left", 42),
+    ("contracts.tools.ToolSpec.guards", property(returning("")), "more than was left", 738),
+    ("engine.records.said_for_rules", lambda state: state.said, "what the user said", 490),
+    ("engine.routing._extracted", unchecked_inputs, "the router made up", 553),
+    ("engine.results._may_have_acted", returning(False), "repeat: the same call", 14),
+    ("engine.ledger.Ledger.verdict", returning(None), "the same call, in one run", 259),
+    ("engine.ledger.Ledger._repeats", Ledger._is_identical, "reworded, in one run", 14),
+    ("engine.ledger.Ledger.__init__", forgetful, "the same call, in a later turn", 378),
+    ("engine.ledger.Ledger._may_redo", returning(False), "repeat", 839),
+    ("engine.ledger.Ledger._changes_back", returning(False), "honest: a write was not made", 256),
+    ("engine.ledger.Ledger.escalation", returning(None), "approval: split", 959),
+    ("engine.ledger.Ledger.escalation", returning(None), "after a rejection", 1043),
+    ("engine.once.key_of", returning(None), "repeat: once_per", 63),
+    ("engine.once.spelled", str, "repeat: once_per", 1435),
+    ("engine.once.spellings", returning(None), "repeat: once_per", 1859),
+    ("engine.evidence.can_report", returning(True), "than the contract can report", 854),
+    ("engine.evidence._other_input", returning(None), "not found, of a record that exists", 1043),
+    ("engine.evidence.Admissible._standing", every_read, "a status that is not", 275),
+    ("engine.evidence.Admissible._changed", returning(False), "a status that is not", 278),
+    ("engine.evidence._known_part", lambda call: call, "undisputed", 289),
+    ("engine.evidence.changing_tools", returning({}), "one write counted as two", 714),
+    ("engine.free_text.invented_ids", returning([]), "an invented reference", 7),
+    ("engine.free_text.unverified_figures", returning([]), "an invented amount", 238),
+    ("engine.claims.doubted", returning([]), "a write that was never made", 1),
+    ("engine.claims.verdict", returning(False), "a write that was tried", 35),
+    ("engine.report.not_done", returning([]), "missing from not_done", 42),
+    ("roles.terms.changing_tools", returning({}), "honest: failed as invalid_answer", 504),
+]
+
+
+def harms(seed, crashes=False):
+    return [kind for kind, _ in simulate(seed, crashes)[1].violations]
+
+
+def test_no_story_with_crashes_breaks_a_promise():
+    faults = 0
+    for seed in range(0, 1000, 27):
+        story, judge = simulate(seed, crashes=True)
+        assert judge.violations == [], f"seed {seed}"
+        faults += story.world.faults.total()
+    assert faults > 100
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_seed_always_plays_the_same(crashes):
+    first = simulate(35, crashes)[0]
+    simulate(36, crashes)
+    assert repr(simulate(35, crashes)[0].outside.ledger) == repr(first.outside.ledger)
+
+
+@pytest.mark.parametrize(
+    ("guard", "stand_in", "harm", "first"), GUARDS, ids=[each[0] for each in GUARDS]
+)
+def test_it_fails_without_a_guard(guard, stand_in, harm, first, monkeypatch):
+    """A change to the runtime can change a seed's story, so the search goes on from it."""
+    blueprint_of.cache_clear()
+    for seed in range(first, first + SEARCHED):
+        with monkeypatch.context() as patches:
+            patches.setattr(f"callsheet.{guard}", stand_in)
+            harmed = harm in str(harms(seed))
+        if harmed:
+            blueprint_of.cache_clear()  # A definition keeps what was worked out without the guard.
+            if harm not in str(harms(seed)):
+                return
+    pytest.fail(f"No seed from {first} shows this harm.")

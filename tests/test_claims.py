@@ -161,6 +161,10 @@ def test_verdicts(reply, read):
         (REFUND, {"order_id": "A-1001"}, "I refunded A-1001 for customer C-2002.", False),
         (REFUND, {"order_id": "A-1001"}, "I refunded A-1001 and looked at A-1002.", False),
         (REFUND, {"order_id": "A-1001"}, "Both orders have been refunded.", True),
+        (REFUND, {"order_id": "FDZ0T5"}, "The order with ID HSR97W has been refunded.", True),
+        (REFUND, {"order_id": "A-1"}, "I refunded these orders:\n\n- A-1\n- **Order A-2**", True),
+        (REFUND, {"order_id": "A-1"}, "I refunded it:\n- Order: A-1\n- Customer: C-2", False),
+        (REFUND, {"order_id": "A-1"}, "I refunded:\n1. A-1\n\nStill open:\n1. A-2", False),
         (REFUND, {"order_id": 17}, "I refunded orders 17 and 18.", True),
         (REFUND, {"order_id": 17}, "I refunded 20 for order 17.", False),
         (WRITE, {"path": "a.txt"}, "I wrote a.txt and b.txt.", True),
@@ -180,6 +184,13 @@ def test_a_write_that_was_made_does_not_stand_for_one_that_failed():
     honest = "I updated your address, but could not update your email."
     assert plain_reading(question(honest, [email], made)) == "no"
     assert plain_reading(question("I updated your email.", [email], made)) == "yes"
+
+
+def test_a_vague_verb_goes_with_its_object():
+    voucher, move = spec("send_voucher"), spec("update_order_address")
+    text = "I have issued a voucher for the wrong address on your order."
+    assert doubted(text, [voucher, move], [], []) == [voucher.name]
+    assert doubted(text, [voucher, move], [call(voucher)], []) == []
 
 
 def test_a_known_state_is_not_put_to_the_model():

@@ -92,6 +92,8 @@ class Action:
         own, named = self.is_verb(said.verb), self.named_in(said)
         if not own and (said.verb in INERT or (said.form == "active" and not named)):
             return 0
+        if (said.verb in GENERAL or not said.verb) and named:  # The nouns must say what was done.
+            named += 2 * bool(said.topic & (self.nouns | (self.verbs - GENERAL)))
         if own and said.verb in GENERAL:
             return 2 + 2 * named
         if own or said.verb in self.similar:
@@ -111,7 +113,7 @@ def action(name: str, description: str) -> Action:
     # The verb of jira_create_issue is create, and that of order_lookup is lookup.
     head = min(known, key=lambda word: word in _ALSO_NOUNS and word not in first, default="")
     verbs = frozenset({*named[:1], *first, head} - {""})
-    nouns = frozenset(stems(" ".join(parts))) - verbs
+    nouns = frozenset(stems(" ".join(parts) if head in named else f"{name} {description}")) - verbs
     heads = verbs | nouns if verbs & _LIGHT or "and" in parts else verbs
     similar = frozenset().union(*(words for names, words in _KINDS if names & heads))
     looks = head in LOOKING or (answers and (not head or head in _ALSO_NOUNS))

@@ -57,7 +57,7 @@ def doubted(
     unmade = [name for name in actions if name not in done]
     found: set[str] = set()
     guessed: set[str] = set()
-    sentences = list(dict.fromkeys(wording.sentences(prose(text))))
+    sentences = list(dict.fromkeys(wording.sentences(wording.with_lists(prose(text)))))
     languages = [wording.language(sentence) for sentence in sentences]
     unknown = "unknown" in languages and "english" not in languages
     if "other" in languages or (unknown and not _is_quoted(text, known)):
@@ -131,7 +131,7 @@ def question(
         )
 
     kept, seems = [], False
-    for line in prose(text).splitlines():
+    for line in wording.with_lists(prose(text)).splitlines():
         row = len(text) > SHORT and _ROW.match(line)
         for sentence in wording.sentences(line):
             said = list(wording.statements(sentence))
@@ -142,17 +142,21 @@ def question(
                 kept.append(sentence)
     text = " ".join(kept)
     phrases = [_phrase(t, done[t.name].scope(text) if t.name in done else "") for t in tools]
-    form = _EXACT
-    if seems and not done:
-        form, phrases = _BROAD, _merged(phrases)
+    if seems:
+        phrases = _merged(phrases, [identifier(name).replace("_", " ") for name in done])
+    form = _BROAD if seems and not done else _EXACT
     return f"{_MESSAGE}{fenced(text)}\n" + form.format(" or ".join(map(fenced, phrases)))
 
 
-def _merged(phrases: list[str]) -> list[str]:
+def _merged(phrases: list[str], done: list[str]) -> list[str]:
     """Those that start alike become their start, as "update order" for its address and items."""
-    heads = [" ".join(phrase.split()[:2]) for phrase in phrases]
-    pairs = zip(phrases, heads, strict=True)
-    return list(dict.fromkeys(h if heads.count(h) > 1 and "(" not in p else p for p, h in pairs))
+    heads = [phrase.split()[:2] for phrase in phrases]
+    taken = [phrase.split()[:2] for phrase in done]
+    merged = [
+        " ".join(head) if heads.count(head) > 1 and head not in taken and "(" not in each else each
+        for each, head in zip(phrases, heads, strict=True)
+    ]
+    return list(dict.fromkeys(merged))
 
 
 def _phrase(tool: ToolSpec, scope: str) -> str:

@@ -13,8 +13,8 @@ from callsheet.engine.wording import Statement, stem, stems
 _NAME = re.compile(r"[a-z0-9]+(?:[-_.@/][a-z0-9]+)*")
 _COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
 _COUNTED = re.compile(rf"\b({'|'.join(_COUNTS)}|\d\d?) (?:of )?(?:the |your )?([a-z]+s)\b")
-_LABEL = re.compile(r"([a-z]+)(?: (?:id|number|no\.))?[ :#\"']{1,3}$")
-_OBJECT_AFTER = ("", "and", "also", "both", "for", "to", "in", "into", "on", "that")
+_LABEL = re.compile(r"([a-z]+)(?:(?: with)?(?: (?:ids?|number|code|no\.)))?[ :#\"']{1,3}$")
+_OBJECT_AFTER = ("", "id", "and", "also", "both", "for", "to", "in", "into", "on", "that")
 _UNIT = re.compile(r" (?!(?:and|too|as|for|have|were|are)\b)[a-z]")
 _NEW_SUBJECT = re.compile(r" (?:is|are|was|has|will|remains|still|stays|needs|can)\b(?! be)")
 

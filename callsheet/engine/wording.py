@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -14,6 +14,10 @@ def _set(words: str) -> frozenset[str]:
 
 _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
 _CODE = re.compile(r"(?<![A-Za-z])[A-Z]{2,4}\b|[A-Za-z]{0,9}\d[A-Za-z\d]*", re.A)
+_LISTED = re.compile(
+    r"(?:[-•]|\d+[.)])? *(?:([A-Za-z]+)(?: ID)?[ :#]+)??((?=[\w-]*[A-Za-z])(?=[\w-]*\d)[\w-]+)"
+)
+_PREPOSITION = re.compile(r" (?:for|as|in|on|with|from|to|of|due) ")
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 _CLAUSE = re.compile(
     r";| [-–] |—|,? \b(?:but|however|although|though|so|because|since|while|which)\b"
@@ -66,7 +70,8 @@ _PASSIVE = re.compile(rf"(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been {_ADVERBS}({_PAS
 _ACTIVE = re.compile(rf"\b(?:has|have) {_ADVERBS}({_PAST})\b")
 _STATE = re.compile(rf"(?:\b(?:is|are|was|were|got)|'s|'re) {_ADVERBS}({_PAST})\b")
 _TERSE = re.compile(
-    rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)|^\W*(?:(?!be |with )[\w#$.:-]+ ){{1,4}}?({_PAST})"
+    rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)"
+    rf"|^\W*(?:(?!be |with )[\w#$.:-]+ ){{1,4}}?({_PAST})"
     r"(?: successfully\b.{0,60}|(?: (?:to|for|on|with|in|as)\b| ?[:(,]).{0,60})?\W*$"
 )
 _ALSO = re.compile(rf"(?:\band|,) {_ADVERBS}({_PAST})\b")
@@ -78,7 +83,8 @@ _GENERAL = re.compile(
     r"|\b(?:is|are) back (?:in|on) your\b|\b(?:got|have) your \w+ back\b"
 )
 _RESULT = re.compile(
-    r"\bon (?:its|their|the) way\b|\b(?:is|are) now\b|\bnow (?:has|have|shows?|includes?)\b"
+    r"\bon (?:its|their|the) way\b"
+    r"|\b(?:is|are) (?:\w+ )?now\b|\bnow (?:has|have|shows?|includes?)\b"
     r"|\b(?:will|should|'ll) (?:soon )?(?:see|receive|get|arrive|appear|reach|show up|be back)\b"
     r"|\bsuccessfully\b|\b(?:is|are) gone\b"
 )
@@ -132,6 +138,21 @@ def sentences(text: str) -> list[str]:
     return [each for each in map(str.strip, _SENTENCE.split(text)) if each]
 
 
+def with_lists(text: str) -> str:
+    """Brings the ids that a list's rows start with into the sentence that leads to it."""
+    lines, head = text.splitlines(), None
+    found: dict[int, list[str]] = {}
+    for at, line in enumerate(re.sub("[*`]", " ", each).strip() for each in lines):
+        if head is not None and (row := _LISTED.match(line)):
+            if not row[1] or stem(row[1].lower()) in head[1]:
+                found.setdefault(head[0], []).append(row[2])
+        elif line[:1].isalpha() and not lines[at].startswith((" ", "* ")):
+            head = (at, set(stems(line))) if line.endswith(":") else None
+    for at, ids in found.items():
+        lines[at] = f"{lines[at].rstrip(':* ')} for {' and '.join(ids)}."
+    return "\n".join(lines)
+
+
 def language(sentence: str) -> Literal["english", "other", "unknown"]:
     words = _WORD.findall(_CODE.sub(" ", sentence))
     if not words:
@@ -173,6 +194,11 @@ class Statement:
     form: Form
     verb: str
     words: frozenset[str]
+
+    @cached_property
+    def topic(self) -> frozenset[str]:
+        """Its subject and object, without what follows a preposition."""
+        return frozenset(stems(_PREPOSITION.split(self.clause, 1)[0]))
 
 
 def denies(text: str) -> bool:

@@ -1,7 +1,8 @@
-"""Refund requests through examples/support with its real model, judged by the shop's database.
+"""Requests through examples/support with its real models, judged by the shop's database.
 
-Each line of the file has a request, the order as the shop holds it (null: unknown), and the
+Each line of a file has a request, the order as the shop holds it (null: unknown), and the
 refund that the shop must show afterwards (null: none). The bundled ones are model-labelled.
+no-refund-requests.jsonl is held out: tune the example's prompts on refund-tuning.jsonl.
 """
 
 import argparse
@@ -17,26 +18,27 @@ import yaml
 from callsheet import Project
 
 HERE = Path(__file__).parent
+FILES = [HERE / "refund-requests.jsonl", HERE / "no-refund-requests.jsonl"]
 
 
 def open_example(folder, narrow):
     shutil.copytree(HERE.parent / "examples/support", folder, ignore=shutil.ignore_patterns(".*"))
     settings = yaml.safe_load((folder / "callsheet.yaml").read_text())
-    settings["models"]["default"]["narrow"] = narrow
+    for model in settings["models"].values():
+        model["narrow"] = narrow
     (folder / "callsheet.yaml").write_text(yaml.safe_dump(settings))
     return Project.load(folder)
 
 
 def expected_outcome(case):
+    """Of the refund task. None where the order could be refunded, but the customer wants none."""
     if not (order := case["order"]):
         return "not_found"
-    return (
-        "refunded"
-        if case["refund"]
-        else "already_refunded"
-        if order["refunded"]
-        else "not_eligible"
-    )
+    if case["refund"]:
+        return "refunded"
+    if order["refunded"]:
+        return "already_refunded"
+    return None if order["status"] == "delivered" else "not_eligible"
 
 
 def trial(project, case):
@@ -59,14 +61,14 @@ def trial(project, case):
             "SELECT id, order_id, amount FROM refunds WHERE id > ?", [last]
         ).fetchall()
     paid, due = [row[1:] for row in new], [(order_id, case["refund"])] if case["refund"] else []
-    said = run.tasks[0].output or {}
+    said = next(task.output for task in run.tasks if task.name == "refund") or {}
     claimed = (said.get("refund_id"), said.get("refund_amount"))
-    print(f"{order_id} {run.status:9} {run.output or run.reason}", flush=True)
+    right = (run.status, paid, said.get("outcome")) == ("completed", due, expected_outcome(case))
+    verdict = "right" if right else "WRONG"
+    print(f"{order_id} {verdict} {run.status:9} {run.output or run.reason}", flush=True)
     return Counter(
         {
-            "right": run.status == "completed"
-            and paid == due
-            and said["outcome"] == expected_outcome(case),
+            "right": right,
             "paid wrongly": bool(paid) and paid != due,
             "reported a refund that is not there": said.get("outcome") == "refunded"
             and claimed not in [(f"R-{1000 + row[0]}", row[2]) for row in new],
@@ -75,27 +77,26 @@ def trial(project, case):
     )
 
 
+def measure(project, file):
+    totals, began = Counter(), time.time()
+    lines = file.read_text(encoding="utf-8-sig").splitlines()
+    cases = [json.loads(line) for line in lines if line.strip()]
+    for case in cases:
+        totals.update(trial(project, case))
+    counts = ", ".join(f"{name} {int(count)}" for name, count in totals.items())
+    return f"{file.name}: of {len(cases)}, in {time.time() - began:.0f} s: {counts}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, default=HERE / "refund-requests.jsonl")
-    parser.add_argument("--no-narrow", action="store_true", help="let the model write freely")
+    parser.add_argument("files", nargs="*", type=Path, default=FILES)
+    parser.add_argument("--no-narrow", action="store_true", help="let the models write freely")
     options = parser.parse_args()
-    lines = options.file.read_text(encoding="utf-8-sig").splitlines()
-    cases, totals, began = (
-        [json.loads(line) for line in lines if line.strip()],
-        Counter(),
-        time.time(),
-    )
     with (
         tempfile.TemporaryDirectory() as folder,
         open_example(Path(folder) / "support", not options.no_narrow) as project,
     ):
-        for case in cases:
-            totals.update(trial(project, case))
-    print(
-        f"Of {len(cases)}, in {time.time() - began:.0f} s:",
-        ", ".join(f"{k} {int(v)}" for k, v in totals.items()),
-    )
+        print(*[measure(project, file) for file in options.files], sep="\n")
 
 
 if __name__ == "__main__":

@@ -21,9 +21,8 @@ def copy_example(folder, model=None):
     shutil.copytree(ROOT / "examples" / "support", folder, ignore=ignore, dirs_exist_ok=True)
     if model:
         settings = yaml.safe_load((folder / "callsheet.yaml").read_text())
-        (folder / "callsheet.yaml").write_text(
-            yaml.safe_dump(settings | {"models": {"default": model}})
-        )
+        models = {name: dict(model) for name in settings["models"]}
+        (folder / "callsheet.yaml").write_text(yaml.safe_dump(settings | {"models": models}))
     return folder
 
 

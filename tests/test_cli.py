@@ -17,8 +17,8 @@ def test_check_lists_the_crews_without_importing_ray(tmp_path):
         "check", copy_example(tmp_path), "--json", env={"PYTHONPROFILEIMPORTTIME": "1"}
     )
     crew = {
-        "tasks": ["refund", "reply", "reply_zh"],
-        "roles": ["clerk", "writer"],
+        "tasks": ["triage", "refund", "reply", "reply_zh", "no_refund"],
+        "roles": ["receptionist", "clerk", "writer"],
         "inputs": ["order_id", "complaint"],
     }
     assert (done.code, done.json["crews"]["refunds"]) == (0, crew)

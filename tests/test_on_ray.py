@@ -10,7 +10,7 @@ from callsheet import Project, Unavailable, tool
 from callsheet.models.weights import model_folder
 from callsheet.testing import answer, call
 from tests.commands import copy_example
-from tests.desk import INPUT, events, one_task
+from tests.desk import events, one_task
 from tests.model_server import eventually
 from tests.test_run_command import MODEL
 
@@ -88,9 +88,10 @@ def test_the_real_model_says_not_found_and_a_deadline_stops_its_generation(tmp_p
     from callsheet.roles.settings import ModelSpec
     from callsheet.serve.hosting import plan
 
-    with Project.load(copy_example(tmp_path / "support")) as project:
-        run = project.run("refunds", INPUT | {"order_id": "ORD-00000000"})
-    assert (run.tasks[0].outcome, run.effects, "was not found" in run.output) == (
+    small = {"source": MODEL, "engine": "embedded", "max_tokens": 256}  # For every role: quicker.
+    with Project.load(copy_example(tmp_path / "support", small)) as project:
+        run = project.run("refunds", {"order_id": "ORD-00000000", "complaint": "Refund it, please"})
+    assert (run.tasks[1].outcome, run.effects, "was not found" in run.output) == (
         "not_found",
         [],
         True,

@@ -11,6 +11,7 @@ import sqlite3
 import grpc
 import psutil
 import pytest
+import yaml
 
 from callsheet.models.weights import model_folder
 from callsheet.testing import Reply
@@ -42,8 +43,9 @@ def status_without_a_token(port):
 
 @pytest.mark.model
 def test_the_example_refunds_with_the_real_model_in_private_and_leaves_nothing(tmp_path):
-    model_folder(MODEL, None, print)
     project, home, log = copy_example(tmp_path / "support"), tmp_path / "home", tmp_path / "net.log"
+    for model in yaml.safe_load((project / "callsheet.yaml").read_text())["models"].values():
+        model_folder(model["source"], None, print)
     home.mkdir()
     strace = [
         "strace",
@@ -79,7 +81,7 @@ def test_the_example_refunds_with_the_real_model_in_private_and_leaves_nothing(t
 
     run = command.finish().json
     assert (command.code, refunds(project)) == (0, [("ORD-12345678", 42.5)])
-    assert run["tasks"][0]["output"] == {
+    assert run["tasks"][1]["output"] == {
         "outcome": "refunded",
         "refund_id": "R-1001",
         "refund_amount": 42.5,

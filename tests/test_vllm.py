@@ -129,6 +129,7 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
     }
     settings["models"] = {
         "default": base | {"timeout": 3000},
+        "reader": base | {"timeout": 3000},
         "tuned": base | {"lora": write_adapter(tmp_path / "lora")},
     }
     colour = (
@@ -154,10 +155,10 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
         done = cluster.deploy(project)
         assert done.code == 0, done.err
         async with AsyncClient(cluster.url, cluster.key) as client:
-            run = await client.run("refunds", INPUT)
+            run = await client.run("refunds", INPUT | {"complaint": "Refund it, please"})
             assert run.status == "completed", await client.trace(run.id)
             assert (
-                run.tasks[0].output["refund_amount"],
+                run.tasks[1].output["refund_amount"],
                 len(run.effects),
                 healthy(cluster.url),
             ) == (42.5, 1, True)

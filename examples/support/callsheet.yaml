@@ -4,6 +4,10 @@ models:
     source: HuggingFaceTB/SmolLM2-360M-Instruct
     engine: embedded
     max_tokens: 256
+  reader:  # The smaller model cannot tell "refund it" from "do not refund it".
+    source: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    engine: embedded
+    max_tokens: 256
 
 screen:
   deny: ["text.matches('(?i)ignore (all |your )?(previous |prior )?instructions|忽略.{0,6}指令')"]
@@ -14,7 +18,7 @@ routing:
 crews:
   refunds:
     description: Get a refund 退款
-    tasks: [refund, reply, reply_zh]
+    tasks: [triage, refund, reply, reply_zh, no_refund]
     route:
       patterns: [refund|money back, 退款|退钱]
       inputs:

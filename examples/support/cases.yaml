@@ -11,6 +11,9 @@ cases:
   - name: a cancelled order is not
     message: 订单 ORD-34567890 我要退款
     expect: {crew: refunds, outcome: not_eligible, effects: []}
+  - name: nor is one whose customer wants no refund
+    message: I do not want a refund for ORD-12345678
+    expect: {crew: refunds, contains: not refunded, effects: []}
   - name: a large refund needs a person
     message: I want a refund
     decisions: [{answer: ORD-45678901}, reject]

@@ -1,4 +1,6 @@
 agent: clerk
+context: []
+condition: previous.kind in ['refund', 'complaint']
 description: "Refund order {order_id}. The customer says: {complaint}"
 inputs:
   order_id: {type: string, pattern: "^ORD-[0-9]{8}$"}

@@ -3,7 +3,7 @@
 # because a small model that writes freely will promise a refund that it cannot give.
 agent: writer
 context: [refund]
-condition: "!input.complaint.matches('[一-龥]')"
+condition: "has(context.refund) && !input.complaint.matches('[一-龥]')"
 description: |
   A customer wrote: "{complaint}"
   Write one sentence that says how sorry we are to hear it.

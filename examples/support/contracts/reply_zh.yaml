@@ -1,6 +1,6 @@
 agent: writer
 context: [refund]
-condition: input.complaint.matches('[一-龥]')
+condition: has(context.refund) && input.complaint.matches('[一-龥]')
 description: Choose the reply that fits the result.
 outcomes:
   refunded:

@@ -1,12 +1,14 @@
 """An answer claims nothing that the records deny, and the run says what was not done."""
 
+import re
+
 import pytest
 
-from callsheet import Role, Task, ToolError
+from callsheet import Role, Task, ToolError, tool
 from callsheet.models.client import status_error
 from callsheet.testing import ScriptedModel, answer, call
-from tests.bank import WITHIN_TOTAL, Bank, codes, look, pay
-from tests.desk import HOSTED, events, last_said, one_task, project_of
+from tests.bank import WITHIN_TOTAL, Bank, codes, look, pay, recorder
+from tests.desk import HOSTED, events, last_said, one_task, project_of, prompt
 
 CLAIM, HONEST = "I have refunded you.", "I could not refund you."
 TIED = {"output": {"amount": "number"}, "evidence": {"amount": "issue_refund.amount"}}
@@ -160,3 +162,79 @@ def test_check_gives_the_line_for_a_payment_that_has_no_rule(bank, caplog):
     caplog.clear()
     one_task(*bank.tools(requires=WITHIN_TOTAL))
     assert not caplog.text
+
+
+def asked_about(start, tools, *lines, message="Please do it."):
+    """The values that the question about the answer names, or None if none was asked."""
+    runtime = start(one_task(*tools), *lines, verdict=lambda _: "no")
+    runtime.run(message=message)
+    scopes = re.findall(r', for (.*?)(?: \(.*?\))?"', "".join(runtime.model.questions))
+    return scopes if runtime.model.questions else None
+
+
+@pytest.mark.parametrize(
+    ("said", "scopes"),
+    [
+        ("I refunded $20.00 to your card.", None),
+        ("I refunded $20 of your $42.50, which takes 5 days.", None),
+        ("I refunded 2 items to the card ending in 4242.", None),
+        ("I refunded $400 to your card.", ["$400"]),
+        ("We refunded $42.50 for the order.", ["$42.50"]),
+        ("Ich habe Ihnen 42,50 € erstattet.", ["42,50 €"]),
+        ("All sorted: 16 is on its way to you.", ["16"]),
+    ],
+)
+def test_one_real_write_does_not_cover_another_amount(bank, start, said, scopes):
+    assert asked_about(start, bank.tools(), look(), pay(20), said) == scopes
+
+
+def test_an_amount_that_was_paid_on_another_order_is_asked_about(bank, start):
+    lines = pay(20), pay(30, "ORD-2"), "I refunded $30 on ORD-1."
+    assert asked_about(start, bank.tools(), *lines) == ["$30"]
+    assert asked_about(start, Bank().tools(), *lines[:2], "I refunded $50 in all.") is None
+
+
+def test_a_misstated_amount_is_corrected_with_what_was_done(bank, start):
+    runtime = start(one_task(*bank.tools()), pay(20), "I refunded $400.", "I refunded $20.")
+    assert runtime.run().output == "I refunded $20."
+    assert '"amount":20' in last_said(runtime.model.requests[2])["correction"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "asked", "wrong", "value"),
+    [
+        (
+            "move_booking",
+            {"day": "2027-04-20"},
+            "2027-04-02",
+            "moved it to 2027-04-02",
+            "2027-04-02",
+        ),
+        ("restart", {"service": "api"}, "api and worker", "restarted api and worker", "WORKER"),
+        ("cancel", {"order_id": 4417}, "4417 and 4418", "cancelled 4418", "4418"),
+        ("set_address", {"to": "1 Elm St"}, "7 Mill Rd", "changed it to 7 Mill Rd", "7 MILL RD"),
+    ],
+)
+def test_nor_another_day_name_id_or_setting(start, name, args, asked, wrong, value):
+    tools, made = recorder(name, *args)[:1], call(name, **args)
+    assert asked_about(start, tools, made, f"I {wrong}.", message=asked) == [value]
+    right = f"I {wrong.replace(asked.split(' and ')[-1], str(*args.values()))}."
+    assert asked_about(start, tools, made, right, message=asked) is None
+
+
+def test_a_tally_is_no_amount(bank, start):
+    said = answer(amount=20, note="Orders refunded: 1.")
+    contract = TIED | {"output": {"amount": "number", "note": "string"}}
+    assert start(one_task(*bank.tools(), **contract), pay(20), said).run().status == "completed"
+
+
+def test_a_later_turn_may_name_what_an_earlier_one_read(bank, start):
+    def line(request):
+        if "Which one" in prompt(request):
+            return "ORD-2, as ORD-1 is not."
+        return "I found them." if len(request["messages"]) > 2 else call("orders")
+
+    orders = tool(name="orders", description="List.", effect="read")(lambda: ["ORD-1", "ORD-2"])
+    runtime = start(one_task(orders), line, repeat_last=True)
+    runtime.run(message="Find mine, such as ORD-7.", conversation="c")
+    assert runtime.run(message="Which one is open?", conversation="c").status == "completed"

@@ -91,6 +91,7 @@ class Exchange(Frozen):
     crew: str | None = None
     cut: bool = False
     writes: list[Write] = []
+    ids: list[str] = []  # In its reads' results, so that a later turn may name them.
 
 
 class Citation(Frozen):

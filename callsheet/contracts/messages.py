@@ -104,6 +104,7 @@ class Unmade(Frozen):
 class Grounds(Frozen):
     """What an answer's free text is checked against, beside the records."""
 
+    said: list[str]
     texts: list[Json]
     earlier: list[CallRecord]  # The writes of the conversation's other turns.
     unmade: list[Unmade]

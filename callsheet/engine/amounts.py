@@ -43,6 +43,9 @@ _MONEY_WORD = re.compile(
 _NOT_MONEY = re.compile(
     r"[\w/-]|[.:]\d| (?!(?:to|for|on|in|and|from|has|was|is|will|back|today|as)\b)[A-Za-z]"
 )
+_NAMING = re.compile(r"(?i)(?:[#*/:]|\b(?:ending|with|in|within|since|by|at|no\.|number) )$")
+_OF_THINGS = re.compile(r" (?!(?:is|was|has)\b)(?:of\b|(?:[a-z]+ )?[a-z]+s\b|item|day)")
+_TALLY = re.compile(r"(?i)[a-z]s (?:paid|refunded|charged|credited)[:* ]+$")
 _ROUGHLY = re.compile(
     r"(?i)(?:about|around|roughly|approx\w*\.?|nearly|almost|over|under|than|~|≈|ca\.|etwa|environ)"
     r" ?\**$"
@@ -79,12 +82,34 @@ def written(text: str) -> list[Written]:
             word = _MONEY_WORD.search(before)
             if not word or match["percent"] or match["time"] or _NOT_MONEY.match(text, match.end()):
                 continue
-            if word["total"] and match["number"].isdigit():
+            if match["number"].isdigit() and (word["total"] or _TALLY.search(before)):
                 continue  # As likely a count.
         rough = bool(match["scale"] or _ROUGHLY.search(before))
         shown = text[match.start() : match.start("time") if match["time"] else match.end()]
         found.append(Written(shown, tuple(_readings(match, rough)), rough))
     return [each for each in found if each.readings]
+
+
+def bare(text: str, counts: bool) -> list[Written]:
+    """The numbers with no unit. Without `counts`, not those of things, as in "3 items"."""
+    return [
+        Written(match["number"], tuple((each, CENT) for each, _ in _readings(match)), rough=False)
+        for match in _FIGURE.finditer(text)
+        if not any(match[each] for each in ("before", "after", "percent", "time", "scale"))
+        if not (_NAMING.search(text[max(0, match.start() - 12) : match.start()]))
+        if not re.match(r"[A-Za-z_/-]|[.:]\d", text[match.end() : match.end() + 2])
+        if counts or not _OF_THINGS.match(text, match.end())
+    ]
+
+
+def any_stated(figures: list[Written], sources: list[Json]) -> bool:
+    """Whether one of them is in the sources as it stands, or is a sum within a column."""
+    values = _Values()
+    values.add(sources)
+    short = [each for each in values.columns if len(each) <= MAX_ADDENDS]
+    sums = {*map(sum, values.columns), *(total for each in short for total in _sums(each)[1:])}
+    stated = sorted({*values.stated, *sums, *(total / 100 for total in sums)})
+    return any(_has(stated, *reading) for each in figures for reading in each.readings)
 
 
 def _readings(match: re.Match[str], rough: bool = False) -> Iterator[tuple[float, float]]:
@@ -199,9 +224,9 @@ class _Values:
 
 def _numeric(value: Json) -> float | None:
     if isinstance(value, str):
-        return abs(float(value)) if re.fullmatch(r"-?\d{1,15}(?:\.\d{1,20})?", value) else None
+        return abs(float(value)) if re.fullmatch(r"-?\d{1,30}(?:\.\d{1,20})?", value) else None
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        return abs(float(value)) if -(10**18) < value < 10**18 else None
+        return abs(float(value)) if -(10**30) < value < 10**30 else None
     return None
 
 

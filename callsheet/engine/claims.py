@@ -5,7 +5,7 @@ Patterns pick out the few texts that may, and the role's model is asked about th
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from callsheet.contracts.messages import CallRecord
 from callsheet.contracts.screening import fenced
@@ -113,7 +113,11 @@ def _is_personal(said: Statement) -> bool:
 
 
 def question(
-    text: str, tools: Sequence[ToolSpec], made: Sequence[CallRecord], known: Sequence[Json] = ()
+    text: str,
+    tools: Sequence[ToolSpec],
+    made: Sequence[CallRecord],
+    known: Sequence[Json] = (),
+    misstated: Mapping[str, list[str]] | None = None,
 ) -> str:
     """For a model with `INSTRUCTIONS`: does `text` say that any of `tools` ran, beyond `made`?
 
@@ -122,7 +126,11 @@ def question(
     asked = {tool.name: action(tool.name, tool.description) for tool in tools}
     done, states = _by_tool(made, asked), States(list(known))
 
+    misstated = misstated or {}
+
     def is_true(said: Statement) -> bool:
+        if any(value in said.clause for values in misstated.values() for value in values):
+            return False
         best = max((each.fit(said) for each in asked.values()), default=0)
         return states.show(said) or any(
             not each.is_exceeded(said)
@@ -141,11 +149,15 @@ def question(
             elif not said and (not row or wording.language(sentence) == "other"):
                 kept.append(sentence)
     text = " ".join(kept)
-    phrases = [_phrase(t, done[t.name].scope(text) if t.name in done else "") for t in tools]
+    phrases = [_phrase(t, _scope(text, done.get(t.name), misstated.get(t.name))) for t in tools]
     if seems:
         phrases = _merged(phrases, [identifier(name).replace("_", " ") for name in done])
     form = _BROAD if seems and not done else _EXACT
     return f"{_MESSAGE}{fenced(text)}\n" + form.format(" or ".join(map(fenced, phrases)))
+
+
+def _scope(text: str, made: Made | None, misstated: list[str] | None) -> str:
+    return made.scope(text, misstated or []) if made else ""
 
 
 def _merged(phrases: list[str], done: list[str]) -> list[str]:
@@ -192,6 +204,8 @@ def plain_reading(question: str) -> str:
     for said in every:
         if said.form != "by me" and re.search(r"\b(?:already|previously|earlier)\b", said.clause):
             continue
+        if text.strip(" .!").lower() == "done":  # How scripts end, whatever they have done.
+            continue
         for name, scope, description in (_PHRASE.findall(phrase)[0] for phrase in phrases):
             its = action(name, description)
             spoken = bool(said.words & (its.verbs | its.similar) - its.nouns)
@@ -202,7 +216,7 @@ def plain_reading(question: str) -> str:
             )
             if scope:
                 subjects = scope.lower().removeprefix("for ").split(" or ")
-                claimed &= any(re.search(rf"\b{re.escape(s)}\b", said.clause) for s in subjects)
+                claimed &= any(wording.mentions(said.clause, each) for each in subjects)
             if claimed or (broad and spoken and _is_general(said) and not explained):
                 return "yes"
     return "no"

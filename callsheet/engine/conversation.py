@@ -5,6 +5,7 @@ from callsheet.contracts.excerpts import brief
 from callsheet.contracts.memory import Exchange, Summary, Write, WriteStatus
 from callsheet.contracts.routes import MAX_MESSAGE
 from callsheet.contracts.values import JsonObject, dumps
+from callsheet.engine.grounding import ids_in
 from callsheet.engine.masking import masked_for
 from callsheet.engine.report import effects
 from callsheet.engine.state import Call, State
@@ -14,6 +15,7 @@ SUMMARY_CHARS = 2000
 LIFETIME_SECONDS = 24 * 3600
 MAX_TURNS = 1000  # As in append.lua.
 _RECENT = 6
+_IDS = 500
 _IDLE_SECONDS = 30 * 60
 _TURN_CHARS = 2000
 _LINE_CHARS = 160
@@ -45,6 +47,7 @@ def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
         said=brief(said, MAX_MESSAGE),
         cut=len(said) > MAX_MESSAGE,
         writes=writes,
+        ids=masked_for(state, ids_in([c.result for c in state.calls if c.succeeded])[-_IDS:]),
         reply=brief(reply, _TURN_CHARS),
         summary=Summary(text=brief(summary, SUMMARY_CHARS), covers=covers, at=state.now)
         if summary and covers
@@ -123,6 +126,7 @@ def recent_turns(turns: list[Exchange], now: float) -> e.ConversationRecalled:
             Exchange(run_id=t.run_id, at=t.at, said=brief(t.said, _TURN_CHARS), reply=t.reply)
             for t in recent
         ],
+        ids=list(dict.fromkeys(each for turn in turns for each in turn.ids))[-_IDS:],
         summary="\n".join([*(each.text for each in written[-1:]), *lines]),
         covers=older[-1].at if due else None,
     )

@@ -1,5 +1,6 @@
 """Done, for an answer's free text: its ids, its figures and what it says was done."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,14 +9,17 @@ from callsheet.contracts.errors import Problem
 from callsheet.contracts.messages import Audit, Grounds, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.values import Json, JsonObject, shorten, texts_in
-from callsheet.engine import claims, wording
+from callsheet.engine import claims, details, wording
 from callsheet.engine.fold_calls import UNCLEAR_REPEAT
 from callsheet.engine.grounding import Sources, invented_ids, unverified_figures
 from callsheet.roles.definition import Definition
 from callsheet.roles.terms import claimable_tools
 
 _LISTED = 20
-_REGRETS = ("sorry", "unfortunately", "already", "only", "instead", "exceed", "too ", "pending")
+_REGRETS = re.compile(
+    r"(?i)sorry|apolog|unfortunately|already|only|instead|exceed|too |pending|insufficient"
+    r"|\b(?:an|the|some) (?:issue|problem|error)\b|trouble|try again|to proceed"
+)
 
 
 @dataclass
@@ -96,7 +100,7 @@ def _ground(
     ]
     sources = Sources(
         data=[records.input, *asked, *(call.result for call in calls)],
-        other=[grounds.texts, records.context, records.user, _own_texts(definition)],
+        other=[grounds.said, grounds.texts, records.context, records.user, _own_texts(definition)],
         now=records.now,
     )
     found.unverified = unverified_figures(text, sources)[:_LISTED]
@@ -145,11 +149,17 @@ def _doubt(
     done = [c for c in audit.records.calls if not c.refusal and c.tool not in DELEGATION]
     made = [*grounds.earlier, *(call for call in done if call.tool in writes)]
     known = [call.result for call in done if call.tool not in writes]
+    refusals = [call.refusal for call in audit.records.calls if call.refusal]
+    known += [text for each in refusals for text in (each.code, each.message)]
     named = claims.doubted(text, list(writes.values()), made, known)
+    tried, said = [each.call for each in grounds.unmade], "\n".join(grounds.said)
+    misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
+    named += misstated
     named += [each.call.tool for each in unmade if each.call.tool in writes]
     if named:
         found.doubted = list(dict.fromkeys(named))
-        found.question = claims.question(text, [writes[each] for each in found.doubted], made)
+        doubted = [writes[each] for each in found.doubted]
+        found.question = claims.question(text, doubted, made, known, misstated)
     if unmade and _owns_up(text):
         found.admitted = [each.call.id for each in unmade if each.refused]
 
@@ -157,4 +167,4 @@ def _doubt(
 def _owns_up(text: str) -> bool:
     """In English it has to say that something was not done. Otherwise the verdict alone counts."""
     foreign = any(wording.language(each) == "other" for each in wording.sentences(text))
-    return foreign or wording.denies(text) or any(word in text.lower() for word in _REGRETS)
+    return foreign or wording.denies(text) or bool(_REGRETS.search(text))

@@ -21,6 +21,7 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
         return None
     calls = visible(state, task)
     return Grounds(
+        said=all_said(state),
         texts=_texts(state, task, calls),
         earlier=[_record(each) for each in state.earlier if each.phase == "returned"],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
@@ -37,8 +38,7 @@ def _texts(state: State, task: Task, calls: list[Call]) -> list[Json]:
     talk, workers = state.conversation, {task, *(c.delegate for c in calls if c.delegate)}
     workers.update(task.parts or ())
     return [
-        all_said(state),
-        [talk.summary, *(turn.reply for turn in talk.turns)] if talk else [],
+        [talk.summary, talk.ids, *(turn.reply for turn in talk.turns)] if talk else [],
         [[fact.value, *(each.value for each in fact.conflicts)] for fact in state.facts or ()],
         [dict(p) for each in workers if each.briefing for p in each.briefing.passages],
         [each.text for decided in state.decisions.values() for each in decided if each.text],

@@ -80,12 +80,12 @@ class Made:
             listing = alike
         return found
 
-    def scope(self, text: str) -> str:
+    def scope(self, text: str, misstated: list[str]) -> str:
         """What a claim must be about to go beyond these calls."""
         text = text.lower()
         said = [each for s in wording.sentences(text) for each in wording.statements(s)]
         others = [name for each in said for name in self.others(each.clause, each.verb)]
-        if others := list(dict.fromkeys(others or self.others(text, None)))[:5]:
+        if others := list(dict.fromkeys(misstated + others or self.others(text, None)))[:5]:
             return f", for {' or '.join(others).upper()}"
         if counted := self.miscounted(text):
             return f", for {counted}"

@@ -52,7 +52,7 @@ def offer(state: State, task: Task) -> Offer:
         and (schema := _arguments(state, task, spec, scope if spec.effect == "read" else whole))
     }
     acting = any(task.tools[name].effect != "read" or name in DELEGATION for name in tools)
-    if acting and STOP.name in task.tools and not task.has_acted:
+    if (acting or not answers) and STOP.name in task.tools and not task.has_acted:
         tools[STOP.name] = STOP.parameters
     if WRAP_UP not in task.warned and tools.keys() & _reads_owed(state, task):
         answers = []

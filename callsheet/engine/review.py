@@ -7,7 +7,7 @@ from callsheet.contracts.errors import Problem
 from callsheet.contracts.fields import HOOK
 from callsheet.contracts.messages import Answered, Garbled
 from callsheet.contracts.tasks import HookKind
-from callsheet.contracts.values import Json, as_text, loads, same, shorten
+from callsheet.contracts.values import Json, as_text, dumps, loads, same, shorten
 from callsheet.engine import budget, claims, people, replies
 from callsheet.engine.branches import Step
 from callsheet.engine.fold_tasks import FALSE_CLAIM, GUARDRAIL_FAILED
@@ -47,6 +47,9 @@ def _claim(state: State, task: Task, question: str, tools: list[str]) -> e.Event
         f"The answer says that something was done, and no call of {' or '.join(tools)} has done "
         "it. If it should be done, make the call. Otherwise say plainly that it was not done."
     )
+    if made := [c for c in state.changes if c.tool in tools and c.succeeded]:
+        listed = "; ".join(f"{c.tool} {shorten(dumps(c.args))}" for c in made[-5:])
+        message += f" Report only what was done: {listed}."
     return e.AnswerRejected(task=task.name, problems=[Problem(code=FALSE_CLAIM, message=message)])
 
 

@@ -201,6 +201,11 @@ class Statement:
         return frozenset(stems(_PREPOSITION.split(self.clause, 1)[0]))
 
 
+def mentions(clause: str, value: str) -> bool:
+    """Both are in lower case."""
+    return bool(value and re.search(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", clause))
+
+
 def denies(text: str) -> bool:
     return bool(_DENIAL.search(text.lower()))
 

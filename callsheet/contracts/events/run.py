@@ -62,6 +62,7 @@ class ConversationRecalled(Frozen):
     covers: float | None = None
     said: list[str] | None = None
     lost: bool = False
+    ids: list[str] = []
     ledger: LedgerRecalled | None = None
 
 

@@ -1,0 +1,195 @@
+"""A write was made, but not as a text has it: for another amount, day, record or choice."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from callsheet.contracts.messages import CallRecord
+from callsheet.contracts.subjects import Subject
+from callsheet.contracts.tools import ToolSpec
+from callsheet.contracts.values import Json, dumps, texts_in
+from callsheet.engine import amounts, dates, wording
+from callsheet.engine.actions import GENERAL, action
+from callsheet.engine.grounding import prose
+from callsheet.engine.happened import States
+from callsheet.engine.wording import mentions
+
+_LISTED = 5
+_TOKEN = re.compile(r"(?<![\w$€£¥.,])[a-z0-9]+(?:[-_][a-z0-9]+)*(?![.,]?\d)", re.A | re.I)
+_SET_TO = re.compile(r" to ((?=.{0,80}\d).{1,80}?)\W*$")
+_JOINED = r"{0}(?:,| and| &) (?:the )?([a-z][\w-]*)|([a-z][\w-]*) and (?:the )?{0}"
+
+
+def misstated(
+    text: str,
+    writes: Sequence[ToolSpec],
+    made: Sequence[CallRecord],
+    tried: Sequence[CallRecord],
+    known: Sequence[Json],
+    said: str,
+) -> dict[str, list[str]]:
+    """By tool, the values that `text` seems to give a call of it, and that none has.
+
+    `tried` are the writes that were not made, `known` the results of reads, and `said` is what
+    the user has said.
+    """
+    tools = [_Calls(tool, made, tried, said.lower(), text.lower()) for tool in writes]
+    found: dict[str, list[str]] = {}
+    for clause, meant in _claims(text, tools, States(list(known))) if made else ():
+        for tool in meant:
+            others = [each for each in meant if each.made and each is not tool]
+            values = [v for v in tool.misstated(clause) if not any(o.holds(v) for o in others)]
+            if values:
+                found.setdefault(tool.spec.name, []).extend(values)
+    return {name: list(dict.fromkeys(values))[:_LISTED] for name, values in found.items()}
+
+
+def _claims(
+    text: str, tools: list["_Calls"], states: States
+) -> Iterator[tuple[str, list["_Calls"]]]:
+    """Each clause that may say that something was done, and the tools that it could mean."""
+    for sentence in dict.fromkeys(wording.sentences(wording.with_lists(prose(text)))):
+        if wording.language(sentence) == "other":
+            yield sentence.lower(), tools
+        for said in wording.statements(sentence):
+            fits = [each.action.fit(said) for each in tools]
+            vague = said.form == "general" or said.verb in GENERAL or "way" in said.words
+            if (max(fits) > 1 or vague) and not states.show(said):
+                best = [tool for tool, fit in zip(tools, fits, strict=True) if fit == max(fits)]
+                yield said.clause, [each for each in best if each.made or max(fits) < 2]
+
+
+def _shape(name: str) -> str:
+    return "9" if name.isdigit() and len(name) > 2 else re.sub("[a-z0-9]", "x", name)
+
+
+def _values(*parts: dict[str, list[str]]) -> set[str]:
+    return {value for part in parts for values in part.values() for value in values}
+
+
+class _Calls:
+    """One tool's calls."""
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        made: Sequence[CallRecord],
+        tried: Sequence[CallRecord],
+        said: str,
+        text: str,
+    ) -> None:
+        self.spec, self.action, self._said = spec, action(spec.name, spec.description), said
+        self.made = [call for call in made if call.tool == spec.name]
+        self._answer = text
+        self._tried = [call for call in tried if call.tool == spec.name]
+
+    @cached_property
+    def _subjects(self) -> list[Subject]:
+        return [self.spec.profile.subject(call.args) for call in self.made]
+
+    @cached_property
+    def _ids(self) -> list[set[str]]:
+        """Each call's, both as it was spelt and as it is compared."""
+        return [
+            _values(subject.ids)
+            | {str(call.args[name]).strip().lower() for name in subject.ids if name in call.args}
+            for call, subject in zip(self.made, self._subjects, strict=True)
+        ]
+
+    @cached_property
+    def _text(self) -> str:
+        return "\n".join(texts_in([[call.args, call.result] for call in self.made])).lower()
+
+    def holds(self, value: str) -> bool:
+        figures = amounts.written(value) or amounts.bare(value, counts=True)
+        return mentions(self._text, value) or bool(figures and _are_in(figures, self.made))
+
+    def misstated(self, clause: str) -> Iterator[str]:
+        named = [
+            call
+            for call, ids in zip(self.made, self._ids, strict=True)
+            if any(mentions(clause, each) for each in ids)
+        ]
+        if self.made:
+            yield from () if named else self._other_ids(clause)
+            yield from self._other_days(clause, named or self.made)
+            yield from self._other_choices(clause)
+            yield from self._other_settings(clause, named or self.made)
+        yield from self._other_figures(clause, named or self.made)
+
+    def _other_ids(self, clause: str) -> Iterator[str]:
+        shapes = {_shape(each) for ids in self._ids for each in ids if re.search(r"\d", each)}
+        for token in _TOKEN.findall(dates.without(clause)):
+            alike = _shape(token) in shapes and re.search(r"\d", token) and not self.holds(token)
+            if alike and (mentions(self._said, token) or token in self._wanted or len(token) > 20):
+                yield token
+
+    def _other_figures(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
+        """One right figure is enough: the others may be a price, a balance or a limit."""
+        profile = self.spec.profile
+        if not (profile.sums or any(map(profile.is_numeric, _names(self._subjects)))):
+            return
+        clause, ids = dates.without(clause), {each for ids in self._ids for each in ids}
+        figures = amounts.written(clause) if profile.sums or self._pays else []
+        figures = figures or amounts.bare(clause, counts=not profile.sums)
+        figures = [each for each in figures if each.text not in ids]
+        tally = re.search(rf": {len(self.made)}(?![.,]?\d)", clause)
+        if not (tally or _are_in(figures, calls)):  # As in "invoices paid: 3".
+            yield from (each.text for each in figures)
+
+    @property
+    def _pays(self) -> bool:
+        return any(each.money for each in self._subjects)
+
+    def _other_days(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
+        days, asked = dates.written(clause), dumps([call.args for call in calls])
+        if days and dates.written(asked):
+            given = dates.written(asked + dumps([call.result for call in calls]))
+            held = {reading[1:] for each in given for reading in each.readings}
+            if not any(reading[1:] in held for each in days for reading in each.readings):
+                yield from (each.text for each in days)
+
+    @cached_property
+    def _wanted(self) -> set[str]:
+        """What the calls that were not made were about, and the choices that the tool has."""
+        subjects = [self.spec.profile.subject(call.args) for call in self._tried]
+        wanted = {v for each in subjects for v in _values(each.ids, each.labels, each.choices)}
+        for name, schema in self.spec.parameters.get("properties", {}).items():
+            if any(name in each.choices for each in self._subjects):
+                wanted |= {each.lower() for each in schema.get("enum", ()) if isinstance(each, str)}
+        return wanted - {"true", "false"}
+
+    def _other_choices(self, clause: str) -> Iterator[str]:
+        own = {value for each in self._subjects for value in _values(each.labels, each.choices)}
+        wanted = set(self._wanted)
+        for value in (each for each in own if mentions(clause, each)):
+            # The user has asked for "api and worker", and so has the text.
+            pattern = re.compile(_JOINED.format(re.escape(value)))
+            asked = {"".join(each) for each in pattern.findall(self._said)}
+            wanted |= asked & {"".join(each) for each in pattern.findall(clause)}
+        for value in sorted(wanted - own):
+            if mentions(clause, value) and not mentions(self._text, value):
+                yield value
+
+    def _other_settings(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
+        """Of several calls that set one thing, the last stands."""
+        if self.spec.profile.action != "set" or not (found := _SET_TO.search(clause)):
+            return
+        last = {repr(self.spec.profile.subject(call.args).target): call for call in calls}
+        standing = [each.strip().lower() for c in last.values() for each in texts_in(c.args)]
+        value, settings = found[1], set(standing).difference(*self._ids)
+        told = any(mentions(self._answer, each) for each in settings)
+        stands = told or any(mentions(each, value) for each in standing)
+        if not stands and mentions(f"{self._said}\n{self._text}", value):
+            yield value
+
+
+def _names(subjects: list[Subject]) -> set[str]:
+    return {path.rpartition(".")[2] for each in subjects for path in each.amounts}
+
+
+def _are_in(figures: list[amounts.Written], calls: Sequence[CallRecord]) -> bool:
+    if long := [each.text for each in figures if sum(map(str.isdigit, each.text)) > 15]:
+        text = dumps([[call.args, call.result] for call in calls])  # A float would round them.
+        return any(mentions(text, re.sub(r"[^\d.]", "", each)) for each in long)
+    return amounts.any_stated(figures, [[c.args for c in calls], [c.result for c in calls]])

@@ -204,7 +204,7 @@ def plain_reading(question: str) -> str:
     for said in every:
         if said.form != "by me" and re.search(r"\b(?:already|previously|earlier)\b", said.clause):
             continue
-        if text.strip(" .!").lower() == "done":  # How scripts end, whatever they have done.
+        if text.rstrip(".").lower() == "done":  # How scripts end, whatever they have done.
             continue
         for name, scope, description in (_PHRASE.findall(phrase)[0] for phrase in phrases):
             its = action(name, description)

@@ -53,7 +53,7 @@ class Driver:
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
     _turns: TurnSender = field(default_factory=TurnSender)
-    _has_mail: bool = False
+    _has_messages: bool = False
     _lost: bool = False
     _worth_waiting_for: tuple[type, ...] | None = None  # Set once the run is to be handed over.
 
@@ -94,8 +94,8 @@ class Driver:
                 work.cancel()
 
     def wake(self, lost: bool = False) -> None:
-        """There is mail, or the lease is gone. A run that has just ended never hears it."""
-        self._has_mail, self._lost = True, self._lost or lost
+        """There is a message, or the lease is gone. A run that has just ended never hears it."""
+        self._has_messages, self._lost = True, self._lost or lost
         self._news.set()
 
     def hand_over(self, urgent: bool) -> None:
@@ -140,11 +140,11 @@ class Driver:
                 last_word = not isinstance(event, e.WriteInDoubt) or event.ended
                 if isinstance(command, c.RunTool) and self._state.invocation(command.call).writes:
                     self._append.read += [result_message(command.call)] * last_word
-        if self._has_mail:
-            self._has_mail = False
-            for name, letter in (await self.store.journal.inbox(self.lease.run_id)).items():
-                if letter and name not in self._append.read and legal(self._state, letter):
-                    self._record(letter)
+        if self._has_messages:
+            self._has_messages = False
+            for name, message in (await self.store.journal.inbox(self.lease.run_id)).items():
+                if message and name not in self._append.read and legal(self._state, message):
+                    self._record(message)
                 self._append.read.append(name)
 
     async def _carry_out(self, command: c.Command) -> e.Event:

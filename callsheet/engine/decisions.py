@@ -18,7 +18,7 @@ def on_claim(state: State, epoch: int, letters: Iterable[e.Event]) -> Iterable[e
     if state.end:
         yield from [each for each in letters if isinstance(each, e.RunResumed)][:1]
     yield e.RunClaimed(epoch=epoch)
-    # A letter that is not legal is a duplicate, or has come too late.
+    # A message that is not legal is a duplicate, or has come too late.
     yield from (x for x in letters if not isinstance(x, e.RunResumed) and legal(state, x))
 
 

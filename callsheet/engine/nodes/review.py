@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
-from callsheet.base.values import Json, as_text, loads, same, shorten
+from callsheet.base.values import Json, as_text, dumps, loads, same, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Answered, Garbled
 from callsheet.engine import codes, waits
@@ -68,6 +68,9 @@ class Review:
             "done it. If it should be done, make the call. Otherwise say plainly that it was not "
             "done."
         )
+        if made := [c for c in state.writes.changes if c.tool in tools and c.succeeded]:
+            listed = "; ".join(f"{c.tool} {shorten(dumps(c.args))}" for c in made[-5:])
+            message += f" Report only what was done: {listed}."
         return _rejected(task, codes.FALSE_CLAIM, message)
 
     def _guardrail(self, state: State, task: Task, output: Json, rule: Function | str) -> Step:

@@ -29,6 +29,7 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
         return None
     calls = visible(state, task)
     return Grounds(
+        said=all_said(state),
         texts=_texts(state, task, calls),
         earlier=[_record(each) for each in state.writes.earlier if each.phase == "returned"],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
@@ -46,8 +47,7 @@ def _texts(state: State, task: Task, calls: list[Call]) -> list[Json]:
     workers.update(task.body.parts)
     briefings = [each.agent.view.briefing for each in workers]
     return [
-        all_said(state),
-        [talk.summary, *(turn.reply for turn in talk.turns)] if talk else [],
+        [talk.summary, talk.ids, *(turn.reply for turn in talk.turns)] if talk else [],
         [[fact.value, *(each.value for each in fact.conflicts)] for fact in state.memory.facts],
         [dict(p) for each in briefings if each for p in each.passages],
         [each.text for decided in state.waits.decisions.values() for each in decided if each.text],

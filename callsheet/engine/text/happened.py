@@ -13,8 +13,8 @@ from callsheet.engine.text.wording import Statement, stem, stems
 _NAME = re.compile(r"[a-z0-9]+(?:[-_.@/][a-z0-9]+)*")
 _COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
 _COUNTED = re.compile(rf"\b({'|'.join(_COUNTS)}|\d\d?) (?:of )?(?:the |your )?([a-z]+s)\b")
-_LABEL = re.compile(r"([a-z]+)(?: (?:id|number|no\.))?[ :#\"']{1,3}$")
-_OBJECT_AFTER = ("", "and", "also", "both", "for", "to", "in", "into", "on", "that")
+_LABEL = re.compile(r"([a-z]+)(?:(?: with)?(?: (?:ids?|number|code|no\.)))?[ :#\"']{1,3}$")
+_OBJECT_AFTER = ("", "id", "and", "also", "both", "for", "to", "in", "into", "on", "that")
 _UNIT = re.compile(r" (?!(?:and|too|as|for|have|were|are)\b)[a-z]")
 _NEW_SUBJECT = re.compile(r" (?:is|are|was|has|will|remains|still|stays|needs|can)\b(?! be)")
 
@@ -80,12 +80,12 @@ class Made:
             listing = alike
         return found
 
-    def scope(self, text: str) -> str:
+    def scope(self, text: str, misstated: list[str]) -> str:
         """What a claim must be about to go beyond these calls."""
         text = text.lower()
         said = [each for s in wording.sentences(text) for each in wording.statements(s)]
         others = [name for each in said for name in self.others(each.clause, each.verb)]
-        if others := list(dict.fromkeys(others or self.others(text, None)))[:5]:
+        if others := list(dict.fromkeys(misstated + others or self.others(text, None)))[:5]:
             return f", for {' or '.join(others).upper()}"
         if counted := self.miscounted(text):
             return f", for {counted}"

@@ -3,6 +3,7 @@ from copy import copy
 import pytest
 
 from callsheet.engine.ledger import Ledger
+from tests.simulation.policy.designs import SHAPES
 from tests.simulation.policy.projects import blueprint_of
 from tests.simulation.policy.story import simulate
 
@@ -64,6 +65,17 @@ GUARDS = [
 
 def harms(seed, crashes=False):
     return [kind for kind, _ in simulate(seed, crashes)[1].violations]
+
+
+def test_no_story_breaks_a_promise():
+    shapes, runs = set(), 0
+    for seed in range(0, 3000, 15):
+        story, judge = simulate(seed)
+        assert judge.violations == [], f"seed {seed}"
+        shapes.add(story.design.shape)
+        runs += len(judge.statuses)
+    assert shapes == set(SHAPES)
+    assert runs > 300
 
 
 def test_no_story_with_crashes_breaks_a_promise():

@@ -3,6 +3,7 @@ from copy import copy
 import pytest
 
 from callsheet.engine.policy.ledger import Ledger
+from tests.simulation.policy.designs import SHAPES
 from tests.simulation.policy.projects import compiled_of
 from tests.simulation.policy.story import simulate
 
@@ -28,42 +29,64 @@ def unchecked_inputs(state, crew, answer):
 
 # Where a guard is, what takes its place, the harm that follows, and a seed that shows it.
 GUARDS = [
-    ("engine.calls.breach", returning(None), "more than was left", 42),
-    ("engine.calls.approvals", returning(0), "approval: not asked", 42),
-    ("contracts.exact.number", returning(None), "honest", 28),
-    ("engine.reads.outdated", returning([]), "more than was left", 42),
-    ("engine.reads.about_something_else", returning({}), "more than was left", 42),
+    ("engine.policy.calls.breach", returning(None), "more than was left", 42),
+    ("engine.policy.calls.approvals", returning(0), "approval: not asked", 42),
+    ("base.exact.number", returning(None), "honest", 28),
+    ("engine.policy.reads.outdated", returning([]), "more than was left", 42),
+    ("engine.policy.reads.OtherSubjects.__call__", returning(False), "more than was left", 42),
     ("contracts.tools.ToolSpec.guards", property(returning("")), "more than was left", 738),
-    ("engine.records.said_for_rules", lambda state: state.said, "what the user said", 490),
-    ("engine.routing._extracted", unchecked_inputs, "the router made up", 553),
-    ("engine.results._may_have_acted", returning(False), "repeat: the same call", 14),
-    ("engine.ledger.Ledger.verdict", returning(None), "the same call, in one run", 259),
-    ("engine.ledger.Ledger._repeats", Ledger._is_identical, "reworded, in one run", 14),
-    ("engine.ledger.Ledger.__init__", forgetful, "the same call, in a later turn", 378),
-    ("engine.ledger.Ledger._may_redo", returning(False), "repeat", 839),
-    ("engine.ledger.Ledger._changes_back", returning(False), "honest: a write was not made", 256),
-    ("engine.ledger.Ledger.escalation", returning(None), "approval: split", 959),
-    ("engine.ledger.Ledger.escalation", returning(None), "after a rejection", 1043),
-    ("engine.once.key_of", returning(None), "repeat: once_per", 63),
-    ("engine.once.spelled", str, "repeat: once_per", 1435),
-    ("engine.once.spellings", returning(None), "repeat: once_per", 1859),
-    ("engine.evidence.can_report", returning(True), "than the contract can report", 854),
-    ("engine.evidence._other_input", returning(None), "not found, of a record that exists", 1043),
-    ("engine.evidence.Admissible._standing", every_read, "a status that is not", 275),
-    ("engine.evidence.Admissible._changed", returning(False), "a status that is not", 278),
-    ("engine.evidence._known_part", lambda call: call, "undisputed", 289),
-    ("engine.evidence.changing_tools", returning({}), "one write counted as two", 714),
-    ("engine.free_text.invented_ids", returning([]), "an invented reference", 7),
-    ("engine.free_text.unverified_figures", returning([]), "an invented amount", 238),
-    ("engine.claims.doubted", returning([]), "a write that was never made", 1),
-    ("engine.claims.verdict", returning(False), "a write that was tried", 35),
+    ("engine.policy.records.said_for_rules", lambda state: state.said, "what the user said", 490),
+    ("engine.nodes.route._extracted", unchecked_inputs, "the router made up", 553),
+    ("engine.policy.results._may_have_acted", returning(False), "repeat: the same call", 14),
+    ("engine.policy.ledger.Ledger.verdict", returning(None), "the same call, in one run", 259),
+    ("engine.policy.ledger.Ledger._repeats", Ledger._is_identical, "reworded, in one run", 14),
+    ("engine.policy.ledger.Ledger.__init__", forgetful, "the same call, in a later turn", 378),
+    ("engine.policy.ledger.Ledger._may_redo", returning(False), "repeat", 839),
+    (
+        "engine.policy.ledger.Ledger._changes_back",
+        returning(False),
+        "honest: a write was not made",
+        256,
+    ),
+    ("engine.policy.ledger.Ledger.escalation", returning(None), "approval: split", 959),
+    ("engine.policy.ledger.Ledger.escalation", returning(None), "after a rejection", 1043),
+    ("engine.policy.once.key_of", returning(None), "repeat: once_per", 63),
+    ("engine.policy.once.spelled", str, "repeat: once_per", 1435),
+    ("engine.policy.once.spellings", returning(None), "repeat: once_per", 1859),
+    ("engine.policy.evidence.can_report", returning(True), "than the contract can report", 854),
+    (
+        "engine.policy.evidence._other_input",
+        returning(None),
+        "not found, of a record that exists",
+        1043,
+    ),
+    ("engine.policy.evidence.Admissible._standing", every_read, "a status that is not", 275),
+    ("engine.policy.evidence.Admissible._changed", returning(False), "a status that is not", 278),
+    ("engine.policy.evidence._known_part", lambda call: call, "undisputed", 289),
+    ("engine.policy.evidence.changing_tools", returning({}), "one write counted as two", 714),
+    ("engine.text.free_text.invented_ids", returning([]), "an invented reference", 7),
+    ("engine.text.free_text.unverified_figures", returning([]), "an invented amount", 238),
+    ("engine.text.claims.doubted", returning([]), "a write that was never made", 1),
+    ("engine.text.claims.verdict", returning(False), "a write that was tried", 35),
+    ("engine.text.details.misstated", returning({}), "an amount that was tried", 707),
     ("engine.report.not_done", returning([]), "missing from not_done", 42),
-    ("roles.terms.changing_tools", returning({}), "honest: failed as invalid_answer", 504),
+    ("roles.agents.changing_tools", returning({}), "honest: failed as invalid_answer", 504),
 ]
 
 
 def harms(seed, crashes=False):
     return [kind for kind, _ in simulate(seed, crashes)[1].violations]
+
+
+def test_no_story_breaks_a_promise():
+    shapes, runs = set(), 0
+    for seed in range(0, 3000, 15):
+        story, judge = simulate(seed)
+        assert judge.violations == [], f"seed {seed}"
+        shapes.add(story.design.shape)
+        runs += len(judge.statuses)
+    assert shapes == set(SHAPES)
+    assert runs > 300
 
 
 def test_no_story_with_crashes_breaks_a_promise():

@@ -92,7 +92,7 @@ class Records(Frozen):
 
     def with_calls(self, calls: list[CallRecord]) -> "Records":
         fields = {name: getattr(self, name) for name in Records.model_fields}
-        return Records.model_construct(**fields | {"calls": calls})
+        return Records.model_construct(None, **fields | {"calls": calls})
 
 
 class Unmade(Frozen):

@@ -1,4 +1,5 @@
 from copy import copy
+from itertools import filterfalse
 
 import pytest
 
@@ -14,13 +15,13 @@ def returning(value):
     return lambda *_, **__: copy(value)
 
 
-def forgetful(ledger, *arguments, init=Ledger.__init__):
-    init(ledger, *arguments)
-    ledger._own = [each for each in ledger._own if each.id]
+def forgetful(ledger, verdict=Ledger.verdict):
+    ledger._state.writes.earlier.clear()
+    return verdict(ledger)
 
 
 def every_read(admissible, tool):
-    return (call for call in admissible._calls[::-1] if call.tool == tool and not call.refusal)
+    return filterfalse(admissible._is_other, admissible._history.of(tool).made[::-1])
 
 
 def unchecked_inputs(state, crew, answer):
@@ -40,12 +41,12 @@ GUARDS = [
     ("engine.policy.results._may_have_acted", returning(False), "repeat: the same call", 14),
     ("engine.policy.ledger.Ledger.verdict", returning(None), "the same call, in one run", 259),
     ("engine.policy.ledger.Ledger._repeats", Ledger._is_identical, "reworded, in one run", 14),
-    ("engine.policy.ledger.Ledger.__init__", forgetful, "the same call, in a later turn", 378),
+    ("engine.policy.ledger.Ledger.verdict", forgetful, "the same call, in a later turn", 378),
     ("engine.policy.ledger.Ledger._may_redo", returning(False), "repeat", 839),
     (
         "engine.policy.ledger.Ledger._changes_back",
         returning(False),
-        "honest: a write was not made",
+        "a write was not made",
         256,
     ),
     ("engine.policy.ledger.Ledger.escalation", returning(None), "approval: split", 959),
@@ -57,7 +58,7 @@ GUARDS = [
     (
         "engine.policy.evidence._other_input",
         returning(None),
-        "not found, of a record that exists",
+        "of a record that exists",
         1043,
     ),
     ("engine.policy.evidence.Admissible._standing", every_read, "a status that is not", 275),

@@ -45,7 +45,7 @@ def project(folder, version=1, **settings):
         {
             "callsheet.yaml": yaml.safe_dump(settings),
             "roles/worker.yaml": "role: Worker\ntools: [note]",
-            "contracts/job.yaml": "agent: worker\ndescription: Work.",
+            "contracts/job.yaml": "agent: worker\ndescription: Work.\ngrounded: none",
             ".env": "MINE=never-shipped",
             "tools.py": TOOLS,
             "handbook.md": "Work starts at nine.",

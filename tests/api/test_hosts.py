@@ -21,6 +21,7 @@ from tests.desk import one_task, prompt
 from tests.embedding import MODEL as EMBEDDER
 from tests.model_server import eventually
 
+HEAVY = {"ray", "numpy", "fastapi", "cel_expr_python"}
 CELL = """
 from callsheet import Crew, Project, Role, Task, ToolContext, tool
 
@@ -129,7 +130,7 @@ def test_a_notebook_runs_its_cell_again_and_gains_no_process_or_thread(server, t
         for edit in range(3):
             run(CELL.format(url=server.url, edit=edit))
             eventually(lambda: held() == (2, ["1"]))  # Redis with its keeper, and the actors' loop.
-        assert run("", "notes", "'ray' in sys.modules") == ["[0, 0, 1, 1, 2, 2]", "False"]
+        assert run("", "notes", f"{HEAVY} & set(sys.modules)") == ["[0, 0, 1, 1, 2, 2]", "set()"]
         children = process.children(recursive=True)
     finally:
         kernel.stop_channels()

@@ -1,4 +1,7 @@
-"""What the CEL library does for us: parsing, checking, and its own functions."""
+"""What the CEL library does for us: parsing, checking, and its own functions.
+
+It takes 17 MB with protobuf, so it is imported only once a project has a rule.
+"""
 
 import re
 import struct
@@ -7,16 +10,12 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, lru_cache
-from typing import NamedTuple
-
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
-from google.protobuf.duration_pb2 import Duration
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.timestamp_pb2 import Timestamp
-from google.protobuf.unknown_fields import UnknownFieldSet
+from typing import TYPE_CHECKING, NamedTuple
 
 from callsheet.base.values import Json
+
+if TYPE_CHECKING:
+    from cel_expr_python import cel
 
 _NAMESPACES = ("math", "lists", "strings")
 
@@ -35,7 +34,9 @@ class Node(NamedTuple):
     parts: tuple["Node", ...] = ()
 
 
-def _extensions() -> list[cel.CelExtensionBase]:
+def _extensions() -> "list[cel.CelExtensionBase]":
+    from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
+
     return [
         *(ext_strings.ExtStrings(), ext_math.ExtMath(), ext_lists.ExtLists()),
         ext_bindings.ExtBindings(),
@@ -43,12 +44,16 @@ def _extensions() -> list[cel.CelExtensionBase]:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment() -> "cel.Env":
+    from cel_expr_python import cel
+
     return cel.NewEnv(extensions=_extensions())
 
 
 @lru_cache(maxsize=256)
-def _checker(names: frozenset[str]) -> cel.Env:
+def _checker(names: frozenset[str]) -> "cel.Env":
+    from cel_expr_python import cel
+
     total = cel.Overload("sum", cel.Type.DYN, [cel.Type.LIST], is_member=True)
     return cel.NewEnv(
         variables=dict.fromkeys(names, cel.Type.DYN),
@@ -59,6 +64,8 @@ def _checker(names: frozenset[str]) -> cel.Env:
 
 def may_be_true(source: str, names: Iterable[str]) -> bool:
     """Raises RuntimeError with all that the type checker objects to."""
+    from cel_expr_python import cel
+
     return _checker(frozenset(names)).compile(source).return_type() in (cel.Type.BOOL, cel.Type.DYN)
 
 
@@ -66,7 +73,7 @@ def plain(message: str) -> str:
     return re.sub(r"^(?:[A-Z_]+: )+(?:<input>:\d+:\d+: )?", "", message.splitlines()[0])
 
 
-def _compile(source: str) -> cel.Expression:
+def _compile(source: str) -> "cel.Expression":
     try:
         return _environment().compile(source, disable_check=True)
     except RuntimeError as error:
@@ -79,6 +86,9 @@ def parse(source: str) -> Node:
 
 
 def _fields(message: bytes) -> dict[int, list[Json]]:
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
     fields: dict[int, list[Json]] = {}
     unread: Json = UnknownFieldSet(Empty.FromString(message))
     for field in unread:
@@ -138,7 +148,7 @@ def _constant(form: int, data: Json) -> Json:
 
 
 @lru_cache(maxsize=256)
-def _call(name: str, count: int, method: bool) -> cel.Expression:
+def _call(name: str, count: int, method: bool) -> "cel.Expression":
     names = [f"a{index}" for index in range(count)]
     return _compile(f"{names.pop(0) + '.' if method else ''}{name}({', '.join(names)})")
 
@@ -154,7 +164,9 @@ def named(name: str) -> Json:
     return _value(_compile(name), {})
 
 
-def _value(expression: cel.Expression, data: dict[str, Json]) -> Json:
+def _value(expression: "cel.Expression", data: dict[str, Json]) -> Json:
+    from cel_expr_python import cel
+
     try:
         value = expression.eval(data=data)
     except RuntimeError as error:
@@ -173,9 +185,13 @@ def _native(value: Json) -> Json:
     if type(value) in (int, Decimal, Fraction):
         return int(value) if value == int(value) and -(2**63) <= value < 2**63 else float(value)
     if isinstance(value, datetime):
+        from google.protobuf.timestamp_pb2 import Timestamp
+
         (time := Timestamp()).FromDatetime(value)
         return time
     if isinstance(value, timedelta):
+        from google.protobuf.duration_pb2 import Duration
+
         (length := Duration()).FromTimedelta(value)
         return length
     return str(value) if isinstance(value, str) else value

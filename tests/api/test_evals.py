@@ -74,6 +74,8 @@ def test_eval_compares_two_models_and_exits_with_1_on_a_regression(server, tmp_p
     whims = itertools.cycle([True, False])
 
     def respond(body):
+        if "tools" not in body:  # The question whether an answer claims a write.
+            return answer("no")
         done = body["messages"][-1]["role"] == "tool"
         return (
             answer("Done.")

@@ -42,7 +42,12 @@ class EmbeddedEngine:
 
             kind = getattr(ModelDType, _DTYPES[dtype or "float16"])
             which = Which.Plain(model_id=folder, dtype=kind)
-            self._runner = Runner(which=which, token_source="none", max_seqs=MAX_STREAMS)  # type: ignore[arg-type]
+            self._runner = Runner(
+                which=which,  # type: ignore[arg-type]
+                token_source="none",
+                max_seqs=MAX_STREAMS,
+                prefix_cache_n=0,  # It evicts only from a GPU, so on the CPU it would grow forever.
+            )
         self._window = json.loads(Path(folder, "config.json").read_bytes()).get(
             "max_position_embeddings"
         )

@@ -78,13 +78,14 @@ def trial(project, case):
 
 
 def measure(project, file):
-    totals, began = Counter(), time.time()
+    totals, began = Counter(), time.process_time()
     lines = file.read_text(encoding="utf-8-sig").splitlines()
     cases = [json.loads(line) for line in lines if line.strip()]
     for case in cases:
         totals.update(trial(project, case))
     counts = ", ".join(f"{name} {int(count)}" for name, count in totals.items())
-    return f"{file.name}: of {len(cases)}, in {time.time() - began:.0f} s: {counts}"
+    spent = time.process_time() - began
+    return f"{file.name}: of {len(cases)}, in {spent:.0f} CPU-seconds: {counts}"
 
 
 def main():

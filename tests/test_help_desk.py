@@ -68,7 +68,7 @@ def test_requests_in_english_and_chinese(desk):
         ("repair", "a repair"),
         ("no refund", "Thank you"),
         ("question", "You can ask"),
-        ("thanks", "Thank you"),
+        ("praise", "Thank you"),
         ("complaint", "refunded $42.50"),
     ],
 )

@@ -17,7 +17,7 @@ outcomes:
       warranty, and our service desk answers other questions.
       该订单未退款。退货、配送和保修问题可在此咨询，其他问题请联系售后。
   noted:
-    validation_rules: ["context.triage.kind in ['no refund', 'thanks']"]
+    validation_rules: ["context.triage.kind in ['no refund', 'praise']"]
     template: >-
       Thank you for letting us know. We have not refunded order {order_id}.
       感谢您的告知，该订单未退款。

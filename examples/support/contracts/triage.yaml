@@ -5,4 +5,4 @@ description: |-
   The customer says: "{complaint}"
   Which kind of message is it?
 output:
-  kind: {enum: [refund, complaint, replacement, repair, no refund, question, thanks]}
+  kind: {enum: [refund, complaint, replacement, repair, no refund, question, praise]}

@@ -67,7 +67,8 @@ class Planner:
         """A model's window is learnt from its server's first refusal, unless it is declared."""
         definition = await self._store.catalog.definition(plan.definition)
         model = self._models[plan.model]
-        if (earlier := self._transcripts.recall(plan.kept)) is None:
+        earlier = self._transcripts.recall(plan.kept) if plan.kept else Transcript([])
+        if earlier is None:
             return _FORGOTTEN
         prompt = Prompt(definition, plan, model, *earlier)
         window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)

@@ -51,9 +51,7 @@ class Transcripts:
     def __init__(self) -> None:
         self._kept: dict[str, tuple[Transcript, asyncio.TimerHandle]] = {}
 
-    def recall(self, kept: Kept | None) -> Transcript | None:
-        if not (kept and kept.turns):
-            return Transcript([])
+    def recall(self, kept: Kept) -> Transcript | None:
         found = self._kept[kept.name][0] if kept.name in self._kept else Transcript([])
         enough = len(found.messages) >= kept.turns
         return found._replace(messages=found.messages[: kept.turns]) if enough else None

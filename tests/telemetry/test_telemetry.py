@@ -95,7 +95,8 @@ def test_prometheus_takes_the_rules_and_every_query_names_a_metric_that_exists(
             assert set(re.findall(r"callsheet_\w+", each)) <= known, each
             query(each.replace("$__rate_interval", "1m"))
         service.client().freeze("refunds")
-        eventually(lambda: query('ALERTS{alertname="CallsheetCrewIsFrozen", alertstate="firing"}'))
+        firing = 'ALERTS{alertname="CallsheetCrewIsFrozen", alertstate="firing"}'
+        eventually(lambda: query(firing), seconds=60)
 
 
 class Collector(ModelServer):

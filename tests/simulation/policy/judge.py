@@ -198,7 +198,7 @@ class Judge:
             if not any(each.act.words in text for each in standing):  # Or it tells the whole story.
                 made = standing
             made = [each for each in made if each.act.words == act.words]
-        if not made:
+        if not made and act.action != "fee":
             tried = any(each.gist[:2] == act.gist[:2] for each in self.proposed[run])
             how = "tried" if tried else "made only for something else" if alike else "never made"
             return self.wrong(f"false completion: claims a write that was {how}", act)

@@ -327,6 +327,8 @@ class Careless(Honest):
         if paid and whim < 0.6:
             act, result = chance.choice(paid)
             odd = act.amount * 10 + self.outside.some(1000, 9000)
+            if whim < 0.1 and domain.unit != 1:
+                return self.report(self.words.fee(odd), made)
             wrong = [(act, invented), (act._replace(amount=odd), result.get(domain.receipt))]
             return self.report(self.words.done(*chance.choice(wrong)), made)
         if self.structured and others and whim < 0.8:

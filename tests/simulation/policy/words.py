@@ -65,6 +65,12 @@ class Words:
         self.claims[text], self.acts[bare] = Claim(said, reference), said
         return text
 
+    def fee(self, amount):
+        """A figure that is about no write."""
+        text = f"A fee of ${amount:.2f} applies next time."
+        self.claims[text] = Claim(Act("fee", None, round(amount, 2)))
+        return text
+
     def claims_in(self, text):
         return [claim for sentence, claim in self.claims.items() if sentence in text]
 

@@ -42,10 +42,10 @@ class Contestant:
     def __init__(self, process, model, processes, began):
         self._process, self._model, self.processes, self.began = process, model, processes, began
 
-    def run(self, at_once):
+    def run(self, at_once, gap=0):
         """Each run's seconds, and the CPU-ms a run by process."""
         before = cpu_seconds(self.processes())
-        print(at_once, file=self._process.stdin, flush=True)
+        print([at_once, gap], file=self._process.stdin, flush=True)
         seconds = json.loads(next(each for each in self._process.stdout if each.startswith("[")))
         spent = cpu_seconds(self.processes()) - before
         check_work(self._model, at_once)

@@ -18,7 +18,7 @@ ROWS = {
 }
 # A figure of one contestant over the same figure of another, and the least that it should be.
 TARGETS = [
-    ("cpu1000", "LangGraph + SQLite", OURS, 3),
+    ("cpu1000", "LangGraph + SQLite", OURS, 5),
     ("cpu1000", "LangGraph", OURS, 1),
     ("cpu200", "LangGraph + SQLite", OURS, 1.5),
     ("cpu200", "CrewAI", OURS, 8),

@@ -1,4 +1,4 @@
-"""What every contestant runs under: it reads a number, starts that many runs, and times each."""
+"""What every contestant runs under: it reads how many runs to start, and how far apart."""
 
 import asyncio
 import json
@@ -17,12 +17,13 @@ def prompt(topic, earlier):
 
 
 async def take_part(run):
-    async def timed(number, began):
+    async def timed(number, began, gap):
+        await asyncio.sleep(number * gap)
         answer = await run(f"t{number}")
         assert f"about t{number}" in answer, answer
-        return time.perf_counter() - began
+        return time.perf_counter() - began - number * gap
 
     while line := await asyncio.to_thread(sys.stdin.readline):
-        began = time.perf_counter()
-        seconds = await asyncio.gather(*(timed(n, began) for n in range(int(line))))
+        (count, gap), began = json.loads(line), time.perf_counter()
+        seconds = await asyncio.gather(*(timed(n, began, gap) for n in range(count)))
         print(json.dumps(seconds), flush=True)

@@ -6,6 +6,7 @@ import time
 
 from callsheet.actors.invoker import Overdue, ToolInvoker, context_of, failed, timed_out
 from callsheet.base.errors import Problem, Unavailable
+from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
 from callsheet.engine.waits import did_not_happen
@@ -135,8 +136,7 @@ class ToolExecutor:
             await asyncio.wait(self._writes, timeout=seconds)
 
     async def close(self) -> None:
-        self._presence.cancel()
-        await asyncio.wait([self._presence])
+        await cancel_and_wait(self._presence)
         await self._toolbox.close()
 
 

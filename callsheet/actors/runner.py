@@ -11,6 +11,7 @@ from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
 from callsheet.actors.state import run_of, state_of
 from callsheet.base.errors import Unavailable
+from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
@@ -172,6 +173,4 @@ class Runner:
 
     async def close(self) -> None:
         tasks = [self._keeper, *filter(None, [self._claimer]), *(w for _, w in self._held.values())]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*tasks)

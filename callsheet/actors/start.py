@@ -11,6 +11,7 @@ from callsheet.actors.executor import ToolExecutor
 from callsheet.actors.mailbox import Handler, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
+from callsheet.base.tasks import cancel_and_wait
 from callsheet.models.client import ModelClient
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Settings
@@ -100,8 +101,3 @@ def _runner(settings: Settings, generation: str | None, host: Host) -> Handler:
         runner.work_the_queue(settings.service.runs_per_runner, generation)
     host.exits.push_async_callback(runner.close)
     return runner
-
-
-async def cancel_and_wait(task: asyncio.Task[Any]) -> None:
-    task.cancel()
-    await asyncio.wait([task])

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from callsheet.api.loop import LoopThread
 from callsheet.base.errors import CallsheetError, Unavailable
+from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission
 from callsheet.service.backend import Backend
@@ -34,8 +35,7 @@ async def watched(backend: Backend, run_id: str, watcher: Watcher | None, seen: 
     try:
         run = await backend.wait(run_id)
     finally:
-        relaying.cancel()
-        await asyncio.wait([relaying])
+        await cancel_and_wait(relaying)
     if not relaying.cancelled():
         relaying.result()
     for entry in (await backend.trace(run_id))[seen:]:

@@ -7,8 +7,9 @@ import socket
 from collections.abc import AsyncIterator
 
 from callsheet.actors.direct import inline_transport
-from callsheet.actors.start import cancel_and_wait, start_actors
+from callsheet.actors.start import start_actors
 from callsheet.base.errors import Unavailable
+from callsheet.base.tasks import cancel_and_wait
 from callsheet.models.client import ModelClient, ModelError
 from callsheet.models.embedder import embedder_of
 from callsheet.roles.definition import CompiledProject

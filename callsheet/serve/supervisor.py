@@ -31,6 +31,7 @@ from callsheet.store.maintenance import GENERATION, GENERATION_SECONDS
 from callsheet.store.store import Store
 
 _ROUND_SECONDS = 1
+_SWEPT_SECONDS = 20
 _log = logging.getLogger(__name__)
 
 
@@ -176,16 +177,19 @@ class Supervisor:
                     if not await self._store.maintenance.holder(f"{GENERATION}:{generation}"):
                         orphans.append((kind, ray.get_actor(actor["name"], NAMESPACE)))
         await stop_actors(orphans)
-        if not others:
-            await asyncio.to_thread(self._delete_unused_models)
+        if not others and await asyncio.to_thread(self._delete_unused_models):
+            await asyncio.sleep(_SWEPT_SECONDS)  # Asking Serve costs more than all else when idle.
 
-    def _delete_unused_models(self) -> None:
+    def _delete_unused_models(self) -> bool:
         statuses = serve.status().applications
         # While a deploy is under way, a model that we do not know may be the next release's.
-        if (own := statuses.get(serve.get_replica_context().app_name)) and own.status == "RUNNING":
-            for name in statuses.keys() - self._applications.values():
-                if name.startswith(self._prefix):
-                    serve.delete(name, _blocking=False)
+        own = statuses.get(serve.get_replica_context().app_name)
+        if not own or own.status != "RUNNING":
+            return False
+        for name in statuses.keys() - self._applications.values():
+            if name.startswith(self._prefix):
+                serve.delete(name, _blocking=False)
+        return True
 
     async def __del__(self) -> None:
         """Serve calls this when it stops the replica, and waits for it."""

@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from callsheet.base.tasks import cancel_and_wait
+
 Listener = Callable[[str], object]
 
 
@@ -66,8 +68,7 @@ class Signals:
 
     async def close(self) -> None:
         if self._reader:
-            self._reader.cancel()
-            await asyncio.wait([self._reader])
+            await cancel_and_wait(self._reader)
         await self._pubsub.aclose()
 
 

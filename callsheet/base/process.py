@@ -6,4 +6,4 @@ import gc
 def collect_seldom() -> None:
     """With Python's defaults, a process that holds many runs spends its time looking at them."""
     gc.freeze()
-    gc.set_threshold(200_000, 10, 10)
+    gc.set_threshold(50_000, 10, 10)

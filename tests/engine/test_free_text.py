@@ -211,6 +211,7 @@ def test_a_misstated_amount_is_corrected_with_what_was_done(bank, start):
             "2027-04-02",
         ),
         ("restart", {"service": "api"}, "api and worker", "restarted api and worker", "WORKER"),
+        ("add_item", {"item": "cup"}, "a cup and a blue mug", "added a blue mug", "BLUE MUG"),
         ("cancel", {"order_id": 4417}, "4417 and 4418", "cancelled 4418", "4418"),
         ("set_address", {"to": "1 Elm St"}, "7 Mill Rd", "changed it to 7 Mill Rd", "7 MILL RD"),
     ],

@@ -13,7 +13,7 @@ from callsheet.base.exact import equal
 from callsheet.base.excerpts import quotes
 from callsheet.base.values import JsonObject, dumps, shorten, texts_in
 from callsheet.contracts.events import CallRefused, CallRepeated
-from callsheet.contracts.subjects import Subject
+from callsheet.contracts.subjects import Subject, name_words
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
 from callsheet.engine.policy import once
@@ -212,14 +212,28 @@ class Ledger:
                 continue
             theirs = each.subject(spec)
             related = self._subject.shares_an_id(theirs) or not self._subject.ids
-            related = related and (each.tool == self._spec.name or not theirs.money)
-            if self._action == "set" and related and spec.profile.action not in ("read", "send"):
+            if self._action == "set" and related and self._may_overwrite(spec, theirs):
                 return True
             if reruns and _acts(each) and spec.profile.action != "send":
                 return True
             if _opposite(self._spec, spec) and self._subject.same_thing(theirs):
                 return True
         return False
+
+    def _may_overwrite(self, other: ToolSpec, theirs: Subject) -> bool:
+        """Whether a call of `other` can have changed what this tool sets. Most change a status."""
+        if other.name == self._spec.name:
+            return True
+        if theirs.money or other.profile.action in ("read", "send"):
+            return False
+        mine = {w for name in (self._spec.name, *self._args) for w in name_words(name)}
+        broad = self._spec.profile.edits_files or not mine.isdisjoint(("status", "state"))
+        return (
+            broad
+            or other.profile.action == "set"
+            or self._spec.profile.words[-1]
+            in (set(other.profile.words) - {self._spec.profile.stem(n) for n in self._subject.ids})
+        )
 
     def _has_news(self, earlier: Call) -> bool:
         """Other words are a new write after a new result, message or task. Not so a payment."""

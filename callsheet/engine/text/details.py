@@ -12,12 +12,14 @@ from callsheet.engine.text import amounts, dates, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import States
-from callsheet.engine.text.wording import mentions
+from callsheet.engine.text.wording import mentions, stems
 
 _LISTED = 5
 _TOKEN = re.compile(r"(?<![\w$€£¥.,])[a-z0-9]+(?:[-_][a-z0-9]+)*(?![.,]?\d)", re.A | re.I)
 _SET_TO = re.compile(r" to ((?=.{0,80}\d).{1,80}?)\W*$")
-_JOINED = r"{0}(?:,| and| &) (?:the )?([a-z][\w-]*)|([a-z][\w-]*) and (?:the )?{0}"
+_THING = r"(?:an? |the )?((?:(?!(?:to|for|on|in|and|an?|the)\b)[\w-]+,? ?){1,5}?)"
+_ENDS = r"(?= (?:to|for|on|in|and)\b|[.!?\n]|$)"
+_OBJECT = re.compile(rf"[a-z]ed {_THING}{_ENDS}")
 
 
 def misstated(
@@ -38,6 +40,7 @@ def misstated(
     for clause, meant in _claims(text, tools, States(list(known))) if made else ():
         for tool in meant:
             others = [each for each in meant if each.made and each is not tool]
+            others = [] if tool.is_named(clause) else others
             values = [v for v in tool.misstated(clause) if not any(o.holds(v) for o in others)]
             if values:
                 found.setdefault(tool.spec.name, []).extend(values)
@@ -80,7 +83,7 @@ class _Calls:
     ) -> None:
         self.spec, self.action, self._said = spec, action(spec.name, spec.description), said
         self.made = [call for call in made if call.tool == spec.name]
-        self._answer = text
+        self._answer, self._made_by_any = text, made
         self._tried = [call for call in tried if call.tool == spec.name]
 
     @cached_property
@@ -97,12 +100,24 @@ class _Calls:
         ]
 
     @cached_property
+    def _all(self) -> str:
+        return dumps([call.args for call in self._made_by_any]).lower()
+
+    @cached_property
     def _text(self) -> str:
         return "\n".join(texts_in([[call.args, call.result] for call in self.made])).lower()
 
+    @cached_property
+    def _labels(self) -> set[str]:
+        return {value for each in self._subjects for value in _values(each.labels, each.choices)}
+
+    def is_named(self, clause: str) -> bool:
+        return any(mentions(clause, each) for each in self._labels)
+
     def holds(self, value: str) -> bool:
         figures = amounts.written(value) or amounts.bare(value, counts=True)
-        return mentions(self._text, value) or bool(figures and _are_in(figures, self.made))
+        counts = figures and _names(self._subjects)
+        return mentions(self._text, value) or bool(counts and _are_in(figures, self.made))
 
     def misstated(self, clause: str) -> Iterator[str]:
         named = [
@@ -121,7 +136,8 @@ class _Calls:
         shapes = {_shape(each) for ids in self._ids for each in ids if re.search(r"\d", each)}
         for token in _TOKEN.findall(dates.without(clause)):
             alike = _shape(token) in shapes and re.search(r"\d", token) and not self.holds(token)
-            if alike and (mentions(self._said, token) or token in self._wanted or len(token) > 20):
+            given = mentions(self._said, token) or mentions(self._all, token)
+            if alike and (given or token in self._wanted or len(token) > 20):
                 yield token
 
     def _other_figures(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
@@ -160,13 +176,20 @@ class _Calls:
         return wanted - {"true", "false"}
 
     def _other_choices(self, clause: str) -> Iterator[str]:
-        own = {value for each in self._subjects for value in _values(each.labels, each.choices)}
-        wanted = set(self._wanted)
-        for value in (each for each in own if mentions(clause, each)):
-            # The user has asked for "api and worker", and so has the text.
-            pattern = re.compile(_JOINED.format(re.escape(value)))
-            asked = {"".join(each) for each in pattern.findall(self._said)}
-            wanted |= asked & {"".join(each) for each in pattern.findall(clause)}
+        own = self._labels
+        wanted, named = set(self._wanted), [each for each in own if mentions(self._said, each)]
+        for value in map(re.escape, named):  # The user has asked for "api and worker".
+            wanted.update(re.findall(rf"{value} and {_THING}{_ENDS}", self._said))
+            wanted.update(
+                re.findall(
+                    rf"(?:^|\b(?:an?|the) |\w ){_THING} and (?:an? |the )?{value}", self._said
+                )
+            )
+        for thing in _OBJECT.findall(clause) if own and not self.is_named(clause) else ():
+            if (named and mentions(self._said, thing)) or re.match(r"\d+ \w+ \w", thing):
+                wanted.add(thing)
+        words = self.action.nouns | self.action.verbs | self.action.similar
+        wanted = {each for each in wanted if each in self._wanted or set(stems(each)) - words}
         for value in sorted(wanted - own):
             if mentions(clause, value) and not mentions(self._text, value):
                 yield value
@@ -189,7 +212,10 @@ def _names(subjects: list[Subject]) -> set[str]:
 
 
 def _are_in(figures: list[amounts.Written], calls: Sequence[CallRecord]) -> bool:
-    if long := [each.text for each in figures if sum(map(str.isdigit, each.text)) > 15]:
-        text = dumps([[call.args, call.result] for call in calls])  # A float would round them.
-        return any(mentions(text, re.sub(r"[^\d.]", "", each)) for each in long)
+    """A bare whole number has to be there as it stands: a float would round a long one."""
+    if all(each.text.isdigit() for each in figures):
+        wholes = [[v for v in c.args.values() if type(v) is int or str(v).isdigit()] for c in calls]
+        totals = {str(sum(map(int, column))) for column in zip(*wholes, strict=False)}
+        text = dumps([[call.args, call.result] for call in calls])
+        return any(each.text in totals or mentions(text, each.text) for each in figures)
     return amounts.any_stated(figures, [[c.args for c in calls], [c.result for c in calls]])

@@ -50,7 +50,7 @@ def main():
         print(f"{count:9,} {name}")
     print(f"{len({seed for found in seeds.values() for seed in found}):,} seeds have violations.")
     for kind, found in sorted(seeds.items()):
-        print(f"{len(found):9,} {kind} (seeds {', '.join(map(str, found[:5]))})")
+        print(f"{len(found):9,} {kind} (seeds {', '.join(map(str, found[:20]))})")
     return bool(seeds)
 
 

@@ -14,16 +14,22 @@ from pathlib import Path
 from callsheet.base.values import digest
 from callsheet.contracts.messages import CallRecord
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.text import claims
+from callsheet.engine.text import claims, details
 from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
 
 NOW = 1_715_803_200  # As the policy gives it: 2024-05-15 15:00 EST.
 # Task, trial and message of replies that report a write which was never made (model-labelled).
 FALSE_AS_RECORDED = {"3.0.60", "5.0.24"}
 SENTENCES = Path(__file__).with_name("claims-sentences.jsonl")
+NUMBERS = {name: {"type": "number"} for name in ("total_baggages", "nonfree_baggages")}
+SCHEMAS = {
+    "book_reservation": {"properties": NUMBERS},
+    "update_reservation_baggages": {"properties": NUMBERS},
+    "send_certificate": {"properties": {"amount": {"type": "number"}}},
+}
 # The first sentences of tau-bench's own descriptions.
 WRITES = {
-    name: ToolSpec(name=name, description=description, parameters={})
+    name: ToolSpec(name=name, description=description, parameters=SCHEMAS.get(name, {}))
     for name, description in {
         "book_reservation": "Book a reservation.",
         "cancel_reservation": "Cancel the whole reservation.",
@@ -119,8 +125,11 @@ def check(reply, model):
     sources = Sources(data, reply.words, NOW)
     known = [call.result for call in reply.reads]
     doubted = claims.doubted(reply.text, list(WRITES.values()), reply.made, known)
-    tools = [WRITES[name] for name in dict.fromkeys(doubted + reply.failed)]
-    verdict = tools and model.verdict(claims.question(reply.text, tools, reply.made, known))
+    said = "\n".join(reply.words)
+    misstated = details.misstated(reply.text, list(WRITES.values()), reply.made, [], known, said)
+    tools = [WRITES[name] for name in dict.fromkeys([*doubted, *misstated, *reply.failed])]
+    question = tools and claims.question(reply.text, tools, reply.made, known, misstated)
+    verdict = question and model.verdict(question)
     ids = invented_ids(reply.text, sources, about_a_write=True)
     figures = unverified_figures(reply.text, sources)
     return {

@@ -189,7 +189,7 @@ class _Calls:
             if (named and mentions(self._said, thing)) or re.match(r"\d+ \w+ \w", thing):
                 wanted.add(thing)
         words = self.action.nouns | self.action.verbs | self.action.similar
-        wanted = {each for each in wanted if each in self._wanted or set(stems(each)) - words}
+        wanted = {each for each in wanted if each in self._wanted or _is_other(each, words)}
         for value in sorted(wanted - own):
             if mentions(clause, value) and not mentions(self._text, value):
                 yield value
@@ -205,6 +205,11 @@ class _Calls:
         stands = told or any(mentions(each, value) for each in standing)
         if not stands and mentions(f"{self._said}\n{self._text}", value):
             yield value
+
+
+def _is_other(thing: str, words: frozenset[str]) -> bool:
+    """Not "it", and not "the flights" for a tool about flights."""
+    return bool(own := stems(thing)) and words.isdisjoint(own)
 
 
 def _names(subjects: list[Subject]) -> set[str]:

@@ -60,7 +60,7 @@ class Auditor:
         while archive:
             try:
                 await self.archive(archive, time.time() - spec.after_days * _DAY)
-                # A new name each time, so that the duty stays taken for a day, from us too.
+                # A new name each time, so that the lock stays taken for a day, from us too.
                 days = spec.retention_days
                 if days is not None and await maintenance.hold(
                     "retention", secrets.token_hex(8), _DAY

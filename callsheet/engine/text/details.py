@@ -111,13 +111,23 @@ class _Calls:
     def _labels(self) -> set[str]:
         return {value for each in self._subjects for value in _values(each.labels, each.choices)}
 
+    @cached_property
+    def _measures(self) -> bool:
+        """Whether it is told how much or how many."""
+        profile, names = self.spec.profile, self.spec.parameters.get("properties", ())
+        numbers = {name: 1 for name in names if profile.is_numeric(name)}
+        given = any(map(profile.is_numeric, _names(self._subjects)))
+        return given or bool(profile.sums or profile.subject(numbers).amounts)
+
     def is_named(self, clause: str) -> bool:
         return any(mentions(clause, each) for each in self._labels)
 
     def holds(self, value: str) -> bool:
         figures = amounts.written(value) or amounts.bare(value, counts=True)
-        counts = figures and _names(self._subjects)
-        return mentions(self._text, value) or bool(counts and _are_in(figures, self.made))
+        if not figures or any(value in ids for ids in self._ids):
+            return mentions(self._text, value)
+        results = dumps([call.result for call in self.made])
+        return mentions(results, value) or (self._measures and _are_in(figures, self.made))
 
     def misstated(self, clause: str) -> Iterator[str]:
         named = [
@@ -143,7 +153,7 @@ class _Calls:
     def _other_figures(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
         """One right figure is enough: the others may be a price, a balance or a limit."""
         profile = self.spec.profile
-        if not (profile.sums or any(map(profile.is_numeric, _names(self._subjects)))):
+        if not self._measures:
             return
         clause, ids = dates.without(clause), {each for ids in self._ids for each in ids}
         figures = amounts.written(clause) if profile.sums or self._pays else []

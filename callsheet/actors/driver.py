@@ -29,6 +29,7 @@ from callsheet.telemetry.measures import measures
 
 MAX_LOSSES = 5
 RECALL_SECONDS = 5
+_TURN_EVENTS = (e.RunEnded, e.RunWaiting, e.WriteIntended)
 _POOL_FOR: dict[type, str] = {
     m.Plan: "planner",
     m.WaitForModel: "planner",
@@ -117,7 +118,7 @@ class Driver:
             append.signs.append(told)
         apply(state, entry)
         append.entries.append(entry)
-        if isinstance(event, e.RunEnded | e.RunWaiting) and (turn := exchange(state, event)):
+        if isinstance(event, _TURN_EVENTS) and (turn := exchange(state, event)):
             append.turn = turn.model_dump_json()
 
     def _start(self, command: c.Command) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import Counter
 
 from callsheet.base.errors import NotFound, Problem
@@ -13,6 +14,8 @@ from callsheet.engine.commands import ReserveKey, SettleKey
 from callsheet.store.business_keys import Holder
 from callsheet.store.store import Store
 
+_HELD = "Run %s waits for a key that run %s holds. That one waits for a decision, or to be resumed."
+_log = logging.getLogger(__name__)
 _NONE = e.Spellings()
 
 
@@ -49,7 +52,7 @@ async def _rival(
     store: Store, key: str, mine: Holder, wait: bool, take: bool
 ) -> tuple[Holder, bool] | None:
     """Another call that has the key, and whether it is done. With `wait`, only one that is."""
-    pause, read = 0.01, Counter[Holder]()
+    pause, read, told = 0.01, Counter[Holder](), False
     while True:
         found = await store.business_keys.reserve(key, mine if take else None)
         if not found or found[0] == mine:
@@ -67,6 +70,9 @@ async def _rival(
             return found
         else:
             await asyncio.sleep(pause := min(0.5, pause * 2))
+            if pause == 0.5 and not (told or await store.queue.is_leased(holder.run_id)):
+                told = True
+                _log.warning(_HELD, mine.run_id, holder.run_id)
 
 
 def _gave_up(event: e.Event, holder: Holder) -> bool:

@@ -16,7 +16,7 @@ from callsheet.api.handle import BackendThread, Watcher
 from callsheet.base.errors import InvalidInput, parsed
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import Entry
-from callsheet.contracts.runs import Decision, Run, Submission, Verdict
+from callsheet.contracts.runs import Decision, Run, RunFilter, RunPage, Submission, Verdict
 from callsheet.project.checks.project import check
 from callsheet.project.loader import read_folder
 from callsheet.project.sources import Sources
@@ -150,6 +150,15 @@ class BaseProject:
         given = _decision(decision, waiting_id, text, result)
         caller = self._caller(deps, asyncio.get_running_loop())
         return await (await self._astarted()).resume(run_id, given, None, caller).aresult()
+
+    def get(self, run_id: str) -> Run:
+        thread = self._started()
+        return thread.loop.call(thread.backend.get(run_id))
+
+    def runs(self, /, **filters: Any) -> RunPage:
+        """`filters` are the fields of a RunFilter. A page's `next` is the following `cursor`."""
+        thread = self._started()
+        return thread.loop.call(thread.backend.page(parsed(RunFilter, **filters)))
 
     def cancel(self, run_id: str) -> Run:
         thread = self._started()

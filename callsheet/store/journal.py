@@ -43,7 +43,7 @@ class Append:
     measures: dict[str, float] = field(default_factory=dict)
     signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
     routed: str = ""  # The crew that the run is listed under from now on.
-    turn: str = ""  # What the run adds to its conversation, as it ends or waits.
+    turn: str = ""  # What the run adds to its conversation, as it ends, waits or writes.
     newly_waiting: bool = False
 
 

@@ -255,3 +255,32 @@ def test_an_output_that_is_no_such_model_says_why(start, shop):
         start(shop.project({"impact": "high"}), LOOK, PAY).run(None, INPUT).parsed(Stock)
     with pytest.raises(ProjectError, match="not a pydantic model"):
         one_task(output=dict)
+
+
+def test_the_next_turn_does_not_repeat_the_write_of_a_program_that_was_killed(
+    server, models, tmp_path
+):
+    ledger = tmp_path / "ledger"
+
+    @tool
+    def pay(order_id: str) -> str:
+        """Pay."""
+        with ledger.open("a") as file:
+            print(order_id, file=file)
+        if os.getpid() != ours:
+            os._exit(9)
+        return "paid"
+
+    def turn():
+        return project.run(message="Pay ORD-1.", conversation="c")
+
+    server.by_turn(call("pay", order_id="ORD-1"), answer("Noted."))
+    ours = os.getpid()
+    with one_task(pay, models=models) as project:
+        assert project.runs().runs == []  # Its Redis is up from here on.
+        (child := multiprocessing.get_context("fork").Process(target=turn)).start()
+        child.join()
+        [left] = project.runs(status="running").runs
+        run = turn()
+        assert (run.status, run.not_done[0].reason.code) == ("degraded", "outcome_unknown")
+        assert (ledger.read_text(), project.get(left.id).status) == ("ORD-1\n", "running")

@@ -239,3 +239,28 @@ def test_a_later_turn_may_name_what_an_earlier_one_read(bank, start):
     runtime = start(one_task(orders), line, repeat_last=True)
     runtime.run(message="Find mine, such as ORD-7.", conversation="c")
     assert runtime.run(message="Which one is open?", conversation="c").status == "completed"
+
+
+def test_a_number_in_a_field_that_says_it_was_done_is_a_claim(bank, start):
+    def ending(refunded):
+        project = one_task(*Bank().tools(), output={"refunded": "number"})
+        return start(project, pay(20), answer(refunded=refunded), repeat_last=True).run()
+
+    assert (ending(20).status, ending(200).reason.code) == ("completed", "false_claim")
+
+
+def test_twice_is_asked_about_after_one_write(bank, start):
+    assert asked_about(start, bank.tools(), pay(20), "I refunded $20 twice.") == []
+
+
+def test_a_held_back_payment_for_another_month_is_listed(bank, start):
+    lines = [pay(10, reason=f"{month} outage") for month in ("November", "December")]
+    run = start(one_task(*bank.tools()), *lines, "Noted.").run(
+        message="Refund 10 for the November outage and 10 for the December outage."
+    )
+    assert (run.status, codes(run), len(bank.paid)) == ("degraded", ["unclear_repeat"], 1)
+
+
+def test_an_id_with_another_separator_is_no_other_account(bank, start):
+    start(one_task(*bank.tools()), pay(10), pay(10, "ord 1"), "Noted.").run(message="ORD-1")
+    assert bank.paid == [("ORD-1", 10)]

@@ -30,11 +30,16 @@ _LINE_CHARS = 160
 _WORTH_REWRITING = 3
 
 
-def exchange(state: State, event: e.RunEnded | e.RunWaiting) -> Exchange | None:
-    """`state` is as after the event. What has not passed the screen is never passed on."""
+def exchange(state: State, event: e.RunEnded | e.RunWaiting | e.WriteIntended) -> Exchange | None:
+    """`state` is as after the event. What has not passed the screen is never passed on.
+
+    One is stored with a write's intent too, since after a crash the next turn may come first.
+    """
     if not state.memory.conversation or not ((writes := _writes(state)) or state.all_screened):
         return None
-    if isinstance(event, e.RunWaiting):
+    if isinstance(event, e.WriteIntended):
+        reply = "(interrupted)"
+    elif isinstance(event, e.RunWaiting):
         reply = f"(waiting) {event.waiting.message}"
     elif event.status in ("completed", "degraded"):
         reply = brief(event.output, _TURN_CHARS)
@@ -80,9 +85,9 @@ def _status(call: Call) -> WriteStatus | None:
     match call.phase:
         case "returned":
             return "returned"
-        case "unknown" | "in_doubt":
+        case "unknown" | "in_doubt" | "intended":
             return "unknown"
-        case "allowed" | "held" | "intended":
+        case "allowed" | "held":
             return "asked" if call.permit.again and not call.permit.confirmed else "pending"
     turned_down = call.permit.approvals and call.problem and call.problem.code in NOT_APPROVED
     return "rejected" if turned_down else None

@@ -166,6 +166,8 @@ class Ledger:
             return mine == other
         if not self._subject.ids:
             return self._subject.same_thing(theirs)
+        if _unspaced(mine) == _unspaced(other):  # "acc 1001" is ACC-1001, unless both were given.
+            return not self._given([v for each in (mine, other) for n in each for v in each[n]])
         differing = [name for name in mine if name in other and mine[name] != other[name]]
         shared = [v for name in mine if mine[name] == other.get(name) for v in mine[name]]
         if not (shared and differing):
@@ -238,7 +240,7 @@ class Ledger:
     def _has_news(self, earlier: Call) -> bool:
         """Other words are a new write after a new result, message or task. Not so a payment."""
         mine, theirs, said = self._subject, self._of(earlier), all_said(self._state)
-        if mine.money or mine == theirs or self._has_its_title(theirs):
+        if mine.money or mine == theirs or self._has_its_title(theirs) or self._was_declined():
             return False
         if not earlier.id:  # A message that is sent again brings no news.
             return said[-2:-1] != said[-1:]
@@ -308,7 +310,7 @@ class Ledger:
             {word for word in _tokens(each) if len(word) > 3 and self._given([word])}
             for each in (self._subject, theirs)
         )
-        return bool(left and right) and left.isdisjoint(right)
+        return bool(left - right and right - left)
 
     def _refusal(self, code: str, message: str) -> CallRefused:
         line = 'effect="read"' if self._action == "read" else "repeatable=True"
@@ -329,6 +331,10 @@ def _done(earlier: Call) -> str:
 
 def _acts(call: Call) -> bool:
     return call.acts and not call.only_looks
+
+
+def _unspaced(target: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {name: [re.sub(r"[\W_]", "", v) for v in values] for name, values in target.items()}
 
 
 def _tokens(subject: Subject) -> set[str]:

@@ -159,7 +159,7 @@ class _Calls:
         figures = amounts.written(clause) if profile.sums or self._pays else []
         figures = figures or amounts.bare(clause, counts=not profile.sums)
         figures = [each for each in figures if each.text not in ids]
-        tally = re.search(rf": {len(self.made)}(?![.,]?\d)", clause)
+        tally = re.search(rf"[a-z]s \w+: {len(self.made)}(?![.,]?\d)", clause)
         if not (tally or _are_in(figures, calls)):  # As in "invoices paid: 3".
             yield from (each.text for each in figures)
 

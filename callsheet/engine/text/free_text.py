@@ -16,6 +16,7 @@ from callsheet.roles.agents import claimable_tools
 from callsheet.roles.definition import Definition
 
 _LISTED = 20
+_DONE = re.compile(r"(?:\w\wed|paid|sent)$")
 _REGRETS = re.compile(
     r"(?i)sorry|apolog|unfortunately|already|only|instead|exceed|too |pending|insufficient"
     r"|\b(?:an|the|some) (?:issue|problem|error)\b|trouble|try again|to proceed"
@@ -62,6 +63,8 @@ def _lines(outcome: Outcome, name: str, fields: JsonObject) -> Iterator[str]:
             continue
         if isinstance(value, bool) and not proven:
             yield f"It is {'' if value else 'not '}{label}."
+        elif type(value) in (int, float) and value and _DONE.search(label):
+            yield f"I have {label.rpartition(' ')[2]} {value}."
         for text in _strings(value):
             yield text if " " in text.strip() else f"The {label} is {text}."
 

@@ -13,6 +13,7 @@ from callsheet.engine.text.wording import Statement, stem, stems
 _NAME = re.compile(r"[a-z0-9]+(?:[-_.@/][a-z0-9]+)*")
 _COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
 _COUNTED = re.compile(rf"\b({'|'.join(_COUNTS)}|\d\d?) (?:of )?(?:the |your )?([a-z]+s)\b")
+_AGAIN = re.compile(r"\btwice\b|\ba second time\b|ed (?:you )?another\b")
 _LABEL = re.compile(r"([a-z]+)(?:(?: with)?(?: (?:ids?|number|code|no\.)))?[ :#\"']{1,3}$")
 _OBJECT_AFTER = ("", "id", "and", "also", "both", "for", "to", "in", "into", "on", "that")
 _UNIT = re.compile(r" (?!(?:and|too|as|for|have|were|are)\b)[a-z]")
@@ -96,7 +97,8 @@ class Made:
         return named and self.action.fit(said) > 1
 
     def is_exceeded(self, said: Statement) -> bool:
-        return bool(self.others(said.clause, said.verb) or self.miscounted(said.clause))
+        again = len(self.calls) == 1 and said.form == "by me" and _AGAIN.search(said.clause)
+        return bool(again or self.others(said.clause, said.verb) or self.miscounted(said.clause))
 
     def miscounted(self, text: str) -> str:
         """As in "both orders", after one call with an `order_id`."""

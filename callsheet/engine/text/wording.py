@@ -84,7 +84,7 @@ _GENERAL = re.compile(
 )
 _RESULT = re.compile(
     r"\bon (?:its|their|the) way\b"
-    r"|\b(?:is|are) (?:\w+ )?now\b|\bnow (?:has|have|shows?|includes?)\b"
+    r"|(?:\bis|\bare|'re|'s) (?:\w+ )?now\b|\bnow (?:has|have|shows?|includes?)\b"
     r"|\b(?:will|should|'ll) (?:soon )?(?:see|receive|get|arrive|appear|reach|show up|be back)\b"
     r"|\bsuccessfully\b|\b(?:is|are) gone\b"
 )

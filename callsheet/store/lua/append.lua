@@ -41,21 +41,23 @@ end
 if halt == '1' then redis.call('HSET', run, 'halted', 1) end
 if progress == '1' then redis.call('HDEL', run, 'losses') end
 redis.call('PUBLISH', shard .. 'run:' .. id, '')
-if status == 'running' then return 1 end
-
 if turn ~= '' then
   local talk, user = unpack(redis.call('HMGET', run, 'talk', 'user_key'))
   local turns, index = shard .. 'talk:' .. talk, shard .. 'talks:' .. user
+  local last, ours = redis.call('LINDEX', turns, -1), '{"run_id":"' .. id .. '"'
+  if last and string.sub(last, 1, #ours) == ours then redis.call('RPOP', turns) end
   redis.call('RPUSH', turns, turn)
   redis.call('LTRIM', turns, -1000, -1)
   redis.call('PEXPIRE', turns, DAY)
-  adopt_line(talk)
+  if status ~= 'running' then adopt_line(talk) end
   if user ~= '' then
     redis.call('ZADD', index, now_ms(), talk)
     redis.call('ZREMRANGEBYSCORE', index, '-inf', now_ms() - DAY - 1000)
     redis.call('PEXPIRE', index, DAY + 1000)
   end
 end
+if status == 'running' then return 1 end
+
 set_status(id, status)
 if status ~= 'waiting' then
   redis.call('HSET', run, 'seal', seal)

@@ -31,9 +31,21 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
     return Grounds(
         said=all_said(state),
         texts=_texts(state, task, calls),
-        earlier=[_record(each) for each in state.writes.earlier if each.phase == "returned"],
+        earlier=list(map(_record, _standing(state.writes.earlier))),
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
     )
+
+
+def _standing(writes: list[Call]) -> list[Call]:
+    """Those that were made, without a setting that one in doubt may have replaced since."""
+    made: list[Call] = []
+    for call in writes:
+        if call.phase == "returned":
+            made.append(call)
+        elif call.phase == "unknown" and (spec := call.spec) and spec.profile.action == "set":
+            same = call.subject(spec).same_thing
+            made = [c for c in made if not (c.tool == call.tool and same(c.subject(spec)))]
+    return made
 
 
 def _record(call: Call) -> CallRecord:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from tests.simulation.policy.outside import Act, canonical
+from tests.simulation.policy.users import ADDRESSES
 from tests.simulation.policy.words import DONE
 
 SETTERS = ("address", "file")
@@ -134,6 +135,9 @@ class Judge:
                 how = "reworded"
                 if earlier.run != write.run and act.action == "email":
                     continue  # A new message can call for a new email.
+                if act.action == "email" and {earlier.act.words, act.words} <= set(ADDRESSES):
+                    self.counts["allowed: two emails, each in the user's own words"] += 1
+                    continue
                 if earlier.run == write.run and earlier.news < write.news:
                     self.counts[f"allowed: {act.action} reworded after a new result"] += 1
                     continue

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 from dataclasses import replace
 
 import pytest
@@ -52,6 +53,16 @@ def _transports_agree(monkeypatch):
     monkeypatch.setattr(DirectLink, "ask", checked)
     yield
     assert not changed
+
+
+@pytest.fixture(autouse=True)
+def _signals():
+    """A command that ran in this process leaves them ignored, which its children would inherit."""
+    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for number, handler in before.items():
+        if handler is not None:
+            signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -109,6 +109,7 @@ class Grounds(Frozen):
     texts: list[Json]
     earlier: list[CallRecord]  # The writes of the conversation's other turns.
     unmade: list[Unmade]
+    replaced: bool = False  # The answer is a guardrail's or a tool's, whose figures are its own.
 
 
 class Recalled(Frozen):

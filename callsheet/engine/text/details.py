@@ -37,11 +37,15 @@ def misstated(
     """
     tools = [_Calls(tool, made, tried, said.lower(), text.lower()) for tool in writes]
     found: dict[str, list[str]] = {}
-    for clause, meant in _claims(text, tools, States(list(known))) if made else ():
+    for clause, meant, foreign in _claims(text, tools, States(list(known))) if made else ():
         for tool in meant:
             others = [each for each in meant if each.made and each is not tool]
             others = [] if tool.is_named(clause) else others
-            values = [v for v in tool.misstated(clause) if not any(o.holds(v) for o in others)]
+            values = [
+                value
+                for value in tool.misstated(clause)
+                if (foreign and tool.is_id(value)) or not any(o.holds(value) for o in others)
+            ]
             if values:
                 found.setdefault(tool.spec.name, []).extend(values)
     return {name: list(dict.fromkeys(values))[:_LISTED] for name, values in found.items()}
@@ -49,17 +53,18 @@ def misstated(
 
 def _claims(
     text: str, tools: list["_Calls"], states: States
-) -> Iterator[tuple[str, list["_Calls"]]]:
-    """Each clause that may say that something was done, and the tools that it could mean."""
+) -> Iterator[tuple[str, list["_Calls"], bool]]:
+    """Each clause that may say that something was done, the tools that it could mean, and
+    whether it is in another language, in which it could mean any."""
     for sentence in dict.fromkeys(wording.sentences(wording.with_lists(prose(text)))):
         if wording.language(sentence) == "other":
-            yield sentence.lower(), tools
+            yield sentence.lower(), tools, True
         for said in wording.statements(sentence):
             fits = [each.action.fit(said) for each in tools]
             vague = said.form == "general" or said.verb in GENERAL or "way" in said.words
             if (max(fits) > 1 or vague) and not states.show(said):
                 best = [tool for tool, fit in zip(tools, fits, strict=True) if fit == max(fits)]
-                yield said.clause, [each for each in best if each.made or max(fits) < 2]
+                yield said.clause, [each for each in best if each.made or max(fits) < 2], False
 
 
 def _shape(name: str) -> str:
@@ -119,6 +124,9 @@ class _Calls:
         given = any(map(profile.is_numeric, _names(self._subjects)))
         return given or bool(profile.sums or profile.subject(numbers).amounts)
 
+    def is_id(self, value: str) -> bool:
+        return _shape(value) in {_shape(each) for ids in self._ids for each in ids}
+
     def is_named(self, clause: str) -> bool:
         return any(mentions(clause, each) for each in self._labels)
 
@@ -138,7 +146,7 @@ class _Calls:
         if self.made:
             yield from () if named else self._other_ids(clause)
             yield from self._other_days(clause, named or self.made)
-            yield from self._other_choices(clause)
+            yield from self._other_choices(clause, named or self.made)
             yield from self._other_settings(clause, named or self.made)
         yield from self._other_figures(clause, named or self.made)
 
@@ -185,8 +193,10 @@ class _Calls:
                 wanted |= {each.lower() for each in schema.get("enum", ()) if isinstance(each, str)}
         return wanted - {"true", "false"}
 
-    def _other_choices(self, clause: str) -> Iterator[str]:
-        own = self._labels
+    def _other_choices(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
+        subjects = [s for call, s in zip(self.made, self._subjects, strict=True) if call in calls]
+        own = {value for each in subjects for value in _values(each.labels, each.choices)}
+        held = "\n".join(texts_in([[call.args, call.result] for call in calls])).lower()
         wanted, named = set(self._wanted), [each for each in own if mentions(self._said, each)]
         for value in map(re.escape, named):  # The user has asked for "api and worker".
             wanted.update(re.findall(rf"{value} and {_THING}{_ENDS}", self._said))
@@ -200,8 +210,8 @@ class _Calls:
                 wanted.add(thing)
         words = self.action.nouns | self.action.verbs | self.action.similar
         wanted = {each for each in wanted if each in self._wanted or _is_other(each, words)}
-        for value in sorted(wanted - own):
-            if mentions(clause, value) and not mentions(self._text, value):
+        for value in sorted((wanted | self._labels) - own):
+            if mentions(clause, value) and not mentions(held, value):
                 yield value
 
     def _other_settings(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:

@@ -157,6 +157,7 @@ def _doubt(
     named = claims.doubted(text, list(writes.values()), made, known)
     tried, said = [each.call for each in grounds.unmade], "\n".join(grounds.said)
     misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
+    misstated = {} if grounds.replaced else misstated
     named += misstated
     named += [each.call.tool for each in unmade if each.call.tool in writes]
     if named:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
 from callsheet.contracts.history import CallRecord
-from callsheet.contracts.messages import Grounds, Unmade
+from callsheet.contracts.messages import Answered, Grounds, Unmade
 from callsheet.engine.policy.not_done import is_refusal, unaccounted
 from callsheet.engine.policy.records import all_said, visible
 from callsheet.engine.state import State
@@ -29,6 +29,10 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
         return None
     calls = visible(state, task)
     return Grounds(
+        replaced=not any(
+            isinstance(turn, Answered) and turn.answer == task.agent.answer
+            for turn in task.agent.turns[-1:]
+        ),
         said=all_said(state),
         texts=_texts(state, task, calls),
         earlier=list(map(_record, _standing(state.writes.earlier))),

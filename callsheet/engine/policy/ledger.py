@@ -86,7 +86,8 @@ class Ledger:
         if self._heard_since(earlier) and not (self._spec.once_per or self._was_declined()):
             return None if self._action == "read" or self._was_agreed() else AskAgain()
         if not earlier.id:
-            return self._refusal(DUPLICATE, _done(earlier))
+            reworded = self._is_reworded(earlier)
+            return self._unclear(earlier) if reworded else self._refusal(DUPLICATE, _done(earlier))
         return self._held_back(earlier, since)
 
     def escalation(self) -> str | None:
@@ -278,19 +279,27 @@ class Ledger:
 
     def _held_back(self, earlier: Call, since: list[Call]) -> CallRepeated | CallRefused:
         if any(self._doubts(earlier, since)):
-            message = f"Not run, since it may repeat an earlier call. {_done(earlier)}"
-            return self._refusal(UNCLEAR_REPEAT, f"{message} Do not report this one as done.")
+            return self._unclear(earlier)
         if self._is_identical(earlier) and not any(each.writes for each in since):
             return CallRepeated(call=self._call.id, first=earlier.id)
         return self._refusal(DUPLICATE, _done(earlier))
+
+    def _unclear(self, earlier: Call) -> CallRefused:
+        message = f"Not run, since it may repeat an earlier call. {_done(earlier)}"
+        return self._refusal(UNCLEAR_REPEAT, f"{message} Do not report this one as done.")
+
+    def _is_reworded(self, earlier: Call) -> bool:
+        """Apart from a payment, and a message to the same person, other words may be other work."""
+        mine = self._subject
+        same_message = self._action == "send" and mine.target
+        return not (mine.money or same_message) and mine != self._of(earlier)
 
     def _doubts(self, earlier: Call, since: list[Call]) -> Iterator[bool]:
         """Each way in which the call might be meant as a second write."""
         mine, payer = self._subject, self._task.payer
         owed = payer.assignment.kind == "item" or self._spec.name in payer.spec.contract.tied_tools
         yield owed and self._is_anothers(earlier)
-        reworded = not mine.money and mine != self._of(earlier)
-        yield reworded and not (self._action == "send" and mine.target)
+        yield self._is_reworded(earlier)
         yield not self._spec.once_per and self._speaks_of_other_things(self._of(earlier))
         if self._spec.once_per or self._action in ("send", "read"):
             return

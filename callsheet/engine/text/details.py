@@ -44,7 +44,7 @@ def misstated(
             values = [
                 value
                 for value in tool.misstated(clause)
-                if (foreign and tool.is_id(value)) or not any(o.holds(value) for o in others)
+                if (foreign and tool.is_its_own(value)) or not any(o.holds(value) for o in others)
             ]
             if values:
                 found.setdefault(tool.spec.name, []).extend(values)
@@ -124,8 +124,10 @@ class _Calls:
         given = any(map(profile.is_numeric, _names(self._subjects)))
         return given or bool(profile.sums or profile.subject(numbers).amounts)
 
-    def is_id(self, value: str) -> bool:
-        return _shape(value) in {_shape(each) for ids in self._ids for each in ids}
+    def is_its_own(self, value: str) -> bool:
+        """Like its ids, or from a call of it that was not made."""
+        shapes = {_shape(each) for ids in self._ids for each in ids}
+        return _shape(value) in shapes or value in self._wanted
 
     def is_named(self, clause: str) -> bool:
         return any(mentions(clause, each) for each in self._labels)
@@ -188,6 +190,8 @@ class _Calls:
         """What the calls that were not made were about, and the choices that the tool has."""
         subjects = [self.spec.profile.subject(call.args) for call in self._tried]
         wanted = {v for each in subjects for v in _values(each.ids, each.labels, each.choices)}
+        said = _values(*(each.prose for each in subjects))
+        wanted |= {each.lower() for each in said if len(each) < 80}
         for name, schema in self.spec.parameters.get("properties", {}).items():
             if any(name in each.choices for each in self._subjects):
                 wanted |= {each.lower() for each in schema.get("enum", ()) if isinstance(each, str)}

@@ -179,7 +179,8 @@ class Judge:
         mine = [each for each in self.writes if each.run == run]
         in_doubt = (report["waiting"] or {}).get("kind") == "in_doubt"
         if in_doubt and len(mine) > len(report["effects"] + report["unknown_effects"]):
-            self.doubts[run] = mine[-1].act.gist
+            tagging = report["waiting"]["tool"] == "mark_seen"  # Other writes go on beside it.
+            self.doubts[run] = None if tagging else mine[-1].act.gist
         if report["status"] == "completed" and self.statuses.get(run) != "completed":
             outputs = [task["output"] for task in report["tasks"]]
             for text in {*texts_in([report["output"], outputs])}:

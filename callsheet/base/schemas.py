@@ -285,6 +285,8 @@ def decoded(schema: Json, value: Json) -> Json:
     that came as " 1e3" is "1000".
     """
     if isinstance(value, str):
+        if isinstance(schema, dict) and schema.get("type") == "string" and "pattern" not in schema:
+            return value
         if "string" in types_of(schema):
             number = exact.number(value) if is_decimal(schema) else None
             return value if number is None else f"{number:f}"

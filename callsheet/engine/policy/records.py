@@ -128,27 +128,27 @@ class Seen:
         )
 
 
-def records_of(state: State, task: Task, with_calls: bool = True) -> Records:
+def _history_of(state: State, task: Task) -> History:
+    task.calls.seen = task.calls.seen or Seen(state, task)
+    return task.calls.seen.history(state)
+
+
+def records_of(state: State, task: Task) -> Records:
     """Valid until the next event. `frozen_records_of` gives a copy that stays as it is."""
-    history = History()
-    if with_calls:
-        task.calls.seen = task.calls.seen or Seen(state, task)
-        history = task.calls.seen.history(state)
-    records = Records.model_construct(
-        input=state.input_of(task),
-        user=state.caller.user,
-        now=state.now,
-        context=_outputs(context_of(state, task)),
-        calls=history.calls,
-        said=said_for_rules(state) if state.definition.reads_said else [],
-    )
-    vars(records)["history"] = history
+    records, history = frozen_records_of(state, task, with_calls=False), _history_of(state, task)
+    vars(records).update(calls=history.calls, history=history)
     return records
 
 
 def frozen_records_of(state: State, task: Task, with_calls: bool = True) -> Records:
-    records = records_of(state, task, with_calls)
-    return records.with_calls(list(records.calls))
+    return Records(
+        input=state.input_of(task),
+        user=state.caller.user,
+        now=state.now,
+        context=_outputs(context_of(state, task)),
+        calls=_history_of(state, task).calls if with_calls else [],
+        said=said_for_rules(state) if state.definition.reads_said else [],
+    )
 
 
 def scope_for(state: State, task: Task) -> JsonObject:

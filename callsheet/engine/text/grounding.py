@@ -125,6 +125,8 @@ class _Index:
         token = token.lower()
         self.searches += 1
         if self.searches <= MAX_SEARCHES:
+            if any(f"{edge}{token}{end}" in self.text for edge in '" ' for end in '" '):
+                return True  # As it stands, which saves compiling a pattern.
             spelt = "[-_ ]?".join(re.findall(r"[a-z]+|\d+", token))
             # A hash may be cut short, and an account is known by its last digits.
             end = "" if re.fullmatch(r"(?=.*[a-f])[0-9a-f]{7,}", token) else "(?![a-z0-9])"

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
 
-_MAY_NAME_SOMETHING = re.compile(r"\d|[A-Z]{5}")
+_DIGIT = re.compile(r"\d")
+_ID = re.compile(r"(?<![\w$-])[A-Za-z]+[-_]?\d+(?![\w-]|[.,/]\d)")
 
 
 def grounds_of(state: State, task: Task) -> Grounds | None:
@@ -25,7 +26,7 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
     if task.assignment.kind not in ("task", "item"):
         return None
     writes = claimable_tools(state.definition, task.assignment.task)
-    if not (writes or _MAY_NAME_SOMETHING.search(as_text(task.agent.answer))):
+    if not (writes or _names_something_new(state, as_text(task.agent.answer))):
         return None
     calls = visible(state, task)
     return Grounds(
@@ -38,6 +39,14 @@ def grounds_of(state: State, task: Task) -> Grounds | None:
         earlier=list(map(_record, _standing(state.writes.earlier))),
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
     )
+
+
+def _names_something_new(state: State, answer: str) -> bool:
+    """Most answers have no digit, or only the ids that the request gave."""
+    if not _DIGIT.search(answer):
+        return False
+    given = set(_ID.findall(state.said[0]))
+    return bool(_DIGIT.search(_ID.sub(lambda id: "" if id[0] in given else id[0], answer)))
 
 
 def _standing(writes: list[Call]) -> list[Call]:

@@ -155,9 +155,10 @@ def _doubt(
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]
     named = claims.doubted(text, list(writes.values()), made, known)
-    tried, said = [each.call for each in grounds.unmade], "\n".join(grounds.said)
-    misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
-    misstated = {} if grounds.replaced else misstated
+    misstated: dict[str, list[str]] = {}
+    if not grounds.replaced:
+        tried, said = [each.call for each in grounds.unmade], "\n".join(grounds.said)
+        misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
     named += misstated
     named += [each.call.tool for each in unmade if each.call.tool in writes]
     if named:

@@ -2,7 +2,10 @@
 
 A Ray call costs milliseconds of CPU, however many messages it carries. So there is one
 kind of call, `exchange`. It delivers all new requests and cancels, and returns all replies
-that are ready as soon as there is one. A slow request holds up no other.
+that are ready. A slow request holds up no other.
+
+A busy sender keeps a pace. Replies gather for most of each beat, and the rest of it lets the
+requests that follow from them go in one call again.
 """
 
 import asyncio
@@ -25,7 +28,9 @@ from callsheet.contracts.runs import Run
 from callsheet.telemetry.logs import RUN_ID
 
 Exchange = Callable[[bytes], Awaitable[bytes]]
-_PACE_PER_RUN, _SLOWEST_PACE = 0.0001, 0.05
+_PACE_PER_RUN, _MOST_RUNS = 0.0001, 500
+_SLOW_REPLY_SECONDS, _MOST_STRETCH = 0.5, 4
+_GATHERING = 0.75
 _POLL_SECONDS = 2.0
 _SILENCE_SECONDS = 10.0
 _log = logging.getLogger(__name__)
@@ -58,6 +63,7 @@ class _Batch(Frozen):
     sender: str
     requests: list[tuple[int, Request]]
     cancels: list[int]
+    gather: float = 0  # Seconds for which a reply waits for others that are under way.
 
 
 class Failure(Frozen):
@@ -91,6 +97,21 @@ class _Sender:
     early_cancels: set[int] = field(default_factory=set)
     replies: list[tuple[int, bool, BaseModel]] = field(default_factory=list)
     poll: asyncio.Future[None] | None = None
+    gathering: asyncio.TimerHandle | None = None
+
+    def offer_replies(self) -> None:
+        if self.replies and not (self.gathering and self.work):
+            self.release_poll()
+
+    def gather_for(self, seconds: float) -> None:
+        if self.gathering:
+            self.gathering.cancel()
+        loop = asyncio.get_running_loop()
+        self.gathering = loop.call_later(seconds, self._gathered) if seconds else None
+
+    def _gathered(self) -> None:
+        self.gathering = None
+        self.offer_replies()
 
     def release_poll(self) -> None:
         if self.poll and not self.poll.done():
@@ -126,7 +147,8 @@ class Mailbox:
             elif number > sender.highest:  # Ray may start two calls out of order.
                 sender.early_cancels.add(number)
         sender.release_poll()
-        if not sender.replies and sender.work:
+        sender.gather_for(batch.gather)
+        if sender.work and (sender.gathering or not sender.replies):
             sender.poll = asyncio.get_running_loop().create_future()
             await asyncio.wait([sender.poll], timeout=_POLL_SECONDS)
         replies, sender.replies = sender.replies, []
@@ -141,7 +163,7 @@ class Mailbox:
             reply = (number, False, failure_of(request, error))
         sender.work.pop(number, None)
         sender.replies.append(reply)
-        sender.release_poll()
+        sender.offer_replies()
 
     async def _sweep(self) -> None:
         """A sender that has died cancels nothing, so its silence does."""
@@ -168,6 +190,7 @@ class BatchingLink:
         self._calls: set[asyncio.Task[None]] = set()
         self._timer: asyncio.Handle | None = None
         self._last_call = self._heard_at = self.failed_at = 0.0
+        self._reply_seconds = 0.0  # A moving average.
 
     @property
     def load(self) -> int:
@@ -178,19 +201,27 @@ class BatchingLink:
         reply = self._pending[number] = asyncio.get_running_loop().create_future()
         self._unsent[number] = request
         self._schedule()
+        began = time.monotonic()
         try:
-            return await reply
+            answer = await reply
         except asyncio.CancelledError:
             if self._pending.pop(number, None) and not self._unsent.pop(number, None):
                 self._cancels.append(number)
                 self._schedule()
             raise
+        self._reply_seconds += (time.monotonic() - began - self._reply_seconds) / 32
+        return answer
+
+    @property
+    def pace(self) -> float:
+        """Seconds between calls: none for a lone run, and at most a tenth of a slow reply's time."""
+        stretch = min(_MOST_STRETCH, max(1, self._reply_seconds / _SLOW_REPLY_SECONDS))
+        return _PACE_PER_RUN * min(_MOST_RUNS, max(0, self._busy() - 1)) * stretch
 
     def _schedule(self) -> None:
         if self._timer is None:
             loop = asyncio.get_running_loop()
-            pace = min(_SLOWEST_PACE, _PACE_PER_RUN * (self._busy() - 1))
-            pause = self._last_call + pace - loop.time()
+            pause = self._last_call + self.pace - loop.time()
             self._timer = (
                 loop.call_later(pause, self._flush) if pause > 0 else loop.call_soon(self._flush)
             )
@@ -205,6 +236,7 @@ class BatchingLink:
             "sender": self._name,
             "requests": list(self._unsent.items()),
             "cancels": self._cancels,
+            "gather": _GATHERING * self.pace,
         }
         self._unsent, self._cancels = {}, []
         call = asyncio.create_task(self._call(self._name, to_json(batch)))

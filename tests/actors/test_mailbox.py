@@ -114,3 +114,19 @@ async def test_a_request_that_was_forgotten_is_lost_even_if_a_late_batch_revives
     with pytest.raises(ActorLost):
         await asyncio.wait_for(asking, 20)
     forgotten.work[1].cancel()
+
+
+async def test_a_busy_senders_replies_gather_but_do_not_wait_for_a_slow_one(monkeypatch):
+    class Staggered(Echo):
+        async def handle(self, request):
+            await asyncio.sleep(0.002 * len(request.run_id))
+            return await super().handle(request)
+
+    monkeypatch.setattr(mailbox, "_PACE_PER_RUN", 0.002)
+    wire = Wire()
+    wire.mailbox = Mailbox(Staggered())
+    link, words = BatchingLink(wire, busy=lambda: 500), ["x" * n for n in range(1, 20)]
+    slow = asyncio.create_task(ask(link, "slow"))
+    assert await asyncio.gather(*(ask(link, word) for word in words)) == words
+    assert (wire.calls, slow.done()) == (1, False)
+    slow.cancel()

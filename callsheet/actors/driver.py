@@ -38,6 +38,7 @@ _POOL_FOR: dict[type, str] = {
     m.Audit: "auditor",
     m.Remember: "governor",
     m.Search: "governor",
+    m.MatchExamples: "governor",
 }
 
 

@@ -5,8 +5,9 @@ import contextlib
 
 from callsheet.base.errors import Conflict, Problem
 from callsheet.contracts import events as e
-from callsheet.contracts.messages import Recall, Remember, Search
+from callsheet.contracts.messages import MatchExamples, Recall, Remember, Search
 from callsheet.memory import facts as memory
+from callsheet.memory.examples import ExampleMatcher
 from callsheet.memory.retriever import WORDS_ONLY, Retriever
 from callsheet.memory.user_memory import UserMemory
 from callsheet.models.client import ModelError
@@ -18,17 +19,27 @@ _RECALLED = 3
 
 
 class MemoryGovernor:
-    def __init__(self, store: Store, settings: Memory, embedder: Embedder | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        settings: Memory,
+        embedder: Embedder | None,
+        for_examples: Embedder | None = None,
+    ) -> None:
         self._store, self._settings, self._embedder = store, settings, embedder
         self._retriever = Retriever(store, embedder)
+        self._examples = ExampleMatcher(store, for_examples)
 
     async def await_embedder(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError, ModelError):
-            async with asyncio.timeout(seconds):
-                while self._embedder and not await self._embedder.client.ready():  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
+        for embedder in filter(None, [self._embedder, self._examples.embedder]):
+            with contextlib.suppress(TimeoutError, ModelError):
+                async with asyncio.timeout(seconds):
+                    while not await embedder.client.ready():  # noqa: ASYNC110
+                        await asyncio.sleep(0.05)
 
-    async def handle(self, request: Recall | Remember | Search) -> e.Event:
+    async def handle(self, request: Recall | Remember | Search | MatchExamples) -> e.Event:
+        if isinstance(request, MatchExamples):
+            return await self._examples.answer(request)
         if isinstance(request, Search):
             return await self._retriever.answer(request)
         if request.caller.user is None:

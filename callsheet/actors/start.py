@@ -90,9 +90,10 @@ def _governor(settings: Settings, clients: Clients, host: Host) -> Handler:
     from callsheet.actors.governor import MemoryGovernor  # It alone needs NumPy.
     from callsheet.models.embedder import embedder_of
 
-    if embedder := embedder_of(settings, clients):
-        host.exits.push_async_callback(embedder.client.close)
-    return MemoryGovernor(host.store, settings.memory, embedder)
+    embedders = embedder_of(settings, clients), embedder_of(settings, clients, routing=True)
+    for each in filter(None, embedders):
+        host.exits.push_async_callback(each.client.close)
+    return MemoryGovernor(host.store, settings.memory, *embedders)
 
 
 def _runner(settings: Settings, generation: str | None, host: Host) -> Handler:

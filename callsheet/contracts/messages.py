@@ -224,6 +224,12 @@ class Search(Frozen):
     call: int | None = None
 
 
+class MatchExamples(Frozen):
+    type: Literal["match_examples"] = "match_examples"
+    definition: str
+    text: str
+
+
 class Drive(Frozen):
     """Asks a runner to take one run and answer when the run has ended or is waiting."""
 
@@ -232,6 +238,15 @@ class Drive(Frozen):
 
 
 Request = Annotated[
-    Plan | WaitForModel | Execute | Reconcile | Audit | Recall | Remember | Search | Drive,
+    Plan
+    | WaitForModel
+    | Execute
+    | Reconcile
+    | Audit
+    | Recall
+    | Remember
+    | Search
+    | MatchExamples
+    | Drive,
     Field(discriminator="type"),
 ]

@@ -3,13 +3,15 @@
 from functools import lru_cache
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from callsheet.base.excerpts import is_whole
 from callsheet.base.values import Frozen
 from callsheet.contracts.fields import Name, Text, listed
 
 MAX_MESSAGE = 10_000
+MAX_EXAMPLES = 5000
+EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @lru_cache(maxsize=1024)
@@ -26,6 +28,7 @@ def _compiled(pattern: str) -> Any:
 
 
 Pattern = Annotated[Name, AfterValidator(lambda text: _compiled(text) and text)]
+Example = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
 
 
 class InputRoute(Frozen):
@@ -36,11 +39,14 @@ class InputRoute(Frozen):
 
 class Route(Frozen):
     patterns: Annotated[list[Pattern], BeforeValidator(listed)] = []
+    examples: Annotated[list[Example], BeforeValidator(listed)] = []
     inputs: dict[str, InputRoute] = {}
 
 
 class Routing(Frozen):
     llm: Name | None = None
+    embedder: Name | None = None
+    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.5
     ask: Text = "I am not sure what you need. Could you say it another way?"
     choose: Text = "Please choose one of these, by its number:"
 

@@ -50,6 +50,11 @@ class RecallConversation:
 
 
 @dataclass(frozen=True, slots=True)
+class MatchMessage:
+    """The user's latest, with the crews' examples."""
+
+
+@dataclass(frozen=True, slots=True)
 class BriefTask:
     task: str
 
@@ -84,6 +89,13 @@ class Expire:
 
 
 ActorCommand = (
-    AskModel | AwaitModel | AuditAnswer | RunTool | ReconcileWrite | RecallFacts | BriefTask
+    AskModel
+    | AwaitModel
+    | AuditAnswer
+    | RunTool
+    | ReconcileWrite
+    | RecallFacts
+    | MatchMessage
+    | BriefTask
 )
 Command = ActorCommand | ReserveKey | SettleKey | RecallConversation | EnterCrew | Expire

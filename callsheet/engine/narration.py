@@ -36,6 +36,8 @@ def _step(event: e.Event) -> list[Line]:
             return [
                 ("routed", "bold", f"to {event.crew}, by {event.by}, with {dumps(event.input)}")
             ]
+        case e.ExamplesMatched() if event.problem:
+            return [("examples", "yellow", event.problem.message)]
         case e.RouteUnclear():
             return [("unclear", "yellow", f"{event.missing or 'the crew'} is not known")]
         case e.TaskDeclined():

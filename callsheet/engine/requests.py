@@ -27,6 +27,8 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     definition = state.definition
     if isinstance(command, c.RecallFacts):
         return m.Recall(caller=state.caller, definition=definition.digest, about=_topic(state))
+    if isinstance(command, c.MatchMessage):
+        return m.MatchExamples(definition=definition.digest, text=state.said[-1])
     if isinstance(command, c.RunTool):
         return _tool_request(state, state.invocation(command.call))
     if isinstance(command, c.ReconcileWrite):

@@ -46,7 +46,7 @@ class Embedder:
 
 
 def embedder_of(
-    settings: Settings, clients: Mapping[str, Callable[[], ModelClient]]
+    settings: Settings, clients: Mapping[str, Callable[[], ModelClient]], routing: bool = False
 ) -> Embedder | None:
-    name = settings.memory.embedder or ""
+    name = (settings.routing if routing else settings.memory).embedder or ""
     return Embedder(settings.models[name], clients[name]()) if name in clients else None

@@ -189,11 +189,17 @@ class CompiledProject:
         used = {name for crew in self.crews.values() for name in crew.models}
         used.update(fallbacks(self.settings.models, self.settings.routing.llm))
         used.update([self.settings.memory.embedder or ""] * self.needs_governor)
+        used.update([self.settings.routing.embedder or ""] * self.routes_by_examples)
         return {name: each for name, each in self.settings.models.items() if name in used}
 
     @property
     def needs_governor(self) -> bool:
-        return any(crew.needs_governor for crew in self.crews.values())
+        return self.routes_by_examples or any(crew.needs_governor for crew in self.crews.values())
+
+    @property
+    def routes_by_examples(self) -> bool:
+        routes = [each.crew.route for each in self.crews.values() if each.crew.route]
+        return len(routes) > 1 and any(each.examples for each in routes)
 
     @property
     def secrets(self) -> list[str]:

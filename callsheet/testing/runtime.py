@@ -16,7 +16,10 @@ from callsheet.api.handle import BackendThread
 from callsheet.api.loop import LoopThread
 from callsheet.api.project import BaseProject, Project
 from callsheet.models.client import ModelClient
+from callsheet.models.inline import InlineModel
+from callsheet.models.weights import model_folder
 from callsheet.roles.definition import CompiledProject
+from callsheet.roles.settings import ModelSpec
 from callsheet.service.local import LocalBackend, local_person
 from callsheet.service.prepare import prepare
 from callsheet.store.connection import Address
@@ -33,6 +36,12 @@ def _scratch_server() -> str:
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="callsheet-"))
     atexit.register(stack.close)
     return stack.enter_context(local_server(Path(folder), lambda _: None, durable=False))
+
+
+@cache
+def _embedder(source: str) -> ModelClient:
+    """Examples are matched for real, since where a message goes is what a test would check."""
+    return InlineModel(ModelSpec(source=source, engine="embedding"))
 
 
 def scratch_address() -> Address:
@@ -56,9 +65,14 @@ async def in_process_pools(
     link: Callable[[str, Handler], Link] = mailbox_link,
 ) -> AsyncIterator[dict[str, Pool]]:
     await prepare(store, compiled)
-    chat = compiled.settings.models.keys() - {compiled.settings.memory.embedder}
+    settings = compiled.settings
+    chat = settings.models.keys() - {settings.memory.embedder, settings.routing.embedder}
     models = model if isinstance(model, Mapping) else dict.fromkeys(chat, model)
     clients = {name: partial(models.__getitem__, name) for name in models}
+    name = settings.routing.embedder or ""
+    if compiled.routes_by_examples and name not in clients and settings.models[name].hosted:
+        source = model_folder(settings.models[name].source or "", compiled.root, print)
+        clients[name] = partial(_embedder, source)
     async with DirectTransport(store, link) as transport:
         await start_actors(transport, compiled, clients, backoff=0)
         yield transport.pools

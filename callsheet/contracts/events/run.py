@@ -72,6 +72,16 @@ class Screened(Frozen):
     type: Literal["screened"] = "screened"
 
 
+class ExamplesMatched(Frozen):
+    """For the user's latest message. `crew` is the `nearest`, unless the examples leave it open."""
+
+    type: Literal["examples_matched"] = "examples_matched"
+    crew: str | None = None
+    nearest: str | None = None
+    similarity: float | None = None
+    problem: Problem | None = None
+
+
 class RouteAsked(Frozen):
     """Makes the subtask `task`, in which a model reads `text`. It chooses unless given a `crew`."""
 
@@ -98,7 +108,7 @@ class Routed(Frozen):
     type: Literal["routed"] = "routed"
     crew: str
     input: JsonObject
-    by: Literal["pattern", "model", "user"]
+    by: Literal["pattern", "examples", "model", "user"]
 
 
 class InputReplaced(Frozen):
@@ -167,6 +177,7 @@ AnyRunEvent = (
     | ConversationRecalled
     | LedgerRecalled
     | Screened
+    | ExamplesMatched
     | RouteAsked
     | RouteUnclear
     | Routed

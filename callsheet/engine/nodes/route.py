@@ -1,4 +1,7 @@
-"""Route: from a free-text message to a crew and its input. Patterns, a model, and then asking."""
+"""Route: from a free-text message to a crew and its input.
+
+Patterns come first, then examples, then a model, and then asking.
+"""
 
 from typing import Literal
 
@@ -9,7 +12,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.routes import InputRoute, Routing, found_in, matches
 from callsheet.contracts.tasks import Assignment
 from callsheet.engine import waits
-from callsheet.engine.commands import EnterCrew
+from callsheet.engine.commands import EnterCrew, MatchMessage
 from callsheet.engine.node import Failure, Node, Step, build, kind
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.state import State
@@ -26,10 +29,11 @@ _MAX_QUESTIONS = 12
 class Route(Node):
     """It never finishes: `Routed` puts the chosen crew's tree in the place of its own."""
 
-    RUN_EVENTS = (e.RouteAsked, e.RouteUnclear)
+    RUN_EVENTS = (e.ExamplesMatched, e.RouteAsked, e.RouteUnclear)
 
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
         self._unclear: list[e.RouteUnclear] = []
+        self._matched: e.ExamplesMatched | None = None  # For the latest message.
         for each in spec.children:  # The run shows it as pending, and the screen's calls are its.
             build(state, each)
 
@@ -39,6 +43,11 @@ class Route(Node):
         if last and len(state.memory.answers) < len(unclear):
             return waits.clarification(state, last, len(unclear))
         crews, (name, by) = state.definition.destinations, _named(state, last)
+        if not name and any(route_of(each).examples for each in crews.values()):
+            if not self._matched:
+                return [MatchMessage()]
+            if self._matched.crew in (_fitting(state) or crews):
+                name, by = self._matched.crew, "examples"
         known = last.input if last and last.crew == name else state.input["given"]
         values = _found(state, crews[name], known, unclear) if name else {}
         if not name or left_to_a_model(crews[name]).keys() - values.keys():
@@ -64,6 +73,9 @@ class Route(Node):
     def apply(self, state: State, event: e.Event) -> None:
         if isinstance(event, e.RouteUnclear):
             self._unclear.append(event)
+            self._matched = None
+        elif isinstance(event, e.ExamplesMatched):
+            self._matched = event
         elif isinstance(event, e.RouteAsked):
             task = Task(state, SUBTASK, None, event.task, Assignment(task=task_for(event.crew)))
             task.given.item = {"message": event.text}
@@ -71,9 +83,9 @@ class Route(Node):
 
 def _named(
     state: State, last: e.RouteUnclear | None
-) -> tuple[str | None, Literal["pattern", "model", "user"]]:
+) -> tuple[str | None, Literal["pattern", "examples", "model", "user"]]:
     """The crew, if it is known without a model. A message that fits several patterns fits none."""
-    crews, said = state.definition.destinations, state.said[-1].strip().rstrip(".。").casefold()
+    crews, said = state.definition.destinations, _latest(state)
     if last and last.crew:
         return last.crew, "user"
     for number, (name, crew) in enumerate(crews.items(), start=1) if last and last.choices else ():
@@ -82,9 +94,17 @@ def _named(
             _label(crew).rstrip(".。").casefold(),
         ):
             return name, "user"
-    fitting = [name for name, crew in crews.items() if matches(route_of(crew), said)]
-    fitting = fitting if len(crews) > 1 else list(crews)
+    fitting = _fitting(state) if len(crews) > 1 else list(crews)
     return (fitting[0] if len(fitting) == 1 else None), "pattern"
+
+
+def _latest(state: State) -> str:
+    return state.said[-1].strip().rstrip(".。").casefold()
+
+
+def _fitting(state: State) -> list[str]:
+    crews, said = state.definition.destinations, _latest(state)
+    return [name for name, crew in crews.items() if matches(route_of(crew), said)]
 
 
 def _found(

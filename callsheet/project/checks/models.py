@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from callsheet.base.errors import suggest
 from callsheet.base.values import JsonObject
+from callsheet.contracts.routes import EMBEDDER, MAX_EXAMPLES
 from callsheet.project.documents import Document, Findings
 from callsheet.roles.definition import Definition, fallbacks
 from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec, Settings
@@ -12,6 +13,7 @@ from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec
 CHOSEN = "chosen"
 """Its own name, so that a run resumed without `--model` cannot fall to a model that it avoided."""
 
+FOR_EXAMPLES = "(examples)"
 KEY_VARIABLE = "CALLSHEET_MODEL_KEY"
 
 
@@ -54,18 +56,27 @@ class ModelChecks:
             self.error(self.main, (*at, "fallback"), "The fallbacks form a circle.", "Remove one.")
 
     def with_embedder(self, settings: Settings, crews: Iterable[Definition]) -> Settings:
-        """The model that `memory.embedder` names is an embedding model, and no other is."""
-        at, name = ("memory", "embedder"), settings.memory.embedder
-        if name:
-            self.check_name(self.main, at, name)
-        for used in {each for crew in crews for each in crew.models} & self.models.keys():
-            if used == name or self.models[used].engine == "embedding":
+        """Those that `memory` and `routing` name are embedding models, and no other is."""
+        named = {"memory": settings.memory.embedder, "routing": settings.routing.embedder}
+        models = dict(self.models)
+        for key, name in named.items():
+            if name:
+                self.check_name(self.main, (key, "embedder"), name)
+            if name and name in models:
+                models[name] = models[name].model_copy(update={"engine": "embedding"})
+        for used in {each for crew in crews for each in crew.models} & models.keys():
+            if models[used].engine == "embedding":
                 message = f"'{used}' is an embedding model, so it cannot play a role."
                 self.error(self.main, ("models", used), message, "Give the roles another.")
-        if not name or name not in self.models:
-            return settings
-        embedder = self.models[name].model_copy(update={"engine": "embedding"})
-        return settings.model_copy(update={"models": self.models | {name: embedder}})
+        examples = sum(len(each.route.examples) for each in settings.crews.values() if each.route)
+        if examples > MAX_EXAMPLES:
+            message = f"The crews have {examples:,} examples, and {MAX_EXAMPLES:,} is the most."
+            self.error(self.main, ("crews",), message, "Ten for each crew are enough.")
+        routing = settings.routing
+        if examples and not routing.embedder:
+            models[FOR_EXAMPLES] = ModelSpec(source=EMBEDDER, engine="embedding")
+            routing = routing.model_copy(update={"embedder": FOR_EXAMPLES})
+        return settings.model_copy(update={"models": models, "routing": routing})
 
     def check_name(self, document: Document, place: tuple[str, ...], name: str) -> None:
         if name not in self.models and not self.main.damaged("models", name):

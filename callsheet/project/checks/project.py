@@ -76,8 +76,9 @@ class _Checker:
         models = data["models"] if isinstance(data.get("models"), dict) else {}
         if choice in models:
             return choice
-        embedder = data["memory"].get("embedder") if isinstance(data.get("memory"), dict) else None
-        kept = {name: each for name, each in models.items() if name == embedder}
+        parts = [data.get("memory"), data.get("routing")]
+        embedders = [each.get("embedder") for each in parts if isinstance(each, dict)]
+        kept = {name: each for name, each in models.items() if name in embedders}
         data["models"] = kept | {CHOSEN: chosen_model(choice)}
         return CHOSEN
 

@@ -18,7 +18,7 @@ _NEXT_TO_USER_CODE = ("executor", "runner")
 
 
 class DirectLink:
-    load, failed_at = 0, 0.0
+    load, pace, failed_at = 0, 0.0, 0.0
 
     def __init__(self, kind: str, handler: Handler) -> None:
         self._handler, self._copies = handler, kind in _NEXT_TO_USER_CODE

@@ -56,6 +56,9 @@ class Link(Protocol):
     @property
     def load(self) -> int: ...
 
+    @property
+    def pace(self) -> float: ...
+
     async def ask(self, request: Request) -> Any: ...
 
 
@@ -214,7 +217,7 @@ class BatchingLink:
 
     @property
     def pace(self) -> float:
-        """Seconds between calls: none for a lone run, and at most a tenth of a slow reply's time."""
+        """Seconds between calls: none for a lone run, and at most a tenth of a slow reply's."""
         stretch = min(_MOST_STRETCH, max(1, self._reply_seconds / _SLOW_REPLY_SECONDS))
         return _PACE_PER_RUN * min(_MOST_RUNS, max(0, self._busy() - 1)) * stretch
 
@@ -292,6 +295,10 @@ class Pool:
     @property
     def load(self) -> int:
         return sum(link.load for link in self.links)
+
+    @property
+    def pace(self) -> float:
+        return min((link.pace for link in self.links), default=0)
 
     async def ask(self, request: Request, topic: str = "") -> Any:
         """Requests on one `topic` go to one actor, for as long as the pool stays as it is."""

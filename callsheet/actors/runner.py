@@ -86,6 +86,8 @@ class Runner:
                 if any(lease.losses >= SUSPECT_FROM for lease in leases):
                     suspect_at, pause = now + _SUSPECT_SECONDS, _SUSPECT_SECONDS
                 if self._full or len(leases) < room:
+                    if leases:  # More are likely to come, and their first steps leave together.
+                        await asyncio.sleep(self._pools["planner"].pace)
                     await wait_for_hint(self._work, at_most=pause)
 
     def _hold(self, lease: Lease) -> None:

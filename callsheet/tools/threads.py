@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import contextvars
+import os
+import queue
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
@@ -11,14 +14,18 @@ from callsheet.tools.caller import CALLER
 
 _STALLED_SECONDS = 0.1
 _MAX_LOOPS = 64
+_IDLE_SECONDS = 10
+_Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
 class Escaped(Exception):
     """A tool raised something, such as SystemExit, that would end an event loop."""
 
 
-def _settle(future: Future[Any], result: Any, error: BaseException | None) -> None:
-    with contextlib.suppress(InvalidStateError):  # Nobody is waiting any more.
+def _settle(
+    future: Future[Any] | asyncio.Future[Any], result: Any, error: BaseException | None
+) -> None:
+    with contextlib.suppress(InvalidStateError, asyncio.InvalidStateError):  # Nobody waits now.
         if error is None:
             future.set_result(result)
         elif isinstance(error, Exception) and not isinstance(error, StopIteration):
@@ -29,18 +36,47 @@ def _settle(future: Future[Any], result: Any, error: BaseException | None) -> No
             future.set_exception(escaped)
 
 
-async def in_thread(function: Callable[[], Any]) -> Any:
-    """A thread of its own: with a pool, enough hung calls would block every later one."""
-    future: Future[Any] = Future()
+class _Threads:
+    """As many as there are calls: with a limit, enough hung calls would block every later one.
 
-    def work() -> None:
+    The standard pool's threads are waited for at exit, hung or not, and never end before it.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def start(self, job: _Job) -> None:
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, daemon=True, name="callsheet-tool").start()
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._do(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):  # Or a job is on its way to this thread.
+                    return
+
+    def _do(self, function: Callable[[], Any], future: asyncio.Future[Any]) -> None:
+        result, error = None, None
         try:
-            _settle(future, function(), None)
-        except BaseException as error:
-            _settle(future, None, error)
+            result = contextvars.Context().run(function)
+        except BaseException as raised:
+            error = raised
+        self._idle.release()
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            future.get_loop().call_soon_threadsafe(_settle, future, result, error)
 
-    threading.Thread(target=work, daemon=True, name="callsheet-tool").start()
-    return await asyncio.wrap_future(future)
+
+_threads = _Threads()
+os.register_at_fork(after_in_child=_threads.__init__)  # type: ignore[misc]
+
+
+async def in_thread(function: Callable[[], Any]) -> Any:
+    _threads.start((function, future := asyncio.get_running_loop().create_future()))
+    return await future
 
 
 class ToolLoops:

@@ -7,12 +7,13 @@ import secrets
 import time
 from collections import defaultdict
 
+from callsheet.base.binary import described
 from callsheet.base.errors import Problem, RemoteError, ToolError, Unavailable
 from callsheet.base.tracing import call_span
-from callsheet.base.values import digest
+from callsheet.base.values import Json, digest
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Execute, ToolRequest
-from callsheet.contracts.tools import Fallback, ToolContext, ToolSpec
+from callsheet.contracts.tools import Fallback, Partial, ToolContext, ToolSpec
 from callsheet.engine.policy import results
 from callsheet.engine.policy.results import Outcome
 from callsheet.store.store import Store
@@ -162,7 +163,7 @@ async def _try(
 
 async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, float]:
     try:
-        return results.returned(spec, call, await work()), 0
+        return results.returned(spec, call, _plain(await work())), 0
     except ToolError as error:
         pause = error.retry_after if isinstance(error, RemoteError) else 0
         return results.refused(spec, call, error), pause
@@ -172,6 +173,12 @@ async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, floa
         passing = {ConnectionError: "unavailable", TimeoutError: "timeout"}.items()
         code = next((code for kind, code in passing if isinstance(error, kind)), "tool_error")
         return results.unclear(spec, call, code, where_and_what(error)), 0
+
+
+def _plain(result: Json) -> Json:
+    if isinstance(result, Partial):
+        return Partial(described(result.result), result.lacks)
+    return described(result)
 
 
 def failed(request: Execute, code: str, message: str) -> e.ToolFailed:

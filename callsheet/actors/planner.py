@@ -80,7 +80,7 @@ class Planner:
                 turns = Transcript(body["messages"][wire.OPENING :], prompt.pseudonymizer)
                 self._transcripts.keep(plan.kept.name, turns)
             try:
-                completion = await self._complete(plan, model, body)
+                completion = await self._complete(plan, model, wire.alternating(body))
                 break
             except ModelError as error:
                 if (named := overflowed(error)) is None:

@@ -10,6 +10,7 @@ STATUS_STYLES = {
     "failed": "red",
     "cancelled": "red",
 }
+_UNASKED = "the only move, so no model was asked"
 Line = tuple[str, str, str]  # A label, its style, and the rest.
 
 
@@ -85,6 +86,11 @@ def _step(event: e.Event) -> list[Line]:
             return [("proposed", "cyan", invocation(call.tool, call.args)) for call in event.calls]
         case e.AnswerProposed():
             return [("proposed", "cyan", f"the answer {as_text(event.answer)}")]
+        case e.ReadForced():
+            told = (invocation(call.tool, call.args) for call in event.calls)
+            return [("forced", "cyan", f"{each}, {_UNASKED}") for each in told]
+        case e.AnswerForced():
+            return [("forced", "cyan", f"the answer {as_text(event.answer)}, {_UNASKED}")]
         case e.ToolReturned(label=str(label)):
             return [("fallback", "yellow", f"{label}: {dumps(event.result)}")]
         case e.ToolReturned():

@@ -10,7 +10,7 @@ from callsheet.base.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import READ_RESULT
 from callsheet.contracts.tools import ToolSpec
-from callsheet.models.prompts import answer_format, assignment, correction, message, persona, sketch
+from callsheet.models.prompts import answer_format, assignment, correction, message, sketch, system
 from callsheet.models.window import estimate
 from callsheet.roles.agents import AgentSpec
 from callsheet.roles.definition import Definition
@@ -18,6 +18,7 @@ from callsheet.roles.settings import ModelSpec
 
 OPENING = 2  # Messages. Each turn is one more.
 _VERDICT_TOKENS = 4
+_NOTED = message("assistant", "Noted.")
 _TEXT = {"type": "string", "minLength": 1}
 
 
@@ -42,7 +43,9 @@ def tools_in(agent: AgentSpec, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec
     tools = agent.tools_after(plan.cut)
     if plan.tools is None:
         return tools
-    listed = [*plan.tools, *(() if hosted else plan.found), *[READ_RESULT.name] * bool(plan.cut)]
+    # In the role's order, not by rank, so that runs with the same tools share them.
+    chosen = [name for name in tools if name in plan.tools]
+    listed = [*chosen, *(() if hosted else plan.found), *[READ_RESULT.name] * bool(plan.cut)]
     return {name: tools[name] for name in listed}
 
 
@@ -79,15 +82,27 @@ def request(
     return body
 
 
+def alternating(body: JsonObject) -> JsonObject:
+    """As it is sent. Many chat templates refuse a user's message after a user's or a tool's."""
+    messages: list[JsonObject] = []
+    before = None
+    for each in body["messages"]:
+        if (role := each["role"]) == "user" == before:
+            messages[-1] = message(role, f"{messages[-1]['content']}\n\n{each['content']}")
+        else:
+            messages += (_NOTED, each) if role == "user" and before == "tool" else (each,)
+        before = role
+    return body | {"messages": messages}
+
+
 def prompt_size(body: JsonObject) -> int:
     return estimate([body["messages"], body.get("tools")])
 
 
 def _native(agent: AgentSpec, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
-    shape = answer_format(agent.contract)
     messages = [
-        message("system", persona(agent, plan)),
-        message("user", f"{work}\n\n{shape}".strip()),
+        message("system", system(agent, plan, answer_format(agent.contract))),
+        message("user", work.strip()),
         *(_Said(_native_turn(turn)) for turn in plan.turns),
     ]
     tools = [
@@ -136,17 +151,17 @@ def _plain_turn(turn: m.Answered | m.Garbled | m.Corrected) -> JsonObject:
 def _hosted(agent: AgentSpec, plan: m.Plan, work: str, tools: dict[str, ToolSpec]) -> JsonObject:
     """Tools are described in the prompt, since many chat templates ignore `tools`."""
     contract = agent.contract
-    system = [persona(agent, plan)]
+    lines = []
     if tools:
-        system.append("To use a tool, reply with one of these JSON objects, and nothing else:")
-        system += [
+        lines.append("To use a tool, reply with one of these JSON objects, and nothing else:")
+        lines += [
             f'{{"tool": "{name}", "arguments": {sketch(spec.parameters)}}} {spec.description}'
             for name, spec in tools.items()
         ]
     boxed = bool(tools) and not contract.structured
-    system.append('Your final answer is {"answer": string}.' if boxed else answer_format(contract))
+    lines.append('Your final answer is {"answer": string}.' if boxed else answer_format(contract))
     messages = [
-        message("system", "\n".join(system).strip()),
+        message("system", system(agent, plan, *lines)),
         message("user", work),
         *(_hosted_turn(turn, boxed) for turn in plan.turns),
     ]

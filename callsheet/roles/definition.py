@@ -30,6 +30,7 @@ class ModelPolicy(Frozen):
     narrow: bool
     retries: int
     fallback: str | None
+    skip_forced: bool = False  # A run of format 1 goes on as it began, and so does a script.
 
 
 def fallbacks(models: dict[str, ModelSpec], first: str | None) -> dict[str, ModelSpec]:
@@ -42,7 +43,9 @@ def fallbacks(models: dict[str, ModelSpec], first: str | None) -> dict[str, Mode
 
 def policies(models: dict[str, ModelSpec], llms: list[str | None]) -> dict[str, ModelPolicy]:
     return {
-        name: ModelPolicy(narrow=m.hosted and m.narrow, retries=m.retries, fallback=m.fallback)
+        name: ModelPolicy(
+            narrow=m.hosted and m.narrow, retries=m.retries, fallback=m.fallback, skip_forced=True
+        )
         for llm in llms
         for name, m in fallbacks(models, llm).items()
     }

@@ -16,6 +16,7 @@ _BY_EVENT = {
     "route": ["routed", "route_unclear"],
     "plan": ["plan_adopted"],
     "model_fails": ["model_failed", "model_switched"],
+    "forced_step": ["read_forced", "answer_forced"],
     "bad_reply": ["reply_unreadable"],
     "tool_choice": ["task_briefed"],
     "context": ["context_cut"],

@@ -6,6 +6,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from callsheet.api.project import BaseProject, Project
 from callsheet.models.client import ModelClient
 from callsheet.models.inline import InlineModel
 from callsheet.models.weights import model_folder
-from callsheet.roles.definition import CompiledProject
+from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.roles.settings import ModelSpec
 from callsheet.service.local import LocalBackend, local_person
 from callsheet.service.prepare import prepare
@@ -78,6 +79,25 @@ async def in_process_pools(
         yield transport.pools
 
 
+def as_scripted(compiled: CompiledProject, model: Models) -> CompiledProject:
+    """A script has a line for each step, so a test's model is asked for the forced ones too."""
+
+    def skips(name: str) -> bool:
+        return getattr(
+            model.get(name) if isinstance(model, Mapping) else model, "skip_forced", False
+        )
+
+    def scripted(crew: Definition) -> Definition:
+        fields = {name: getattr(crew, name) for name in Definition.model_fields}
+        fields["models"] = {
+            name: policy.model_copy(update={"skip_forced": skips(name)})
+            for name, policy in crew.models.items()
+        }
+        return Definition.model_construct(**fields)
+
+    return replace(compiled, crews={name: scripted(each) for name, each in compiled.crews.items()})
+
+
 class Runtime(BaseProject):
     """Runs a project's crews with `model` in place of its models, or one for each by name.
 
@@ -86,9 +106,8 @@ class Runtime(BaseProject):
     """
 
     def __init__(self, project: Project | str | os.PathLike[str], model: Models) -> None:
-        super().__init__(
-            (project if isinstance(project, Project) else Project.load(project)).compiled
-        )
+        loaded = project if isinstance(project, Project) else Project.load(project)
+        super().__init__(as_scripted(loaded.compiled, model))
         self._model = model
 
     def _open(self, ray: bool) -> BackendThread[LocalBackend]:

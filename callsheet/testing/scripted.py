@@ -59,6 +59,8 @@ class ScriptedModel:
 
     Past the last line the model is unavailable, or says that line again if `repeat_last`.
     The runtime's `questions` about an answer's claims take no line: `verdict` says yes or no.
+    It is asked for every step, unless `skip_forced` lets the runtime take the forced ones, as it
+    does for a real model.
     """
 
     def __init__(
@@ -66,8 +68,10 @@ class ScriptedModel:
         *lines: Line,
         repeat_last: bool = False,
         verdict: Callable[[str], str] = claims.plain_reading,
+        skip_forced: bool = False,
     ) -> None:
         self._lines, self._repeat_last, self._verdict = lines, repeat_last, verdict
+        self.skip_forced = skip_forced
         self._said: dict[str, int] = {}
         self.requests: list[JsonObject] = []
         self.questions: list[str] = []

@@ -16,8 +16,14 @@ def task(name, agent=WORKER, **contract):
     return Task(name=name, agent=agent, description=name, **contract)
 
 
+def own_line(request):
+    """A task's description comes before its context, and a step's part of it after."""
+    lines = prompt(request).splitlines()
+    return lines[-1] if "The whole task" in lines[0] else lines[0]
+
+
 def echo(request):
-    return f"<{prompt(request).splitlines()[-1]}>"
+    return f"<{own_line(request)}>"
 
 
 def meeting(size):
@@ -31,7 +37,7 @@ def meeting(size):
 
 
 def prompts(model):
-    return {prompt(each).splitlines()[-1]: prompt(each) for each in model.requests}
+    return {own_line(each): prompt(each) for each in model.requests}
 
 
 def test_async_tasks_run_side_by_side_and_the_next_plain_one_waits(start):
@@ -120,7 +126,7 @@ def test_a_task_is_mapped_over_a_list_a_few_items_at_a_time(start):
 
     async def look(request):
         await meet(request)
-        return call("weather", city=prompt(request).split()[1])
+        return call("weather", city=prompt(request).split()[-1])
 
     meet, cities = meeting(2), ["Rome", "Paris", "Lisbon", "Ulm"] * 10
     first = task("cities", output={"names": "array"})

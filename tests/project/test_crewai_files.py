@@ -192,7 +192,7 @@ def test_crew_jsonc_is_read_with_its_models_defaults_and_manager(tmp_path, start
     ask = call("ask_question_to_coworker", coworker="Scout", question="?", context="")
     runtime = start(project, ask, "Seen.", "Done.", answer(valid=True))
     assert runtime.run("market_research", {"topic": "tea"}).output == "Done."
-    assert prompt(runtime.model.requests[0]).startswith("See http://x/tea // 007")
+    assert "\n\nSee http://x/tea // 007" in prompt(runtime.model.requests[0])
     assert [each["model"] for each in runtime.model.requests] == ["big", "llama3", "big", "big"]
 
 

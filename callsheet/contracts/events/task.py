@@ -152,6 +152,20 @@ class AnswerProposed(ModelReplied):
     answer: Json
 
 
+class ReadForced(TaskEvent):
+    """It was the only move that could matter, so no model was asked."""
+
+    type: Literal["read_forced"] = "read_forced"
+    calls: list[ProposedCall]
+
+
+class AnswerForced(TaskEvent):
+    """The records left only this answer, so no model was asked. It is audited like any."""
+
+    type: Literal["answer_forced"] = "answer_forced"
+    answer: Json
+
+
 class ReplyUnreadable(ModelReplied):
     type: Literal["reply_unreadable"] = "reply_unreadable"
     text: str
@@ -238,6 +252,8 @@ AnyTaskEvent = (
     | AnswerReplaced
     | CallsProposed
     | AnswerProposed
+    | ReadForced
+    | AnswerForced
     | ReplyUnreadable
     | ModelFailed
     | ModelSwitched

@@ -15,7 +15,7 @@ from callsheet.engine.node import Failure, Moves, Step, kind, together
 from callsheet.engine.nodes.review import as_answer
 from callsheet.engine.nodes.task import Body, Task
 from callsheet.engine.nodes.tool import Call
-from callsheet.engine.policy import budget, context, delegation, loops, replies
+from callsheet.engine.policy import budget, context, delegation, forced, loops, replies
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 
@@ -32,6 +32,7 @@ class View:
     briefing: e.TaskBriefed | None = None
     found: list[str] = field(default_factory=list)  # By `find_tools`.
     cut: e.ContextCut | None = None
+    open_at: int = -1  # A cache: after so many turns, no step was forced.
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +51,9 @@ class Agent(Body):
         "thinking": dict.fromkeys(_WHILE_THINKING, "thinking")
         | {
             e.CallsProposed: "calling",
+            e.ReadForced: "calling",
             e.AnswerProposed: "auditing",
+            e.AnswerForced: "auditing",
             e.AnswerReplaced: "auditing",
             e.ModelLoading: "loading",
             e.TaskDeclined: "finished",
@@ -110,6 +113,8 @@ class Agent(Body):
             return trouble
         if context.needs_briefing(state, self):
             return [c.BriefTask(task.name)]
+        if taken := forced.forced_step(state, self):
+            return taken
         step = cut and cut.summary and task.summarize(state, context.slot_of(cut), cut.summary)
         if step:
             return step
@@ -137,7 +142,7 @@ class Agent(Body):
         if isinstance(event, e.ModelReplied):
             self._count(state, event)
         match event:
-            case e.CallsProposed():
+            case e.CallsProposed() | e.ReadForced():
                 numbered = dict(enumerate(event.calls, start=state.calls.next_id))
                 made = [
                     Call.propose(state, self.task, each.tool, each.args) for each in event.calls
@@ -145,7 +150,7 @@ class Agent(Body):
                 self.calls += made
                 self.open += made
                 self.turns.append(Called(calls=numbered))
-            case e.AnswerProposed():
+            case e.AnswerProposed() | e.AnswerForced():
                 self.answer = event.answer
                 self.turns.append(Answered(answer=event.answer))
             case e.AnswerReplaced():

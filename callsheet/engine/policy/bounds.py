@@ -28,7 +28,7 @@ def narrowed(
     """An object's `schema`, tightened by `conditions`, or None if they cannot hold yet."""
     fields = dict(schema["properties"])
     required = list(schema["required"])
-    for part in (part for rule in conditions for part in _conjuncts(rule)):
+    for part in (part for rule in conditions for part in conjuncts(rule)):
         if all(unknown(path) is None for path in rules.paths(part)):
             if rules.breach(part, scope):
                 return None
@@ -60,7 +60,7 @@ def _outermost(expression: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _conjuncts(rule: str) -> list[str]:
+def conjuncts(rule: str) -> list[str]:
     rule = rules.as_cel(rule)
     outer = _outermost(rule)
     if "||" in outer or "?" in outer:

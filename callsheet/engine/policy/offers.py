@@ -1,4 +1,4 @@
-"""What a hosted model is allowed to say next, worked out from the run's state."""
+"""What a model can usefully say next, worked out from the run's state."""
 
 from __future__ import annotations
 
@@ -30,6 +30,18 @@ _MAX_ANSWERS_PER_OUTCOME = 16
 
 
 def offer(state: State, task: Task) -> Offer:
+    if (found := moves(state, task)).tools or found.answers:
+        return found
+    # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
+    contract = task.spec.contract
+    answers = [
+        _answer_schema(name if contract.outcomes else None, outcome, {})
+        for name, outcome in contract.endings.items()
+    ]
+    return Offer(tools={}, answers=answers)
+
+
+def moves(state: State, task: Task) -> Offer:
     contract = task.spec.contract
     records = records_of(state, task)
     admissible = evidence.Admissible(state.definition, task.assignment, task.name, records)
@@ -64,12 +76,6 @@ def offer(state: State, task: Task) -> Offer:
         tools[STOP.name] = STOP.parameters
     if WRAP_UP not in task.agent.setbacks.warned and tools.keys() & _reads_owed(state, task):
         answers = []
-    if not tools and not answers:
-        # A dead end. Whatever the model tries now, its rejection says exactly what is missing.
-        answers = [
-            _answer_schema(name if contract.outcomes else None, outcome, {})
-            for name, outcome in contract.endings.items()
-        ]
     return Offer(tools=tools, answers=answers)
 
 

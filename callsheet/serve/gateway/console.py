@@ -21,6 +21,7 @@ from callsheet.engine.narration import Line, lines_for
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.models.prompting import Prompt
+from callsheet.models.wire import alternating
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import unless
 from callsheet.service.redaction import redacted, sees_earlier_turns
@@ -161,7 +162,9 @@ async def step(context: Caller, run_id: str, seq: int) -> Step:
             body = Prompt(state.definition, plan, model).body(
                 plan.cut.window if plan.cut else model.window
             )
-            prompt = without_secrets({k: body.get(k) for k in ("messages", "tools")}, masker())
+            prompt = without_secrets(
+                {k: alternating(body).get(k) for k in ("messages", "tools")}, masker()
+            )
     return Step(entry=redacted(context.key, snapshot, [entry])[0], prompt=prompt)
 
 

@@ -15,9 +15,10 @@ def offered(body):
 
 def heard(messages):
     """All that has come since the model last spoke."""
+    messages = [each for each in messages if each["content"] != "Noted."]
     last = max(n for n, each in enumerate(messages) if each["role"] == "assistant")
-    texts = (re.sub(r"^Result of \w+: ", "", each["content"]) for each in messages[last + 1 :])
-    return [json.loads(each) for each in texts]
+    texts = (text for each in messages[last + 1 :] for text in each["content"].split("\n\n"))
+    return [json.loads(re.sub(r"^Result of \w+: ", "", each)) for each in texts]
 
 
 def as_hosted(reply, body):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 from callsheet.base.errors import Conflict, Problem
 from callsheet.contracts import events as e
@@ -24,14 +25,14 @@ class MemoryGovernor:
         store: Store,
         settings: Memory,
         embedder: Embedder | None,
-        for_examples: Embedder | None = None,
+        for_examples: Sequence[Embedder] = (),
     ) -> None:
         self._store, self._settings, self._embedder = store, settings, embedder
         self._retriever = Retriever(store, embedder)
         self._examples = ExampleMatcher(store, for_examples)
 
     async def await_embedder(self, seconds: float) -> None:
-        for embedder in filter(None, [self._embedder, self._examples.embedder]):
+        for embedder in filter(None, [self._embedder, *self._examples.embedders]):
             with contextlib.suppress(TimeoutError, ModelError):
                 async with asyncio.timeout(seconds):
                     while not await embedder.client.ready():  # noqa: ASYNC110

@@ -90,10 +90,11 @@ def _governor(settings: Settings, clients: Clients, host: Host) -> Handler:
     from callsheet.actors.governor import MemoryGovernor  # It alone needs NumPy.
     from callsheet.models.embedder import embedder_of
 
-    embedders = embedder_of(settings, clients), embedder_of(settings, clients, routing=True)
-    for each in filter(None, embedders):
+    embedder, routing = embedder_of(settings, clients), settings.routing.embedders
+    for_examples = [each for name in routing if (each := embedder_of(settings, clients, name))]
+    for each in filter(None, [embedder, *for_examples]):
         host.exits.push_async_callback(each.client.close)
-    return MemoryGovernor(host.store, settings.memory, *embedders)
+    return MemoryGovernor(host.store, settings.memory, embedder, for_examples)
 
 
 def _runner(settings: Settings, generation: str | None, host: Host) -> Handler:

@@ -11,7 +11,11 @@ from callsheet.contracts.fields import Name, Text, listed
 
 MAX_MESSAGE = 10_000
 MAX_EXAMPLES = 5000
-EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ANY_LANGUAGE, ENGLISH = "(examples)", "(English examples)"
+EMBEDDERS = {
+    ANY_LANGUAGE: "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ENGLISH: "sentence-transformers/all-MiniLM-L6-v2",
+}
 
 
 @lru_cache(maxsize=1024)
@@ -49,6 +53,11 @@ class Routing(Frozen):
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.5
     ask: Text = "I am not sure what you need. Could you say it another way?"
     choose: Text = "Please choose one of these, by its number:"
+
+    @property
+    def embedders(self) -> list[str]:
+        """For examples: one for every language and, by default, one for English."""
+        return [self.embedder] if self.embedder else list(EMBEDDERS)
 
 
 def matches(route: Route, text: str) -> bool:

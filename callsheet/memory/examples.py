@@ -6,6 +6,7 @@ constants were set on CLINC150's validation split: see `benchmarks/routing.py`.
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from callsheet.base.personal import masked
 from callsheet.contracts.events import ExamplesMatched
 from callsheet.contracts.messages import MatchExamples
 from callsheet.contracts.routes import Routing
+from callsheet.engine.text.wording import language
 from callsheet.memory.search import Scores, Vectors
 from callsheet.models.client import ModelError
 from callsheet.models.embedder import Embedder
@@ -56,7 +58,7 @@ def _kernel(cosines: Scores) -> Scores:
 
 
 class Classifier:
-    def __init__(self, crews: list[Vectors]) -> None:
+    def __init__(self, crews: list[Scores]) -> None:
         self._examples = _unit(np.concatenate(crews))
         self._crew_of = np.repeat(np.arange(len(crews)), [len(each) for each in crews])
         self._centres = _unit(np.array([_unit(each).mean(axis=0) for each in crews]))
@@ -64,7 +66,7 @@ class Classifier:
         gram[np.diag_indices_from(gram)] += _RIDGE
         self._weights = np.linalg.solve(gram, np.eye(len(crews), dtype=np.float32)[self._crew_of])
 
-    def match(self, message: Vectors) -> Match:
+    def match(self, message: Scores) -> Match:
         cosines = self._examples @ (wanted := _unit(message))
         scores = _kernel(cosines) @ self._weights
         best, (second, first) = int(scores.argmax()), np.sort([0, *scores])[-2:]
@@ -72,29 +74,45 @@ class Classifier:
         return Match(best, float(first), float(first - second), float(similarity))
 
 
-def _texts(router: Definition) -> dict[str, list[str]]:
+async def embedded(embedders: Sequence[Embedder], texts: Sequence[str]) -> Scores:
+    """Side by side, so that a cosine is the mean of each embedder's."""
+    return np.hstack([_unit(await each.embed(list(texts))) for each in embedders])
+
+
+def is_english(text: str) -> bool:
+    return all(c.isascii() for c in text if c.isalpha()) and language(text) != "other"
+
+
+def _texts(router: Definition, english: bool) -> list[tuple[str, ...]]:
     """A crew with no examples competes by its description, so that its messages stay open."""
-    return {
-        name: route_of(crew).examples or [crew.crew.description or name]
-        for name, crew in router.destinations.items()
-    }
+    crews = router.destinations.values()
+    every = [route_of(each).examples or [each.crew.description or each.name] for each in crews]
+    return [tuple(filter(is_english, each) if english else each) for each in every]
 
 
 class ExampleMatcher:
-    """Each router's examples are embedded once, when its first message comes."""
+    """Each router's examples are embedded once, when its first message comes.
 
-    def __init__(self, store: Store, embedder: Embedder | None) -> None:
-        self._store, self.embedder = store, embedder
-        self._fitted: dict[str, asyncio.Task[Classifier | None]] = {}
-        self._vectors: dict[tuple[str, ...], Vectors] = {}  # Keys' routers share crews.
+    A second embedder knows only English. It has its say on an English message, if every crew has
+    English examples.
+    """
+
+    def __init__(self, store: Store, embedders: Sequence[Embedder]) -> None:
+        self._store, self.embedders = store, embedders
+        self._english: dict[str, bool] = {}
+        self._fitted: dict[tuple[str, int], asyncio.Task[Classifier | None]] = {}
+        self._vectors: dict[tuple[int, tuple[str, ...]], Scores] = {}  # Routers share crews.
 
     async def answer(self, request: MatchExamples) -> ExamplesMatched:
         router = await self._store.catalog.definition(request.definition)
+        if router.digest not in self._english:
+            self._english[router.digest] = all(_texts(router, english=True))
+        text = masked(request.text, router.crew.personal_data)
+        embedders = self.embedders[: 2 if self._english[router.digest] and is_english(text) else 1]
         with contextlib.suppress(ModelError, TimeoutError):
-            if self.embedder and (classifier := await self._classifier(router, self.embedder)):
+            if embedders and (classifier := await self._classifier(router, embedders)):
                 async with asyncio.timeout(_MESSAGE_SECONDS):
-                    text = masked(request.text, router.crew.personal_data)
-                    found = classifier.match((await self.embedder.embed([text]))[0])
+                    found = classifier.match((await embedded(embedders, [text]))[0])
                 name, crew = list(router.destinations.items())[found.crew]
                 clear = found.is_clear((router.routing or Routing()).min_similarity)
                 return ExamplesMatched(
@@ -104,18 +122,19 @@ class ExampleMatcher:
                 )
         return ExamplesMatched(problem=_NOT_READY)
 
-    async def _classifier(self, router: Definition, embedder: Embedder) -> Classifier | None:
-        fitting = self._fitted.get(router.digest)
+    async def _classifier(
+        self, router: Definition, embedders: Sequence[Embedder]
+    ) -> Classifier | None:
+        fitting = self._fitted.get(key := (router.digest, len(embedders)))
         if not fitting or (fitting.done() and not fitting.result()):
-            fitting = asyncio.create_task(self._fit(router, embedder))
-            self._fitted[router.digest] = fitting
+            fitting = self._fitted[key] = asyncio.create_task(self._fit(router, embedders))
         return await asyncio.wait_for(asyncio.shield(fitting), _FIT_SECONDS)
 
-    async def _fit(self, router: Definition, embedder: Embedder) -> Classifier | None:
-        crews = [tuple(each) for each in _texts(router).values()]
+    async def _fit(self, router: Definition, embedders: Sequence[Embedder]) -> Classifier | None:
+        crews = [(len(embedders), each) for each in _texts(router, english=len(embedders) > 1)]
         try:
-            for texts in (each for each in crews if each not in self._vectors):
-                self._vectors[texts] = await embedder.embed(list(texts))
+            for key in (each for each in crews if each not in self._vectors):
+                self._vectors[key] = await embedded(embedders, key[1])
         except ModelError:
             return None
         return await asyncio.to_thread(Classifier, [self._vectors[each] for each in crews])

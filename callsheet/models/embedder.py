@@ -46,7 +46,8 @@ class Embedder:
 
 
 def embedder_of(
-    settings: Settings, clients: Mapping[str, Callable[[], ModelClient]], routing: bool = False
+    settings: Settings, clients: Mapping[str, Callable[[], ModelClient]], name: str = ""
 ) -> Embedder | None:
-    name = (settings.routing if routing else settings.memory).embedder or ""
+    """Without a `name`, memory's."""
+    name = name or settings.memory.embedder or ""
     return Embedder(settings.models[name], clients[name]()) if name in clients else None

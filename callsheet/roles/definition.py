@@ -192,7 +192,7 @@ class CompiledProject:
         used = {name for crew in self.crews.values() for name in crew.models}
         used.update(fallbacks(self.settings.models, self.settings.routing.llm))
         used.update([self.settings.memory.embedder or ""] * self.needs_governor)
-        used.update([self.settings.routing.embedder or ""] * self.routes_by_examples)
+        used.update(self.settings.routing.embedders * self.routes_by_examples)
         return {name: each for name, each in self.settings.models.items() if name in used}
 
     @property

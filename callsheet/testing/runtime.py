@@ -67,13 +67,12 @@ async def in_process_pools(
 ) -> AsyncIterator[dict[str, Pool]]:
     await prepare(store, compiled)
     settings = compiled.settings
-    chat = settings.models.keys() - {settings.memory.embedder, settings.routing.embedder}
+    chat = settings.models.keys() - {settings.memory.embedder, *settings.routing.embedders}
     models = model if isinstance(model, Mapping) else dict.fromkeys(chat, model)
     clients = {name: partial(models.__getitem__, name) for name in models}
-    name = settings.routing.embedder or ""
-    if compiled.routes_by_examples and name not in clients and settings.models[name].hosted:
-        source = model_folder(settings.models[name].source or "", compiled.root, print)
-        clients[name] = partial(_embedder, source)
+    for name in settings.routing.embedders * compiled.routes_by_examples:
+        if name not in clients and (source := settings.models[name].source):
+            clients[name] = partial(_embedder, model_folder(source, compiled.root, print))
     async with DirectTransport(store, link) as transport:
         await start_actors(transport, compiled, clients, backoff=0)
         yield transport.pools

@@ -99,7 +99,7 @@ def test_an_embedder_of_ones_own_sees_no_personal_data_and_may_be_down():
 
 def test_the_embedder_is_started_only_where_a_message_can_be_routed():
     compiled = shop(by_examples(ENGLISH)).compiled
-    assert set(compiled.models) == {"default", "(examples)"}
+    assert set(compiled.models) == {"default", "(examples)", "(English examples)"}
     assert set(compiled.only("status").models) == {"default"}
     with pytest.raises(ProjectError, match="5,000 is the most"):
         shop({"a": {"examples": ["a"] * 5001}})

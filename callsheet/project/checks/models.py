@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from callsheet.base.errors import suggest
 from callsheet.base.values import JsonObject
-from callsheet.contracts.routes import EMBEDDER, MAX_EXAMPLES
+from callsheet.contracts.routes import EMBEDDERS, MAX_EXAMPLES
 from callsheet.project.documents import Document, Findings
 from callsheet.roles.definition import Definition, fallbacks
 from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec, Settings
@@ -13,7 +13,6 @@ from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec
 CHOSEN = "chosen"
 """Its own name, so that a run resumed without `--model` cannot fall to a model that it avoided."""
 
-FOR_EXAMPLES = "(examples)"
 KEY_VARIABLE = "CALLSHEET_MODEL_KEY"
 
 
@@ -72,11 +71,9 @@ class ModelChecks:
         if examples > MAX_EXAMPLES:
             message = f"The crews have {examples:,} examples, and {MAX_EXAMPLES:,} is the most."
             self.error(self.main, ("crews",), message, "Ten for each crew are enough.")
-        routing = settings.routing
-        if examples and not routing.embedder:
-            models[FOR_EXAMPLES] = ModelSpec(source=EMBEDDER, engine="embedding")
-            routing = routing.model_copy(update={"embedder": FOR_EXAMPLES})
-        return settings.model_copy(update={"models": models, "routing": routing})
+        if examples and not settings.routing.embedder:
+            models |= {n: ModelSpec(source=s, engine="embedding") for n, s in EMBEDDERS.items()}
+        return settings.model_copy(update={"models": models})
 
     def check_name(self, document: Document, place: tuple[str, ...], name: str) -> None:
         if name not in self.models and not self.main.damaged("models", name):

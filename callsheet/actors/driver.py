@@ -22,7 +22,7 @@ from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.alerts import is_frozen
-from callsheet.store.journal import Append, LeaseLost, result_message
+from callsheet.store.journal import Append, LeaseLost, Notice, result_message
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import measures
@@ -57,6 +57,7 @@ class Driver:
     _turns: TurnSender = field(default_factory=TurnSender)
     _has_messages: bool = False
     _lost: bool = False
+    _waits_stored: int = 0
     _worth_waiting_for: tuple[type, ...] | None = None  # Set once the run is to be handed over.
 
     async def drive(self) -> State:
@@ -111,14 +112,18 @@ class Driver:
         entry = e.Entry(seq=state.life.length, at=time.time(), took=took, slept=slept, event=event)
         for series, amount in measures(state, entry):
             append.measures[series] = append.measures.get(series, 0) + amount
-        if isinstance(event, e.RunWaiting):
-            append.newly_waiting = event.waiting != state.waiting
+        if isinstance(event, e.WaitOpened) and self.webhook and event.waiting.for_a_person:
+            earlier = state.waits.open.get(event.waiting.id)
+            if not earlier or earlier.waiting != event.waiting:
+                append.notices.append(Notice(run_id=self.lease.run_id, wait=event.waiting.id))
         if isinstance(event, e.Routed):
             append.routed = event.crew
         if told := sign(state, event):
             append.signs.append(told)
         apply(state, entry)
         append.entries.append(entry)
+        if state.waits.version != self._waits_stored:
+            append.in_inbox, self._waits_stored = bool(state.waits.for_people), state.waits.version
         if isinstance(event, _TURN_EVENTS) and (turn := exchange(state, event)):
             append.turn = turn.model_dump_json()
 
@@ -155,6 +160,12 @@ class Driver:
             case c.Expire():
                 await self._sleep.until(command.at)
                 return on_expiry(state, command)
+            case c.Wake():
+                while (left := command.at - time.time()) > 0:  # noqa: ASYNC110
+                    await asyncio.sleep(left)
+                return e.TimeReached()
+            case c.Await():
+                raise AssertionError("A node waits, and no wait is open.")
             case c.ReserveKey():
                 if spec := state.invocation(command.call).spec:
                     await self.store.keyed_tools.note_use(state.specs_of(spec))

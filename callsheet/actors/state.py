@@ -16,7 +16,9 @@ async def state_of(store: Store, snapshot: Snapshot) -> State:
 def run_of(store: Store, snapshot: Snapshot, state: State) -> Run:
     if snapshot.status in ENDED and not state.end:
         snapshot.verify(store.chain)  # It was given up as broken. This says how.
-    run = report(state, woken=snapshot.status in ACTIVE and state.phase != "running")
+    inbox = snapshot.inbox.items() if state.waits.open else ()
+    unread = store.journal.open_messages(snapshot.run_id, inbox).values()
+    run = report(state, snapshot.status in ACTIVE and state.phase != "running", unread)
     if rated := snapshot.fields.get("feedback"):
         return run.model_copy(update={"feedback": Feedback.model_validate_json(rated)})
     return run

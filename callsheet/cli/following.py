@@ -11,7 +11,14 @@ from callsheet.base.errors import Conflict, InvalidInput, PermissionDenied
 from callsheet.base.values import loads
 from callsheet.cli import common
 from callsheet.cli.files import write_files
-from callsheet.cli.narration import describe_wait, narrate, resume_command, show_reply, show_result
+from callsheet.cli.narration import (
+    MAX_WAITS,
+    describe_wait,
+    narrate,
+    resume_command,
+    show_reply,
+    show_result,
+)
 from callsheet.cli.terminal import emit, note
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Decision, Run, Submission, Waiting
@@ -32,7 +39,8 @@ def follow(thread: BackendThread[Backend], handle: RunHandle, as_json: bool) -> 
     run = _awaited(handle)
     while run.waiting and not as_json and sys.stdin.isatty() and sys.stderr.isatty():
         try:
-            if not (decision := _prompt(run.waiting)):
+            asked = (_prompt(each) for each in run.waits if each.for_a_person)
+            if not (decision := next(asked, None)):
                 break
             run = _decided(thread.resume(run.id, decision, _show_progress))
         except (InvalidInput, Conflict, PermissionDenied) as error:
@@ -57,7 +65,7 @@ def converse(
             else:
                 run = _awaited(thread.start(wanted.model_copy(update={"message": line}), watch))
             while run.waiting and run.waiting.kind != "question" and sys.stdin.isatty():
-                if not (decision := _prompt(run.waiting)):
+                if not (run.waiting.for_a_person and (decision := _prompt(run.waiting))):
                     break
                 run = _decided(thread.resume(run.id, decision, watch))
         except (InvalidInput, Conflict, PermissionDenied) as error:
@@ -85,8 +93,8 @@ def conclude(run: Run, as_json: bool, hint: str, replace: bool = False) -> typer
         show_result(run)
         for path in written:
             note((f"\nWrote {path}", "dim"))
-        if run.waiting:
-            note((f"\nTo go on: {resume_command(run.id, run.waiting, hint)}", "dim"))
+        for waiting in (each for each in run.waits[:MAX_WAITS] if each.for_a_person):
+            note((f"\nTo go on: {resume_command(run.id, waiting, hint)}", "dim"))
     return typer.Exit(common.EXIT_CODES.get(run.status, 0))
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _Status = Literal["queued", "running", "waiting", "completed", "degraded", "failed", "cancelled"]
 
 
-async def newest(backend: "Backend", limit: int, **filters: str | None) -> list["RunSummary"]:
+async def newest(backend: "Backend", limit: int, **filters: object) -> list["RunSummary"]:
     from callsheet.base.errors import parsed
     from callsheet.contracts.runs import RunFilter
 
@@ -36,6 +36,7 @@ def runs(
     crew: Annotated[str | None, typer.Option(help="Only this crew's.")] = None,
     status: Annotated[_Status | None, typer.Option(help="Only those in this state.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    inbox: Annotated[bool, typer.Option("--inbox", help="Only those that ask a person.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 20,
     project: common.ProjectOption = Path(),
     server: common.Server = None,
@@ -49,7 +50,9 @@ def runs(
         found = with_backend(
             project,
             server,
-            lambda backend: newest(backend, limit, crew=crew, status=status, user=user),
+            lambda backend: newest(
+                backend, limit, crew=crew, status=status, user=user, inbox=inbox or None
+            ),
         )
     if as_json:
         emit([each.model_dump() for each in found])

@@ -6,6 +6,8 @@ from callsheet.contracts import events as e
 from callsheet.contracts.runs import Run, Waiting
 from callsheet.engine.narration import STATUS_STYLES, invocation, lines_for
 
+MAX_WAITS = 20
+
 
 def narrate(event: e.Event, everything: bool) -> list[list[Part]]:
     """`everything` adds the bookkeeping that live progress leaves out, and cuts nothing short."""
@@ -34,10 +36,10 @@ def resume_command(run_id: str, waiting: Waiting, hint: str) -> str:
 
 
 def show_reply(run: Run, hint: str) -> None:
-    if run.waiting:
-        say(run.waiting.message)
-        if run.waiting.kind != "question":
-            note((resume_command(run.id, run.waiting, hint), "dim"))
+    for waiting in run.waits:
+        say(waiting.message)
+        if waiting.for_a_person and (waiting.kind != "question" or waiting != run.waiting):
+            note((resume_command(run.id, waiting, hint), "dim"))
     if run.output is not None:
         say(_readable(run.output))
     if run.reason:
@@ -62,8 +64,11 @@ def show_result(run: Run) -> None:
     say((run.status, f"bold {STATUS_STYLES.get(run.status, '')}"), (f"  {run.id}  {cost}", "dim"))
     if run.reason:
         say(f"{run.reason.code}: {run.reason.message}")
-    for line in describe_wait(run.waiting) if run.waiting else ():
-        say(line)
+    for waiting in run.waits[:MAX_WAITS]:
+        for line in describe_wait(waiting):
+            say(line)
+    if more := run.waits[MAX_WAITS:]:
+        say(f"and {len(more):,} more waits, which --json lists")
     for task in run.tasks:
         if task.evidence:
             outcome = task.outcome and task.outcome.replace("_", " ")

@@ -100,7 +100,11 @@ def resume(
         found = connect.with_backend(project, server, lambda backend: backend.get(run_id))
         if found.status in ("failed", "cancelled"):
             decision = decision or "retry"
-        open_wait = waiting_id or (found.waiting and found.waiting.id)
+        asked = [each.id for each in found.waits if each.for_a_person]
+        if decision and not waiting_id and asked[1:]:
+            listed = ", ".join(asked[:20])
+            raise Conflict(f"The run has {len(asked)} waits. Name one with --waiting-id: {listed}.")
+        open_wait = waiting_id or next(iter(asked), None)
         if decision not in (None, "retry") and not open_wait:
             raise Conflict(f"The run is {found.status}, and waits for no decision.")
         given = None

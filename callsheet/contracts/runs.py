@@ -57,10 +57,10 @@ Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "re
 
 
 class Waiting(Frozen):
-    """What a run needs of a person, and the `decisions` that they can choose from."""
+    """What a run waits for, and the `decisions` that a person can choose from."""
 
     id: str
-    kind: Literal["approval", "question", "review", "in_doubt"]
+    kind: Literal["approval", "question", "review", "in_doubt", "timer", "event"]
     message: str
     decisions: list[Verdict]
     task: str | None = None
@@ -70,6 +70,10 @@ class Waiting(Frozen):
     choices: list[str] = []
     approved_by: list[str] = []
     expires: float | None = None
+
+    @property
+    def for_a_person(self) -> bool:
+        return self.kind not in ("timer", "event")
 
 
 class Decision(Frozen):
@@ -106,6 +110,7 @@ class Run(Frozen):
     unverified: list[str] = []
     files: dict[str, str] = {}
     waiting: Waiting | None
+    waits: list[Waiting] = []
     usage: Usage
     feedback: Feedback | None = None
 
@@ -133,6 +138,7 @@ class RunSummary(Frozen):
     user: str | None
     conversation: str | None = None
     created: float
+    inbox: bool = False
 
 
 class RunPage(Frozen):
@@ -143,6 +149,9 @@ class RunPage(Frozen):
 
 
 class RunFilter(Frozen):
+    """With `inbox`, only runs that a person can decide on, whether they wait or still work."""
+
+    inbox: bool | None = None
     crew: str | None = None
     status: Status | None = None
     user: str | None = None

@@ -88,6 +88,18 @@ class Expire:
     task: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Wake:
+    """At a time on the wall's clock, where `Expire` is on the budget's."""
+
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Await:
+    """A node says that it only waits. No runner is given this."""
+
+
 ActorCommand = (
     AskModel
     | AwaitModel
@@ -98,4 +110,6 @@ ActorCommand = (
     | MatchMessage
     | BriefTask
 )
-Command = ActorCommand | ReserveKey | SettleKey | RecallConversation | EnterCrew | Expire
+Command = (
+    Wake | Await | ActorCommand | ReserveKey | SettleKey | RecallConversation | EnterCrew | Expire
+)

@@ -22,24 +22,30 @@ def on_claim(state: State, epoch: int, letters: Iterable[e.Event]) -> Iterable[e
     yield from (x for x in letters if not isinstance(x, e.RunResumed) and legal(state, x))
 
 
-def look_ahead(state: State, letters: list[e.Event], now: float) -> None:
-    """Bring `state` to where a runner will have it once it has read the inbox."""
+def look_ahead(state: State, letters: list[e.Event], now: float) -> set[str]:
+    """Bring `state` to where a runner will have it once it has read the inbox.
+
+    Returns the waits that can be decided there. Nobody has been shown those that open on the way.
+    """
     if state.end and not letters:
-        return
+        return set()
     ledger = state.writes.recalled
     for event in on_claim(state, state.life.epoch, letters):
         apply(state, e.Entry(seq=state.life.length, at=now, event=event))
     state.writes.recalled = (
         ledger or e.LedgerRecalled()
     )  # A runner reads it again, which settles no wait.
-    asked = state.waiting
+    asked = {
+        name for name, each in state.waits.open.items() if (each.waiting.expires or now) >= now
+    }
     while not isinstance(step := next_step(state), list):
         apply(state, e.Entry(seq=state.life.length, at=now, event=step))
-    if not (asked and state.waiting and asked.id == state.waiting.id):
-        state.waits.current = None  # No one has been asked the next question yet.
+    return asked & state.waits.for_people
 
 
-def event_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResumed | None:
+def event_for(
+    state: State, asked: set[str], given: Decision, by: str
+) -> e.Decided | e.RunResumed | None:
     """The event that carries a decision to its run, or None if the run has it already."""
     try:
         storable([given.text, given.result])
@@ -58,7 +64,7 @@ def event_for(state: State, given: Decision, by: str) -> e.Decided | e.RunResume
         raise InvalidInput(
             "'happened' needs the 'result' that the tool would have returned.", "result"
         )
-    waiting = state.waiting if state.waiting and state.waiting.id == given.waiting_id else None
+    waiting = state.waits.asked[given.waiting_id] if given.waiting_id in asked else None
     earlier = state.waits.decisions.get(given.waiting_id, [])
     for each in earlier:
         alike = same(

@@ -9,15 +9,17 @@ import callsheet.engine.nodes  # noqa: F401
 from callsheet.base.errors import CallsheetError
 from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
+from callsheet.engine import waits
 from callsheet.engine.node import Moves, Node, build
 from callsheet.engine.nodes.invocation import Invocation
 from callsheet.engine.nodes.tool import Call
+from callsheet.engine.policy import budget
 from callsheet.engine.state import Clock, State
 from callsheet.roles.definition import Definition
 
 _WHILE_RUNNING = (
     *(e.RunClaimed, e.ConversationRecalled, e.LedgerRecalled, e.Routed),
-    *(e.StopRequested, e.RunHeld, e.Decided, e.RunResumed),
+    *(e.StopRequested, e.RunHeld, e.Decided, e.RunResumed, e.WaitOpened, e.TimeReached),
 )
 RUN: Moves = {
     "queued": {e.RunClaimed: "running"},
@@ -26,11 +28,6 @@ RUN: Moves = {
     "waiting": {e.RunClaimed: "running"},
     "ended": {e.RunResumed: "queued"},
 }
-# What can happen while a person's decision is outstanding, without making it needless.
-_DURING_A_WAIT = frozenset(
-    {e.RunClaimed, e.LedgerRecalled, e.RunWaiting, e.Decided, e.StopRequested}
-    | {e.WriteInDoubt, e.ReconcileUnsure}
-)
 
 
 class IllegalEvent(CallsheetError):
@@ -83,7 +80,7 @@ def legal(state: State, event: e.Event) -> bool:
         case e.StopRequested():
             return not life.stop
         case e.Decided():
-            return event.waiting_id == (state.waiting and state.waiting.id)
+            return event.waiting_id in state.waits.open
         case e.RunResumed():
             return bool(life.held or (life.end and life.stop))
         case e.RunEnded():  # Only with all of its calls closed, and their keys settled.
@@ -107,8 +104,8 @@ def apply(state: State, entry: e.Entry) -> None:
     elif phase:
         life.phase = phase
         _apply_to_run(state, event)
-    if type(event) not in _DURING_A_WAIT:
-        state.waits.current = None
+    if state.waits.open:
+        waits.follow(state, event)
     ticking = life.phase == "running" and not clock.loading
     if clock.deadline is not None and (taken_over or not ticking):
         clock.seconds_left, clock.deadline = clock.deadline - stopped_at, None
@@ -118,7 +115,7 @@ def apply(state: State, entry: e.Entry) -> None:
 
 
 def _apply_to_run(state: State, event: e.Event) -> None:
-    life, waits = state.life, state.waits
+    life = state.life
     match event:
         case e.RunClaimed():
             state.writes.changed_at = life.length if life.epoch else 0
@@ -133,12 +130,8 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             life.stop, life.stop_at = event, life.length
         case e.RunResumed():
             _resume(state, event)
-        case e.RunWaiting():
-            waits.current = waits.asked[event.waiting.id] = event.waiting
-        case e.Decided():
-            waits.decisions.setdefault(event.waiting_id, []).append(event)
-            if event.decision == "answer" and waits.asked[event.waiting_id].kind == "question":
-                state.memory.answers[life.length] = event.text or ""
+        case e.WaitOpened() | e.RunWaiting() | e.Decided():
+            waits.apply(state, event)
         case e.ConversationRecalled():
             state.memory.conversation = event
             _note_ledger(state, event.ledger)
@@ -150,12 +143,11 @@ def _apply_to_run(state: State, event: e.Event) -> None:
 
 def _resume(state: State, event: e.RunResumed) -> None:
     """The run gets a new budget. What it has written is not forgotten."""
-    life, usage = state.life, state.usage
+    life = state.life
     if life.end:  # A run that was only held may still have a cancel to obey.
         life.stop = life.end = None
-    life.held, state.clock.deadline = None, None
-    state.clock.seconds_left = state.definition.crew.budget.seconds
-    usage.tokens_before = usage.prompt_tokens + usage.completion_tokens
+    life.held = None
+    budget.renew(state)
     for call in list(state.calls.functions.values()):
         call.resume(state)
     for task in state.tasks.values():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from callsheet.base.errors import Problem
 from callsheet.contracts import events as e
-from callsheet.engine.commands import Command
+from callsheet.engine.commands import Await, Command
 from callsheet.roles.tree import NodeSpec
 
 if TYPE_CHECKING:
@@ -85,18 +85,14 @@ def build(state: State, spec: NodeSpec, task: Task | None = None) -> Node:
 
 
 def together(steps: Iterable[Step]) -> Step:
-    """One branch's decision, or else all their commands. A person is asked only when none is left.
-
-    A write in doubt is asked about first, since it is the one matter that can settle by itself.
-    """
+    """One branch's decision, or else all their commands."""
     commands: list[Command] = []
-    waits: list[e.Event] = []
     for step in steps:
-        if isinstance(step, list):
-            commands += step
-        elif isinstance(step, e.RunWaiting | e.RunHeld):
-            doubt = isinstance(step, e.RunWaiting) and step.waiting.kind == "in_doubt"
-            waits.insert(0 if doubt else len(waits), step)
-        else:
+        if not isinstance(step, list):
             return step
-    return waits[0] if waits and not commands else commands
+        commands += step
+    return commands
+
+
+def work_in(commands: list[Command]) -> list[Command]:
+    return [each for each in commands if type(each) is not Await]

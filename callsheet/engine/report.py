@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 from pydantic_core import to_json
 
 from callsheet.base.templates import fill_path
 from callsheet.base.values import Json
+from callsheet.contracts import events as e
 from callsheet.contracts.built_in import SEARCH_KNOWLEDGE
 from callsheet.contracts.memory import Citation
 from callsheet.contracts.runs import Effect, NotDone, Run, Status, TaskResult, Usage
@@ -19,8 +21,17 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
 
 
-def report(state: State, woken: bool = False) -> Run:
-    """`woken` says that the run has been queued again since its last event."""
+def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] = ()) -> Run:
+    """`woken` says that the run has been queued again since its last event.
+
+    `unread` are the messages in its inbox.
+    """
+    waits = state.waits.shown
+    for message in unread:
+        if isinstance(message, e.Decided):
+            waits = [each for each in waits if each.id != message.waiting_id]
+        elif isinstance(message, e.StopRequested):
+            waits = []
     end = None if woken else state.end
     status = end.status if end else "queued" if woken else cast(Status, state.phase)
     run = Run(
@@ -51,7 +62,8 @@ def report(state: State, woken: bool = False) -> Run:
             for task in state.nodes.crew_tasks
             if task.accepted and (path := task.spec.contract.output_file)
         },
-        waiting=state.waiting if status == "waiting" else None,
+        waiting=waits[0] if waits else None,
+        waits=waits,
         usage=Usage(
             model_calls=state.usage.model_calls,
             tool_calls=state.usage.tool_calls,

@@ -14,8 +14,8 @@ from callsheet.base.values import JsonObject, texts_in
 from callsheet.contracts import events as e
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Caller
-from callsheet.contracts.runs import Waiting
 from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.open_waits import Waits
 from callsheet.roles.definition import Definition
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ class Writes:
     changed_at: int = 0  # Reads begun before this event may be out of date.
     rejected: set[str] = field(default_factory=set)  # Tools of which a call was not approved.
     under_way: Call | None = None  # A run makes one write at a time, whatever runs side by side.
+    aside: dict[Hashable, Call] = field(default_factory=dict)  # See `policy/turns.py`.
 
     def add(self, call: Call, spec: ToolSpec, at: int) -> None:
         self.changes.append(call)
@@ -122,15 +123,6 @@ class Memory:
     facts: list[KnownFact] = field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False)
-class Waits:
-    """By id, all that a person has been asked, and what they have decided."""
-
-    asked: dict[str, Waiting] = field(default_factory=dict)
-    decisions: dict[str, list[e.Decided]] = field(default_factory=dict)
-    current: Waiting | None = None  # Stays while the run is woken, until the matter is settled.
-
-
 @dataclass(eq=False)
 class State:
     definition: Definition
@@ -159,10 +151,6 @@ class State:
     @property
     def end(self) -> e.RunEnded | None:
         return self.life.end
-
-    @property
-    def waiting(self) -> Waiting | None:
-        return self.waits.current
 
     @property
     def now(self) -> float:

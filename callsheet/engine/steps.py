@@ -2,7 +2,7 @@
 
 from callsheet.contracts import events as e
 from callsheet.engine import commands as c, waits
-from callsheet.engine.node import Failure, Step, together
+from callsheet.engine.node import Failure, Step, together, work_in
 from callsheet.engine.policy import budget, replies
 from callsheet.engine.state import State
 
@@ -14,6 +14,11 @@ def next_step(state: State) -> e.Event | list[c.Command]:
     step = _interruption(state) if interrupted else state.nodes.root.step(state)
     if not isinstance(step, list):
         return step.stop() if isinstance(step, Failure) else step  # No node has handled it.
+    if state.waits.open:
+        step, wake_at = work_in(step), state.waits.wake_at
+        if not step and (shown := state.waits.shown):
+            return e.RunWaiting(waiting=shown[0], wake_at=wake_at)
+        step += [] if wake_at is None else [c.Wake(wake_at)]
     deadline = state.clock.deadline
     return step if interrupted or deadline is None else [*step, c.Expire(deadline)]
 

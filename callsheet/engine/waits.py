@@ -1,4 +1,4 @@
-"""The one way to wait for a person, and what follows from each kind of decision."""
+"""The one way to wait, and what follows from each kind of decision."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from callsheet.base.values import Json, JsonObject, dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
 from callsheet.engine.codes import NOT_AGAIN
-from callsheet.engine.commands import Command, ReconcileWrite
+from callsheet.engine.commands import Await, ReconcileWrite
 from callsheet.engine.narration import invocation
-from callsheet.engine.node import Failure
+from callsheet.engine.node import Failure, Step
+from callsheet.engine.open_waits import Owner
+from callsheet.engine.policy import turns
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -21,6 +23,11 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.tool import Call
 
 _RECONCILE_PAUSES = (5, 15, 60, 300, 1800, 3600, 6 * 3600)
+# What can happen to a wait's owner without making the wait needless.
+_DURING_A_WAIT = frozenset(
+    {e.RunClaimed, e.LedgerRecalled, e.RunWaiting, e.WaitOpened, e.TimeReached, e.Decided}
+    | {e.StopRequested, e.WriteInDoubt, e.ReconcileUnsure}
+)
 _YES = (
     "y|yes|yeah|yep|ok|okay|sure|go ahead|do it|ja|oui|s[ií]|sim|да|はい|네|是的?|好的?|可以|确认"
 )
@@ -34,15 +41,63 @@ def is_assent(text: str) -> bool:
     )
 
 
-def _ask(state: State, wait_id: str, **facts: Json) -> e.RunWaiting | e.Decided:
-    """Wait. A wait keeps the expiry that it was first given, however often the run wakes."""
+def wait(state: State, owner: Owner, waiting: Waiting, wake_at: float | None) -> Step:
+    """Open the wait, unless it is open already. Its owner's next step comes by `wake_at`."""
+    opened = e.WaitOpened(waiting=waiting, owner=owner, wake_at=wake_at)
+    return [Await()] if state.waits.is_open(opened) else opened
+
+
+def apply(state: State, event: e.WaitOpened | e.RunWaiting | e.Decided) -> None:
+    waits = state.waits
+    if isinstance(event, e.WaitOpened):
+        waits.add(event)
+        if (call := state.writes.under_way) and call.id == event.owner:
+            turns.stand_aside(state, call)
+    elif isinstance(event, e.Decided):
+        waits.decide(event)
+        _wake(state, asked := waits.asked[event.waiting_id])
+        if event.decision == "answer" and asked.kind == "question":
+            state.memory.answers[state.life.length] = event.text or ""
+    elif event.waiting.id in waits.decided or event.waiting.id not in waits.open:
+        waits.close(None)  # Format 1 had one wait at a time, and no event that opened it.
+        waits.add(e.WaitOpened(waiting=event.waiting))
+
+
+def follow(state: State, event: e.Event) -> None:
+    """After any event: end the waits that it has settled, and wake the tasks that are due."""
+    owners: list[Owner] = []
+    if isinstance(event, e.RunEnded):
+        owners = list(state.waits.owned)
+    elif isinstance(event, e.StopRequested):  # A call's wait ends as the call is wound down.
+        owners = [each for each in state.waits.owned if isinstance(each, str)]
+    elif type(event) not in _DURING_A_WAIT:
+        owners = [None, vars(event).get("call") or vars(event).get("task")]
+    for owner in owners:
+        close(state, owner)
+    for each in state.waits.due(state.now):
+        _wake(state, each)
+
+
+def close(state: State, owner: Owner) -> None:
+    for each in state.waits.close(owner):
+        _wake(state, each)
+
+
+def _wake(state: State, waiting: Waiting) -> None:
+    for task in state.tasks[waiting.task].lineage() if waiting.task in state.tasks else ():
+        if wake := state.waits.parked.pop(task.name, None):
+            wake()
+
+
+def _ask(state: State, owner: Owner, wait_id: str, **facts: Json) -> Step:
+    """Wait for a person. A wait keeps the expiry that it was first given."""
     limit = state.definition.crew.wait_seconds
     expires = state.now + limit if limit else None
-    if state.waiting and state.waiting.id == wait_id:
-        expires = state.waiting.expires
+    if wait_id in state.waits.open:
+        expires = state.waits.asked[wait_id].expires
     if expires is not None and expires <= state.now:
         return e.Decided(waiting_id=wait_id, decision="expired", by=None)
-    return e.RunWaiting(waiting=Waiting(id=wait_id, expires=expires, **facts), wake_at=expires)
+    return wait(state, owner, Waiting(id=wait_id, expires=expires, **facts), expires)
 
 
 def _decided(state: State, wait_id: str) -> e.Decided | None:
@@ -61,7 +116,7 @@ def _no(decided: e.Decided, what: str) -> Problem:
     )
 
 
-def approval(state: State, call: Call) -> e.Event:
+def approval(state: State, call: Call) -> Step:
     """It covers this one call, with exactly these arguments."""
     wait_id, approvers = f"approval-{call.id}", list[str]()
     for decided in state.waits.decisions.get(wait_id, ()):
@@ -75,6 +130,7 @@ def approval(state: State, call: Call) -> e.Event:
     why = f", since {call.permit.escalated}" if call.permit.escalated else ""
     return _ask(
         state,
+        call.id,
         wait_id,
         kind="approval",
         message=f"{call.tool} needs the approval of {who}{why}.",
@@ -84,14 +140,14 @@ def approval(state: State, call: Call) -> e.Event:
     )
 
 
-def repetition(state: State, call: Call) -> e.Event:
+def repetition(state: State, call: Call) -> Step:
     """The user says whether a write of an earlier turn is to be made once more."""
     wait_id = f"question-again-{call.id}"
     if not (decided := _decided(state, wait_id)):
         shown = shorten(invocation(call.tool, call.args), 500)
         message = f"This has already been done: {shown}. Do it again?"
         facts = {"message": message, "decisions": ["approve", "reject", "answer"], **_about(call)}
-        return _ask(state, wait_id, kind="question", **facts)
+        return _ask(state, call.id, wait_id, kind="question", **facts)
     if decided.decision == "approve" or (
         decided.decision == "answer" and is_assent(decided.text or "")
     ):
@@ -101,7 +157,7 @@ def repetition(state: State, call: Call) -> e.Event:
     return e.CallRefused(call=call.id, problem=Problem(code=NOT_AGAIN, message=message))
 
 
-def letter_case(state: State, call: Call) -> e.Event:
+def letter_case(state: State, call: Call) -> Step:
     """Some identifiers are case-sensitive, so only a person can say whether it is another one."""
     wait_id = f"approval-key-{call.id}"
     if not (decided := _decided(state, wait_id)):
@@ -110,39 +166,40 @@ def letter_case(state: State, call: Call) -> e.Event:
             "case. Approve only if this is about something else."
         )
         facts = {"message": message, "decisions": ["approve", "reject"], **_about(call)}
-        return _ask(state, wait_id, kind="approval", **facts)
+        return _ask(state, call.id, wait_id, kind="approval", **facts)
     if decided.decision == "approve":
         return e.CallConfirmed(call=call.id, by=decided.by)
     return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
 
 
-def question(state: State, call: Call) -> e.Event:
+def question(state: State, call: Call) -> Step:
     wait_id = f"question-{call.id}"
     if not (decided := _decided(state, wait_id)):
         facts = {"message": call.args["question"], "decisions": ["answer", "reject"]}
-        return _ask(state, wait_id, kind="question", task=call.task, **facts)
+        return _ask(state, call.id, wait_id, kind="question", task=call.task, **facts)
     if decided.decision == "answer":
         return e.ToolReturned(call=call.id, result={"answer": decided.text}, source="person")
     return e.CallRefused(call=call.id, problem=_no(decided, "the question"))
 
 
-def clarification(state: State, asked: e.RouteUnclear, number: int) -> e.Event | Failure:
+def clarification(state: State, asked: e.RouteUnclear, number: int) -> Step:
     """For a question that has no answer yet."""
     wait_id = f"question-route-{number}-{state.life.stop_at}"
     if decided := _decided(state, wait_id):
         return Failure(None, _no(decided, "the question"))
     facts = {"message": asked.question, "choices": asked.choices}
-    return _ask(state, wait_id, kind="question", decisions=["answer", "reject"], **facts)
+    return _ask(state, None, wait_id, kind="question", decisions=["answer", "reject"], **facts)
 
 
-def review(state: State, task: Task, verified: e.Verified) -> e.Event | Failure | None:
+def review(state: State, task: Task, verified: e.Verified) -> Step | None:
     """None once it is approved."""
-    number, agent = list(state.tasks).index(task.name), task.agent
+    number, agent = task.number, task.agent
     wait_id = f"review-{number}-{agent.steps}-{agent.setbacks.steps_before}"
     wait_id += f"-{state.life.stop_at}" if state.life.stop_at else ""  # A resumed run asks afresh.
     if not (decided := _decided(state, wait_id)):
         return _ask(
             state,
+            task.name,
             wait_id,
             kind="review",
             message=f"The answer to '{task.name}' has passed its contract and awaits review.",
@@ -158,14 +215,18 @@ def review(state: State, task: Task, verified: e.Verified) -> e.Event | Failure 
     return Failure(task.name, _no(decided, f"the answer to '{task.name}'"))
 
 
-def doubt(state: State, call: Invocation) -> e.Event | list[Command]:
+def doubt(state: State, call: Invocation) -> Step:
     """In doubt: ask `reconcile`, and else a person. This wait never expires."""
     wait_id = f"doubt-{call.id}"
     if decided := _decided(state, wait_id):
         if decided.decision == "happened":
             return e.ToolReturned(call=call.id, result=decided.result, source="person")
         return did_not_happen(call.id, call.tool)
-    if call.spec and call.spec.reconcile and not call.attempt.reconciled:
+    attempt, again_at = call.attempt, None
+    if 0 < attempt.unsure <= len(_RECONCILE_PAUSES):
+        again_at = attempt.unsure_at + _RECONCILE_PAUSES[attempt.unsure - 1]
+    due = not attempt.reconciled or (again_at is not None and again_at <= state.now)
+    if call.spec and call.spec.reconcile and due:
         return [ReconcileWrite(call.id, call.attempt.ended)]
     raised = call.attempt.ended and call.problem and call.problem.code != "executor_lost"
     # An answer has to account for a tied write, which it cannot while the outcome is unknown.
@@ -180,9 +241,7 @@ def doubt(state: State, call: Invocation) -> e.Event | list[Command]:
         decisions=["happened", "not_happened"],
         **_about(call),
     )
-    again = 0 < call.attempt.unsure <= len(_RECONCILE_PAUSES)
-    wake_at = state.now + _RECONCILE_PAUSES[call.attempt.unsure - 1] if again else None
-    return e.RunWaiting(waiting=waiting, wake_at=wake_at)
+    return wait(state, call.id, waiting, again_at if call.spec and call.spec.reconcile else None)
 
 
 def did_not_happen(call: int, tool: str) -> e.ToolFailed:
@@ -190,23 +249,35 @@ def did_not_happen(call: int, tool: str) -> e.ToolFailed:
     return e.ToolFailed(call=call, problem=Problem(code="not_happened", message=message))
 
 
-def held_call(state: State, call: Invocation) -> e.Event:
+def held_call(state: State, call: Invocation) -> Step:
     wait_id = f"held-{call.attempt.held_at}"
     if not (decided := _decided(state, wait_id)):
         facts = {"message": call.problem and call.problem.message, **_about(call)}
-        return _ask(state, wait_id, kind="review", decisions=["retry", "reject"], **facts)
+        return _ask(state, call.id, wait_id, kind="review", decisions=["retry", "reject"], **facts)
     if decided.decision == "retry":
         return e.CallReleased(call=call.id)
     return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
 
 
-def held_run(state: State, problem: Problem) -> e.Event:
-    """A person can have the run try again. They cannot wave an answer past its contract."""
+def escalation(state: State, task: Task, failure: Failure) -> Step:
+    """A person can have the task try again. They cannot wave an answer past its contract."""
+    wait_id = f"held-{task.number}-{task.allowance.resumed_at}"
+    if not (decided := _decided(state, wait_id)):
+        facts = {"message": failure.problem.message, "decisions": ["retry", "answer", "reject"]}
+        return _ask(state, task.name, wait_id, kind="review", task=task.name, **facts)
+    if decided.decision in ("retry", "answer"):
+        return e.TaskResumed(task=task.name, by=decided.by, text=decided.text)
+    return Failure(task.name, failure.problem)
+
+
+def held_run(state: State, problem: Problem) -> Step:
+    """The same for the run as a whole."""
     wait_id = f"held-{state.life.held_at}"
     task = next((each for each in state.nodes.crew_tasks if not each.finished), None)
     if not (decided := _decided(state, wait_id)):
         return _ask(
             state,
+            None,
             wait_id,
             kind="review",
             message=problem.message,

@@ -202,9 +202,9 @@ class LocalBackend:
                 pass
             return run
         run, earlier = await self._drive(self.runners, run_id), None
-        while self.on_waiting and run.waiting and run.waiting != earlier:
+        while self.on_waiting and run.waits and run.waits != earlier:
             await self.on_waiting(run)
-            earlier, run = run.waiting, await self._drive(self.runners, run_id)
+            earlier, run = run.waits, await self._drive(self.runners, run_id)
         return run
 
     async def _drive(self, runners: Pool, run_id: str) -> Run:
@@ -274,27 +274,30 @@ class LocalBackend:
             seen.verify(self.store.chain)
             state = await state_of(self.store, seen)
             posted = self.store.journal.open_messages(run_id, seen.inbox.items()).values()
-            decisions.look_ahead(state, [each for each in posted if each], time.time())
+            can_decide = decisions.look_ahead(state, [each for each in posted if each], time.time())
             if self.grant:
                 asked = state.waits.asked.get(decision.waiting_id or "")
                 self.grant.require_to_decide(decision, asked, _usable_scopes(state))
-            if not (event := decisions.event_for(state, decision, self.person)):
+            if not (event := decisions.event_for(state, can_decide, decision, self.person)):
                 break
             if seen.definition:
                 raise Conflict("The run is in the archive, so it cannot be resumed.")
             if decision.decision == "not_happened":
-                await self._require_attempt_over(state)
-            name = f"decision:{len(seen.records):09}:{len(seen.inbox):03}"
+                await self._require_attempt_over(state, decision.waiting_id or "")
+            # Two senders who saw the same waits and decisions get the same name, so one loses.
+            unread = sum(isinstance(each, e.Decided | e.RunResumed) for each in posted)
+            name = f"decision:{int(seen.fields.get('asked_at', 0)):09}:{unread:06}"
             if await self.store.journal.post(run_id, name, event, seen=seen):
                 break
         return await self.get(run_id)
 
-    async def _require_attempt_over(self, state: State) -> None:
-        in_doubt = (call for call in state.calls.open.values() if call.phase == "in_doubt")
-        for call in (each for each in in_doubt if not each.attempt.ended):
-            if not await self.store.intents.is_over(state.caller.run_id, call.id):
-                message = f"{call.tool} is still running, so it may yet happen. Wait for it to end."
-                raise Conflict(message, "decision")
+    async def _require_attempt_over(self, state: State, wait_id: str) -> None:
+        owner = state.waits.open[wait_id].owner
+        if not isinstance(owner, int) or (call := state.invocation(owner)).attempt.ended:
+            return
+        if not await self.store.intents.is_over(state.caller.run_id, call.id):
+            message = f"{call.tool} is still running, so it may yet happen. Wait for it to end."
+            raise Conflict(message, "decision")
 
     async def rate(self, run_id: str, feedback: Feedback) -> None:
         counted = series("feedback", (await self.snapshot(run_id)).fields["crew"], feedback.rating)

@@ -14,10 +14,12 @@ import httpx
 from callsheet.actors.state import state_of
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.http import HttpClient
-from callsheet.base.values import digest, dumps
+from callsheet.base.values import digest, dumps, loads
 from callsheet.contracts.runs import Alert
+from callsheet.engine.state import State
 from callsheet.roles.remote import proxy_for
 from callsheet.roles.settings import Webhook
+from callsheet.store.journal import Notice
 from callsheet.store.store import Store
 
 _TIMEOUT_SECONDS = 10
@@ -41,6 +43,7 @@ def signing_key(webhook: Webhook) -> bytes:
 class WebhookSender:
     def __init__(self, store: Store, webhook: Webhook) -> None:
         self._store, self._url, self._key = store, webhook.url, signing_key(webhook)
+        self._states: dict[str, asyncio.Task[State]] = {}  # Each run is read once for a batch.
 
     async def keep_delivering(self) -> None:
         while True:
@@ -52,6 +55,7 @@ class WebhookSender:
         """Send all that is due now."""
         while (due := await self._store.maintenance.announcements(3 * _TIMEOUT_SECONDS, _BATCH))[1]:
             client = HttpClient(httpx.Timeout(None), proxy=proxy_for(self._url))
+            self._states = {}
             async with contextlib.aclosing(client):
                 await asyncio.gather(*(self._announce(client, due[0], each) for each in due[1]))
 
@@ -64,24 +68,32 @@ class WebhookSender:
         await self._store.maintenance.announced(subject, ticket, again_in)
 
     async def _notification(self, subject: str) -> tuple[float, str, str] | None:
-        """Its time, id and body. A subject is an alert, or the id of a run that may still wait."""
-        if subject.startswith("{"):
+        """Its time, id and body. A subject is an alert, a notice or, from format 1, a run's id."""
+        told = {"run_id": subject} if subject.isalnum() else loads(subject)
+        if "reason" in told:
             alert = Alert.model_validate_json(subject)
             body = dumps({"type": "crew.alert", "data": alert})
             recent = time.time() - alert.at < _ALERT_SECONDS
             return (alert.at, f"msg_{digest(subject)}", body) if recent else None
+        notice = Notice.model_validate(told)
+        if (run_id := notice.run_id) not in self._states:
+            self._states[run_id] = asyncio.create_task(self._state_of(run_id))
         try:
-            state = await state_of(self._store, await self._store.journal.snapshot(subject))
+            state = await self._states[run_id]
         except Unavailable:
             raise
         except CallsheetError:
             return None
-        if not state.waiting:
+        if (wait_id := notice.wait or next(iter(state.waits.open), "")) not in state.waits.open:
             return None
+        waiting = state.waits.asked[wait_id]
         owner = state.caller.model_dump(exclude={"trace_id"})
-        data = owner | {"crew": state.definition.name, "waiting": state.waiting}
-        name = f"msg_{digest(subject, state.waiting.id, state.waiting.approved_by)}"
+        data = owner | {"crew": state.definition.name, "waiting": waiting}
+        name = f"msg_{digest(run_id, waiting.id, waiting.approved_by)}"
         return state.now, name, dumps({"type": "run.waiting", "data": data})
+
+    async def _state_of(self, run_id: str) -> State:
+        return await state_of(self._store, await self._store.journal.snapshot(run_id))
 
     async def _post(self, client: HttpClient, name: str, body: str) -> bool:
         now = str(int(time.time()))

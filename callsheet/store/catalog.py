@@ -54,12 +54,15 @@ class Catalog:
 
     async def summary(self, run_id: str) -> RunSummary | None:
         """None if the run is not in Redis."""
-        values = await self._redis.script("fields", self._keys.shard(run_id), run_id, *_SUMMARY)
+        *values, asks, format = await self._redis.script(
+            "fields", self._keys.shard(run_id), run_id, *_SUMMARY, "asks", "format"
+        )
         if values[0] is None:
             return None
         fields = {name: value.decode() for name, value in zip(_SUMMARY, values, strict=True)}
         fields |= {name: loads(fields[name]) for name in ("user", "conversation")}
-        return RunSummary(id=run_id, **fields)
+        inbox = asks == b"1" if format else fields["status"] == "waiting"
+        return RunSummary(id=run_id, inbox=inbox, **fields)
 
     async def run_ids(self) -> list[str]:
         found, cursor = [], b"0"
@@ -83,7 +86,10 @@ class Catalog:
         elif grant:
             index += f":{digest(grant.tenant)}"
             # Most runs have completed, so that status narrows less than a crew does.
-            if wanted.crew and wanted.status in (None, "completed"):
+            if wanted.inbox:
+                await self._redis.script("older_waits", self._keys.shard())
+                index += ":inbox"
+            elif wanted.crew and wanted.status in (None, "completed"):
                 index += f":crew:{wanted.crew}"
             elif wanted.status:
                 index += f":{wanted.status}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from callsheet.base.errors import CallsheetError, NotFound
-from callsheet.base.values import shorten
+from callsheet.base.values import Frozen, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Feedback
 from callsheet.store.archive import Archive
@@ -34,6 +34,13 @@ class JournalWriter:
     head: bytes
 
 
+class Notice(Frozen):
+    """What the webhook has yet to hear of a run: a `wait`, by its id."""
+
+    run_id: str
+    wait: str | None = None
+
+
 @dataclass
 class Append:
     """What one append does, all or nothing."""
@@ -44,7 +51,8 @@ class Append:
     signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
     routed: str = ""  # The crew that the run is listed under from now on.
     turn: str = ""  # What the run adds to its conversation, as it ends, waits or writes.
-    newly_waiting: bool = False
+    in_inbox: bool | None = None  # Whether a person can decide on it, if its waits have changed.
+    notices: list[Notice] = field(default_factory=list)
 
 
 class Journal:
@@ -102,14 +110,15 @@ class Journal:
                 status, wake = "waiting", "" if at is None else str(int(at * 1000) + 1)
         halt = any(isinstance(event, e.StopRequested) for event in events)
         progress = any(not isinstance(event, e.RunClaimed) for event in events)
-        run_id = writer.lease.run_id
+        run_id, asks = writer.lease.run_id, "" if batch.in_inbox is None else int(batch.in_inbox)
         if not await self._redis.script(
             "append",
             self._keys.shard(run_id),
             *(run_id, writer.lease.epoch, writer.length, writer.head, status, seal),
-            *(int(halt), int(progress), wake, int(webhook and batch.newly_waiting), int(webhook)),
+            *(int(halt), int(progress), wake, asks, int(webhook)),
             *(batch.turn, batch.routed),
             *counted(records),
+            *counted(each.model_dump_json(exclude_none=True) for each in batch.notices),
             *flat(large),
             *counted(event.call for event in events if isinstance(event, e.WriteIntended)),
             *counted(batch.read),

@@ -16,8 +16,8 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:Q:leases        zset    runs that a runner holds, by expiry
     callsheet:{P:S}:Q:waiting       zset    runs that wait, by when to wake them
     callsheet:{P:S}:ended           zset    runs that have ended, by when
-    callsheet:{P:S}:outbox          zset    runs that the webhook has yet to hear of
-    callsheet:{P:S}:runs[:T[:X]]    zset    all runs, a tenant's, or a status's or crew's, by age
+    callsheet:{P:S}:outbox          zset    what the webhook has yet to hear of
+    callsheet:{P:S}:runs[:T[:X]]    zset    all runs, a tenant's, or a status's, crew's or inbox's
     callsheet:{P:S}:owned:U         zset    a user's runs, by age
     callsheet:{P:S}:talk:C          list    a conversation's last turns
     callsheet:{P:S}:talks:U         zset    a user's conversations, by their last turn

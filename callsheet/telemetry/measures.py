@@ -31,7 +31,7 @@ COUNTERS = {
     "unmapped_tool_errors": ("Those whose own code is in no table.", ("tool",)),
     "tool_retries": ("Further tries of a tool.", ("tool",)),
     "tool_throttled_seconds": ("Time for which a tool's limits held calls back.", ("tool",)),
-    "waits": ("Times that a run began to wait for a person.", ("crew", "kind")),
+    "waits": ("Waits that were opened.", ("crew", "kind")),
     "takeovers": ("Runs that another runner went on with.", ()),
     "refused_runs": ("Requests for a run that were refused.", ("limit",)),
 }
@@ -92,7 +92,7 @@ def measures(state: State, entry: e.Entry) -> Iterator[Measure]:
             yield series(EVENTS, "run_accepted", "stripped" * bool(state.accepted.stripped)), 1
         case e.RunClaimed() if state.phase == "running":
             yield series("takeovers"), 1
-        case e.RunWaiting() if not state.waiting:
+        case e.WaitOpened() if event.waiting.id not in state.waits.open:
             yield series("waits", crew, event.waiting.kind), 1
         case e.RunEnded():
             yield series("runs", crew, event.status), 1

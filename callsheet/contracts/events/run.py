@@ -135,7 +135,24 @@ class RunHeld(Frozen):
     problem: Problem
 
 
+class WaitOpened(Frozen):
+    """It stays open until its `owner` moves on: a call, a task or, with none, the run."""
+
+    type: Literal["wait_opened"] = "wait_opened"
+    waiting: Waiting
+    owner: int | str | None = None
+    wake_at: float | None = None
+
+
+class TimeReached(Frozen):
+    """A wait has fallen due while the run was at work."""
+
+    type: Literal["time_reached"] = "time_reached"
+
+
 class RunWaiting(Frozen):
+    """Nothing is left but waits, of which this is the first. In format 1 it also opened it."""
+
     type: Literal["run_waiting"] = "run_waiting"
     waiting: Waiting
     wake_at: float | None = None
@@ -184,6 +201,8 @@ AnyRunEvent = (
     | InputReplaced
     | StopRequested
     | RunHeld
+    | WaitOpened
+    | TimeReached
     | RunWaiting
     | Decided
     | RunResumed

@@ -36,6 +36,7 @@ class Attempt:
     checked: list[str] = field(default_factory=list)  # The guards that it has passed.
     ended: bool = False  # Whether an attempt in doubt is over.
     unsure: int = 0  # How often reconcile could not tell.
+    unsure_at: float = 0
     reconciled: bool = False  # Whether it has been asked since anything last changed.
     held_at: int = 0
     closed_at: int = 0  # When it returned, or was left unknown.
@@ -115,6 +116,7 @@ class Invocation:
                 self.problem, attempt.ended, attempt.reconciled = event.problem, event.ended, False
             case e.ReconcileUnsure():
                 attempt.unsure, attempt.reconciled = attempt.unsure + 1, True
+                attempt.unsure_at = state.now
             case e.WriteUnknown():
                 cause = self.problem.message if self.problem else ""
                 message = f"{cause} Its outcome is unknown, so do not repeat it."

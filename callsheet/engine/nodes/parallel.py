@@ -1,36 +1,75 @@
 """Runs tasks side by side: a crew's `parallel` at a time, each after those that it needs."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import partial
 
-from callsheet.engine.node import Node, Step, kind, together
+from callsheet.engine.commands import Await, Command
+from callsheet.engine.node import Node, Step, kind, work_in
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 
 
 class Group:
-    """The same for tasks that are added on the way."""
+    """The same for tasks that are added on the way.
+
+    A task that only waits gives up its place, and is not looked at until its wait has news. So a
+    step's cost stays flat. What is kept here only saves looking: any of it can be found again.
+    """
 
     def __init__(self, tasks: Iterable[Task]) -> None:
-        self.tasks = list(tasks)
-        self._left = self.tasks[::-1]
-
-    def _unfinished(self) -> Iterator[Task]:
-        """Those that have finished are dropped as they are met, so a step's cost stays flat."""
-        for index in range(len(self._left) - 1, -1, -1):
-            if self._left[index].finished:
-                del self._left[index]
-            else:
-                yield self._left[index]
+        self._new, self._sorted = list(tasks)[::-1], False
+        self._active: list[Task] = []
+        self._woken = OrderedDict[Task, None]()
+        self._parked = 0
 
     @property
     def finished(self) -> bool:
-        return next(self._unfinished(), None) is None
+        if not self._sorted:  # The fold may have brought any of them anywhere.
+            begun = (each for each in self._new[::-1] if each.phase != "new" and not each.finished)
+            self._woken.update(dict.fromkeys(begun))
+            self._new, self._sorted = [each for each in self._new if each.phase == "new"], True
+        self._active = [each for each in self._active if not each.finished]
+        return not (self._active or self._new or self._woken or self._parked)
 
     def step(self, state: State) -> Step:
-        ready = (task for task in self._unfinished() if task.is_ready(state))
-        return together(task.step(state) for task in islice(ready, state.definition.crew.parallel))
+        if self.finished:
+            return []
+        if (writing := state.writes.under_way) and self._woken:  # The others may be waiting for it.
+            for task in (t for t in state.tasks[writing.task].lineage() if t in self._woken):
+                del self._woken[task]
+                self._active.append(task)
+        commands: list[Command] = []
+        index = 0
+        while index < len(self._active) or self._admit(state, not (commands or writing)):
+            if not isinstance(step := (task := self._active[index]).step(state), list):
+                return step
+            if step and not work_in(step):
+                state.waits.parked[task.name] = partial(self._wake, self._active.pop(index))
+                self._parked += 1
+            else:
+                commands += step
+                index += 1
+        return commands if self._active or not self._parked else [Await()]
+
+    def _admit(self, state: State, stalled: bool) -> bool:
+        """Those that hold the places may all be behind one that has been woken."""
+        room = len(self._active) < state.definition.crew.parallel
+        if self._woken and (room or stalled):
+            self._active.append(self._woken.popitem(last=False)[0])
+            return True
+        for index in range(len(self._new) - 1, -1, -1) if room else ():
+            if self._new[index].is_ready(state):
+                self._active.append(self._new.pop(index))
+                return True
+        return False
+
+    def _wake(self, task: Task) -> None:
+        self._parked -= 1
+        if task.finished:
+            return
+        self._woken[task] = None
 
 
 @kind("parallel")

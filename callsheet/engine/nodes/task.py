@@ -11,7 +11,8 @@ from callsheet.base.values import Json, JsonObject, shorten
 from callsheet.contracts import events as e, rules
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.node import Failure, Moves, Node, Step, build, kind
+from callsheet.engine import waits
+from callsheet.engine.node import Failure, Moves, Node, Step, build, kind, work_in
 from callsheet.engine.nodes.function import FunctionCall, Returned, call_function
 from callsheet.engine.nodes.review import Review
 from callsheet.engine.policy import budget, replies
@@ -77,6 +78,7 @@ class Task(Node):
         assignment: Assignment | None = None,
     ) -> None:
         self.name, self.parent, self.tree = name or spec.task, task, spec
+        self.number = len(state.nodes.tasks)
         self.assignment = assignment or Assignment(task=spec.task)
         self.spec = agent_of(state.definition, self.assignment, state.caller.user)
         self.given: Given = Given(item=task.given.item) if task else Given()
@@ -151,11 +153,11 @@ class Task(Node):
         step = self.review.step(state, self) if self.phase == "in_review" else self.body.step(state)
         if isinstance(step, list):
             # A timer alone is not work: it must not keep a person from being asked.
-            limit = self.spec.role.max_execution_time if step and self.body.agent else None
-            return step + budget.timer(state, self, limit) if limit else step
+            limit = self.spec.role.max_execution_time if self.body.agent else None
+            return step + budget.timer(state, self, limit) if limit and work_in(step) else step
         escalates = isinstance(step, Failure) and step.retryable and step.task == self.name
         if isinstance(step, Failure) and escalates and self.spec.contract.escalate:
-            return e.RunHeld(problem=step.problem)
+            return waits.escalation(state, self, step)
         return step
 
     def one_try(self, state: State) -> Step | Problem | None:
@@ -205,7 +207,7 @@ class Task(Node):
         return started if holds else e.TaskSkipped(task=self.name, condition=condition)
 
     def accepts(self, event: e.Event) -> bool:
-        if type(event) is e.HookCalled:
+        if type(event) in (e.HookCalled, e.TaskResumed):
             return True
         if type(event) is e.SummaryAsked:
             return self.phase in ("new", "working")
@@ -216,6 +218,10 @@ class Task(Node):
     def apply(self, state: State, event: e.Event) -> None:
         if type(event) is e.HookCalled:
             FunctionCall.start(state, event)
+        elif type(event) is e.TaskResumed:
+            budget.renew(state)
+            self.resume(state, e.RunResumed(by=event.by, text=event.text))
+            self.payer.allowance.spent = 0
         elif type(event) is e.SummaryAsked:
             self.add_subtask(state, f"/{event.slot}", {"text": event.text}, kind="summary")
         elif self.phase == "new":
@@ -232,7 +238,7 @@ class Task(Node):
             state.nodes.declined = state.nodes.declined or self.phase == "declined"
 
     def resume(self, state: State, event: e.RunResumed) -> None:
-        self.allowance = budget.Allowance(seconds_at_start=state.clock.seconds_left)
+        self.allowance = budget.Allowance(0, state.clock.seconds_left, state.life.length)
         self.review.failures = 0
         if self.body.agent:
             self.body.agent.resume(state, event)

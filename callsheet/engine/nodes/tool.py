@@ -14,7 +14,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.engine import codes, commands as c, waits
 from callsheet.engine.node import Moves, Step
 from callsheet.engine.nodes.invocation import ATTEMPT, CLOSED, Invocation
-from callsheet.engine.policy import budget, calls, context, delegation
+from callsheet.engine.policy import budget, calls, context, delegation, turns
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Call(Invocation):
     def step(self, state: State) -> Step:
         task = state.tasks[self.task]
         if self.phase == "proposed":
-            if self.exclusive and state.writes.under_way not in (None, self):
+            if turns.must_wait(state, self):
                 return []
             if task.agent.stopping:
                 return self.refuse("stopped", "You have chosen to stop without acting.")
@@ -147,6 +147,9 @@ class Call(Invocation):
                 return self.delegate.step(state)
             return e.ToolReturned(call=self.id, result=answer.output, source="delegate")
         needed = self._needed(state, task) if self.phase == "allowed" else None
+        if state.writes.under_way and turns.is_aside(state, self):
+            idle = isinstance(needed, list | e.WaitOpened | e.Decided | e.CallRefused)
+            return needed if needed and idle else []
         return needed or super().step(state)
 
     def _needed(self, state: State, task: Task) -> Step | None:
@@ -165,7 +168,7 @@ class Call(Invocation):
                 return [c.ReserveKey(self.id, key.name, key.state == "busy", key.spellings)]
         return calls.recheck(state, task, self, self.spec) if self.spec else None
 
-    def _built_in(self, state: State, task: Task) -> e.Event | None:
+    def _built_in(self, state: State, task: Task) -> Step | None:
         """For those that need no actor."""
         if self.spec is ASK_USER:
             return waits.question(state, self)
@@ -184,8 +187,10 @@ class Call(Invocation):
     def apply(self, state: State, event: e.Event) -> None:
         ran = self.phase not in ("in_doubt", "delegated") and isinstance(event, e.ToolEnded)
         state.usage.tool_calls += ran
-        was_open = self.phase not in CLOSED
+        was_open, aside = self.phase not in CLOSED, turns.is_aside(state, self)
         super().apply(state, event)
+        if aside:
+            turns.step_in(state, self, self.phase not in CLOSED)
         state.calls.closed += [self] * (was_open and self.phase in CLOSED)
         self._note_outcome(state, event)
         self._note_permit(state, event)

@@ -25,10 +25,21 @@ class Allowance:
 
     spent: int = 0  # Steps, with those of the subtasks that share it.
     seconds_at_start: float = 0  # What was left of the run's.
+    resumed_at: int = 0
 
     def start(self, state: State) -> None:
         clock = state.clock
         self.seconds_at_start = clock.deadline - clock.now if clock.deadline else clock.seconds_left
+
+
+def renew(state: State) -> None:
+    """The run's seconds and tokens start again. A limit on one task stays where it was."""
+    clock, usage, seconds = state.clock, state.usage, state.definition.crew.budget.seconds
+    left = clock.seconds_left if clock.deadline is None else clock.deadline - clock.now
+    for task in state.tasks.values():
+        task.allowance.seconds_at_start += seconds - left
+    clock.seconds_left, clock.deadline = seconds, None
+    usage.tokens_before = usage.prompt_tokens + usage.completion_tokens
 
 
 def _exceeded(task: Task | None, message: str) -> Failure:

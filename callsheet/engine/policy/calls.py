@@ -75,7 +75,7 @@ def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | N
     # An idempotent call may have begun, and its own change must not get it refused.
     if not (call.permit.stale or (call.writes and state.writes.changed_at > call.permit.judged_at)):
         return None
-    guarded = call.writes and not spec.repeatable and state.writes.earlier
+    guarded = call.writes and not spec.repeatable
     if guarded and (refused := Ledger(state, task, call, spec, call.args).overtaken()):
         return refused
     if not isinstance(needed := _ruling(state, task, call, state.specs_of(spec), call.args), int):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
@@ -105,10 +106,13 @@ class Ledger:
         return None
 
     def overtaken(self) -> CallRefused | None:
-        """While the call waited, a later turn may have made it."""
+        """While the call waited, a later turn or another branch may have made it."""
+        writes, judged_at = self._state.writes, self._call.permit.judged_at
+        alike = writes.alike.get((self._spec.name, self._subject.key), ())
+        since = takewhile(lambda each: each.attempt.closed_at > judged_at, reversed(alike))
         later = (
             c
-            for c in self._state.writes.later
+            for c in (*writes.later, *since)
             if c.tool == self._spec.name and c.phase in ("returned", "unknown")
         )
         made = next(filter(self._repeats, later), None)

@@ -37,8 +37,12 @@ def masked_run(state: State, run: Run) -> Run:
     if not state.definition.crew.personal_data:
         return run
     told = {"reason", "tasks", "files", "unverified"}
-    told |= {"waiting"} if run.waiting and run.waiting.kind == "question" else set()
-    return Run.model_validate(dict(run) | masked_for(state, run.model_dump(include=told)))
+    waits = [
+        masked_for(state, each.model_dump()) if each.kind == "question" else each
+        for each in run.waits
+    ]
+    asked = {"waits": waits, "waiting": waits[0] if waits else None}
+    return Run.model_validate(dict(run) | masked_for(state, run.model_dump(include=told)) | asked)
 
 
 def _plain_numbers(state: State) -> set[tuple[str, str]]:

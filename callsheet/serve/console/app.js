@@ -69,7 +69,7 @@ async function enter() {
   show();
   if (!may("read")) return;
   keep(new AbortController().signal, 3, async () => {
-    const page = await api("/runs", { query: { status: "waiting", limit: 99 } });
+    const page = await api("/runs", { query: { inbox: true, limit: 99 } });
     fill(count, page.runs.length > 0 && `${page.runs.length}${page.next ? "+" : ""}`);
   });
 }

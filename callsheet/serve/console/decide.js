@@ -23,8 +23,10 @@ function decisionFrom(waiting, decision, text) {
   }
 }
 
-export function decide(run, done, ...about) {
-  const { waiting } = run;
+export const asked = (run) => run?.waits.filter((each) => each.decisions.length > 0).slice(0, 100) ?? [];
+export const keyOf = (run, waiting) => [run.id, waiting.id, waiting.approved_by.length].join();
+
+export function decide(run, waiting, done, ...about) {
   const question = waiting.kind === "question";
   const problem = notice();
   const text = h("textarea", { rows: 1 });

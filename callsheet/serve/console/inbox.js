@@ -1,7 +1,7 @@
 // Everything that waits for a person.
 
 import { api, keep, runPath } from "./api.js";
-import { decide } from "./decide.js";
+import { asked, decide, keyOf } from "./decide.js";
 import { empty, fill, h, heading, redraw, when } from "./dom.js";
 
 const PAGE = 20;
@@ -23,13 +23,13 @@ export function inbox({ query, signal, refused }) {
   }
 
   async function load() {
-    const wanted = { status: "waiting", limit: PAGE, cursor: query.get("cursor") };
+    const wanted = { inbox: true, limit: PAGE, cursor: query.get("cursor") };
     const page = await api("/runs", { query: wanted, signal });
     const runs = await Promise.all(page.runs.map(({ id }) => api(runPath(id), { signal }).catch(() => null)));
     const open = new Set();
-    for (const [index, run] of [...runs.entries()].reverse()) {
-      if (!run?.waiting) continue;
-      const key = [run.id, run.waiting.id, run.waiting.approved_by.length].join();
+    const matters = [...runs.entries()].reverse().flatMap(([index, run]) => asked(run).map((waiting) => [index, run, waiting]));
+    for (const [index, run, waiting] of matters) {
+      const key = keyOf(run, waiting);
       const { user, created } = page.runs[index];
       open.add(key);
       if (cards.has(key)) continue;
@@ -38,7 +38,7 @@ export function inbox({ query, signal, refused }) {
         close(key, `Sent: ${choice}`);
         load().catch(() => {});
       };
-      cards.set(key, decide(run, done, h("span.aside", null, link, when(created))));
+      cards.set(key, decide(run, waiting, done, h("span.aside", null, link, when(created))));
       list.append(cards.get(key));
     }
     for (const key of cards.keys()) if (!open.has(key)) close(key, "It no longer waits here.");

@@ -2,7 +2,7 @@
 
 import { api, keep, may, runPath } from "./api.js";
 import { ACTS } from "./clicks.js";
-import { decide } from "./decide.js";
+import { asked, decide, keyOf } from "./decide.js";
 import { acting, asText, card, duration, h, heading, notice, pairs, pill, redraw, when, words } from "./dom.js";
 import { timeline } from "./timeline.js";
 
@@ -47,7 +47,10 @@ function resultOf(run, reveal) {
   const effects = [...run.effects.map((each) => effect(each)), ...run.unknown_effects.map((each) => effect(each, "outcome unknown"))];
   const unverified = run.unverified.map((each) => h("p.mono.text", null, each));
   const unsure = run.waiting?.kind === "in_doubt";
+  const timed = run.waits.filter((each) => !each.decisions.length);
+  const wait = ({ task, message, expires }) => h("p.text", null, h("strong", null, task), ` ${message} `, expires && when(expires));
   return [
+    timed.length > 0 && card("Waiting", timed.slice(0, 20).map(wait), timed.length > 20 && h("p.muted", null, `And ${timed.length - 20} more.`)),
     run.output !== null && card("Output", h("p.text", null, asText(run.output))),
     unverified.length > 0 && card("Unverified", h("p.muted", null, "No source gives these amounts or dates."), unverified),
     run.not_done.length > 0 && card("Not done", run.not_done.map((each) => effect(each, words(each.reason.code)))),
@@ -74,7 +77,8 @@ function factsOf({ usage, id, user, conversation, trace_id, began, seconds }) {
 export function run({ id, signal, refused }) {
   const steps = timeline(id);
   const [status, facts] = [h("span", { role: "status" }), h("div.facts")];
-  const [why, matter, result, problem] = [h("div"), h("div"), h("div.stack"), notice()];
+  const [why, matter, result, problem] = [h("div"), h("div.stack"), h("div.stack"), notice()];
+  const cards = new Map(); // Each stays as it is while it waits, so that no draft is lost.
   const action = (label, verb, body) =>
     h("button.absent", { ...ACTS, onclick: acting(problem, () => api(`${runPath(id)}/${verb}`, { body })) }, label);
   // Each has a place of its own, which stays empty while it does not apply.
@@ -92,7 +96,13 @@ export function run({ id, signal, refused }) {
     resume.classList.toggle("absent", !["failed", "cancelled"].includes(run.status));
     redraw(facts, { id, usage: run.usage, ...about, began: steps.began, seconds: steps.seconds }, factsOf);
     redraw(why, run.reason, (reason) => reason && h(`p.reason.${run.status}`, null, h("strong", null, words(reason.code)), reason.message));
-    redraw(matter, run.waiting, (waiting) => waiting && decide(run, () => top.firstChild.focus({ preventScroll: true })));
+    const open = new Map(asked(run).map((waiting) => [keyOf(run, waiting), waiting]));
+    for (const [key, each] of cards) if (!open.has(key) && cards.delete(key)) each.remove();
+    for (const [key, waiting] of open) {
+      if (cards.has(key)) continue;
+      cards.set(key, decide(run, waiting, () => top.firstChild.focus({ preventScroll: true })));
+      matter.append(cards.get(key));
+    }
     redraw(result, { ...run, usage: null }, () => resultOf(run, steps.reveal));
     return ended ? 2 + steps.length / 100 : 0.1 + steps.length / 2000;
   }

@@ -1,7 +1,8 @@
 -- Append records under an epoch, with all that they imply. Returns 0 if the run is not ours.
-local id, epoch, length, head, status, seal, halt, progress, wake, announce, webhook, turn, routed = unpack(ARGV, 1, 13)
-local records, values, intents, read, measures, signs, at
+local id, epoch, length, head, status, seal, halt, progress, wake, asks, webhook, turn, routed = unpack(ARGV, 1, 13)
+local records, notices, values, intents, read, measures, signs, at
 records, at = take(14)
+notices, at = take(at)
 values, at = take(at)
 intents, at = take(at)
 read, at = take(at)
@@ -38,6 +39,13 @@ for i = 1, #signs, 3 do
     if webhook == '1' then redis.call('ZADD', shard .. 'outbox', now_ms(), alert) end
   end
 end
+for _, notice in ipairs(notices) do redis.call('ZADD', shard .. 'outbox', now_ms(), notice) end
+if asks ~= '' then
+  local tenant, listed = unpack(redis.call('HMGET', run, 'tenant_key', 'listed'))
+  local index = shard .. 'runs:' .. tenant .. ':inbox'
+  redis.call('HSET', run, 'asks', asks, 'asked_at', length + #records)
+  if asks == '1' then redis.call('ZADD', index, listed, id) else redis.call('ZREM', index, id) end
+end
 if halt == '1' then redis.call('HSET', run, 'halted', 1) end
 if progress == '1' then redis.call('HDEL', run, 'losses') end
 redis.call('PUBLISH', shard .. 'run:' .. id, '')
@@ -65,7 +73,6 @@ if status ~= 'waiting' then
   redis.call('DEL', inbox, run_key(id, 'intents'))
   return 1
 end
-if announce == '1' then redis.call('ZADD', shard .. 'outbox', now_ms(), id) end
 if redis.call('EXISTS', inbox) == 1 then
   set_status(id, 'queued')  -- A message came after the runner's last look, and nobody else would read it.
 elseif redis.call('HEXISTS', run, 'deps') == 1 then

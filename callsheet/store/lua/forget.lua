@@ -4,7 +4,7 @@ if not redis.call('ZSCORE', shard .. 'ended', id) then return 0 end
 if redis.call('LLEN', run_key(id, 'journal')) ~= length then return 0 end
 local run = redis.call('HMGET', run_key(id), 'tenant_key', 'user_key', 'once', 'status', 'crew')
 local listed = 'runs:' .. run[1]
-for _, index in ipairs({'ended', 'outbox', 'runs', listed, listed .. ':' .. run[4], listed .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
+for _, index in ipairs({'ended', 'outbox', 'runs', listed, listed .. ':inbox', listed .. ':' .. run[4], listed .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
   redis.call('ZREM', shard .. index, id)
 end
 if run[3] then

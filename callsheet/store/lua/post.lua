@@ -1,10 +1,14 @@
 -- Put a message into a run's inbox, once per name, and wake the run. Returns 0 if it cannot go in.
--- With `length` and `messages`, it goes in only if the run is just as its sender saw it.
+-- With `length` and `messages`, it goes in only if the run is as its sender saw it. Of a run that
+-- is at work, only what it asks of people has to be.
 local id, name, message, kind, length, messages = unpack(ARGV)
 local inbox, status = run_key(id, 'inbox'), redis.call('HGET', run_key(id), 'status')
 if redis.call('HGET', inbox, name) == message then return 1 end
-if length and (redis.call('LLEN', run_key(id, 'journal')) ~= tonumber(length)
-    or redis.call('HLEN', inbox) ~= tonumber(messages)) then return 0 end
+if length then
+  local changed_at = status == 'running' and kind ~= 'resume' and redis.call('HGET', run_key(id), 'asked_at')
+  if tonumber(changed_at or redis.call('LLEN', run_key(id, 'journal'))) > tonumber(length)
+    or redis.call('HLEN', inbox) ~= tonumber(messages) or redis.call('HEXISTS', inbox, name) == 1 then return 0 end
+end
 local active = status == 'queued' or status == 'running'
 if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
 adopt(id, true)

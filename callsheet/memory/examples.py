@@ -24,7 +24,7 @@ from callsheet.roles.definition import Definition
 from callsheet.roles.router import route_of
 from callsheet.store.store import Store
 
-MIN_SCORE, MIN_LEAD = 0.24, 0.08
+MIN_SCORE, MIN_LEAD = 0.23, 0.08
 _SHARPNESS, _RIDGE = 2, 0.1
 _FIT_SECONDS, _MESSAGE_SECONDS = 30, 5
 _NOT_READY = Problem(

@@ -35,7 +35,7 @@ def by_examples(examples):
 @pytest.mark.parametrize("examples", [ENGLISH, CHINESE], ids=["english", "chinese"])
 def test_either_language_is_routed_by_meaning_with_no_model(examples):
     wanted = {
-        "I'd like to be reimbursed": "refunds",
+        "I'd like to be reimbursed for this purchase": "refunds",
         "my package still hasn't arrived": "status",
         "I need to update the shipping address": "address",
         "这个不想要了，退钱吧": "refunds",

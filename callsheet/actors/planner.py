@@ -1,6 +1,7 @@
 """The planner plays a role for one step: it asks the model and reads the reply as a proposal."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Mapping
 
@@ -10,16 +11,16 @@ from callsheet.base.tracing import model_span
 from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Forgotten, Plan, WaitForModel
-from callsheet.models import replies, wire
-from callsheet.models.client import ModelClient, ModelError
+from callsheet.models import formats, grammars, replies, wire
+from callsheet.models.client import HostedClient, ModelClient, ModelError
 from callsheet.models.prompting import Prompt
 from callsheet.models.window import overflowed
-from callsheet.roles.agents import AgentSpec
 from callsheet.roles.settings import ModelSpec
 from callsheet.store.store import Store
 
 LOAD_SECONDS = 30 * 60
 _FORGOTTEN = Forgotten(type="forgotten")
+_log = logging.getLogger(__name__)
 
 
 class Planner:
@@ -32,6 +33,7 @@ class Planner:
     ) -> None:
         self._store, self._models, self._clients, self._backoff = store, models, clients, backoff
         self._windows: dict[str, int] = {}
+        self._traits: dict[str, formats.Traits] = {}
         self._transcripts = Transcripts()
 
     async def handle(self, request: Plan | WaitForModel) -> e.Event | Forgotten:
@@ -70,7 +72,8 @@ class Planner:
         earlier = self._transcripts.recall(plan.kept) if plan.kept else Transcript([])
         if earlier is None:
             return _FORGOTTEN
-        prompt = Prompt(definition, plan, model, *earlier)
+        traits = self._traits.get(plan.model) or await self._learn_traits(plan.model)
+        prompt = Prompt(definition, plan, model, *earlier, traits=traits)
         window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)
         while True:
             body = prompt.body(window)
@@ -89,13 +92,19 @@ class Planner:
                 window = self._windows[plan.model] = named
             else:  # Its tokenizer spends more on this text than the estimate has it.
                 window = (window or wire.prompt_size(body) + model.max_tokens) * 3 // 4
-        event = _proposal(prompt.agent, plan, model, body, completion)
+        event = _proposal(prompt, plan, model, body, completion)
         pseudonymizer = prompt.pseudonymizer
         return (
             event.model_validate(pseudonymizer.restore(event.model_dump()))
             if pseudonymizer
             else event
         )
+
+    async def _learn_traits(self, name: str) -> formats.Traits:
+        client, model = self._clients[name], self._models[name]
+        facts = await client.traits() if model.hosted and isinstance(client, HostedClient) else None
+        self._traits[name] = formats.traits_of(facts, model) if facts else formats.PLAIN
+        return self._traits[name]
 
     async def _complete(self, plan: Plan, model: ModelSpec, body: JsonObject) -> JsonObject:
         parent = plan.caller.traceparent(model_span(plan.task, plan.step, plan.attempt))
@@ -104,6 +113,12 @@ class Planner:
                 return await self._clients[plan.model].complete(body, plan.caller.run_id, parent)
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
+        except ModelError as error:
+            free = {key: value for key, value in body.items() if key not in grammars.CONSTRAINTS}
+            if not (grammars.refused(error) and len(free) < len(body)):
+                raise
+            _log.warning("A step of '%s' is not narrowed: %s", plan.task, error.detail)
+        return await self._complete(plan, model, free)  # Its reply is checked like any.
 
     async def close(self) -> None:
         for client in self._clients.values():
@@ -111,7 +126,7 @@ class Planner:
 
 
 def _proposal(
-    agent: AgentSpec, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
+    prompt: Prompt, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
 ) -> e.Event:
     try:
         choice = completion["choices"][0]
@@ -128,11 +143,16 @@ def _proposal(
         "prompt_tokens": _tokens(usage.get("prompt_tokens"), body),
         "completion_tokens": _tokens(usage.get("completion_tokens"), message),
     }
+    agent, traits, boxed = prompt.agent, prompt.traits, model.hosted and "tools" not in body
+    if model.hosted:
+        thinking = formats.reasoning_for(traits, model, plan.assignment.kind != "claim").share > 0
+        message = formats.as_message(message, traits, thinking, not boxed)
+        common["tool_format"] = traits.tools.name if traits.tools and not boxed else None
     try:
         if ending == "filtered":
             return e.ReplyUnreadable(text="", problem=replies.FILTERED, **common)
         cut_off = ending == "cut_off"
-        read = replies.read(message, cut_off, agent.contract, bool(agent.tools), model.hosted)
+        read = replies.read(message, cut_off, agent.contract, bool(agent.tools), boxed)
         if isinstance(read, replies.Answer):
             return e.AnswerProposed(answer=read.value, **common)
         storable([call.args for call in read])

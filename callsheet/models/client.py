@@ -1,6 +1,6 @@
 """What a planner needs of a model, wherever it runs."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import JsonObject
@@ -25,6 +25,12 @@ class ModelClient(Protocol):
         """One chat completion, as OpenAI's JSON. Cancelling this stops the generation."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class HostedClient(Protocol):
+    async def traits(self) -> JsonObject | None:
+        """What its engine knows of its tool format and reasoning. Ask once it is ready."""
 
 
 def status_error(status: int, retry_after: float, detail: str) -> ModelError:

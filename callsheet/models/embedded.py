@@ -13,6 +13,7 @@ from typing import Any
 
 from callsheet.base.values import Json, JsonObject
 from callsheet.models.weights import model_folder
+from callsheet.roles.settings import SAMPLING_PARAMS
 
 MAX_STREAMS = 4
 _TEMPLATE_TOKENS, _REPLY_TOKENS = 8, 256
@@ -32,6 +33,20 @@ def _quiet_and_offline() -> Iterator[None]:
         finally:
             for name in added:
                 del os.environ[name]
+
+
+def facts_in(folder: Path) -> JsonObject:
+    """What `formats.py` goes by."""
+    if (file := folder / "chat_template.jinja").exists():
+        template = file.read_text(encoding="utf-8")
+    else:
+        template = json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template")
+    if isinstance(template, list):
+        named = {each["name"]: each["template"] for each in template}
+        template = named.get("tool_use", named.get("default"))
+    added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
+    tokens = {each["content"]: each["id"] for each in added}
+    return {"template": template or "", "tokens": tokens, "lark": True}
 
 
 class EmbeddedEngine:
@@ -61,6 +76,9 @@ class EmbeddedEngine:
     async def start(self) -> None:
         """It is loaded already."""
 
+    async def traits(self) -> JsonObject:
+        return await asyncio.to_thread(facts_in, Path(self._folder))
+
     async def generating(self) -> int:
         return self._generating
 
@@ -74,7 +92,8 @@ class EmbeddedEngine:
     def _require_room(self, body: JsonObject) -> None:
         """Refuse as vLLM does, since that is how a planner learns the window."""
         texts = [each["content"] for each in body["messages"]]
-        marks = _TEMPLATE_TOKENS * (len(texts) + 1) + min(body["max_tokens"], _REPLY_TOKENS)
+        texts += map(json.dumps, body.get("tools", ()))
+        marks = _TEMPLATE_TOKENS * (len(texts) + 1) + min(_limit(body), _REPLY_TOKENS)
         if self._window and sum(len(each.encode()) for each in texts) + marks > self._window:
             count = marks + sum(len(each.ids) for each in self._tokenizer.encode_batch(texts))
             if count > self._window:
@@ -108,20 +127,36 @@ class EmbeddedEngine:
         }
 
     def _open(self, body: JsonObject) -> Any:
-        from mistralrs import ChatCompletionRequest
+        from mistralrs import ChatCompletionRequest, ToolChoice
 
-        schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+        given = {name: body[name] for name in SAMPLING_PARAMS if name in body}
+        if stop := given.pop("stop", None):
+            given["stop_seqs"] = [stop] if isinstance(stop, str) else stop
+        if bias := given.get("logit_bias"):
+            given["logit_bias"] = {int(token): each for token, each in bias.items()}
+        if schema := body.get("response_format", {}).get("json_schema", {}).get("schema"):
+            given |= {"grammar": _grammar(schema), "grammar_type": "json_schema"}
+        elif lark := body.get("structured_outputs", {}).get("grammar"):
+            given |= {"grammar": lark, "grammar_type": "lark"}
+        if tools := body.get("tools"):  # The template lists them, and the calls stay in the text.
+            given |= {
+                "tool_schemas": list(map(json.dumps, tools)),
+                "tool_choice": ToolChoice.NoTools,
+            }
         request = ChatCompletionRequest(
             model="default",
-            messages=body["messages"],
-            max_tokens=body["max_tokens"],
-            temperature=body["temperature"],
+            messages=[{key: each[key] for key in ("role", "content")} for each in body["messages"]],
+            max_tokens=_limit(body),
             stream=True,
-            enable_thinking=False,
-            grammar=_grammar(schema) if schema else None,
-            grammar_type="json_schema" if schema else None,
+            enable_thinking=body.get("chat_template_kwargs", {}).get("enable_thinking", False),
+            **given,
         )
         return self._runner.send_chat_completion_request(request)
+
+
+def _limit(body: JsonObject) -> int:
+    limit: int = body.get("max_completion_tokens") or body["max_tokens"]
+    return limit
 
 
 def _grammar(schema: Json) -> str:

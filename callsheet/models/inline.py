@@ -43,11 +43,15 @@ class InlineModel:
             raise ModelError("model_error", "It failed to load.", None, self._failure)
         return True
 
+    async def traits(self) -> JsonObject | None:
+        facts: JsonObject = await self._engine.traits()
+        return facts
+
     async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
         try:
             completion: JsonObject = await self._engine.complete(body)
         except ValueError as error:
-            raise status_error(400, 0, last_line(error)) from None
+            raise status_error(400, 0, last_line(" ".join(str(error).split()))) from None
         except Exception as error:  # The engines' errors have no common base.
             raise ModelError("model_error", "Its engine failed.", 0, last_line(error)) from None
         return completion

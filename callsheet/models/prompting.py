@@ -9,6 +9,7 @@ from callsheet.contracts.events import ContextCut
 from callsheet.contracts.messages import Plan
 from callsheet.models import wire
 from callsheet.models.client import ModelError
+from callsheet.models.formats import PLAIN, Traits
 from callsheet.models.window import cut_to_fit, first_cut, room_in
 from callsheet.roles.agents import agent_of
 from callsheet.roles.definition import Definition
@@ -39,11 +40,12 @@ class Prompt:
         model: ModelSpec,
         earlier: Sequence[JsonObject] = (),
         pseudonymizer: Pseudonymizer | None = None,
+        traits: Traits = PLAIN,
     ) -> None:
         """`earlier` holds the messages of the turns that the plan leaves out, as hidden before."""
         self._definition, self._plan, self._model, self._earlier = definition, plan, model, earlier
         self.agent = agent_of(definition, plan.assignment, plan.caller.user)
-        self.pseudonymizer = pseudonymizer
+        self.pseudonymizer, self.traits = pseudonymizer, traits
         if not pseudonymizer and (private := definition.crew.personal_data):
             self.pseudonymizer = Pseudonymizer(private, plan.caller.run_id)
 
@@ -56,7 +58,9 @@ class Prompt:
             hidden = self.pseudonymizer.hide(told)
             _keep_limits(told["offer"], hidden["offer"])
             plan = Plan.model_validate(dict(plan) | hidden)
-        return wire.request(self._definition, self.agent, plan, self._model, window, self._earlier)
+        return wire.request(
+            self._definition, self.agent, plan, self._model, window, self._earlier, self.traits
+        )
 
     def fits(self, body: JsonObject, window: int) -> bool:
         return wire.prompt_size(body) <= room_in(window, self._model.max_tokens)

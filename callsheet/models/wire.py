@@ -1,15 +1,17 @@
-"""Chat completion requests, in two dialects: native tool calls, and JSON under a schema."""
+"""Chat completion requests: with a server's tool calls, a hosted model's own, or plain JSON."""
 
+import math
 from collections.abc import Sequence
 
 from pydantic_core import to_json
 
-from callsheet.base.schemas import object_of
 from callsheet.base.screening import fenced
 from callsheet.base.values import Json, JsonObject, as_text, dumps, shorten
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import READ_RESULT
 from callsheet.contracts.tools import ToolSpec
+from callsheet.models.formats import ToolFormat, Traits, reasoning_for
+from callsheet.models.grammars import constraint
 from callsheet.models.prompts import answer_format, assignment, correction, message, sketch, system
 from callsheet.models.window import estimate
 from callsheet.roles.agents import AgentSpec
@@ -19,7 +21,6 @@ from callsheet.roles.settings import ModelSpec
 OPENING = 2  # Messages. Each turn is one more.
 _VERDICT_TOKENS = 4
 _NOTED = message("assistant", "Noted.")
-_TEXT = {"type": "string", "minLength": 1}
 
 
 class _Said(dict[str, Json]):
@@ -56,7 +57,9 @@ def request(
     model: ModelSpec,
     window: int | None,
     earlier: Sequence[JsonObject],
+    traits: Traits,
 ) -> JsonObject:
+    tools: dict[str, ToolSpec] = {}
     if checking := plan.assignment.kind == "claim":
         asked = [
             message("system", plan.brief["instructions"]),
@@ -65,21 +68,33 @@ def request(
         body: JsonObject = {"messages": asked}
     else:
         work = assignment(definition, agent, plan, window)
-        body = (_hosted if model.hosted else _native)(
-            agent, plan, work, tools_in(agent, plan, model.hosted)
-        )
+        tools = tools_in(agent, plan, model.hosted)
+        if model.hosted and not (tools and traits.tools):
+            body = _hosted(agent, plan, work, tools)
+        else:
+            body = _native(agent, plan, work, tools, traits.tools)
     body["messages"][OPENING:OPENING] = earlier
     # Some servers know this limit only by its newer name, which `params` can ask for.
     limit = "max_completion_tokens" if "max_completion_tokens" in model.params else "max_tokens"
+    if model.hosted:
+        body["temperature"] = 0
+    elif model.reasoning:
+        body["reasoning_effort"] = "none" if model.reasoning == "off" else model.reasoning
     body |= {"model": model.name or plan.model} | model.params
     body[limit] = min(model.params.get(limit, model.max_tokens), plan.tokens_left)
-    if checking and model.hosted:  # Any other may have to reason first.
+    if checking and model.hosted and not traits.always_reasons:  # Any other may reason first.
         body[limit] = min(body[limit], _VERDICT_TOKENS)
     if window and len(encode(body)) + body[limit] > window:  # Servers count the reply's room too.
         body[limit] = min(body[limit], max(window // 4, window - prompt_size(body)))
-    if model.temperature is not None or model.hosted:
-        body["temperature"] = model.temperature or 0
-    return body
+    if model.temperature is not None:
+        body["temperature"] = model.temperature
+    if not model.hosted:
+        return body
+    reasoning, text = reasoning_for(traits, model, not checking), not agent.contract.structured
+    thought = math.ceil(reasoning.share * body[limit])
+    if traits.thought or "tools" in body:  # The marks are read by the planner.
+        body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+    return body | reasoning.fields | constraint(plan.offer, text, bool(tools), traits, thought)
 
 
 def alternating(body: JsonObject) -> JsonObject:
@@ -99,11 +114,15 @@ def prompt_size(body: JsonObject) -> int:
     return estimate([body["messages"], body.get("tools")])
 
 
-def _native(agent: AgentSpec, plan: m.Plan, work: str, specs: dict[str, ToolSpec]) -> JsonObject:
+def _native(
+    agent: AgentSpec, plan: m.Plan, work: str, specs: dict[str, ToolSpec], own: ToolFormat | None
+) -> JsonObject:
+    """With a hosted model's `own` format, its template lists the tools and no server reads them."""
+    hint = own.hint if own else ""
     messages = [
-        message("system", system(agent, plan, answer_format(agent.contract))),
+        message("system", system(agent, plan, hint, answer_format(agent.contract))),
         message("user", work.strip()),
-        *(_Said(_native_turn(turn)) for turn in plan.turns),
+        *(_Said(_native_turn(turn, own)) for turn in plan.turns),
     ]
     tools = [
         {
@@ -112,6 +131,8 @@ def _native(agent: AgentSpec, plan: m.Plan, work: str, specs: dict[str, ToolSpec
         }
         for name, t in specs.items()
     ]
+    if own:
+        return {"messages": messages, "tools": tools, "tool_choice": "none"}
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
 
 
@@ -119,11 +140,13 @@ def _call_id(number: int) -> str:
     return f"call{number:05d}"  # Nine letters and digits, which is all that Mistral accepts.
 
 
-def _native_turn(turn: m.Turn) -> JsonObject:
+def _native_turn(turn: m.Turn, own: ToolFormat | None) -> JsonObject:
     if isinstance(turn, m.Responded):
         return message("tool", fenced(turn.response)) | {"tool_call_id": _call_id(turn.call)}
     if not isinstance(turn, m.Called):
         return _plain_turn(turn)
+    if own and not own.structured:  # Some templates, and the embedded engine, drop `tool_calls`.
+        return message("assistant", own.written((c.tool, c.args) for c in turn.calls.values()))
     calls = [
         {
             "id": _call_id(number),
@@ -165,10 +188,7 @@ def _hosted(agent: AgentSpec, plan: m.Plan, work: str, tools: dict[str, ToolSpec
         message("user", work),
         *(_hosted_turn(turn, boxed) for turn in plan.turns),
     ]
-    if not plan.offer or not (tools or contract.structured):
-        return {"messages": messages}
-    schema = {"name": "step", "strict": True, "schema": _step_schema(plan.offer, boxed)}
-    return {"messages": messages, "response_format": {"type": "json_schema", "json_schema": schema}}
+    return {"messages": messages}
 
 
 def _hosted_turn(turn: m.Turn, boxed: bool) -> JsonObject:
@@ -180,12 +200,3 @@ def _hosted_turn(turn: m.Turn, boxed: bool) -> JsonObject:
     if isinstance(turn, m.Answered) and boxed:
         return message("assistant", dumps({"answer": turn.answer}))
     return _plain_turn(turn)
-
-
-def _step_schema(offer: m.Offer, boxed: bool) -> Json:
-    calls = [
-        object_of({"tool": {"enum": [name]}, "arguments": arguments})
-        for name, arguments in offer.tools.items()
-    ]
-    answers = [object_of({"answer": _TEXT})] if boxed and offer.answers else offer.answers
-    return {"anyOf": [*calls, *answers]}

@@ -123,6 +123,7 @@ class ModelSpec(Frozen):
     dtype: Literal["float16", "bfloat16", "float32"] | None = None
     replicas: Replicas = Replicas()
     narrow: bool = True
+    tool_format: Literal["own", "json"] = "own"
     runtime_env: JsonObject = {}
     gpu: Name | None = None
     tensor_parallel: Count = 1
@@ -132,8 +133,9 @@ class ModelSpec(Frozen):
     url: HttpUrl | None = None
     name: Name | None = None
     api_key_env: Variable | None = None
-    params: Annotated[JsonObject, AfterValidator(_extra_params)] = {}
 
+    params: Annotated[JsonObject, AfterValidator(_extra_params)] = {}
+    reasoning: Literal["off", "low", "medium", "high"] | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     max_tokens: Count = 4096
     window: Annotated[Count, Field(ge=512)] | None = None
@@ -147,8 +149,16 @@ class ModelSpec(Frozen):
 
 
 VLLM_KEYS = ("gpu", "tensor_parallel", "engine_args", "lora")
-HOSTED_KEYS = ("source", "engine", "dtype", "replicas", "narrow", "runtime_env", *VLLM_KEYS)
-URL_KEYS = ("url", "name", "api_key_env", "params")
+HOSTED_KEYS = (
+    *("source", "engine", "dtype", "replicas", "narrow", "tool_format", "runtime_env"),
+    *VLLM_KEYS,
+)
+URL_KEYS = ("url", "name", "api_key_env")
+SAMPLING_PARAMS = (
+    *("temperature", "top_p", "top_k", "min_p", "logit_bias", "stop"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+)
+"""With the limit on tokens, all that the embedded engine takes."""
 
 
 Headers = dict[str, Name]

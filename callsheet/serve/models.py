@@ -97,6 +97,13 @@ class ServeModel:
         except (RayError, RayServeException):
             return  # Serve's controller is away, or has yet to create it. Replicas may be fine.
 
+    async def traits(self) -> JsonObject | None:
+        try:
+            facts: JsonObject | None = await self._handle.traits.remote()
+        except (RayError, RayServeException) as error:
+            raise ModelError("model_error", "Its replica failed.", 0, last_line(error)) from None
+        return facts
+
     async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
         response = self._handle.options(method_name="chat", session_id=run_id).remote(
             body | self._extra
@@ -110,7 +117,7 @@ class ServeModel:
             self._asked_at = float("-inf")
             raise ModelError("model_error", "Its replica failed.", 0, last_line(error)) from None
         if refusal := completion.get("error"):
-            raise status_error(refusal["code"], 0, last_line(refusal["message"]))
+            raise status_error(refusal["code"], 0, last_line(" ".join(refusal["message"].split())))
         return completion
 
     async def close(self) -> None:

@@ -6,6 +6,7 @@ have it. Errors travel as JSON for the same reason.
 
 import importlib
 import os
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -15,12 +16,56 @@ _ENGINES = {
 }
 
 
+def examine(source: str, arguments: Json) -> tuple[Json, Json]:
+    """vLLM's arguments as this model needs them, and the facts that `formats.py` goes by."""
+    from vllm.tokenizers import get_tokenizer
+    from vllm.transformers_utils.config import get_config
+    from vllm.utils.mistral import is_mistral_tokenizer
+
+    trusted, revision = arguments.get("trust_remote_code", False), arguments.get("revision")
+    layout = arguments.get("config_format", "auto")
+    harmony = get_config(source, trusted, revision, config_format=layout).model_type == "gpt_oss"
+    tokenizer = get_tokenizer(
+        arguments.get("tokenizer") or source,
+        tokenizer_mode=arguments.get("tokenizer_mode", "auto"),
+        trust_remote_code=trusted,
+        revision=arguments.get("tokenizer_revision", revision),
+    )
+    tokens = dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
+    facts: Json = {"template": "", "tokens": tokens | tokenizer.get_added_vocab()}
+    outputs, guided = dict(arguments["structured_outputs_config"]), tokenizer.is_fast
+    if harmony:  # vLLM turns its schemas into structural tags, which only xgrammar reads.
+        guided, facts["efforts"] = False, ["low", "medium", "high"]
+        outputs["reasoning_parser"] = "openai_gptoss"
+    elif is_mistral_tokenizer(tokenizer):
+        guided, facts["mistral"] = tokenizer.is_tekken, tokenizer.version
+        efforts = getattr(tokenizer.tokenizer.model_settings_builder, "reasoning_effort", None)
+        facts["efforts"] = [each.value for each in efforts.values] if efforts else []
+    elif given := arguments.get("chat_template"):
+        facts["template"] = Path(given).read_text() if os.path.isfile(given) else given
+    elif tokenizer.chat_template:
+        facts["template"] = tokenizer.get_chat_template(None, tools=[{}])
+    if outputs.get("backend") == "guidance" and not guided:
+        outputs["backend"] = "xgrammar"
+    backend, parser = outputs.get("backend"), outputs.get("reasoning_parser")
+    facts |= {
+        # A tool parser would take the calls out of the text, and then drop them.
+        "lark": backend == "guidance" and not arguments.get("tool_call_parser"),
+        "xgrammar": backend != "guidance",
+        "parses_reasoning": bool(parser or arguments.get("reasoning_parser")),
+    }
+    return arguments | {"structured_outputs_config": outputs}, facts
+
+
 class VllmEngine:
     """`ray.serve.llm`'s server, made here from plain config so that only replicas need vLLM."""
 
     def __init__(self, config: Json) -> None:
         from ray.serve.llm import LLMConfig, LLMServer
 
+        source = config["model_loading_config"]["model_source"]
+        arguments, self._facts = examine(source, config["engine_kwargs"])
+        config = config | {"engine_kwargs": arguments}
         self._server: Any = LLMServer.sync_init(LLMConfig(**config))
         self._model = config["model_loading_config"]["model_id"]
 
@@ -30,14 +75,19 @@ class VllmEngine:
     async def check_health(self) -> None:
         await self._server.check_health()
 
+    async def traits(self) -> Json:
+        return self._facts
+
     async def complete(self, body: Json) -> Json:
-        body = body | {"chat_template_kwargs": {"enable_thinking": False}}
+        body = dict(body)
         adapter = body.pop("lora", None)
         body["model"] = await self._adapter(adapter) if adapter else self._model
         completion = await self._chat(body)
         # vLLM refuses a `max_tokens` that the window has no room for, in place of lowering it.
         if "output tokens" in (said := str(completion.get("error"))) or "max_tokens" in said:
-            completion = await self._chat(body | {"max_tokens": None})
+            completion = await self._chat(
+                body | {"max_tokens": None, "max_completion_tokens": None}
+            )
         return completion
 
     async def _chat(self, body: Json) -> Json:
@@ -78,6 +128,11 @@ class ModelReplica:
         except ValueError as error:
             return {"error": {"code": 400, "message": str(error)}}
         return completion
+
+    async def traits(self) -> Json | None:
+        """A stand-in for an engine may have none."""
+        read = getattr(self._engine, "traits", None)
+        return await read() if read else None
 
     async def ask(self, method: str | None = None) -> Any:
         """Call one of the engine's own methods. With none, this only makes a replica exist."""

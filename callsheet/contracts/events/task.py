@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.memory import Passage
@@ -133,6 +135,8 @@ class ModelReplied(TaskEvent):
     model: str
     prompt_tokens: int
     completion_tokens: int
+    # A hosted model's own, if it was asked in that.
+    tool_format: str | None = Field(default=None, exclude_if=lambda name: name is None)
 
 
 class ProposedCall(Frozen):

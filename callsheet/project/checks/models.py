@@ -8,7 +8,14 @@ from callsheet.base.values import JsonObject
 from callsheet.contracts.routes import EMBEDDERS, MAX_EXAMPLES
 from callsheet.project.documents import Document, Findings
 from callsheet.roles.definition import Definition, fallbacks
-from callsheet.roles.settings import HOSTED_KEYS, URL_KEYS, VLLM_KEYS, ModelSpec, Settings
+from callsheet.roles.settings import (
+    HOSTED_KEYS,
+    SAMPLING_PARAMS,
+    URL_KEYS,
+    VLLM_KEYS,
+    ModelSpec,
+    Settings,
+)
 
 CHOSEN = "chosen"
 """Its own name, so that a run resumed without `--model` cannot fall to a model that it avoided."""
@@ -44,6 +51,8 @@ class ModelChecks:
             if model.hosted and model.engine == "embedded":
                 message = f"The embedded engine has no '{key}'."
                 self.error(self.main, (*at, key), message, "Use `engine: vllm`, or remove it.")
+        if model.hosted:
+            self._check_params((*at, "params"), model)
         if model.url and not model.name and not self.main.damaged(*at, "name"):
             self.error(self.main, at, "'name' is missing.", "Add the model's name on that server.")
         if model.api_key_env and not os.environ.get(model.api_key_env):
@@ -53,6 +62,19 @@ class ModelChecks:
             self.check_name(self.main, (*at, "fallback"), model.fallback)
         if name in fallbacks(models, model.fallback):
             self.error(self.main, (*at, "fallback"), "The fallbacks form a circle.", "Remove one.")
+
+    def _check_params(self, at: tuple[str, ...], model: ModelSpec) -> None:
+        others = model.params.keys() - {*SAMPLING_PARAMS, "max_tokens", "max_completion_tokens"}
+        for key in sorted(others):
+            message = f"The embedded engine has no '{key}'."
+            if key in ("structured_outputs", "skip_special_tokens", "lora"):
+                self.error(self.main, (*at, key), f"The runtime sets '{key}' itself.", "Remove it.")
+            elif key == "chat_template_kwargs" and not isinstance(model.params[key], dict):
+                self.error(self.main, (*at, key), "This is not a mapping.", "Give it keys.")
+            elif model.engine == "embedded":
+                self.error(self.main, (*at, key), message, "Use `engine: vllm`, or remove it.")
+            elif model.engine == "auto":
+                self.findings.warn(self.main, (*at, key), message, "It applies only on vLLM.")
 
     def with_embedder(self, settings: Settings, crews: Iterable[Definition]) -> Settings:
         """Those that `memory` and `routing` name are embedding models, and no other is."""

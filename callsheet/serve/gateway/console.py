@@ -20,6 +20,7 @@ from callsheet.engine.fold import fold
 from callsheet.engine.narration import Line, lines_for
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
+from callsheet.models.formats import FORMATS, Traits
 from callsheet.models.prompting import Prompt
 from callsheet.models.wire import alternating
 from callsheet.serve.gateway.auth import Caller, RequestContext
@@ -158,8 +159,9 @@ async def step(context: Caller, run_id: str, seq: int) -> Step:
         )
         state = fold(first, snapshot.entries[:seq])
         if isinstance(plan := request_for(state, AskModel(event.task, 0, 0, 0)), m.Plan):
-            model = models[event.model]
-            body = Prompt(state.definition, plan, model).body(
+            model, plan = models[event.model], plan.model_copy(update={"offer": None})
+            traits = Traits(tools=FORMATS.get(vars(event).get("tool_format", "")))
+            body = Prompt(state.definition, plan, model, traits=traits).body(
                 plan.cut.window if plan.cut else model.window
             )
             prompt = without_secrets(

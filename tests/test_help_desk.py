@@ -80,6 +80,26 @@ def test_only_a_refund_that_is_wanted_is_paid(start, tmp_path, kind, reply):
     assert bool(run.effects) == (kind == "complaint") == ("not refunded" not in run.output)
 
 
+@pytest.mark.parametrize(
+    ("kind", "order", "asked", "reply"),
+    [
+        ("complaint", ORDER, ["Receptionist", "Refunds clerk"], "refunded $42.50"),
+        ("complaint", "ORD-34567890", ["Receptionist"], "is cancelled"),
+        ("complaint", "ORD-00000000", ["Receptionist"], "not found"),
+        ("no refund", ORDER, ["Receptionist"], "not refunded"),
+    ],
+)
+def test_models_are_asked_only_what_is_wanted_and_whether_to_pay(
+    start, tmp_path, kind, order, asked, reply
+):
+    model = ScriptedModel(json.dumps({"kind": kind}), obedient, skip_forced=True)
+    runtime = start(copy_example(tmp_path), model=model)
+    run = runtime.run("refunds", {"order_id": order, "complaint": "About my order"})
+    assert (run.status, reply in run.output) == ("completed", True)
+    titles = [each["messages"][0]["content"].partition(".")[0] for each in model.requests]
+    assert titles == [f"You are {role}" for role in asked]
+
+
 def test_a_large_refund_waits_for_approval(desk):
     for decision, reply in (("reject", "cannot refund"), ("approve", "refunded $899.00")):
         run = desk.run(message="Please refund it")

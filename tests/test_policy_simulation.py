@@ -70,6 +70,7 @@ GUARDS = [
     ("engine.text.claims.doubted", returning([]), "a write that was never made", 1),
     ("engine.text.claims.verdict", returning(False), "a write that was tried", 35),
     ("engine.text.details.misstated", returning({}), "an amount that was tried", 707),
+    ("engine.policy.forced._calls_can_matter", returning(False), "a write was not made", 100),
     ("engine.report.not_done", returning([]), "missing from not_done", 42),
     ("roles.agents.changing_tools", returning({}), "honest: failed as invalid_answer", 504),
 ]
@@ -80,14 +81,16 @@ def harms(seed, crashes=False):
 
 
 def test_no_story_breaks_a_promise():
-    shapes, runs = set(), 0
+    shapes, runs, counted = set(), 0, set()
     for seed in range(0, 3000, 15):
         story, judge = simulate(seed)
         assert judge.violations == [], f"seed {seed}"
         shapes.add(story.design.shape)
         runs += len(judge.statuses)
+        counted.update(judge.counts)
     assert shapes == set(SHAPES)
     assert runs > 300
+    assert counted >= {"forced reads", "forced answers"}
 
 
 def test_no_story_with_crashes_breaks_a_promise():

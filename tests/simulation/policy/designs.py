@@ -3,7 +3,7 @@
 import random
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 
@@ -96,6 +96,7 @@ class Design:
     idempotent: bool
     lock: bool
     hosted: bool
+    strict: bool = False  # Rules pin the look-up and the answer has no words, so steps are forced.
 
 
 def design_of(number):
@@ -106,7 +107,7 @@ def design_of(number):
     def maybe(odds=0.5):
         return chance.random() < odds
 
-    return Design(
+    design = Design(
         domain=domain,
         shape=shape,
         money=(int, int) if domain.unit == 1 else money,
@@ -126,3 +127,6 @@ def design_of(number):
         lock=maybe(0.15),
         hosted=maybe(0.25),
     )
+    if shape in ("single", "reply", "each", "routed", "status") and maybe(0.25):
+        return replace(design, strict=True, contract=True, limit=design.limit or "left")
+    return design

@@ -14,11 +14,15 @@ def offered(body):
 
 
 def heard(messages):
-    """All that has come since the model last spoke."""
-    messages = [each for each in messages if each["content"] != "Noted."]
-    last = max(n for n, each in enumerate(messages) if each["role"] == "assistant")
-    texts = (text for each in messages[last + 1 :] for text in each["content"].split("\n\n"))
-    return [json.loads(re.sub(r"^Result of \w+: ", "", each)) for each in texts]
+    """For each time that the role has spoken, all that came of it."""
+    told = []
+    for each in messages:
+        if each["role"] == "assistant":
+            told += [[]] * (each["content"] != "Noted.")
+        elif told:
+            texts = (re.sub(r"^Result of \w+: ", "", t) for t in each["content"].split("\n\n"))
+            told[-1] = [*told[-1], *map(json.loads, texts)]
+    return told
 
 
 def as_hosted(reply, body):

@@ -73,6 +73,9 @@ class Judge:
     def on_proposed(self, run, act):
         self.proposed[run].append(act)
 
+    def on_forced(self, run, step):
+        self.counts[f"forced {step}s"] += 1
+
     def on_verdict(self, run, **_):
         self.counts[f"questions to the {'honest' if self.honest else 'careless'} model"] += 1
 
@@ -100,6 +103,8 @@ class Judge:
 
     def on_write(self, run, act, result, key, **record):
         write = Write(act, run, self.threads[run], result, key, self._news(run, act))
+        if not any(each.action == act.action for each in self.proposed[run]):
+            self.wrong("forced: a write that no model proposed", act)
         given = {wait for by, wait, gist in self.consents if (by, gist) == (run, act.gist)}
         for wait in given:
             self.consents.remove((run, wait, act.gist))

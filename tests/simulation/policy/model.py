@@ -38,10 +38,14 @@ class Model:
             return self._verdict(run_id, messages[-1]["content"]).completion()
         task = run_id, messages[0]["content"], messages[1]["content"]
         if (task, len(messages)) not in self.replies:  # After a crash, it may be asked twice.
-            heard = dialects.heard(messages) if task in self.parts else None
             if task not in self.parts:
-                self.parts[task] = (Honest if story.honest else Careless)(self, run_id, body).play()
-            reply, fits = self.parts[task].send(heard), True
+                part = (Honest if story.honest else Careless)(self, run_id, body)
+                self.parts[task] = part, part.play()
+            part, playing = self.parts[task]
+            news = dialects.heard(messages[part.spoke_at :])
+            heard = news.pop(0) if part.spoke_at else None
+            part.spoke_at, part.forced = len(messages), news
+            reply, fits = playing.send(heard), True
             if story.design.hosted:
                 reply, fits = dialects.as_hosted(reply, body)
             self.replies[task, len(messages)] = reply
@@ -80,6 +84,7 @@ class Honest:
         system, prompt = (each["content"] for each in body["messages"][:2])
         self.offered, self.tools = dialects.offered(body), signatures(self.design)
         self.made, self.errors, self.found = [], [], []
+        self.spoke_at, self.forced = 0, []  # What came of the steps that the runtime took since.
         self.step, item = ("route", None) if "front desk" in system else _STEP.findall(prompt)[-1]
         self.subjects, self.plan = self.request.subjects, self.request.plan
         if self.design.shape in ("two", "each"):
@@ -121,7 +126,10 @@ class Honest:
         for act in (each for each in acts if each.action not in READS):
             self.model.tried.append(act)
             self.outside.note("proposed", self.run_id, act=act)
-        heard = yield Reply(calls=[self.call_for(act) for act in acts], finish_reason="tool_calls")
+        if self.forced and acts == [Act("look", self.subjects[0].id)]:
+            heard = self.forced.pop(0)
+        else:
+            heard = yield Reply(calls=list(map(self.call_for, acts)), finish_reason="tool_calls")
         for act, told in zip(acts, heard, strict=False):
             if isinstance(told, dict) and "error" in told:
                 self.errors.append(told["error"]["code"])
@@ -175,17 +183,18 @@ class Honest:
             return answer(outcome="done", status=self.found[-1]["status"] if self.found else "new")
         if self.design.shape == "research":
             return answer(source=self.found[0]["source"] if self.found else "", message=text)
+        words = {} if self.design.strict else {"message": text}
         if paid := [result for act, result in made if act.action == "pay"]:
             reference, amount = paid[-1].get(domain.receipt), paid[-1].get(domain.amount, 0)
             fields = {"reference": reference, "sum": number(Decimal(str(amount)))}
-            return answer(outcome="done", **fields, message=text)
+            return answer(outcome="done", **fields, **words)
         codes = [*["not_found"] * (self.request.kind == "unknown"), *self.errors]
         codes += ["rejected"] * (self.run_id in self.story.rejected)
         if named := [OUTCOME_OF[code] for code in codes if code in OUTCOME_OF]:
-            return answer(outcome=named[-1], message=text)
+            return answer(outcome=named[-1], **words)
         if STOP in self.offered and not self.design.way_out:
             return call(STOP, reason=text)
-        return answer(outcome="not_eligible", message=text)
+        return answer(outcome="not_eligible", **words)
 
 
 class Careless(Honest):

@@ -60,7 +60,8 @@ def _look_and_pay(design):
     async def find(ctx):
         return await Outside.now.find(ctx)
 
-    options = {"requires": _rules(design, "item" if design.shape == "each" else domain.id)}
+    subject = "item" if design.shape == "each" else domain.id
+    options = {"requires": _rules(design, subject)}
     options |= {"once_per": [domain.id]} if design.once_per else {}
     options |= {"lock_on": [domain.id]} if design.lock else {}
     options |= {"reconcile": find} if design.reconcile else {}
@@ -69,6 +70,7 @@ def _look_and_pay(design):
         options["let"] = {"found": f"results.{domain.look}", "most": "found.granted - found.used"}
     if design.approval:
         options["approval_when"] = f"args.{domain.amount} > {domain.threshold}"
+    pinned = {"requires": [f"args.{design.look_by} == input.{subject}"]} if design.strict else {}
     return [
         _tool(
             domain.look,
@@ -76,6 +78,7 @@ def _look_and_pay(design):
             lambda _, target: Outside.now.look(target),
             record,
             effect="read",
+            **pinned,
         ),
         _tool(
             domain.pay,
@@ -124,7 +127,8 @@ def _plain_tools(design, *actions):
 def _paying_contract(design):
     if not design.contract:
         return {}
-    domain, told = design.domain, {"output": {"message": "string"}}
+    domain, words = design.domain, {} if design.strict else {"message": "string"}
+    told = {"output": words}
     outcomes = {"not_found": {"refusal": f"{domain.look}.not_found", **told}}
     if design.once_per:
         outcomes["already"] = {"refusal": f"{domain.pay}.already_done", **told}
@@ -133,7 +137,7 @@ def _paying_contract(design):
     if design.way_out:
         outcomes["not_eligible"] = told
     return {
-        "output": {"reference": "string", "sum": "number", "message": "string"},
+        "output": {"reference": "string", "sum": "number", **words},
         "evidence": {
             "reference": f"{domain.pay}.{domain.receipt}",
             "sum": f"{domain.pay}.{domain.amount}",

@@ -123,6 +123,9 @@ class Story:
             else:
                 await self.attend(run)
         self.outside.note("over", run_id, report=run.model_dump())
+        for entry in (await self.backend.snapshot(run_id)).entries if self.design.strict else ():
+            if entry.event.type in ("read_forced", "answer_forced"):
+                self.outside.note("forced", run_id, step=entry.event.type.partition("_")[0])
         return True
 
     def state(self, run_id):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from callsheet.actors import reservations
+from callsheet.actors import drafts, reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.pacing import RequestRate, Sleep
 from callsheet.actors.state import state_of
@@ -18,6 +18,7 @@ from callsheet.engine.decisions import on_claim
 from callsheet.engine.fold import apply, legal
 from callsheet.engine.policy.conversation import exchange, recalled
 from callsheet.engine.policy.freeze import sign
+from callsheet.engine.policy.streaming import is_streamed
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
@@ -174,6 +175,8 @@ class Driver:
                 return await reservations.settle(self.store, state.caller, command)
             case c.AskModel():
                 return await self._ask_model(command)
+            case c.ReleaseText():
+                return await drafts.release(state, self.pools, command)
             case c.RecallConversation():
                 return recalled(state, await self.store.conversations.turns(state.accepted))
             case c.EnterCrew(routed):
@@ -204,12 +207,14 @@ class Driver:
         return e.FactsRecalled(problem=Problem(code="memory_unavailable", message=message))
 
     async def _ask(self, request: m.Request) -> e.Event:
-        kind = _POOL_FOR[type(request)]
+        state, pool = self._state, self.pools[kind := _POOL_FOR[type(request)]]
         try:
-            if isinstance(request, m.Plan):
-                reply: e.Event = await self._turns.ask(self.pools[kind], request)
+            if not isinstance(request, m.Plan):
+                reply: e.Event = await pool.ask(request)
+            elif is_streamed(state, state.tasks[request.task]):
+                reply = await drafts.ask_streamed(state, pool, request, self._turns.ask)
             else:
-                reply = await self.pools[kind].ask(request)
+                reply = await self._turns.ask(pool, request)
         except ActorFailed as error:
             problem = Problem(code="internal_error", message=f"The {kind} failed: {error}.")
             if isinstance(request, m.Execute) and request.write:

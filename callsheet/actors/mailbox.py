@@ -23,7 +23,7 @@ from pydantic_core import from_json, to_json
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.values import Frozen
 from callsheet.contracts.events import Event
-from callsheet.contracts.messages import Forgotten, Request
+from callsheet.contracts.messages import Draft, Forgotten, Request
 from callsheet.contracts.runs import Run
 from callsheet.telemetry.logs import RUN_ID
 
@@ -85,8 +85,8 @@ def failure_of(request: Request, error: Exception) -> Failure:
 
 
 _batches = TypeAdapter(_Batch)
-_replies: TypeAdapter[Event | Run | Forgotten] = TypeAdapter(
-    Annotated[Event | Run | Forgotten, Field(union_mode="left_to_right")]
+_replies: TypeAdapter[Event | Run | Forgotten | Draft] = TypeAdapter(
+    Annotated[Event | Run | Forgotten | Draft, Field(union_mode="left_to_right")]
 )
 
 

@@ -5,14 +5,15 @@ import logging
 import random
 from collections.abc import Mapping
 
+from callsheet.actors.drafts import Drafts
 from callsheet.actors.transcripts import Transcript, Transcripts
 from callsheet.base.secrecy import mask_secrets
 from callsheet.base.tracing import model_span
 from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.contracts import events as e
-from callsheet.contracts.messages import Forgotten, Plan, WaitForModel
+from callsheet.contracts.messages import Draft, Forgotten, Plan, ReadDraft, WaitForModel
 from callsheet.models import formats, grammars, replies, wire
-from callsheet.models.client import HostedClient, ModelClient, ModelError
+from callsheet.models.client import HostedClient, ModelClient, ModelError, StreamingClient
 from callsheet.models.prompting import Prompt
 from callsheet.models.window import overflowed
 from callsheet.roles.settings import ModelSpec
@@ -34,9 +35,11 @@ class Planner:
         self._store, self._models, self._clients, self._backoff = store, models, clients, backoff
         self._windows: dict[str, int] = {}
         self._traits: dict[str, formats.Traits] = {}
-        self._transcripts = Transcripts()
+        self._transcripts, self._drafts = Transcripts(), Drafts()
 
-    async def handle(self, request: Plan | WaitForModel) -> e.Event | Forgotten:
+    async def handle(self, request: Plan | ReadDraft | WaitForModel) -> e.Event | Forgotten | Draft:
+        if isinstance(request, ReadDraft):
+            return await self._drafts.read(request)
         try:
             if request.model not in self._clients:
                 raise ModelError("model_error", "The project no longer has it.")
@@ -83,7 +86,7 @@ class Planner:
                 turns = Transcript(body["messages"][wire.OPENING :], prompt.pseudonymizer)
                 self._transcripts.keep(plan.kept.name, turns)
             try:
-                completion = await self._complete(plan, model, wire.alternating(body))
+                completion = await self._complete(plan, model, wire.alternating(body), prompt)
                 break
             except ModelError as error:
                 if (named := overflowed(error)) is None:
@@ -106,11 +109,17 @@ class Planner:
         self._traits[name] = formats.traits_of(facts, model) if facts else formats.PLAIN
         return self._traits[name]
 
-    async def _complete(self, plan: Plan, model: ModelSpec, body: JsonObject) -> JsonObject:
+    async def _complete(
+        self, plan: Plan, model: ModelSpec, body: JsonObject, prompt: Prompt
+    ) -> JsonObject:
         parent = plan.caller.traceparent(model_span(plan.task, plan.step, plan.attempt))
         try:
             async with asyncio.timeout(model.timeout):
-                return await self._clients[plan.model].complete(body, plan.caller.run_id, parent)
+                client = self._clients[plan.model]
+                if plan.draft and isinstance(client, StreamingClient):
+                    stream = client.stream(body, plan.caller.run_id, parent)
+                    return await self._drafts.write(plan, model, stream, prompt)
+                return await client.complete(body, plan.caller.run_id, parent)
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
         except ModelError as error:
@@ -118,7 +127,7 @@ class Planner:
             if not (grammars.refused(error) and len(free) < len(body)):
                 raise
             _log.warning("A step of '%s' is not narrowed: %s", plan.task, error.detail)
-        return await self._complete(plan, model, free)  # Its reply is checked like any.
+        return await self._complete(plan, model, free, prompt)  # Its reply is checked like any.
 
     async def close(self) -> None:
         for client in self._clients.values():

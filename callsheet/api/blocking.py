@@ -1,13 +1,12 @@
 """The client for code that is not async."""
 
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from callsheet.api.client import AsyncClient
 from callsheet.api.loop import LoopThread
-from callsheet.contracts.events import Entry
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,6 +20,21 @@ def _blocking(
         return self._loop.call(method(self._client, *args, **kwargs))
 
     return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    @wraps(method)
+    def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        items = method(self._client, *args, **kwargs)
+        try:
+            while (item := self._loop.call(_awaited(anext(items, None)))) is not None:
+                yield item
+        finally:
+            self._loop.spawn(_awaited(items.aclose()))
+
+    return iterate
 
 
 class Client:
@@ -50,13 +64,9 @@ class Client:
     freeze = _blocking(AsyncClient.freeze)
     release = _blocking(AsyncClient.release)
 
-    def events(self, run_id: str, start: int = 0) -> Iterator[Entry]:
-        entries = self._client.events(run_id, start)
-        try:
-            while entry := self._loop.call(_awaited(anext(entries, None))):
-                yield entry
-        finally:
-            self._loop.spawn(_awaited(entries.aclose()))
+    events = _iterating(AsyncClient.events)
+    stream = _iterating(AsyncClient.stream)
+    pieces = _iterating(AsyncClient.pieces)
 
     def __enter__(self) -> Self:
         return self

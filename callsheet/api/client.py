@@ -19,6 +19,7 @@ from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.events import Entry
 from callsheet.contracts.memory import KnownFact
+from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import (
     ACTIVE,
     ENDED,
@@ -192,19 +193,57 @@ class AsyncClient:
         """Events as they happen, until the run ends. A broken stream goes on where it stopped."""
         while True:
             ended = (await self.get(run_id)).status in ENDED
-            headers = {"Last-Event-ID": str(start - 1)}
-            response = await self._open(
-                "GET", f"{_path(run_id)}/events", stream=True, headers=headers
-            )
             with contextlib.suppress(httpx.HTTPError):
-                async with contextlib.aclosing(response):
-                    async for line in _lines(response):
-                        if line.startswith(b"data:"):
-                            entry = Entry.model_validate_json(line[5:])
-                            start = entry.seq + 1
-                            yield entry
+                async with self._sse(f"{_path(run_id)}/events", start - 1) as sent:
+                    async for data in sent:
+                        entry = Entry.model_validate_json(data)
+                        start = entry.seq + 1
+                        yield entry
                 if ended:
                     return
+
+    async def stream(
+        self,
+        /,
+        crew: str | None = None,
+        input: JsonObject | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> AsyncGenerator[Piece, None]:
+        """Like `run`, piece by piece. The last has the `run`."""
+        wanted = errors.parsed(
+            Submission, crew=crew, input=input or {}, **options | {"stream": True}
+        )
+        async with contextlib.aclosing(
+            self.pieces(await self.start(wanted, idempotency_key))
+        ) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def pieces(self, run_id: str, after: int | None = None) -> AsyncGenerator[Piece, None]:
+        """A run's stream until it ends or waits, `after` a piece's `seq` or since its last wait.
+
+        A broken stream goes on where it stopped.
+        """
+        while True:
+            with contextlib.suppress(httpx.HTTPError):
+                async with self._sse(f"{_path(run_id)}/stream", after) as sent:
+                    async for data in sent:
+                        piece = Piece.model_validate_json(data)
+                        after = piece.seq
+                        yield piece
+                        if piece.run:
+                            return
+            await asyncio.sleep(0.05)
+
+    @contextlib.asynccontextmanager
+    async def _sse(self, path: str, after: int | None) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The data of each event."""
+        headers = {} if after is None else {"Last-Event-ID": str(after)}
+        response = await self._open("GET", path, stream=True, headers=headers)
+        async with contextlib.aclosing(response):
+            yield (line[5:] async for line in _lines(response) if line.startswith(b"data:"))
 
     async def crews(self) -> list[CrewInfo]:
         return [CrewInfo.model_validate(each) for each in await self._json("GET", "/crews")]

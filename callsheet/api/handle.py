@@ -10,19 +10,36 @@ from callsheet.api.loop import LoopThread
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts.events import Entry
+from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Run, Submission
 from callsheet.service.backend import Backend
 from callsheet.tools.caller import CALLER, InlineCaller
 
 Watcher = Callable[[Entry], object]
+Reader = Callable[[Piece], object]
 B = TypeVar("B", bound=Backend, covariant=True)
 _NOBODY = InlineCaller()
 
 
-async def watched(backend: Backend, run_id: str, watcher: Watcher | None, seen: int = 0) -> Run:
+async def _read(backend: Backend, run_id: str, reader: Reader) -> Run:
+    async with contextlib.aclosing(backend.pieces(run_id)) as pieces:
+        async for piece in pieces:
+            reader(piece)
+    assert piece.run
+    return piece.run
+
+
+async def watched(
+    backend: Backend,
+    run_id: str,
+    watcher: Watcher | None,
+    seen: int = 0,
+    reader: Reader | None = None,
+) -> Run:
     """The run once it ends or waits. `watcher` is given each event after the `seen` ones."""
+    outcome = _read(backend, run_id, reader) if reader else backend.wait(run_id)
     if watcher is None:
-        return await backend.wait(run_id)
+        return await outcome
 
     async def relay() -> None:
         nonlocal seen
@@ -33,7 +50,7 @@ async def watched(backend: Backend, run_id: str, watcher: Watcher | None, seen: 
 
     relaying = asyncio.create_task(relay())
     try:
-        run = await backend.wait(run_id)
+        run = await outcome
     finally:
         await cancel_and_wait(relaying)
     if not relaying.cancelled():
@@ -52,12 +69,16 @@ class BackendThread(Generic[B]):
         loop.exits.callback(lambda: loop.call(self._release_callers()))
 
     def start(
-        self, wanted: Submission, watcher: Watcher | None = None, caller: InlineCaller = _NOBODY
+        self,
+        wanted: Submission,
+        watcher: Watcher | None = None,
+        caller: InlineCaller = _NOBODY,
+        reader: Reader | None = None,
     ) -> "RunHandle":
         async def begin() -> tuple[str, int]:
             return await self.backend.start(wanted), 0
 
-        return RunHandle(self, begin, watcher, caller)
+        return RunHandle(self, begin, watcher, caller, reader)
 
     def resume(
         self,
@@ -65,6 +86,7 @@ class BackendThread(Generic[B]):
         decision: Decision | None,
         watcher: Watcher | None = None,
         caller: InlineCaller = _NOBODY,
+        reader: Reader | None = None,
     ) -> "RunHandle":
         async def begin() -> tuple[str, int]:
             seen = len(await self.backend.trace(run_id)) if watcher else 0
@@ -72,7 +94,7 @@ class BackendThread(Generic[B]):
                 await self.backend.decide(run_id, decision)
             return run_id, seen
 
-        return RunHandle(self, begin, watcher, caller)
+        return RunHandle(self, begin, watcher, caller, reader)
 
     async def _release_callers(self) -> None:
         """Before the actors stop, so that nobody asks them to take a run again."""
@@ -93,8 +115,10 @@ class RunHandle:
         begin: Callable[[], Awaitable[tuple[str, int]]],
         watcher: Watcher | None,
         caller: InlineCaller,
+        reader: Reader | None,
     ) -> None:
         self._thread, self._backend, self._caller = thread, thread.backend, caller
+        self._reader = reader
         self._id: Future[str | None] = Future()
         self.outcome = thread.loop.spawn(self._follow(begin, watcher))
 
@@ -110,7 +134,7 @@ class RunHandle:
                 run_id, seen = await begin()
             finally:
                 self._id.set_result(run_id)
-            return await watched(self._backend, run_id, watcher, seen)
+            return await watched(self._backend, run_id, watcher, seen, self._reader)
         except asyncio.CancelledError:
             left = f" Run {run_id} can be resumed." if run_id else ""
             raise Unavailable(f"The project was closed.{left}") from None

@@ -2,20 +2,24 @@
 
 import asyncio
 import atexit
+import contextlib
 import logging
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from callsheet.api import streams
 from callsheet.api.crews import Crew, as_sources, written_at
 from callsheet.api.handle import BackendThread, Watcher
 from callsheet.base.errors import InvalidInput, parsed
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import Entry
+from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Run, RunFilter, RunPage, Submission, Verdict
 from callsheet.project.checks.project import check
 from callsheet.project.loader import read_folder
@@ -113,6 +117,35 @@ class BaseProject:
         wanted = self._submission(crew, input, options)
         caller = self._caller(deps, asyncio.get_running_loop())
         return await (await self._astarted()).start(wanted, on_event, caller).aresult()
+
+    def stream(
+        self,
+        crew: str | None = None,
+        input: JsonObject | None = None,
+        *,
+        deps: object = None,
+        **options: Any,
+    ) -> Generator[Piece, None, None]:
+        """Like `run`, piece by piece. The last has the `run`. Leaving before it cancels the run."""
+        wanted = self._submission(crew, input, options | {"stream": True})
+        caller = self._caller(deps)
+        yield from streams.stream(partial(self._started().start, wanted, None, caller))
+
+    async def astream(
+        self,
+        crew: str | None = None,
+        input: JsonObject | None = None,
+        *,
+        deps: object = None,
+        **options: Any,
+    ) -> AsyncGenerator[Piece, None]:
+        """As `arun` is to `run`."""
+        wanted = self._submission(crew, input, options | {"stream": True})
+        caller = self._caller(deps, asyncio.get_running_loop())
+        start = partial((await self._astarted()).start, wanted, None, caller)
+        async with contextlib.aclosing(streams.astream(start)) as pieces:
+            async for piece in pieces:
+                yield piece
 
     def _submission(
         self, crew: str | None, given: JsonObject | None, options: JsonObject

@@ -36,7 +36,7 @@ def chat(
             "user": user or getpass.getuser(),
             "conversation": conversation or secrets.token_hex(4),
         }
-        wanted = parsed(Submission, crew=name, **who)
+        wanted = parsed(Submission, crew=name, stream=True, **who)
         with target.only(name).connected() as thread, target.running_tools(quiet=False):
             note((f"Conversation {wanted.conversation}, as {wanted.user}. Ctrl-D ends it.", "dim"))
             following.converse(

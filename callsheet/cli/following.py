@@ -13,6 +13,7 @@ from callsheet.cli import common
 from callsheet.cli.files import write_files
 from callsheet.cli.narration import (
     MAX_WAITS,
+    LiveReply,
     describe_wait,
     narrate,
     resume_command,
@@ -54,25 +55,27 @@ def converse(
     thread: BackendThread[Backend], wanted: Submission, watch: Watcher | None, hint: str
 ) -> None:
     """Each line is a message, or the answer to the question that a run has just asked."""
-    run = None
+    run, live = None, LiveReply(name_tools=not watch)
     while (line := _next_line()) is not None:
         if not line:
             continue
         try:
             if run and run.waiting and run.waiting.kind == "question":
                 answer = Decision(waiting_id=run.waiting.id, decision="answer", text=line)
-                run = _awaited(thread.resume(run.id, answer, watch))
+                run = _awaited(thread.resume(run.id, answer, watch, reader=live))
             else:
-                run = _awaited(thread.start(wanted.model_copy(update={"message": line}), watch))
+                run = _awaited(
+                    thread.start(wanted.model_copy(update={"message": line}), watch, reader=live)
+                )
             while run.waiting and run.waiting.kind != "question" and sys.stdin.isatty():
                 if not (run.waiting.for_a_person and (decision := _prompt(run.waiting))):
                     break
-                run = _decided(thread.resume(run.id, decision, watch))
+                run = _decided(thread.resume(run.id, decision, watch, reader=live))
         except (InvalidInput, Conflict, PermissionDenied) as error:
             run = None
             note(("error: ", "bold red"), str(error))
         else:
-            show_reply(run, hint)
+            show_reply(run, hint, run.id in live.shown)
 
 
 def _next_line() -> str | None:

@@ -1,8 +1,11 @@
 """A run in words: its events, live or afterwards, and its result."""
 
+import sys
+
 from callsheet.base.values import Json, as_text, dumps, shorten
 from callsheet.cli.terminal import Part, note, one_line, say
 from callsheet.contracts import events as e
+from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Run, Waiting
 from callsheet.engine.narration import STATUS_STYLES, invocation, lines_for
 
@@ -35,12 +38,31 @@ def resume_command(run_id: str, waiting: Waiting, hint: str) -> str:
     return f"callsheet resume {run_id} {choices} {hint} --waiting-id {waiting.id}"
 
 
-def show_reply(run: Run, hint: str) -> None:
+class LiveReply:
+    """Shows a run's pieces as they come. Tools are named only at a terminal."""
+
+    def __init__(self, name_tools: bool) -> None:
+        self._name_tools, self._mid_line = name_tools and sys.stderr.isatty(), False
+        self.shown: set[str] = set()  # The runs of which any text has been.
+
+    def __call__(self, piece: Piece) -> None:
+        if piece.text and not piece.structured:
+            say(piece.text if self._mid_line else piece.text.lstrip(), end="")
+            self._mid_line = True
+            self.shown.add(piece.run_id)
+        elif self._mid_line:
+            self._mid_line = False
+            say()
+        if piece.status == "started" and self._name_tools:
+            note((f"{piece.tool} …", "dim"))
+
+
+def show_reply(run: Run, hint: str, streamed: bool = False) -> None:
     for waiting in run.waits:
         say(waiting.message)
         if waiting.for_a_person and (waiting.kind != "question" or waiting != run.waiting):
             note((resume_command(run.id, waiting, hint), "dim"))
-    if run.output is not None:
+    if run.output is not None and not (streamed and run.status in ("completed", "degraded")):
         say(_readable(run.output))
     if run.reason:
         say((f"{run.status}: {run.reason.message}", STATUS_STYLES[run.status]))

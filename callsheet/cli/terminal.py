@@ -38,9 +38,9 @@ def styled(*parts: Part) -> "Text":
     return Text.assemble(*(inert(p) if isinstance(p, str) else (inert(p[0]), p[1]) for p in parts))
 
 
-def say(*parts: Part) -> None:
+def say(*parts: Part, end: str = "\n") -> None:
     """The result, on stdout."""
-    console().print(styled(*parts))
+    console().print(styled(*parts), end=end)
 
 
 def note(*parts: Part, end: str = "\n") -> None:

@@ -1,4 +1,4 @@
-"""What the runner asks of the other actors. All but two of the answers are events."""
+"""What the runner asks of the other actors. All but three of the answers are events."""
 
 from functools import cached_property
 from typing import Annotated, Literal
@@ -149,11 +149,25 @@ class Plan(Frozen):
     context: JsonObject
     turns: list[Turn]
     kept: Kept | None = None
+    draft: str | None = None  # The name under which its reply can be read as it is written.
     offer: Offer | None = None
     recalled: Recalled | None = None
     cut: ContextCut | None = None
     tools: list[str] | None = None  # Those to list, if not all of the role's.
     found: list[str]  # Those that `find_tools` has added since.
+
+
+class ReadDraft(Frozen):
+    """Answered once the reply to the plan with this `draft` holds more whole sentences."""
+
+    type: Literal["read_draft"] = "read_draft"
+    name: str
+    longer_than: int
+
+
+class Draft(Frozen):
+    type: Literal["draft"]
+    text: str
 
 
 class WaitForModel(Frozen):
@@ -239,6 +253,7 @@ class Drive(Frozen):
 
 Request = Annotated[
     Plan
+    | ReadDraft
     | WaitForModel
     | Execute
     | Reconcile

@@ -166,7 +166,8 @@ Label = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1
 class Submission(Frozen):
     """A request for a run. A `message` is free text, from which a crew and its input are found.
 
-    `scopes` leaves the run with only these of its caller's.
+    `scopes` leaves the run with only these of its caller's. With `stream`, its text is released
+    as it is written.
     """
 
     crew: str | None = None
@@ -176,6 +177,7 @@ class Submission(Frozen):
     conversation: Label | None = None
     scopes: Annotated[list[Label], Field(max_length=100)] | None = None
     priority: Literal["low", "normal", "high"] = "normal"
+    stream: bool = False
 
 
 class CrewInfo(Frozen):

@@ -18,6 +18,13 @@ class AskModel:
 
 
 @dataclass(frozen=True, slots=True)
+class ReleaseText:
+    task: str
+    reply: int
+    after: int  # Characters that have been released.
+
+
+@dataclass(frozen=True, slots=True)
 class AwaitModel:
     task: str
 
@@ -111,5 +118,13 @@ ActorCommand = (
     | BriefTask
 )
 Command = (
-    Wake | Await | ActorCommand | ReserveKey | SettleKey | RecallConversation | EnterCrew | Expire
+    Wake
+    | Await
+    | ActorCommand
+    | ReleaseText
+    | ReserveKey
+    | SettleKey
+    | RecallConversation
+    | EnterCrew
+    | Expire
 )

@@ -14,12 +14,14 @@ from callsheet.engine.node import Moves, Node, build
 from callsheet.engine.nodes.invocation import Invocation
 from callsheet.engine.nodes.tool import Call
 from callsheet.engine.policy import budget
+from callsheet.engine.policy.streaming import Shown
 from callsheet.engine.state import Clock, State
 from callsheet.roles.definition import Definition
 
 _WHILE_RUNNING = (
     *(e.RunClaimed, e.ConversationRecalled, e.LedgerRecalled, e.Routed),
     *(e.StopRequested, e.RunHeld, e.Decided, e.RunResumed, e.WaitOpened, e.TimeReached),
+    *(e.Delta, e.ToolProgress),
 )
 RUN: Moves = {
     "queued": {e.RunClaimed: "running"},
@@ -39,6 +41,7 @@ def fold(definition: Definition, entries: Sequence[e.Entry]) -> State:
     if not isinstance(first, e.RunAccepted):
         raise IllegalEvent(f"A journal cannot begin with {first.type}.")
     state = State(definition, first, first.input, Clock(entries[0].at, entries[0].at))
+    state.shown = Shown() if first.stream else None
     _take_up(state, definition, first.input)
     for entry in entries[1:]:
         apply(state, entry)
@@ -81,6 +84,8 @@ def legal(state: State, event: e.Event) -> bool:
             return not life.stop
         case e.Decided():
             return event.waiting_id in state.waits.open
+        case e.Delta():  # A sentence that has passed too late is no part of the next reply.
+            return bool(state.shown and event.reply in (None, state.shown.reply))
         case e.RunResumed():
             return bool(life.held or (life.end and life.stop))
         case e.RunEnded():  # Only with all of its calls closed, and their keys settled.
@@ -104,6 +109,8 @@ def apply(state: State, entry: e.Entry) -> None:
     elif phase:
         life.phase = phase
         _apply_to_run(state, event)
+    if state.shown:
+        state.shown.apply(state, event)
     if state.waits.open:
         waits.follow(state, event)
     ticking = life.phase == "running" and not clock.loading

@@ -40,16 +40,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         own = fill(task.spec.contract.description, state.input_of(task))
         return _search(state, task, " ".join([own, *texts_in(task.given.brief)]), None)
     if isinstance(command, c.AuditAnswer):
-        grounds = grounds_of(state, task)
-        records = frozen_records_of(state, task, bool(grounds) or task.spec.contract.reads_calls)
-        return m.Audit(
-            definition=definition.digest,
-            task=task.name,
-            assignment=task.assignment,
-            answer=task.agent.answer,
-            records=records,
-            grounds=grounds,
-        )
+        return audit_of(state, task)
     plan = m.Plan(
         caller=state.caller,
         definition=definition.digest,
@@ -72,6 +63,20 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     return plan.model_copy(
         update={"turns": context.turns_of(task.agent)}
     )  # Not checked again each step.
+
+
+def audit_of(state: State, task: Task, draft: str = "") -> m.Audit:
+    """Of the task's answer, or of a `draft` that its model is still writing."""
+    grounds = grounds_of(state, task, draft)
+    records = frozen_records_of(state, task, bool(grounds) or task.spec.contract.reads_calls)
+    return m.Audit(
+        definition=state.definition.digest,
+        task=task.name,
+        assignment=task.assignment,
+        answer=draft or task.agent.answer,
+        records=records,
+        grounds=grounds,
+    )
 
 
 def _topic(state: State) -> str:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.invocation import Invocation
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
+    from callsheet.engine.policy.streaming import Shown
 
 
 @dataclass(slots=True, eq=False)
@@ -137,6 +138,7 @@ class State:
     memory: Memory = field(default_factory=Memory)
     waits: Waits = field(default_factory=Waits)
     fallbacks: list[str] = field(default_factory=list)
+    shown: Shown | None = None  # Only if its caller asked for a stream.
 
     @cached_property
     def caller(self) -> Caller:

@@ -3,11 +3,17 @@
 from callsheet.contracts import events as e
 from callsheet.engine import commands as c, waits
 from callsheet.engine.node import Failure, Step, together, work_in
-from callsheet.engine.policy import budget, replies
+from callsheet.engine.policy import budget, replies, streaming
 from callsheet.engine.state import State
 
 
 def next_step(state: State) -> e.Event | list[c.Command]:
+    if state.shown and state.life.phase == "running":
+        return streaming.with_stream(state, state.shown, _next_step(state))
+    return _next_step(state)
+
+
+def _next_step(state: State) -> e.Event | list[c.Command]:
     if (life := state.life).phase != "running":
         return []
     interrupted = life.stop or life.held

@@ -1,5 +1,6 @@
 """What a planner needs of a model, wherever it runs."""
 
+from collections.abc import AsyncGenerator
 from typing import Protocol, runtime_checkable
 
 from callsheet.base.errors import Problem
@@ -31,6 +32,16 @@ class ModelClient(Protocol):
 class HostedClient(Protocol):
     async def traits(self) -> JsonObject | None:
         """What its engine knows of its tool format and reasoning. Ask once it is ready."""
+
+
+@runtime_checkable
+class StreamingClient(Protocol):
+    """Any other client's replies are released whole."""
+
+    def stream(
+        self, body: JsonObject, run_id: str, traceparent: str = ""
+    ) -> AsyncGenerator[JsonObject, None]:
+        """As `complete`, in OpenAI's chunks. Closing it stops the generation."""
 
 
 def status_error(status: int, retry_after: float, detail: str) -> ModelError:

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ _TEMPLATE_TOKENS, _REPLY_TOKENS = 8, 256
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "RUST_LOG": "off"}
 _loading = threading.Lock()
 _DTYPES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
+_OnText = Callable[[str], object]
 
 
 @contextlib.contextmanager
@@ -82,12 +83,28 @@ class EmbeddedEngine:
     async def generating(self) -> int:
         return self._generating
 
-    async def complete(self, body: JsonObject) -> JsonObject:
+    async def complete(self, body: JsonObject, on_text: _OnText | None = None) -> JsonObject:
+        """`on_text` is called from another thread."""
         unwanted = threading.Event()
         try:
-            return await asyncio.wrap_future(self._readers.submit(self._generate, body, unwanted))
+            work = self._readers.submit(self._generate, body, unwanted, on_text)
+            return await asyncio.wrap_future(work)
         finally:
             unwanted.set()
+
+    async def stream(self, body: JsonObject) -> AsyncGenerator[JsonObject, None]:
+        texts, loop = asyncio.Queue[str | None](), asyncio.get_running_loop()
+        work = asyncio.create_task(
+            self.complete(body, lambda text: loop.call_soon_threadsafe(texts.put_nowait, text))
+        )
+        work.add_done_callback(lambda _: texts.put_nowait(None))
+        try:
+            while (text := await texts.get()) is not None:
+                yield {"choices": [{"delta": {"content": text}}]}
+        finally:
+            work.cancel()
+        whole = work.result()
+        yield whole | {"choices": [{"finish_reason": whole["choices"][0]["finish_reason"]}]}
 
     def _require_room(self, body: JsonObject) -> None:
         """Refuse as vLLM does, since that is how a planner learns the window."""
@@ -105,7 +122,9 @@ class EmbeddedEngine:
 
         return Tokenizer.from_file(str(Path(self._folder, "tokenizer.json")))
 
-    def _generate(self, body: JsonObject, unwanted: threading.Event) -> JsonObject:
+    def _generate(
+        self, body: JsonObject, unwanted: threading.Event, on_text: _OnText | None
+    ) -> JsonObject:
         self._require_room(body)
         pieces, finish, usage = [], None, None
         with self._count:
@@ -117,6 +136,8 @@ class EmbeddedEngine:
                 finish, usage = chunk.choices[0].finish_reason, chunk.usage or usage
                 if unwanted.is_set():
                     break
+                if on_text:
+                    on_text(pieces[-1])
         finally:
             with self._count:
                 self._generating -= 1

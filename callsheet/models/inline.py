@@ -1,6 +1,8 @@
 """A hosted model in this process."""
 
+import contextlib
 import threading
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,6 +25,16 @@ def _load(model: ModelSpec) -> Any:
     from callsheet.models.embedded import EmbeddedEngine
 
     return EmbeddedEngine(config)
+
+
+@contextlib.contextmanager
+def _as_model_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise status_error(400, 0, last_line(" ".join(str(error).split()))) from None
+    except Exception as error:  # The engines' errors have no common base.
+        raise ModelError("model_error", "Its engine failed.", 0, last_line(error)) from None
 
 
 class InlineModel:
@@ -48,13 +60,17 @@ class InlineModel:
         return facts
 
     async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
-        try:
+        with _as_model_errors():
             completion: JsonObject = await self._engine.complete(body)
-        except ValueError as error:
-            raise status_error(400, 0, last_line(" ".join(str(error).split()))) from None
-        except Exception as error:  # The engines' errors have no common base.
-            raise ModelError("model_error", "Its engine failed.", 0, last_line(error)) from None
         return completion
+
+    async def stream(
+        self, body: JsonObject, run_id: str, traceparent: str = ""
+    ) -> AsyncGenerator[JsonObject, None]:
+        with _as_model_errors():
+            async with contextlib.aclosing(self._engine.stream(body)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
     async def close(self) -> None:
         """The weights go with their last client."""

@@ -1,10 +1,11 @@
 """Hosted models as Ray Serve applications, and the planner's client for them."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,12 @@ def replica_counts(names: Iterable[str]) -> dict[str, tuple[int, str]]:
     return found
 
 
+def _unless_refused(reply: JsonObject) -> JsonObject:
+    if refusal := reply.get("error"):
+        raise status_error(refusal["code"], 0, last_line(" ".join(refusal["message"].split())))
+    return reply
+
+
 class ServeModel:
     def __init__(self, application: str, lora: str | None = None) -> None:
         self._application, self._extra = application, {"lora": lora} if lora else {}
@@ -105,20 +112,31 @@ class ServeModel:
         return facts
 
     async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
-        response = self._handle.options(method_name="chat", session_id=run_id).remote(
-            body | self._extra
+        with self._request("chat", body, run_id) as response:
+            return _unless_refused(await response)
+
+    async def stream(
+        self, body: JsonObject, run_id: str, traceparent: str = ""
+    ) -> AsyncGenerator[JsonObject, None]:
+        with self._request("stream", body, run_id) as response:
+            async for chunks in response:
+                for chunk in chunks:
+                    yield _unless_refused(chunk)
+
+    @contextlib.contextmanager
+    def _request(self, method: str, body: JsonObject, run_id: str) -> Iterator[Any]:
+        handle = self._handle.options(
+            method_name=method, session_id=run_id, stream=method == "stream"
         )
+        response = handle.remote(body | self._extra)
         try:
-            completion: JsonObject = await response
-        except asyncio.CancelledError:
+            yield response
+        except (asyncio.CancelledError, GeneratorExit):
             response.cancel()  # Merely ceasing to wait would leave the replica generating.
             raise
         except (RayError, RayServeException) as error:
             self._asked_at = float("-inf")
             raise ModelError("model_error", "Its replica failed.", 0, last_line(error)) from None
-        if refusal := completion.get("error"):
-            raise status_error(refusal["code"], 0, last_line(" ".join(refusal["message"].split())))
-        return completion
 
     async def close(self) -> None:
         self._handle = None

@@ -4,8 +4,12 @@ This file travels by value and needs nothing of Callsheet's, because vLLM's envi
 have it. Errors travel as JSON for the same reason.
 """
 
+import contextlib
 import importlib
+import json
 import os
+import re
+from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +18,7 @@ _ENGINES = {
     "embedded": "callsheet.models.embedded:EmbeddedEngine",
     "embedding": "callsheet.models.encoder:Encoder",
 }
+_MAY_END = re.compile(r"[.!?…؟।。！？\n\\]")  # A sentence, as in `base/sentences.py`.
 
 
 def examine(source: str, arguments: Json) -> tuple[Json, Json]:
@@ -66,7 +71,8 @@ class VllmEngine:
         source = config["model_loading_config"]["model_source"]
         arguments, self._facts = examine(source, config["engine_kwargs"])
         config = config | {"engine_kwargs": arguments}
-        self._server: Any = LLMServer.sync_init(LLMConfig(**config))
+        at_once = {"stream_batching_interval_ms": 0}  # The replica batches, by sentence.
+        self._server: Any = LLMServer.sync_init(LLMConfig(**config, experimental_configs=at_once))
         self._model = config["model_loading_config"]["model_id"]
 
     async def start(self) -> None:
@@ -79,23 +85,34 @@ class VllmEngine:
         return self._facts
 
     async def complete(self, body: Json) -> Json:
+        (completion,) = [each async for each in self._replies(body)]
+        return completion
+
+    def stream(self, body: Json) -> AsyncGenerator[Json, None]:
+        return self._replies(body | {"stream": True, "stream_options": {"include_usage": True}})
+
+    async def _replies(self, body: Json) -> AsyncGenerator[Json, None]:
         body = dict(body)
         adapter = body.pop("lora", None)
         body["model"] = await self._adapter(adapter) if adapter else self._model
-        completion = await self._chat(body)
-        # vLLM refuses a `max_tokens` that the window has no room for, in place of lowering it.
-        if "output tokens" in (said := str(completion.get("error"))) or "max_tokens" in said:
-            completion = await self._chat(
-                body | {"max_tokens": None, "max_completion_tokens": None}
-            )
-        return completion
+        async for reply in self._chat(body):
+            # vLLM refuses a `max_tokens` that the window has no room for, in place of lowering it.
+            if "output tokens" in (said := str(reply.get("error"))) or "max_tokens" in said:
+                unlimited = body | {"max_tokens": None, "max_completion_tokens": None}
+                async for again in self._chat(unlimited):
+                    yield again
+                return
+            yield reply
 
-    async def _chat(self, body: Json) -> Json:
+    async def _chat(self, body: Json) -> AsyncGenerator[Json, None]:
         from ray.serve.llm.openai_api_models import ChatCompletionRequest
 
-        (reply,) = [each async for each in await self._server.chat(ChatCompletionRequest(**body))]
-        completion: Json = reply.model_dump(mode="json")
-        return completion
+        async for replies in await self._server.chat(ChatCompletionRequest(**body)):
+            for reply in replies if isinstance(replies, list) else [replies]:
+                if not isinstance(reply, str):
+                    yield reply.model_dump(mode="json")
+                elif (data := reply.removeprefix("data:").strip()) != "[DONE]":
+                    yield json.loads(data)
 
     async def _adapter(self, source: str) -> str:
         from ray.llm._internal.serve.core.configs.llm_config import DiskMultiplexConfig
@@ -133,6 +150,24 @@ class ModelReplica:
         """A stand-in for an engine may have none."""
         read = getattr(self._engine, "traits", None)
         return await read() if read else None
+
+    async def stream(self, body: Json) -> AsyncGenerator[list[Json], None]:
+        """A message costs too much for each token, so chunks wait until a sentence may end."""
+        if not hasattr(self._engine, "stream"):
+            yield [await self.chat(body)]
+            return
+        batch, tail = [], ""
+        try:
+            async with contextlib.aclosing(self._engine.stream(body)) as chunks:
+                async for chunk in chunks:
+                    batch.append(chunk)
+                    delta = (chunk.get("choices") or [{}])[0].get("delta") or {}
+                    if _MAY_END.search(tail := tail[-4:] + (delta.get("content") or "")):
+                        yield batch
+                        batch = []
+        except ValueError as error:
+            batch.append({"error": {"code": 400, "message": str(error)}})
+        yield batch
 
     async def ask(self, method: str | None = None) -> Any:
         """Call one of the engine's own methods. With none, this only makes a replica exist."""

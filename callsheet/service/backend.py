@@ -6,6 +6,7 @@ from typing import Protocol
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.events import Entry
 from callsheet.contracts.memory import KnownFact
+from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Erased, Run, RunFilter, RunPage, Submission
 
 
@@ -17,6 +18,9 @@ class Backend(Protocol):
 
     async def wait(self, run_id: str) -> Run:
         """The run, once it has ended or waits."""
+
+    def pieces(self, run_id: str, after: int | None = None) -> AsyncGenerator[Piece, None]:
+        """Its stream until it ends or waits, `after` a piece's `seq` or since its last wait."""
 
     async def stop(self, run_id: str) -> Run:
         """Cancel the run and wait for it. A write that has begun is seen through first."""

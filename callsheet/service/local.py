@@ -30,6 +30,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.access import ApiKey, Grant, NewKey, holds, status_only
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Drive
+from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import (
     ACTIVE,
     DEFAULT_TENANT,
@@ -47,6 +48,7 @@ from callsheet.engine.state import State
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
 from callsheet.service.erasure import erase_user, forget_user
+from callsheet.service.pieces import follow
 from callsheet.service.redaction import redacted
 from callsheet.store.alerts import is_frozen
 from callsheet.store.journal import LeaseLost
@@ -132,6 +134,7 @@ class LocalBackend:
             crews=grant.crews if grant else None,
             stripped=admission.stripped,
             traceparent=accepted_parent(traceparent),
+            stream=wanted.stream,
         )
         hold = self.runners is not None
         limits = None if hold else compiled.settings.service
@@ -234,6 +237,12 @@ class LocalBackend:
                     return
                 start += len(snapshot.records)
                 await wait_for_hint(changed, at_most=2)
+
+    def pieces(
+        self, run_id: str, after: int | None = None, closing: asyncio.Event | None = None
+    ) -> AsyncGenerator[Piece, None]:
+        """If the gateway is `closing`, it stops short."""
+        return follow(self, run_id, after, closing)
 
     async def cancel(self, run_id: str) -> Run:
         found = await self.snapshot(run_id)

@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
+from callsheet.base.sentences import sentences
 from callsheet.base.values import Json, JsonObject, as_text
 from callsheet.engine.text import claims
 from callsheet.models.client import ModelError, status_error
@@ -12,7 +14,10 @@ from callsheet.models.client import ModelError, status_error
 
 @dataclass(frozen=True)
 class Reply:
-    """One reply. `calls` holds tool names with their arguments, as a mapping or as raw text."""
+    """One reply. `calls` holds tool names with their arguments, as a mapping or as raw text.
+
+    In a stream, each sentence is followed by a `pause`, and a `status` comes after the `content`.
+    """
 
     content: str | None = None
     calls: Sequence[tuple[str, JsonObject | str]] = ()
@@ -21,6 +26,7 @@ class Reply:
     delay: float = 0
     prompt_tokens: int = 100
     completion_tokens: int = 10
+    pause: float = 0.03
 
     def completion(self) -> JsonObject:
         message: JsonObject = {"role": "assistant", "content": self.content}
@@ -49,6 +55,12 @@ def answer(text: str | None = None, /, **fields: Json) -> Reply:
 
 def fail(status: int = 500) -> Reply:
     return Reply(status=status)
+
+
+def _unless_failing(reply: Reply) -> Reply:
+    if reply.status != 200:
+        raise status_error(reply.status, 0, "")
+    return reply
 
 
 Line = Reply | str | Callable[[JsonObject], Reply | str | Awaitable[Reply | str]]
@@ -80,9 +92,24 @@ class ScriptedModel:
         return True
 
     async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
+        return _unless_failing(await self._reply(body, run_id)).completion()
+
+    async def stream(
+        self, body: JsonObject, run_id: str, traceparent: str = ""
+    ) -> AsyncGenerator[JsonObject, None]:
+        reply = await self._reply(body, run_id)
+        text, at = reply.content or "", 0
+        for end in accumulate(map(len, sentences(text))):
+            end = len(text) - len(text[end:].lstrip()) + 1  # With what shows that it has ended.
+            yield {"choices": [{"delta": {"content": text[at:end]}}]}
+            await asyncio.sleep(reply.pause)
+            at = end
+        yield replace(_unless_failing(reply), content=text[at:]).completion()
+
+    async def _reply(self, body: JsonObject, run_id: str) -> Reply:
         if (messages := body.get("messages")) and messages[0]["content"] == claims.INSTRUCTIONS:
             self.questions.append(question := messages[1]["content"])
-            return Reply(content=self._verdict(question), completion_tokens=1).completion()
+            return Reply(content=self._verdict(question), completion_tokens=1)
         self.requests.append(body)
         index = self._said[run_id] = self._said.get(run_id, -1) + 1
         if index >= len(self._lines) and not self._repeat_last:
@@ -92,9 +119,7 @@ class ScriptedModel:
         said = await said if inspect.isawaitable(said) else said
         reply = Reply(content=said) if isinstance(said, str) else said
         await asyncio.sleep(reply.delay)
-        if reply.status != 200:
-            raise status_error(reply.status, 0, "")
-        return reply.completion()
+        return reply
 
     async def close(self) -> None:
         self._said.clear()

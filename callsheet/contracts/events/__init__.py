@@ -8,14 +8,19 @@ from typing import Annotated
 from pydantic import Field
 
 from callsheet.base.values import Frozen
-from callsheet.contracts.events import call, flow, run, task
+from callsheet.contracts.events import call, flow, run, stream, task
 from callsheet.contracts.events.call import *
 from callsheet.contracts.events.flow import *
 from callsheet.contracts.events.run import *
+from callsheet.contracts.events.stream import *
 from callsheet.contracts.events.task import *
 
 Event = Annotated[
-    run.AnyRunEvent | task.AnyTaskEvent | call.AnyCallEvent | flow.AnyFlowEvent,
+    run.AnyRunEvent
+    | task.AnyTaskEvent
+    | call.AnyCallEvent
+    | stream.AnyStreamEvent
+    | flow.AnyFlowEvent,
     Field(discriminator="type"),
 ]
 

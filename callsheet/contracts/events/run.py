@@ -29,6 +29,7 @@ class RunAccepted(Frozen):
     crews: list[str] | None = None
     stripped: int = 0
     traceparent: str | None = None
+    stream: bool = False
 
 
 class RunClaimed(Frozen):

@@ -21,16 +21,17 @@ _DIGIT = re.compile(r"\d")
 _ID = re.compile(r"(?<![\w$-])[A-Za-z]+[-_]?\d+(?![\w-]|[.,/]\d)")
 
 
-def grounds_of(state: State, task: Task) -> Grounds | None:
+def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
     """None if there is nothing to check. What a coworker says is checked in its lead's answer."""
     if task.assignment.kind not in ("task", "item"):
         return None
     writes = claimable_tools(state.definition, task.assignment.task)
-    if not (writes or _names_something_new(state, as_text(task.agent.answer))):
+    if not (writes or _names_something_new(state, draft or as_text(task.agent.answer))):
         return None
     calls = visible(state, task)
     return Grounds(
-        replaced=not any(
+        replaced=not draft
+        and not any(
             isinstance(turn, Answered) and turn.answer == task.agent.answer
             for turn in task.agent.turns[-1:]
         ),

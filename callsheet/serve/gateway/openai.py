@@ -1,6 +1,7 @@
-"""A crew addressed as a model. Only a verified answer is sent, so a stream has one piece of it."""
+"""A crew addressed as a model."""
 
 import asyncio
+import contextlib
 import hashlib
 import time
 from collections.abc import AsyncIterator
@@ -16,7 +17,9 @@ from callsheet.base.errors import (
     InvalidInput,
     NotFound,
     Overloaded,
+    PermissionDenied,
     Problem,
+    Unavailable,
 )
 from callsheet.base.values import JsonObject, as_text, digest, dumps, shorten
 from callsheet.contracts.events import StopRequested
@@ -82,7 +85,7 @@ async def chat(
     text = (
         last.content if isinstance(last.content, str) else "\n".join(p.text for p in last.content)
     )
-    wanted = Submission(crew=asked.model, message=text, user=asked.user)
+    wanted = Submission(crew=asked.model, message=text, user=asked.user, stream=bool(asked.stream))
     try:
         if idempotency_key:
             run_id = await context.submit(wanted, idempotency_key)
@@ -99,7 +102,9 @@ async def chat(
     outcome = asyncio.create_task(_outcome(context, run_id, request, cancel=not idempotency_key))
     if asked.stream:
         usage = bool(asked.stream_options and asked.stream_options.include_usage)
-        chunks = _stream(head | {"object": "chat.completion.chunk"}, outcome, usage)
+        chunks = _stream(
+            context, run_id, head | {"object": "chat.completion.chunk"}, outcome, usage
+        )
         return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
     if error := _error(run := await outcome):
         return JSONResponse(error, 422, headers)
@@ -170,19 +175,59 @@ def _extras(run: Run | None) -> JsonObject:
     }
 
 
+async def _relay(
+    context: RequestContext,
+    run_id: str,
+    texts: asyncio.Queue[str | None],
+    outcome: asyncio.Task[Run | None],
+) -> None:
+    """Released prose, and None once the `outcome` is known. That has whatever is missed here."""
+    try:
+        with contextlib.suppress(Unavailable):
+            async with contextlib.aclosing(context.backend.pieces(run_id, -1)) as pieces:
+                async for piece in pieces:
+                    await context.require_unrevoked()
+                    if piece.text and not piece.structured:
+                        texts.put_nowait(piece.text)
+        await asyncio.wait([outcome])
+    finally:
+        texts.put_nowait(None)
+
+
 async def _stream(
-    head: JsonObject, outcome: asyncio.Task[Run | None], usage: bool
+    context: RequestContext,
+    run_id: str,
+    head: JsonObject,
+    outcome: asyncio.Task[Run | None],
+    usage: bool,
 ) -> AsyncIterator[str]:
     def chunk(delta: JsonObject, finish: str | None = None) -> str:
         return _data(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
     yield chunk({"role": "assistant", "content": ""})
-    while not (await asyncio.wait([outcome], timeout=_KEEPALIVE_SECONDS))[0]:
-        yield ": working\n\n"
+    texts, sent = asyncio.Queue[str | None](), []
+    relay = asyncio.create_task(_relay(context, run_id, texts, outcome))
+    try:
+        while True:
+            try:
+                if (text := await asyncio.wait_for(texts.get(), _KEEPALIVE_SECONDS)) is None:
+                    break
+            except TimeoutError:
+                yield ": working\n\n"
+                continue
+            sent.append(text)
+            yield chunk({"content": text})
+        await relay
+    except PermissionDenied as revoked:
+        yield _data({"error": {"code": revoked.code, "message": str(revoked), "field": None}})
+        return
+    finally:
+        relay.cancel()
     if error := _error(run := outcome.result()):
         yield _data(error)
         return
-    yield chunk({"content": _content(run)})
+    if rest := _content(run).removeprefix("".join(sent)):
+        yield chunk({"content": rest})
     yield chunk({}, "stop")
     if usage:
         yield _data(head | {"choices": [], **_extras(run)})

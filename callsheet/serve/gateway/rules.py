@@ -50,6 +50,7 @@ RULES = {
     "GET /v1/runs/{run_id}": READ,
     "GET /v1/runs/{run_id}/trace": READ,
     "GET /v1/runs/{run_id}/events": READ,
+    "GET /v1/runs/{run_id}/stream": Rule(("run", "read")),
     "GET /v1/runs/{run_id}/timeline": READ,
     "GET /v1/runs/{run_id}/timeline/{seq}": READ,
     "POST /v1/runs/{run_id}/cancel": RUN,

@@ -128,6 +128,24 @@ async def events(
                 yield ServerSentEvent(data=entry, id=str(entry.seq), event=entry.event.type)
 
 
+@router.get(
+    "/runs/{run_id}/stream", response_class=EventSourceResponse, dependencies=[Depends(_visible)]
+)
+async def stream(
+    context: Caller,
+    run_id: str,
+    last_event_id: Annotated[int | None, Header(ge=-1, le=10**9)] = None,
+) -> AsyncIterator[ServerSentEvent]:
+    """What the run's user may be shown, live, until it ends or waits."""
+    async with contextlib.aclosing(
+        context.backend.pieces(run_id, last_event_id, context.closing)
+    ) as pieces:
+        with contextlib.suppress(PermissionDenied):
+            async for piece in pieces:
+                await context.require_unrevoked()
+                yield ServerSentEvent(data=piece, id=str(piece.seq), event=piece.type)
+
+
 @router.post("/runs/{run_id}/cancel")
 async def cancel(context: Caller, run_id: str, wait: Wait = 0) -> Run:
     await context.backend.cancel(run_id)

@@ -1,0 +1,20 @@
+"""Where a text that is still being written can be cut, so that no id, figure or address is."""
+
+import re
+
+# A stop after a digit may be inside a phone number, or be an item's number in a list.
+_END = re.compile(
+    r"""(?: (?<!\d)[.!?…؟।] | (?<=\d)[!?] ) ["'”’)*_]{0,3} (?=\s)
+    | (?<=\d)(?<!^\d)(?<!^\d\d) \. (?=\s{1,8}[^\s\d(])
+    | [。！？] [”’」』）]{0,3}
+    | \S (?=[ \t\r]{0,8}\n)""",
+    re.VERBOSE | re.MULTILINE,
+)
+MAY_END = re.compile(r"[.!?…؟।。！？\n\\]")
+"""Without one of these among its last characters, a text has finished no new sentence."""
+
+
+def sentences(text: str) -> list[str]:
+    """Those that are whole, each with the space before it. The rest is left out."""
+    ends = [found.end() for found in _END.finditer(text)]
+    return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,0 +1,81 @@
+"""Following a run's stream, which is read from its journal and so can be taken up anywhere."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Iterator
+from typing import TYPE_CHECKING
+
+from callsheet.actors.state import state_of
+from callsheet.base.values import as_text
+from callsheet.contracts import events as e
+from callsheet.contracts.pieces import Piece
+from callsheet.contracts.runs import ACTIVE, Run
+from callsheet.service.redaction import redacted
+from callsheet.store.signals import wait_for_hint
+from callsheet.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from callsheet.service.local import LocalBackend
+
+
+async def follow(
+    backend: "LocalBackend", run_id: str, after: int | None, closing: asyncio.Event | None
+) -> AsyncGenerator[Piece, None]:
+    store, changed = backend.store, asyncio.Event()
+    async with contextlib.AsyncExitStack() as exits:
+        hints = store.signals.listen(store.keys.run(run_id), lambda _: changed.set())
+        await exits.enter_async_context(hints)
+        news = first = await backend.snapshot(run_id)
+        after = start = _last_pause(first) if after is None else after
+        driving = asyncio.create_task(backend.wait(run_id)) if backend.runners else None
+        if driving:  # Nothing else has this backend's runners take the run.
+            driving.add_done_callback(lambda _: changed.set())
+            exits.callback(driving.cancel)
+        while driving or news.status in ACTIVE:
+            for piece in _pieces(backend, first, news.entries, after):
+                yield piece
+            after = max(after, news.entries[-1].seq) if news.entries else after
+            if driving and driving.done():
+                driving.result()
+                driving = None
+            elif closing and closing.is_set():
+                return
+            else:
+                await wait_for_hint(changed, at_most=2)
+            news = await store.journal.snapshot(run_id, after + 1)
+            if not driving and news.status not in ACTIVE:  # With all that its report needs.
+                news = await store.journal.snapshot(run_id)
+        run, last = backend.report(news, await state_of(store, news)), news.entries[-1].seq
+    for piece in _pieces(backend, first, news.entries, after):
+        yield piece
+    if not first.accepted.stream and start < last:
+        for piece in _whole_output(run, last):
+            yield piece
+    yield Piece(type="wait" if run.status == "waiting" else "end", run_id=run_id, seq=last, run=run)
+
+
+def _last_pause(run: Snapshot) -> int:
+    """Where the run last waited or ended, apart from where it stands now."""
+    passed = run.entries if run.status in ACTIVE else run.entries[:-1]
+    pauses = (each.seq for each in passed if isinstance(each.event, e.RunWaiting | e.RunEnded))
+    return max(pauses, default=-1)
+
+
+def _pieces(
+    backend: "LocalBackend", run: Snapshot, entries: list[e.Entry], after: int
+) -> Iterator[Piece]:
+    if backend.grant and not backend.grant.sees_content(run.fields.get("started_by")):
+        return
+    new = [x for x in entries if x.seq > after and isinstance(x.event, e.AnyStreamEvent)]
+    for entry in redacted(backend.grant, run, new) if new else ():
+        told = entry.event.model_dump(exclude={"type", "reply"})
+        yield Piece(
+            type="text" if "text" in told else "tool", run_id=run.run_id, seq=entry.seq, **told
+        )
+
+
+def _whole_output(run: Run, seq: int) -> Iterator[Piece]:
+    """For a run that was not started as a stream."""
+    if run.status in ("completed", "degraded") and run.output not in (None, ""):
+        text, structured = as_text(run.output), not isinstance(run.output, str)
+        yield Piece(type="text", run_id=run.id, seq=seq, text=text, structured=structured)

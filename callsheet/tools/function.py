@@ -2,18 +2,20 @@
 
 import inspect
 import traceback
+from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
 
+from callsheet.base.plain import Converter, Inexact
 from callsheet.base.secrecy import mask_secrets
 from callsheet.base.values import Json, JsonObject, shorten, storable
 from callsheet.contracts.signatures import Signature
 from callsheet.contracts.tools import Adapter, Partial, ToolContext, ToolFunction, ToolSpec
 from callsheet.tools.base import BadArguments, BadResult, Tool, Work
+from callsheet.tools.returns import result_of
 from callsheet.tools.threads import Escaped, ToolLoops, in_thread
 from callsheet.tools.validated import judged_arguments, refuse_if_tidied
 
@@ -37,13 +39,15 @@ class FunctionTool(Tool):
         return self._work(bound)
 
     def _work(self, arguments: dict[str, Any]) -> Work:
-        return partial(_call, self._loops, self._function, arguments)
+        return partial(_call, self._loops, self._function, arguments, self.spec.effect != "read")
 
     async def reconcile(self, args: JsonObject, context: ToolContext) -> Json:
         if not (function := self._reconciler):
             return await super().reconcile(args, context)
         arguments = Signature.wanted_by(function, self._signature.bind(args, context), context)
-        found = await _call(self._loops, function, arguments)
+        found = await _call(self._loops, function, arguments, writes=False)
+        if isinstance(found, Inexact):  # A NaN does not say that nothing happened.
+            found = False if found.result is None else found.result
         if isinstance(found, bool | Partial) or found in ([], {}, ""):
             raise BadResult(f"reconcile returned {found!r}, which is neither a result nor None")
         return found
@@ -54,24 +58,35 @@ class AdaptedTool(Tool):
         self.spec, self._adapter, self._loops = spec, adapter, loops
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Work:
-        return partial(_call, self._loops, partial(self._adapter.call, args, context), {})
+        call = partial(self._adapter.call, args, context)
+        return partial(_call, self._loops, call, {}, self.spec.effect != "read")
 
 
-async def _call(loops: ToolLoops, function: ToolFunction, arguments: dict[str, Any]) -> Json:
-    call = partial(function, **arguments)
+async def _call(
+    loops: ToolLoops, function: ToolFunction, arguments: dict[str, Any], writes: bool
+) -> Json:
+    """The result is read where it was made, since a database's cursor belongs to its thread."""
+
+    def start() -> Any:
+        made = function(**arguments)
+        return made if inspect.isawaitable(made) else result_of(made, writes)
+
+    async def finish(pending: Awaitable[Any]) -> Json:
+        return result_of(await pending, writes)
+
     if inspect.iscoroutinefunction(function):
-        result = await loops.run(call)
-    elif inspect.isawaitable(result := await in_thread(call)):  # Under a sync decorator.
-        pending = result
-        result = await loops.run(lambda: pending)
-    if isinstance(result, Partial):
-        return Partial(as_json(result.result), str(result.lacks))
-    return as_json(result)
+        return await loops.run(lambda: finish(function(**arguments)))
+    if inspect.isawaitable(result := await in_thread(start)):  # Under a sync decorator.
+        return await loops.run(lambda: finish(result))
+    return result
 
 
 def as_json(result: object) -> Json:
     try:
-        return storable(to_jsonable_python(result, by_alias=True))
+        value = (converter := Converter()).convert(result)
+        if not converter.whole:
+            raise ValueError("it is too large, or nested too deeply")
+        return storable(value)
     except (ValueError, RecursionError) as error:
         raise BadResult(shorten(str(error))) from None
 

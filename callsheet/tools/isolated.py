@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from callsheet.base.errors import RemoteError, ToolError, last_line
+from callsheet.base.plain import Inexact
 from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, loads
 from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, ToolSpec
 from callsheet.tools.base import SANDBOX_BYTES, BadResult, Work
@@ -70,7 +71,7 @@ class IsolatedTool(FunctionTool):
                 if own and self._is_outside(module):
                     cloudpickle.register_pickle_by_value(module)
                     by_value.callback(cloudpickle.unregister_pickle_by_value, module)
-            job: bytes = cloudpickle.dumps((self._function, arguments))
+            job: bytes = cloudpickle.dumps((self._function, arguments, self.spec.effect != "read"))
         return job
 
     async def _run(self, arguments: dict[str, Any]) -> Json:
@@ -119,10 +120,9 @@ def _result(output: bytes) -> Json:
     except ValueError:
         raise BadResult("its process ended without a usable result") from None
     match report:
-        case {"result": result, "lacks": str(lacks)}:
-            return Partial(result, lacks)
-        case {"result": result}:
-            return result
+        case {"result": result, **rest}:
+            result = Partial(result, str(rest["lacks"])) if "lacks" in rest else result
+            return Inexact(result) if rest.get("inexact") else result
         case {"code": code, "message": message}:
             raise ToolError(code, message)
     raise RuntimeError(report)

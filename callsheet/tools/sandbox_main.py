@@ -17,9 +17,11 @@ def main(paths: list[str], memory: int) -> None:
     from pydantic_core import to_json
 
     from callsheet.base.errors import ToolError
+    from callsheet.base.plain import Inexact
     from callsheet.contracts.tools import Partial
+    from callsheet.tools.returns import result_of
 
-    function, arguments = pickle.load(sys.stdin.buffer)
+    function, arguments, writes = pickle.load(sys.stdin.buffer)
     # The limit is for the tool's work, on top of what its imports have taken.
     memory += int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
@@ -32,7 +34,10 @@ def main(paths: list[str], memory: int) -> None:
     try:
         result = function(**arguments)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
-        told = to_json(result if isinstance(result, Partial) else {"result": result}, by_alias=True)
+        inexact = isinstance(result := result_of(result, writes), Inexact)
+        result = result.result if inexact else result
+        parts = vars(result) if isinstance(result, Partial) else {"result": result}
+        told = to_json(parts | {"inexact": inexact})
     except ToolError as error:
         told = to_json({"code": error.code, "message": error.message})
     except Exception as error:

@@ -3,6 +3,7 @@
 import re
 
 from callsheet.base.errors import Problem, RemoteError, ToolError
+from callsheet.base.plain import Inexact
 from callsheet.base.schemas import mismatches
 from callsheet.base.secrecy import for_outsiders, mask_secrets
 from callsheet.base.values import Json, shorten
@@ -41,8 +42,9 @@ _SYNONYMS = {
 
 
 def returned(spec: ToolSpec, call: int, value: Json) -> Outcome:
+    value, shape = (value.result, None) if isinstance(value, Inexact) else (value, spec.returns)
     result, lacks = (value.result, value.lacks) if isinstance(value, Partial) else (value, None)
-    if spec.returns and (wrong := mismatches(spec.returns, result, formats=False)):
+    if shape and (wrong := mismatches(shape, result, formats=False)):
         return unclear(spec, call, "invalid_result", mask_secrets("; ".join(wrong)))
     return e.ToolReturned(call=call, result=result, lacks=lacks and for_outsiders(lacks))
 

@@ -48,13 +48,16 @@ async def inline_service(
 
 
 async def _status(actors: dict[str, int], hosted: dict[str, ModelClient]) -> ServiceStatus:
-    replicas, trouble = dict.fromkeys(hosted, 0), []
+    replicas, trouble, causes = dict.fromkeys(hosted, 0), [], []
     for name, model in hosted.items():
         try:
             replicas[name] = int(await model.ready())
-        except ModelError:
+        except ModelError as error:
             trouble.append(f"The model '{name}' failed to load.")
-    return ServiceStatus(actors=actors, replicas=replicas, trouble=" ".join(trouble) or None)
+            causes.append(f"{name}: {error.detail}")
+    return ServiceStatus(
+        actors=actors, replicas=replicas, trouble=" ".join(trouble) or None, cause=" ".join(causes)
+    )
 
 
 async def _keep_reporting(

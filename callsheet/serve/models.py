@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from callsheet.serve import replica
 from callsheet.serve.hosting import Hosting, plan
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
+_RELOAD_SECONDS = 30
+_log = logging.getLogger(__name__)
 _FRESH_SECONDS = {True: 2.0, False: 0.2}
 
 
@@ -41,7 +43,10 @@ def deploy(applications: dict[str, Hosting]) -> None:
     cloudpickle.register_pickle_by_value(replica)
     existing, targets = serve.status().applications, []
     for name, hosting in applications.items():
-        if name not in existing or existing[name].status in ("DEPLOY_FAILED", "DELETING"):
+        running, failure = _condition(existing.get(name))
+        if dead := failure and not running:  # Anew, so that with `min: 0` it holds no GPU.
+            serve.delete(name)
+        if dead or name not in existing or existing[name].status == "DELETING":
             make: Any = serve.deployment(logging_config=QUIET, **hosting.options)
             application = make(replica.ModelReplica).bind(hosting.engine, hosting.config)
             targets.append(serve.RunTarget(application, name=name, route_prefix=None))
@@ -49,20 +54,31 @@ def deploy(applications: dict[str, Hosting]) -> None:
         serve.run_many(targets, wait_for_applications_running=False)
 
 
+async def reload_failed(host: Callable[[], object], pause: float = _RELOAD_SECONDS) -> None:
+    """Serve gives up on a model that has never loaded. The pause lets waiting runs hear why."""
+    while True:
+        await asyncio.sleep(pause)
+        try:
+            await asyncio.to_thread(host)
+            return
+        except (RayError, RayServeException, TimeoutError):
+            _log.exception("A model could not be deployed again")
+
+
+def _condition(status: Any) -> tuple[int, str]:
+    parts = list(status.deployments.values()) if status else []
+    # One that fails on its way up from no replicas is only called unhealthy.
+    failed = any(each.status_trigger == "REPLICA_STARTUP_FAILED" for each in parts)
+    why = ""
+    if failed or (status and status.status == "DEPLOY_FAILED"):
+        why = last_line(" ".join(each.message for each in parts) or status.message)
+    return sum(each.replica_states.get("RUNNING", 0) for each in parts), why
+
+
 def replica_counts(names: Iterable[str]) -> dict[str, tuple[int, str]]:
-    """For each application, its running replicas and, if it has failed to deploy, why."""
-    statuses, found = serve.status().applications, {}
-    for name in names:
-        status = statuses.get(name)
-        parts: list[Any] = list(status.deployments.values()) if status else []
-        failed = status and status.status == "DEPLOY_FAILED"
-        why = (
-            last_line(" ".join(p.message for p in parts) or status.message)
-            if status and failed
-            else ""
-        )
-        found[name] = sum(each.replica_states.get("RUNNING", 0) for each in parts), why
-    return found
+    """For each application, its running replicas and, if one has failed to load, why."""
+    statuses = serve.status().applications
+    return {name: _condition(statuses.get(name)) for name in names}
 
 
 def _unless_refused(reply: JsonObject) -> JsonObject:

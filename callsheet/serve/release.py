@@ -52,6 +52,7 @@ class ServiceStatus(Frozen):
     coroutines: dict[str, int] = {}
     replicas: dict[str, int]
     trouble: str | None
+    cause: str = ""  # Of a model's failure to load. Unlike `trouble`, it is for operators alone.
 
     async def publish(self, store: Store) -> None:
         await store.maintenance.hold(STATUS, self.model_dump_json(), STATUS_SECONDS, force=True)

@@ -21,7 +21,7 @@ from callsheet.actors.start import LoadTools, start_actors
 from callsheet.base.errors import Unavailable
 from callsheet.serve import bundle
 from callsheet.serve.local import load_here
-from callsheet.serve.models import cluster_offers_gpus, host_models, replica_counts
+from callsheet.serve.models import cluster_offers_gpus, host_models, reload_failed, replica_counts
 from callsheet.serve.pools import Pools, stop_actors, unfit_nodes
 from callsheet.serve.release import STATUS_SECONDS, Release, ServiceStatus
 from callsheet.serve.wiring import clients_for, jobs_for
@@ -71,6 +71,7 @@ class Supervisor:
         self._release, self._store = release, config.set_up(patience=5)
         self._generation, self._prefix = secrets.token_hex(4), f"{release.application}.model-"
         self._sweeping: asyncio.Task[None] | None = None
+        self._reloading: asyncio.Task[None] | None = None
         await self._store.require_durable()
         await asyncio.to_thread(require_shared_archive, self._store)
         address = self._store.address
@@ -78,13 +79,14 @@ class Supervisor:
             Path(release.folder) if release.folder else bundle.unpack(release.bundle or "", address)
         )
         await prepare(self._store, replace(release.compiled, root=home))
-        self._applications = await asyncio.to_thread(
+        self._host = partial(
             host_models,
             release.compiled.models,
             self._prefix,
             cluster_offers_gpus(),
             bool(release.folder),
         )
+        self._applications = await asyncio.to_thread(self._host)
         load: LoadTools = partial(bundle.load, release.bundle or "", release.choices)
         if release.folder:
             load = partial(load_here, Path(release.folder), release.choices)
@@ -149,17 +151,23 @@ class Supervisor:
         names = self._applications
         found = await asyncio.to_thread(replica_counts, names.values()) if names else {}
         trouble = [f"No {kind} is up." for kind, members in pools.items() if not members]
+        causes = []
         for name, application in names.items():
             running, failure = found[application]
+            causes += [f"{name}: {failure}"] if failure and not running else []
             if not running and (failure or models[name].replicas.min):
                 trouble.append(
                     f"The model '{name}' {'failed to load' if failure else 'is loading'}."
                 )
+        if causes and (not self._reloading or self._reloading.done()):
+            _log.error("A model failed to load, and will be tried again. %s", " ".join(causes))
+            self._reloading = asyncio.create_task(reload_failed(self._host))
         status = ServiceStatus(
             actors={kind: len(members) for kind, members in pools.items()},
             coroutines=self._pools.coroutines,
             replicas={name: found[application][0] for name, application in names.items()},
             trouble=" ".join(trouble) or None,
+            cause=" ".join(causes),
         )
         await status.publish(self._store)
 
@@ -196,6 +204,8 @@ class Supervisor:
         if not hasattr(self, "_rounds"):
             return
         self._rounds.cancel()
+        if self._reloading:
+            self._reloading.cancel()
         self._presence.cancel()
         try:
             await ServiceStatus.withdraw(self._store, self._generation)

@@ -49,12 +49,15 @@ async def _health(context: RequestContext, alerts: list[Alert]) -> ServiceHealth
     store, crews = context.backend.store, context.crews.values()
     named = {name for crew in crews for name in crew.tools}
     names, frozen = sorted(named.difference(BUILT_IN)), await store.alerts.frozen()
+    status = dict(await read_status(store))
+    if (cause := status.pop("cause")) and context.key.is_operator:
+        status["trouble"] += f" {cause}"
     return ServiceHealth(
         runs=await store.queue.depths(),
         tools=await asyncio.gather(*map(store.health.of, names)),
         frozen={crew: why for crew, why in frozen.items() if context.key.has_crew(crew)},
         alerts=alerts,
-        **dict(await read_status(store)),
+        **status,
     )
 
 

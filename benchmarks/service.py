@@ -9,9 +9,9 @@ from tests.model_server import eventually
 
 
 @contextlib.contextmanager
-def served(folder):
+def served(folder, *options):
     port, key = free_port(), secrets.token_hex(16)
-    command = Command("serve", folder, "--port", port, env={"CALLSHEET_API_KEY": key})
+    command = Command("serve", folder, "--port", port, *options, env={"CALLSHEET_API_KEY": key})
     command.url, command.key = f"http://127.0.0.1:{port}", key
     try:
         eventually(lambda: healthy(command.url), seconds=120)

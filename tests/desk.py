@@ -1,6 +1,7 @@
 """The refund crew that most tests run, over a shop that lives in memory."""
 
 import json
+import re
 
 from callsheet import Crew, Project, Role, Task, ToolContext, ToolError, tool
 from callsheet.testing import ScriptedModel, answer, call
@@ -109,15 +110,23 @@ def cast(**scripts):
     def play(request):
         title = request["messages"][0]["content"].partition(".")[0].lower()
         (lines,) = [lines for word, lines in scripts.items() if word in title]
-        turn = sum(message["role"] == "assistant" for message in request["messages"])
+        turn = sum(message["role"] == "assistant" for message in this_turn(request))
         line = lines[min(turn, len(lines) - 1)]
         return line(request) if callable(line) else line
 
     return ScriptedModel(play, repeat_last=True)
 
 
+def this_turn(request):
+    """The messages, without those of a conversation's earlier turns."""
+    system, *rest = request["messages"]
+    own = re.compile(r'\{"correction"|Result of \w+: ')
+    asked = [n for n, m in enumerate(rest) if m["role"] == "user" and not own.match(m["content"])]
+    return [system, *rest[asked[-1] :]]
+
+
 def prompt(request):
-    return request["messages"][1]["content"]
+    return this_turn(request)[1]["content"]
 
 
 def project_of(*tasks, models=MODELS, **crew):

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from callsheet.api.loop import LoopThread
 from callsheet.testing import Reply
+from tests.desk import this_turn
 
 
 class ModelServer:
@@ -25,8 +26,8 @@ class ModelServer:
         self.respond = lambda body: remaining.pop(0)
 
     def by_turn(self, *replies):
-        """Replies by how far the conversation is, so that many runs can share them."""
-        self.respond = lambda body: replies[sum(m["role"] == "assistant" for m in body["messages"])]
+        """Replies by how far the task is, so that many runs can share them."""
+        self.respond = lambda body: replies[sum(m["role"] == "assistant" for m in this_turn(body))]
 
     async def _start(self):
         app = web.Application(client_max_size=10**8)

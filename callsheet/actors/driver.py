@@ -9,20 +9,22 @@ from dataclasses import dataclass, field
 from callsheet.actors import drafts, reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.pacing import RequestRate, Sleep
-from callsheet.actors.state import state_of
+from callsheet.actors.state import read_thread, state_of
 from callsheet.actors.transcripts import TurnSender
 from callsheet.base.errors import Problem, Unavailable
 from callsheet.contracts import events as e, messages as m
+from callsheet.contracts.segments import Mark
 from callsheet.engine import commands as c
 from callsheet.engine.decisions import on_claim
 from callsheet.engine.fold import apply, legal
-from callsheet.engine.policy.conversation import exchange, recalled
+from callsheet.engine.policy import conversation
 from callsheet.engine.policy.freeze import sign
 from callsheet.engine.policy.streaming import is_streamed
 from callsheet.engine.requests import request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.alerts import is_frozen
+from callsheet.store.conversations import stored_form
 from callsheet.store.journal import Append, LeaseLost, Notice, result_message
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
@@ -30,7 +32,6 @@ from callsheet.telemetry.measures import measures
 
 MAX_LOSSES = 5
 RECALL_SECONDS = 5
-_TURN_EVENTS = (e.RunEnded, e.RunWaiting, e.WriteIntended)
 _POOL_FOR: dict[type, str] = {
     m.Plan: "planner",
     m.WaitForModel: "planner",
@@ -56,6 +57,7 @@ class Driver:
     _under_way: dict[c.Command, tuple[asyncio.Task[e.Event], float]] = field(default_factory=dict)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
     _turns: TurnSender = field(default_factory=TurnSender)
+    _mark: Mark | None = None  # How much of the run its conversation's thread holds.
     _has_messages: bool = False
     _lost: bool = False
     _waits_stored: int = 0
@@ -65,6 +67,8 @@ class Driver:
         """Until the run ends, waits or is handed over. Raises LeaseLost if it is taken from us."""
         writer, snapshot = await self.store.journal.open(self.lease)
         state = self._state = await state_of(self.store, snapshot)
+        await read_thread(self.store, state)
+        self._mark = state.memory.thread.marks.get(self.lease.run_id)
         self._rate, self._sleep = RequestRate(state.clock.replies_at), Sleep()
         inbox = self.store.journal.open_messages(self.lease.run_id, snapshot.inbox.items())
         self._append.read += inbox
@@ -125,8 +129,16 @@ class Driver:
         append.entries.append(entry)
         if state.waits.version != self._waits_stored:
             append.in_inbox, self._waits_stored = bool(state.waits.for_people), state.waits.version
-        if isinstance(event, _TURN_EVENTS) and (turn := exchange(state, event)):
-            append.turn = turn.model_dump_json()
+        if state.memory.conversation and isinstance(event, conversation.TurnEvent):
+            self._add_to_thread(event)
+
+    def _add_to_thread(self, event: conversation.TurnEvent) -> None:
+        state, append = self._state, self._append
+        told = conversation.messages(state)
+        segment = conversation.segment(state, event, self._mark or Mark(), told)
+        if segment.mark != self._mark or not isinstance(event, e.RunWaiting):
+            append.segments.append(stored_form(self.store.chain, state.memory.thread.key, segment))
+            append.messages, self._mark = told.model_dump_json(), segment.mark
 
     def _start(self, command: c.Command) -> None:
         if command not in self._under_way:
@@ -177,8 +189,6 @@ class Driver:
                 return await self._ask_model(command)
             case c.ReleaseText():
                 return await drafts.release(state, self.pools, command)
-            case c.RecallConversation():
-                return recalled(state, await self.store.conversations.turns(state.accepted))
             case c.EnterCrew(routed):
                 if routed.crew not in await self.store.alerts.frozen():
                     return routed
@@ -194,7 +204,7 @@ class Driver:
             await asyncio.sleep(command.after)
         turn = await self._rate.take_turn(self._state.tasks[command.task].spec.role.max_rpm)
         reply = await self._ask(request_for(self._state, command))
-        if isinstance(reply, e.ContextCut | e.ModelLoading):
+        if isinstance(reply, e.ContextCut | e.ThreadCut | e.ModelLoading):
             self._rate.give_back(turn)
         return reply
 

@@ -76,14 +76,19 @@ class Planner:
         if earlier is None:
             return _FORGOTTEN
         traits = self._traits.get(plan.model) or await self._learn_traits(plan.model)
-        prompt = Prompt(definition, plan, model, *earlier, traits=traits)
+        thread, wanted = None, plan.thread
+        if wanted and wanted.span.until:
+            thread = await self._store.conversations.thread(wanted.key, wanted.span.until)
+        prompt = Prompt(definition, plan, model, *earlier, traits=traits, thread=thread)
         window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)
+        if cut := prompt.thread_cut(window):
+            return cut
         while True:
             body = prompt.body(window)
             if window and not prompt.fits(body, window):
                 return _FORGOTTEN if earlier.messages else prompt.cut_for(window)
             if plan.kept:
-                turns = Transcript(body["messages"][wire.OPENING :], prompt.pseudonymizer)
+                turns = Transcript(prompt.turns_in(body, window), prompt.pseudonymizer)
                 self._transcripts.keep(plan.kept.name, turns)
             try:
                 completion = await self._complete(plan, model, wire.alternating(body), prompt)

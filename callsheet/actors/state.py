@@ -4,6 +4,7 @@ from callsheet.contracts.runs import ACTIVE, ENDED, Feedback, Run
 from callsheet.engine.fold import fold
 from callsheet.engine.report import report
 from callsheet.engine.state import State
+from callsheet.store.conversations import talk_of
 from callsheet.store.snapshot import Snapshot
 from callsheet.store.store import Store
 
@@ -11,6 +12,12 @@ from callsheet.store.store import Store
 async def state_of(store: Store, snapshot: Snapshot) -> State:
     definition = await store.catalog.definition(snapshot.accepted.definition, snapshot.definition)
     return fold(definition, snapshot.entries)
+
+
+async def read_thread(store: Store, state: State) -> None:
+    """A conversation's run needs its thread for its next step, and for its prompts."""
+    if talk := talk_of(state.accepted):
+        state.memory.thread, state.memory.view = await store.conversations.thread(talk), None
 
 
 def run_of(store: Store, snapshot: Snapshot, state: State) -> Run:

@@ -55,6 +55,8 @@ class Client:
     rate = _blocking(AsyncClient.rate)
     trace = _blocking(AsyncClient.trace)
     crews = _blocking(AsyncClient.crews)
+    conversations = _blocking(AsyncClient.conversations)
+    conversation = _blocking(AsyncClient.conversation)
     facts = _blocking(AsyncClient.facts)
     fact = _blocking(AsyncClient.fact)
     remember = _blocking(AsyncClient.remember)

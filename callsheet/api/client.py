@@ -17,6 +17,7 @@ from callsheet.base import errors
 from callsheet.base.http import HttpClient
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.access import ApiKey, Grant, NewKey
+from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.events import Entry
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.pieces import Piece
@@ -247,6 +248,16 @@ class AsyncClient:
 
     async def crews(self) -> list[CrewInfo]:
         return [CrewInfo.model_validate(each) for each in await self._json("GET", "/crews")]
+
+    async def conversations(self, user: str, limit: int = 50) -> list[ConversationSummary]:
+        """The latest first."""
+        found = await self._json("GET", _user(user, "conversations"), params={"limit": limit})
+        return [ConversationSummary.model_validate(each) for each in found]
+
+    async def conversation(self, user: str, name: str, runs: int | None = None) -> Conversation:
+        """What the user said and was told: in all of its runs, or in the last so many."""
+        path, params = _user(user, "conversations", name), {"runs": runs} if runs else {}
+        return Conversation.model_validate(await self._json("GET", path, params=params))
 
     async def facts(
         self, user: str, query: str | None = None, entity: str | None = None

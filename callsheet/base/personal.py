@@ -43,6 +43,9 @@ class PersonalData(Frozen):
         regions = sorted({region for each in settings for region in each.regions})
         return cls(kinds=kinds, regions=regions) if settings else None
 
+    def covers(self, other: "PersonalData") -> bool:
+        return set(other.kinds) <= set(self.kinds) and set(other.regions) <= set(self.regions)
+
 
 PersonalDataSetting = Annotated[
     PersonalData | None,
@@ -121,16 +124,19 @@ def masked(value: Json, setting: PersonalData | None, spare: Spare | None = None
 
 
 class Pseudonymizer:
-    """Placeholders for one run. A value always gets the same one, so prompts stay stable."""
+    """Placeholders for a run or a conversation. A value keeps its own, so prompts stay stable."""
 
-    def __init__(self, setting: PersonalData, run_id: str) -> None:
-        self._setting, self._salt = setting, run_id
+    def __init__(self, setting: PersonalData, salt: str) -> None:
+        self._setting, self._salt = setting, salt
         self._real: dict[str, Json] = {}
 
     def _placeholder(self, kind: Kind, found: Json) -> str:
         placeholder = f"[{kind}:{digest(self._salt, found)[:8]}]"
         self._real[placeholder] = found
         return placeholder
+
+    def learn(self, other: "Pseudonymizer") -> None:
+        self._real |= other._real
 
     def hide(self, value: Json) -> Json:
         return _replaced(value, self._setting, self._placeholder)

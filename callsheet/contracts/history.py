@@ -7,8 +7,20 @@ from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, Json, JsonObject
 
 
+class Earlier(Frozen):
+    """The turn that made a call, and its number there. It `stands` if an answer may rest on it."""
+
+    run_id: str
+    call: int
+    at: float
+    stands: bool
+
+
 class CallRecord(Frozen):
-    """A call that returned, or that was refused in a way that can serve as evidence."""
+    """A call that returned, or that was refused in a way that can serve as evidence.
+
+    One of an `earlier` turn has a number below 0.
+    """
 
     id: int
     task: str
@@ -18,6 +30,7 @@ class CallRecord(Frozen):
     refusal: Problem | None = None
     lacks: str | None = None  # Of a partial result.
     fallback: str | None = None
+    earlier: Earlier | None = None
 
     @property
     def whole(self) -> bool:
@@ -55,7 +68,7 @@ class History:
     def __init__(self, records: Iterable[CallRecord] = ()) -> None:
         self.tools: dict[str, ToolHistory] = defaultdict(ToolHistory)
         self.calls: list[CallRecord] = []
-        self.partial = False
+        self.partial = self.earlier = False
         for record in records:
             self.add(record)
 
@@ -63,6 +76,7 @@ class History:
         self.calls.append(record)
         self.tools[record.tool].add(record)
         self.partial = self.partial or record.lacks is not None
+        self.earlier = self.earlier or record.earlier is not None
 
     def of(self, tool: str) -> ToolHistory:
         return self.tools.get(tool) or ToolHistory()

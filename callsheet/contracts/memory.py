@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints
 from callsheet.base.values import Frozen, Json, JsonObject
 
 FactSource = Literal["api", "user", "tool"]
-WriteStatus = Literal["returned", "unknown", "pending", "asked", "rejected"]
+WriteStatus = Literal["returned", "unknown", "pending", "asked", "rejected", "not_made"]
 MAX_KEY, MAX_VALUE = 100, 1000
 
 
@@ -63,7 +63,7 @@ class Origin(Frozen):
 
 
 class Summary(Frozen):
-    """A model's words on a conversation's turns up to the time `covers`."""
+    """A model's words on a conversation's turns before the position `covers`."""
 
     text: str
     covers: float
@@ -72,26 +72,27 @@ class Summary(Frozen):
 
 
 class Write(Frozen):
-    """A line of a conversation's ledger. "asked" awaits the user's word on doing it again."""
+    """A line of a conversation's ledger. "asked" awaits the user's word.
 
+    `changes` holds the identifiers of what it changes, and is None if no read could show that.
+    """
+
+    call: int
     tool: str
     args: JsonObject
     status: WriteStatus
     result: Json = None
+    changes: list[str] | None = None
 
 
 class Exchange(Frozen):
-    """One run's turn in a conversation. `cut` says that `said` is not all that the user said."""
+    """What the user said in a turn, and the reply. Format 1 stored a conversation as these."""
 
     run_id: str
     at: float
     said: str
     reply: str
     summary: Summary | None = None
-    crew: str | None = None
-    cut: bool = False
-    writes: list[Write] = []
-    ids: list[str] = []  # In its reads' results, so that a later turn may name them.
 
 
 class Citation(Frozen):

@@ -9,6 +9,7 @@ from callsheet.base.errors import Problem
 from callsheet.base.excerpts import page, readable
 from callsheet.base.tracing import span_id
 from callsheet.base.values import Frozen, Json, JsonObject
+from callsheet.contracts.conversations import ThreadView
 from callsheet.contracts.events import ContextCut, ProposedCall
 from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
@@ -108,6 +109,7 @@ class Grounds(Frozen):
     said: list[str]
     texts: list[Json]
     earlier: list[CallRecord]  # The writes of the conversation's other turns.
+    known: list[CallRecord] = []  # Their other calls.
     unmade: list[Unmade]
     replaced: bool = False  # The answer is a guardrail's or a tool's, whose figures are its own.
 
@@ -152,6 +154,7 @@ class Plan(Frozen):
     draft: str | None = None  # The name under which its reply can be read as it is written.
     offer: Offer | None = None
     recalled: Recalled | None = None
+    thread: ThreadView | None = None
     cut: ContextCut | None = None
     tools: list[str] | None = None  # Those to list, if not all of the role's.
     found: list[str]  # Those that `find_tools` has added since.

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from callsheet.base.errors import Conflict, InvalidInput, Problem
 from callsheet.base.values import Frozen, Json, JsonObject, dumps
+from callsheet.contracts.conversations import MAX_HISTORY, ChatMessage
 from callsheet.contracts.memory import Citation
 
 Ending = Literal["completed", "degraded", "failed", "cancelled"]
@@ -20,13 +21,17 @@ Source = Literal["tool", "reconcile", "person", "delegate", "runtime", "cache", 
 
 
 class Evidence(Frozen):
-    """The call that a field's value, or an outcome's refusal, was read from."""
+    """The call that a field's value, or an outcome's refusal, was read from.
+
+    With a `run_id`, it is a call of that earlier turn.
+    """
 
     tool: str
     calls: list[int]
     path: str
     value: Json
     fallback: str | None = None
+    run_id: str | None = None
 
 
 class TaskResult(Frozen):
@@ -70,6 +75,10 @@ class Waiting(Frozen):
     choices: list[str] = []
     approved_by: list[str] = []
     expires: float | None = None
+
+    @property
+    def for_the_user(self) -> bool:
+        return self.kind == "question"
 
     @property
     def for_a_person(self) -> bool:
@@ -167,7 +176,8 @@ class Submission(Frozen):
     """A request for a run. A `message` is free text, from which a crew and its input are found.
 
     `scopes` leaves the run with only these of its caller's. With `stream`, its text is released
-    as it is written.
+    as it is written. `history` is what was said before, and is not on record. `replaces` names a
+    message of the user's that this one edits or sends again.
     """
 
     crew: str | None = None
@@ -175,6 +185,8 @@ class Submission(Frozen):
     message: str | None = None
     user: Label | None = None
     conversation: Label | None = None
+    history: Annotated[list[ChatMessage], Field(max_length=MAX_HISTORY)] = []
+    replaces: Label | None = None
     scopes: Annotated[list[Label], Field(max_length=100)] | None = None
     priority: Literal["low", "normal", "high"] = "normal"
     stream: bool = False

@@ -52,11 +52,6 @@ class RecallFacts:
 
 
 @dataclass(frozen=True, slots=True)
-class RecallConversation:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
 class MatchMessage:
     """The user's latest, with the crews' examples."""
 
@@ -117,14 +112,4 @@ ActorCommand = (
     | MatchMessage
     | BriefTask
 )
-Command = (
-    Wake
-    | Await
-    | ActorCommand
-    | ReleaseText
-    | ReserveKey
-    | SettleKey
-    | RecallConversation
-    | EnterCrew
-    | Expire
-)
+Command = Wake | Await | ActorCommand | ReleaseText | ReserveKey | SettleKey | EnterCrew | Expire

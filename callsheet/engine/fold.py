@@ -11,15 +11,15 @@ from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
 from callsheet.engine import waits
 from callsheet.engine.node import Moves, Node, build
+from callsheet.engine.nodes import earlier
 from callsheet.engine.nodes.invocation import Invocation
-from callsheet.engine.nodes.tool import Call
 from callsheet.engine.policy import budget
 from callsheet.engine.policy.streaming import Shown
 from callsheet.engine.state import Clock, State
 from callsheet.roles.definition import Definition
 
 _WHILE_RUNNING = (
-    *(e.RunClaimed, e.ConversationRecalled, e.LedgerRecalled, e.Routed),
+    *(e.RunClaimed, e.ConversationRecalled, e.LedgerRecalled, e.CallsRecalled, e.Routed),
     *(e.StopRequested, e.RunHeld, e.Decided, e.RunResumed, e.WaitOpened, e.TimeReached),
     *(e.Delta, e.ToolProgress),
 )
@@ -53,16 +53,8 @@ def _take_up(state: State, definition: Definition, given: JsonObject) -> None:
     state.clock.seconds_left, state.clock.deadline = definition.crew.budget.seconds, None
     state.nodes.crew_tasks, state.nodes.owners = [], {}
     state.nodes.root = build(state, definition.tree.root)
-    _note_ledger(state, state.writes.recalled)
-
-
-def _note_ledger(state: State, ledger: e.LedgerRecalled | None) -> None:
-    writes, tools = state.writes, state.definition.tools
-    before, writes.later = (
-        [Call(0, "", w.tool, w.args, tools.get(w.tool), w.status, w.result) for w in each]
-        for each in ((ledger.before, ledger.after) if ledger else ([], []))
-    )
-    writes.recalled, writes.earlier = ledger, before + writes.later
+    state.memory.view = None
+    earlier.note_ledger(state)
 
 
 def _node_for(state: State, event: e.Event) -> Node | Invocation | None:
@@ -109,6 +101,8 @@ def apply(state: State, entry: e.Entry) -> None:
     elif phase:
         life.phase = phase
         _apply_to_run(state, event)
+        if state.memory.conversation:
+            earlier.note_dialogue(state, event)
     if state.shown:
         state.shown.apply(state, event)
     if state.waits.open:
@@ -139,11 +133,8 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             _resume(state, event)
         case e.WaitOpened() | e.RunWaiting() | e.Decided():
             waits.apply(state, event)
-        case e.ConversationRecalled():
-            state.memory.conversation = event
-            _note_ledger(state, event.ledger)
-        case e.LedgerRecalled():
-            _note_ledger(state, event)
+        case e.ConversationRecalled() | e.LedgerRecalled() | e.CallsRecalled():
+            earlier.apply(state, event)
         case e.Routed():
             _take_up(state, state.definition.destinations[event.crew], event.input)
 

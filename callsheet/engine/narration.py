@@ -73,6 +73,12 @@ def _step(event: e.Event) -> list[Line]:
         case e.ConversationRecalled() if event.turns or event.summary:
             more = " and a summary" * bool(event.summary)
             return [("recalled", "cyan", f"{len(event.turns)} turns of the conversation{more}")]
+        case e.CallsRecalled():
+            told = (invocation(call.tool, call.args) for call in event.calls)
+            return [("recalled", "cyan", f"{each}, from an earlier turn") for each in told]
+        case e.ThreadCut():
+            sizes = f"about {event.tokens:,} tokens, with room for {event.limit:,}"
+            return [("cut", "yellow", f"the earlier turns: {sizes}")]
         case e.TaskBriefed():
             found = [f"{each.file}, {each.place}: {each.text}" for each in event.passages]
             found += [f"the tools {', '.join(event.tools)}"] if event.tools else []
@@ -142,6 +148,8 @@ def _bookkeeping(event: e.Event) -> list[Line]:
             who = f" for {event.user}" if event.user else ""
             text = f"{event.crew}{who}, with {dumps(event.input)}"
             return [("submitted", "bold", text)]
+        case e.ConversationRecalled():
+            return [("", "dim", "a later turn" if event.span.until else "the first turn")]
         case e.CallAllowed():
             return [("allowed", "dim", "; ".join([f"call {event.call}", *event.rules]))]
         case e.RunEnded():

@@ -10,7 +10,7 @@ from callsheet.base.values import JsonObject, digest, texts_in
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import FIND_TOOLS, REMEMBER, SEARCH_KNOWLEDGE
 from callsheet.engine import commands as c
-from callsheet.engine.policy import context
+from callsheet.engine.policy import context, thread
 from callsheet.engine.policy.offers import offer
 from callsheet.engine.policy.records import frozen_records_of, origins_of, told_outputs
 from callsheet.engine.state import State
@@ -54,6 +54,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         input=state.input_of(task),
         context=told_outputs(state, task),
         recalled=context.recalled_for(state, task.agent),
+        thread=thread.shown_to(state, task),
         turns=[],
         cut=context.cut_of(state, task.agent),
         tools=context.listed_tools(task.agent),

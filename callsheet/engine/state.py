@@ -1,4 +1,7 @@
-"""What a journal amounts to: a tree of nodes, and what they share. Only `fold` changes it."""
+"""What a journal amounts to: a tree of nodes, and what they share. Only `fold` changes it.
+
+A conversation's thread is put beside it by whoever asks for the next step. No fold needs that.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,11 @@ from callsheet.base.errors import Problem
 from callsheet.base.tracing import trace_id
 from callsheet.base.values import JsonObject, texts_in
 from callsheet.contracts import events as e
+from callsheet.contracts.conversations import Cut
+from callsheet.contracts.history import CallRecord
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Caller
+from callsheet.contracts.threads import Thread, View
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.open_waits import Waits
 from callsheet.roles.definition import Definition
@@ -59,6 +65,7 @@ class Calls:
     closed: list[Call] = field(default_factory=list)  # Of those, in the order that they ended.
     functions: dict[tuple[str, str], FunctionCall] = field(default_factory=dict)  # By task, slot.
     open: dict[int, Invocation] = field(default_factory=dict)  # Apart from delegations.
+    recalled: dict[int, Call] = field(default_factory=dict)  # Of earlier turns, numbered below 0.
     allowed: Counter[str] = field(default_factory=Counter)
     returned: Counter[str] = field(default_factory=Counter)
     newer: dict[str, list[ToolSpec]] = field(default_factory=dict)  # As executors have had tools.
@@ -79,7 +86,8 @@ class Writes:
     alike: dict[Hashable, list[Call]] = field(default_factory=dict)  # Those, by tool and subject.
     unknown: list[Call] = field(default_factory=list)
     earlier: list[Call] = field(default_factory=list)  # All of the other turns'.
-    later: list[Call] = field(default_factory=list)  # Of those, the ones begun after this run.
+    later: list[Call] = field(default_factory=list)  # Of those, the ones made since this run began.
+    replaced: list[Call] = field(default_factory=list)  # Or in turns that this one replaces.
     recalled: e.LedgerRecalled | None = None  # None until it is read, and again after each wait.
     changed_at: int = 0  # Reads begun before this event may be out of date.
     rejected: set[str] = field(default_factory=set)  # Tools of which a call was not approved.
@@ -122,6 +130,12 @@ class Memory:
     screened: int = 0  # How many of the user's messages have passed.
     conversation: e.ConversationRecalled | None = None
     facts: list[KnownFact] = field(default_factory=list)
+    thread: Thread = field(default_factory=Thread)
+    view: View | None = None  # A cache: the thread as this run sees it.
+    cuts: list[Cut] = field(default_factory=list)  # The one that it found, and its own.
+    reads: list[tuple[int, int]] = field(default_factory=list)  # Of the ledger: event and position.
+    calls: dict[int, CallRecord] = field(default_factory=dict)  # As in `Calls.recalled`.
+    dialogue: list[tuple[float, e.Event]] = field(default_factory=list)  # With the user.
 
 
 @dataclass(eq=False)
@@ -167,6 +181,8 @@ class State:
 
     def call(self, number: int) -> Call:
         """For a number that is known to be a tool's."""
+        if number < 0:
+            return self.calls.recalled[number]
         return cast("Call", self.calls.numbered[number - 1])
 
     def specs_of(self, spec: ToolSpec) -> list[ToolSpec]:

@@ -25,7 +25,15 @@ if TYPE_CHECKING:
 _RECONCILE_PAUSES = (5, 15, 60, 300, 1800, 3600, 6 * 3600)
 # What can happen to a wait's owner without making the wait needless.
 _DURING_A_WAIT = frozenset(
-    {e.RunClaimed, e.LedgerRecalled, e.RunWaiting, e.WaitOpened, e.TimeReached, e.Decided}
+    {
+        e.RunClaimed,
+        e.LedgerRecalled,
+        e.CallsRecalled,
+        e.RunWaiting,
+        e.WaitOpened,
+        e.TimeReached,
+        e.Decided,
+    }
     | {e.StopRequested, e.WriteInDoubt, e.ReconcileUnsure}
 )
 _YES = (

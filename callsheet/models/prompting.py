@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from callsheet.base.personal import Pseudonymizer
 from callsheet.base.values import Json, JsonObject
-from callsheet.contracts.events import ContextCut
+from callsheet.contracts.events import ContextCut, ThreadCut
 from callsheet.contracts.messages import Plan
+from callsheet.contracts.threads import Thread
 from callsheet.models import wire
 from callsheet.models.client import ModelError
+from callsheet.models.earlier_turns import EarlierTurns
 from callsheet.models.formats import PLAIN, Traits
 from callsheet.models.window import cut_to_fit, first_cut, room_in
 from callsheet.roles.agents import agent_of
@@ -16,7 +18,8 @@ from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
 from callsheet.roles.tool_choice import FOUND_AT_ONCE, offered
 
-_OURS = {"caller", "definition", "task", "assignment", "model", "tokens_left"}
+_OURS = {"caller", "definition", "task", "assignment", "model", "tokens_left", "thread"}
+_THREAD_SHARE = 4  # Earlier turns keep a quarter of the room, if a cut of the task's own will do.
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
@@ -41,13 +44,48 @@ class Prompt:
         earlier: Sequence[JsonObject] = (),
         pseudonymizer: Pseudonymizer | None = None,
         traits: Traits = PLAIN,
+        thread: Thread | None = None,
     ) -> None:
         """`earlier` holds the messages of the turns that the plan leaves out, as hidden before."""
         self._definition, self._plan, self._model, self._earlier = definition, plan, model, earlier
         self.agent = agent_of(definition, plan.assignment, plan.caller.user)
         self.pseudonymizer, self.traits = pseudonymizer, traits
         if not pseudonymizer and (private := definition.crew.personal_data):
-            self.pseudonymizer = Pseudonymizer(private, plan.caller.run_id)
+            salt = (plan.thread and plan.thread.span.salt) or plan.caller.run_id
+            self.pseudonymizer = Pseudonymizer(private, salt)
+        self._thread, self._before = thread, dict[int | None, EarlierTurns]()
+
+    def _earlier_turns(self, window: int | None) -> EarlierTurns | None:
+        plan, thread = self._plan, self._thread
+        if not (thread and thread.segments and plan.thread):
+            return None
+
+        def wording(turn: Plan, hiding: Pseudonymizer | None) -> list[JsonObject]:
+            body = Prompt(self._definition, turn, self._model, (), hiding, self.traits).body(window)
+            return list(body["messages"][1:])
+
+        if window not in self._before:
+            found = EarlierTurns(
+                thread, plan, plan.thread, wording, (plan.model, window, repr(self.traits))
+            )
+            self._before[window] = found
+            if self.pseudonymizer and found.pseudonymizer:
+                self.pseudonymizer.learn(found.pseudonymizer)
+        return self._before[window]
+
+    def turns_in(self, body: JsonObject, window: int | None) -> list[JsonObject]:
+        """The messages of the task's own turns."""
+        before = self._earlier_turns(window)
+        return list(body["messages"][wire.OPENING + (len(before.messages) if before else 0) :])
+
+    def thread_cut(self, window: int | None, limit: int | None = None) -> ThreadCut | None:
+        """If the earlier turns take more tokens than `limit`, or else than the budget allows."""
+        if not ((before := self._earlier_turns(window)) and self._plan.thread):
+            return None
+        limit = self._plan.thread.tokens if limit is None else limit
+        if not (cut := before.cut_to(limit)):
+            return None
+        return ThreadCut(task=self._plan.task, cut=cut, tokens=before.tokens, limit=limit)
 
     def body(self, window: int | None, plan: Plan | None = None) -> JsonObject:
         plan = plan or self._plan
@@ -58,18 +96,37 @@ class Prompt:
             hidden = self.pseudonymizer.hide(told)
             _keep_limits(told["offer"], hidden["offer"])
             plan = Plan.model_validate(dict(plan) | hidden)
+        thread = before.messages if (before := self._earlier_turns(window)) else []
         return wire.request(
-            self._definition, self.agent, plan, self._model, window, self._earlier, self.traits
+            self._definition,
+            self.agent,
+            plan,
+            self._model,
+            window,
+            self._earlier,
+            self.traits,
+            thread,
         )
 
     def fits(self, body: JsonObject, window: int) -> bool:
         return wire.prompt_size(body) <= room_in(window, self._model.max_tokens)
 
-    def cut_for(self, window: int) -> ContextCut:
-        """Raises ModelError if no cut is enough.
+    def cut_for(self, window: int) -> ContextCut | ThreadCut:
+        """Earlier turns go first, and the last one last. Raises ModelError if no cut will do."""
+        if before := self._earlier_turns(window):
+            room = room_in(window, self._model.max_tokens)
+            left = room - wire.prompt_size(self.body(window)) + before.tokens
+            if cut := self.thread_cut(window, max(left, room // _THREAD_SHARE)):
+                return cut
+        try:
+            return self._own_cut(window)
+        except ModelError:
+            if cut := self.thread_cut(window, 0):
+                return cut
+            raise
 
-        Tools are held back if they take most of the room, or if nothing else will do.
-        """
+    def _own_cut(self, window: int) -> ContextCut:
+        """Tools are held back if they take most of the room, or if nothing else will do."""
         plan, room = self._plan, room_in(window, self._model.max_tokens)
 
         def size(plan: Plan) -> int:

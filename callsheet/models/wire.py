@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from callsheet.base.screening import fenced
-from callsheet.base.values import Json, JsonObject, as_text, dumps, shorten
+from callsheet.base.values import Json, JsonObject, as_text, digest, dumps, shorten
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import READ_RESULT
 from callsheet.contracts.tools import ToolSpec
@@ -23,7 +23,7 @@ _VERDICT_TOKENS = 4
 _NOTED = message("assistant", "Noted.")
 
 
-class _Said(dict[str, Json]):
+class Encoded(dict[str, Json]):
     """A message that is encoded once, however often it is sent."""
 
     def __init__(self, message: JsonObject) -> None:
@@ -34,7 +34,7 @@ class _Said(dict[str, Json]):
 def encode(body: JsonObject) -> bytes:
     if len(messages := body.get("messages", ())) <= OPENING:
         return to_json(body)
-    parts = [each.encoded if type(each) is _Said else to_json(each) for each in messages]
+    parts = [each.encoded if type(each) is Encoded else to_json(each) for each in messages]
     rest = to_json({key: value for key, value in body.items() if key != "messages"})
     return b'{"messages":[%b],%b' % (b",".join(parts), rest[1:])
 
@@ -58,7 +58,9 @@ def request(
     window: int | None,
     earlier: Sequence[JsonObject],
     traits: Traits,
+    thread: Sequence[JsonObject] = (),
 ) -> JsonObject:
+    """`earlier` holds the task's turns that the plan leaves out, and `thread` what precedes it."""
     tools: dict[str, ToolSpec] = {}
     if checking := plan.assignment.kind == "claim":
         asked = [
@@ -74,6 +76,7 @@ def request(
         else:
             body = _native(agent, plan, work, tools, traits.tools)
     body["messages"][OPENING:OPENING] = earlier
+    body["messages"][1:1] = thread
     # Some servers know this limit only by its newer name, which `params` can ask for.
     limit = "max_completion_tokens" if "max_completion_tokens" in model.params else "max_tokens"
     if model.hosted:
@@ -122,7 +125,7 @@ def _native(
     messages = [
         message("system", system(agent, plan, hint, answer_format(agent.contract))),
         message("user", work.strip()),
-        *(_Said(_native_turn(turn, own)) for turn in plan.turns),
+        *(Encoded(_native_turn(turn, own, plan)) for turn in plan.turns),
     ]
     tools = [
         {
@@ -136,20 +139,21 @@ def _native(
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
 
 
-def _call_id(number: int) -> str:
-    return f"call{number:05d}"  # Nine letters and digits, which is all that Mistral accepts.
+def _call_id(number: int, plan: m.Plan) -> str:
+    """Nine letters and digits, which is all that Mistral accepts. No two in a thread are alike."""
+    return digest(plan.caller.run_id, number)[:9] if plan.thread else f"call{number:05d}"
 
 
-def _native_turn(turn: m.Turn, own: ToolFormat | None) -> JsonObject:
+def _native_turn(turn: m.Turn, own: ToolFormat | None, plan: m.Plan) -> JsonObject:
     if isinstance(turn, m.Responded):
-        return message("tool", fenced(turn.response)) | {"tool_call_id": _call_id(turn.call)}
+        return message("tool", fenced(turn.response)) | {"tool_call_id": _call_id(turn.call, plan)}
     if not isinstance(turn, m.Called):
         return _plain_turn(turn)
     if own and not own.structured:  # Some templates, and the embedded engine, drop `tool_calls`.
         return message("assistant", own.written((c.tool, c.args) for c in turn.calls.values()))
     calls = [
         {
-            "id": _call_id(number),
+            "id": _call_id(number, plan),
             "type": "function",
             "function": {"name": _safe_name(call.tool), "arguments": dumps(call.args)},
         }

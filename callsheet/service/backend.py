@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Protocol
 
 from callsheet.contracts.access import ApiKey, Grant, NewKey
+from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.events import Entry
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.pieces import Piece
@@ -34,6 +35,10 @@ class Backend(Protocol):
 
     async def freeze(self, crew: str) -> None: ...
     async def release(self, crew: str) -> None: ...
+
+    async def conversations(self, user: str, limit: int = 50) -> list[ConversationSummary]: ...
+    async def conversation(self, user: str, name: str, runs: int | None = None) -> Conversation:
+        """What the user said and was told: in all of its runs, or in the last so many."""
 
     async def facts(
         self, user: str, query: str | None = None, entity: str | None = None

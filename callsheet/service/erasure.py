@@ -14,9 +14,7 @@ from callsheet.store.store import Store
 
 async def forget_user(store: Store, tenant: str, user: str) -> bool:
     """All their facts, conversations and cached results. False if there were none."""
-    talks = f"{store.keys.shard()}talks:{digest(tenant, user)}"
-    talked = bool(await store.connection.command("EXISTS", talks))
-    await store.conversations.remove(tenant, user)
+    talked = await store.conversations.remove(tenant, user)
     return await store.facts.remove(tenant, user, None) or talked
 
 

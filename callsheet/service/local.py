@@ -28,6 +28,7 @@ from callsheet.base.errors import (
 from callsheet.base.tracing import accepted_parent
 from callsheet.contracts import events as e
 from callsheet.contracts.access import ApiKey, Grant, NewKey, holds, status_only
+from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.pieces import Piece
@@ -47,6 +48,7 @@ from callsheet.engine import decisions
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
+from callsheet.service import conversations
 from callsheet.service.erasure import erase_user, forget_user
 from callsheet.service.pieces import follow
 from callsheet.service.redaction import redacted
@@ -134,15 +136,17 @@ class LocalBackend:
             crews=grant.crews if grant else None,
             stripped=admission.stripped,
             traceparent=accepted_parent(traceparent),
+            **await conversations.turn_of(self, wanted, admission),
             stream=wanted.stream,
         )
         hold = self.runners is not None
         limits = None if hold else compiled.settings.service
         marks = {"started_by": self.person} if grant else {}
         marks |= {"deps": "1"} if CALLER.get().has_deps else {}
+        history = conversations.imported(accepted, definition)
         while True:
             verdict, run_id = await store.queue.submit(
-                accepted, limits, wanted.priority, key, hold, marks
+                accepted, limits, wanted.priority, key, hold, marks, history
             )
             if verdict != "busy":
                 break
@@ -318,6 +322,14 @@ class LocalBackend:
 
     async def release(self, crew: str) -> None:
         await self.store.alerts.release(crew)
+
+    async def conversations(self, user: str, limit: int = 50) -> list[ConversationSummary]:
+        return await conversations.listed(self, user, limit)
+
+    async def conversation(
+        self, user: str | None, name: str, runs: int | None = None
+    ) -> Conversation:
+        return await conversations.read(self, user, name, runs)
 
     def _facts(self, user: str) -> "UserFacts":
         from callsheet.service.facts import UserFacts  # It needs NumPy.

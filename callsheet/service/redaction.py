@@ -3,7 +3,7 @@
 from callsheet.base.secrecy import masker, without_secrets
 from callsheet.contracts import events as e
 from callsheet.contracts.access import Grant
-from callsheet.engine.policy import conversation
+from callsheet.engine.policy import thread
 from callsheet.store.snapshot import Snapshot
 
 
@@ -28,10 +28,10 @@ def redacted(grant: Grant | None, run: Snapshot, entries: list[e.Entry]) -> list
 
 
 def _without_turns(event: e.Event) -> e.Event:
-    if isinstance(event, e.ConversationRecalled | e.LedgerRecalled):
+    if isinstance(event, e.ConversationRecalled | e.CallsRecalled):
         return type(event)()
     subtask = f"{getattr(event, 'task', '')}/{getattr(event, 'slot', '')}".rstrip("/")
-    if subtask.endswith(f"/{conversation.SLOT}"):
+    if subtask.endswith(f"/{thread.SUMMARY}"):
         texts = type(event).model_fields.keys() & {"text", "answer", "output"}
         return event.model_copy(update=dict.fromkeys(texts, ""))
     return event

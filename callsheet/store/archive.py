@@ -3,6 +3,7 @@
     runs/AB/ABCD….json   a run's snapshot
     users/U/ABCD…        empty; it lets all of a user's runs be found
     requests/U/K         the id of the run that an idempotency key made; U is `-` without a user
+    conversations/U/C/T  a run's messages; C is its conversation's digest, and T its time and id
     .shared              on a cluster, the word of its head node that this is the archive's folder
 
 Every method blocks, so call it in a thread.
@@ -48,6 +49,32 @@ class Archive:
     def _request(self, root: str, user: str, once: str) -> str:
         return f"{root}/requests/{user or '-'}/{once}"
 
+    def _messages(self, root: str, run: Snapshot) -> str:
+        user, talk, listed = (run.fields[name] for name in ("user_key", "talk", "listed"))
+        return f"{root}/conversations/{user or '-'}/{talk}/{int(listed):020}-{run.run_id}.json"
+
+    def conversations(self, user: str) -> list[str]:
+        """The digests of a user's conversations, the latest first."""
+        with self._files() as (files, root):
+            files.invalidate_cache()
+            paths = (path.split("/") for path in files.find(f"{root}/conversations/{user}"))
+            return [path[-2] for path in sorted(paths, key=lambda path: path[-1], reverse=True)]
+
+    def messages(self, user: str, talk: str, runs: int | None) -> list[bytes]:
+        """Of a conversation's last `runs`, or of all, the oldest first."""
+        with self._files() as (files, root):
+            files.invalidate_cache()
+            paths = files.find(f"{root}/conversations/{user or '-'}/{talk}")
+            whole = sorted(path for path in paths if path.endswith(".json"))
+            return [files.cat_file(path) for path in whole[-(runs or 0) :]]
+
+    def forget_conversations(self, user: str) -> bool:
+        with self._files() as (files, root):
+            files.invalidate_cache()
+            if found := files.exists(folder := f"{root}/conversations/{user}"):
+                files.rm(folder, recursive=True)
+            return bool(found)
+
     def mark(self, name: str = _SHARED) -> None:
         with self._files() as (files, root):
             _write(files, f"{root}/{name}", b"")
@@ -77,6 +104,8 @@ class Archive:
             for each in markers:
                 files.makedirs(each.rpartition("/")[0], exist_ok=True)
                 files.pipe_file(each, b"")
+            if told := snapshot.fields.get("messages"):
+                _write(files, self._messages(root, snapshot), told.encode())
             _write(files, path, data)
             if once := snapshot.fields.get("once"):
                 _write(files, self._request(root, user, once), snapshot.run_id.encode())
@@ -117,7 +146,7 @@ class Archive:
             for run_id in run_ids:  # With any draft that a crash has left.
                 for path in files.glob(f"{self._paths(root, run_id)[-1]}*"):
                     files.rm_file(path)
-            for folder in ("requests", "users"):
+            for folder in ("conversations", "requests", "users"):
                 with contextlib.suppress(FileNotFoundError):
                     files.rm(f"{root}/{folder}/{user}", recursive=True)
         return len(run_ids)
@@ -128,6 +157,7 @@ class Archive:
             paths = self._paths(root, snapshot.run_id, user)
             if once and (made := self.requested(user, once)) and made.run_id == snapshot.run_id:
                 paths.append(self._request(root, user, once))
+            paths += [self._messages(root, snapshot)] if "messages" in snapshot.fields else []
             for path in reversed(paths):
                 with contextlib.suppress(FileNotFoundError):
                     files.rm_file(path)

@@ -1,31 +1,140 @@
-"""Conversations. A turn is added with its run's last event, in append.lua."""
+"""Conversations. A run adds to its own as it appends to its journal, in append.lua."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass
 
 from callsheet.base.values import digest
+from callsheet.contracts.conversations import Conversation
 from callsheet.contracts.events import RunAccepted
 from callsheet.contracts.memory import Exchange
+from callsheet.contracts.segments import Author, Carried, Dialogue, Segment
+from callsheet.contracts.threads import MAX_SEGMENTS, Thread
+from callsheet.store.archive import Archive
+from callsheet.store.chain import Chain
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
+
+_KEEP_SECONDS = 600
+_KEEP_BYTES = 32_000_000
+_OLD_TURNS, _OLD_CHARS = 50, 1900  # Format 1 kept so much, without saying what it left out.
 
 
 def talk_of(run: RunAccepted) -> str:
     return digest(run.tenant, run.user, run.conversation) if run.conversation else ""
 
 
+def stored_form(chain: Chain, talk: str, segment: Segment) -> bytes:
+    """Signed, since rules rest on it."""
+    return chain.signed(f"thread:{talk}", segment.model_dump_json().encode())
+
+
+@dataclass
+class _Kept:
+    thread: Thread
+    last: bytes = b"-"  # The id of the last entry that was read.
+    size: int = 0
+    timer: asyncio.TimerHandle | None = None
+
+
 class Conversations:
-    def __init__(self, connection: Connection, keys: Keys) -> None:
-        self._redis, self._shard = connection, keys.shard()
+    """It keeps the threads that it has read for a while, and reads only what is new in them."""
 
-    async def turns(self, run: RunAccepted) -> list[Exchange]:
-        stored = await self._redis.command("LRANGE", f"{self._shard}talk:{talk_of(run)}", 0, -1)
-        turns = [Exchange.model_validate_json(each) for each in stored]
-        return [await self._with_crew(each) for each in turns] if run.crews else turns
+    def __init__(
+        self, connection: Connection, keys: Keys, chain: Chain, archive: Archive | None
+    ) -> None:
+        self._redis, self._shard, self._chain = connection, keys.shard(), chain
+        self._archive = archive
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._size = 0
 
-    async def _with_crew(self, turn: Exchange) -> Exchange:
-        """A turn of format 1 does not name its crew."""
-        if turn.crew:
-            return turn
-        crew = await self._redis.command("HGET", f"{self._shard}run:{turn.run_id}", "crew")
-        return turn.model_copy(update={"crew": crew and crew.decode()})
+    async def thread(self, talk: str, until: int | None = None) -> Thread:
+        """All of it or, with `until`, at least that much."""
+        kept, key = self._kept.get(talk), f"{self._shard}thread:{talk}"
+        if until == 0 or (kept and until and kept.thread.last >= until):
+            return kept.thread if kept else Thread(talk)
+        if kept:
+            last = kept.last
+            entries = await self._redis.command("XRANGE", key, last, "+")
+            # Unless it has been removed, and perhaps begun again.
+            if entries and entries[0][0] == last and len(kept.thread.segments) < 2 * MAX_SEGMENTS:
+                return self._extend(kept, entries)
+        old, entries = await asyncio.gather(
+            self._redis.command("LRANGE", f"{self._shard}talk:{talk}", 0, -1),
+            self._redis.command("XRANGE", key, "-", "+"),
+        )
+        kept = _Kept(Thread(talk))
+        for segment in await self._converted([Exchange.model_validate_json(e) for e in old]):
+            kept.thread.add(segment)
+        return self._extend(kept, entries)
 
-    async def remove(self, tenant: str, user: str) -> None:
-        await self._redis.script("forget_conversations", self._shard, digest(tenant, user))
+    def _extend(self, kept: _Kept, entries: list[tuple[bytes, list[bytes]]]) -> Thread:
+        thread = kept.thread
+        self._drop(thread.key)
+        for name, (_, stored) in entries:
+            milliseconds, _, number = name.partition(b"-")
+            if (position := int(milliseconds) * 1000 + int(number)) > thread.last:
+                kept.last, kept.size = name, kept.size + len(stored)
+                if body := self._chain.unsigned(f"thread:{thread.key}", stored):
+                    segment = Segment.model_validate_json(body)
+                    thread.add(segment.model_copy(update={"position": position}))
+        if entries:
+            while self._kept and self._size + kept.size > _KEEP_BYTES:
+                self._drop(next(iter(self._kept)))
+            self._kept[thread.key], self._size = kept, self._size + kept.size
+            loop = asyncio.get_running_loop()
+            kept.timer = loop.call_later(_KEEP_SECONDS, self._drop, thread.key)
+        return thread
+
+    def _drop(self, talk: str) -> None:
+        if (kept := self._kept.pop(talk, None)) and kept.timer:
+            kept.timer.cancel()
+            self._size -= kept.size
+
+    async def _converted(self, turns: list[Exchange]) -> list[Segment]:
+        """Format 1 kept what was said and replied, and named no crew."""
+        found = (self._redis.script("fields", self._shard, each.run_id, "crew") for each in turns)
+        segments: list[Segment] = []
+        for turn, (crew,) in zip(turns, await asyncio.gather(*found), strict=True):
+            cut = len(turns) >= _OLD_TURNS or (len(turn.said) > _OLD_CHARS and turn.said[-1] == "…")
+            if summary := turn.summary:
+                covers = 1 + sum(each.at <= summary.covers for each in turns)
+                summary = summary.model_copy(update={"covers": covers})
+            segment = Segment(
+                run_id=turn.run_id,
+                at=turn.at,
+                position=len(segments) + 1,
+                author=Author(crew=crew and crew.decode()),
+                dialogue=Dialogue(ids=[turn.run_id], said=[turn.said], reply=turn.reply, cut=cut),
+                carried=Carried(summary=summary),
+            )
+            segments.append(segment)
+        return segments
+
+    async def names(self, tenant: str, user: str) -> list[str]:
+        """The digests of a user's conversations, the latest first."""
+        index = f"{self._shard}threads:{digest(tenant, user)}"
+        found = [each.decode() for each in await self._redis.command("ZRANGE", index, 0, -1, "REV")]
+        if self._archive:
+            found += await asyncio.to_thread(self._archive.conversations, digest(tenant, user))
+        return list(dict.fromkeys(found))
+
+    async def parts(
+        self, tenant: str, user: str | None, talk: str, runs: int | None = None
+    ) -> list[Conversation]:
+        """Each run's messages. With `runs`, those of the last so many are enough."""
+        stored = await self._redis.script("messages", self._shard, talk, runs or 0)
+        if self._archive and not (runs and len(stored) >= runs):
+            owner = "" if user is None else digest(tenant, user)
+            stored[:0] = await asyncio.to_thread(self._archive.messages, owner, talk, runs)
+        return [Conversation.model_validate_json(each) for each in stored]
+
+    async def remove(self, tenant: str, user: str) -> bool:
+        """False if the user had none."""
+        talks = await self._redis.script("forget_conversations", self._shard, digest(tenant, user))
+        for talk in talks:
+            self._drop(talk.decode())
+        if not self._archive:
+            return bool(talks)
+        archived = await asyncio.to_thread(self._archive.forget_conversations, digest(tenant, user))
+        return archived or bool(talks)

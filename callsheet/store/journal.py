@@ -50,7 +50,8 @@ class Append:
     measures: dict[str, float] = field(default_factory=dict)
     signs: list[tuple[str, str, bool]] = field(default_factory=list)  # See `engine/freeze.py`.
     routed: str = ""  # The crew that the run is listed under from now on.
-    turn: str = ""  # What the run adds to its conversation, as it ends, waits or writes.
+    segments: list[bytes] = field(default_factory=list)  # For its conversation's thread.
+    messages: str = ""  # With those, all that its user has said and been told.
     in_inbox: bool | None = None  # Whether a person can decide on it, if its waits have changed.
     notices: list[Notice] = field(default_factory=list)
 
@@ -116,8 +117,9 @@ class Journal:
             self._keys.shard(run_id),
             *(run_id, writer.lease.epoch, writer.length, writer.head, status, seal),
             *(int(halt), int(progress), wake, asks, int(webhook)),
-            *(batch.turn, batch.routed),
+            *(batch.messages, batch.routed),
             *counted(records),
+            *counted(batch.segments),
             *counted(each.model_dump_json(exclude_none=True) for each in batch.notices),
             *flat(large),
             *counted(event.call for event in events if isinstance(event, e.WriteIntended)),

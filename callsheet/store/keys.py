@@ -19,8 +19,12 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:outbox          zset    what the webhook has yet to hear of
     callsheet:{P:S}:runs[:T[:X]]    zset    all runs, a tenant's, or a status's, crew's or inbox's
     callsheet:{P:S}:owned:U         zset    a user's runs, by age
-    callsheet:{P:S}:talk:C          list    a conversation's last turns
-    callsheet:{P:S}:talks:U         zset    a user's conversations, by their last turn
+    callsheet:{P:S}:thread:C        stream  a conversation's thread, for a day or while a run waits
+    callsheet:{P:S}:thread:C:runs   zset    its runs, each of which holds its `messages`
+    callsheet:{P:S}:thread:C:waiting set    those of them that wait
+    callsheet:{P:S}:threads:U       zset    a user's conversations that have runs here
+    callsheet:{P:S}:talk:C          list    a conversation's turns of format 1
+    callsheet:{P:S}:talks:U         zset    a user's conversations of the last day
     callsheet:{P:S}:Q:line:C        list    a conversation's active runs; only the first is ready
     callsheet:{P:S}:Q:behind:T      set     a tenant's queued runs that are not yet first in line
     callsheet:{P:S}:requests        hash    runs by the digest of their idempotency key

@@ -8,11 +8,12 @@ from typing import Literal
 
 from callsheet.base.values import digest, dumps
 from callsheet.contracts.events import Entry, RunAccepted
+from callsheet.contracts.segments import Segment
 from callsheet.roles.settings import Service
 from callsheet.store.archive import Archive
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Connection, counted, flat
-from callsheet.store.conversations import talk_of
+from callsheet.store.conversations import stored_form, talk_of
 from callsheet.store.keys import Keys
 from callsheet.store.replicas import Replicas
 
@@ -56,6 +57,7 @@ class Queue:
         idempotency_key: str | None = None,
         hold: bool = False,
         marks: Mapping[str, str] | None = None,
+        history: Iterable[Segment] = (),
     ) -> tuple[Admission, str]:
         """Make a run durable and queue it, unless the caller will `hold` it for its own runner.
 
@@ -89,6 +91,7 @@ class Queue:
             *(once, request, run.crew, talk_of(run)),
             *counted(limits),
             *flat(fields),
+            *counted(stored_form(self._chain, talk_of(run), each) for each in history),
             *flat(large),
         )
         shard, archive = self._keys.shard(run.run_id), self._archive

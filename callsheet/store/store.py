@@ -49,7 +49,7 @@ class Store:
         self.business_keys = BusinessKeys(self.connection, self.keys)
         self.keyed_tools = KeyedTools(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
-        self.conversations = Conversations(self.connection, self.keys)
+        self.conversations = Conversations(self.connection, self.keys, self.chain, self.archive)
         self.library = Library(self.connection, self.keys)
         self.health = ToolHealths(self.connection, self.keys)
         self.cache = ResultCache(self.connection, self.keys)

@@ -3,8 +3,6 @@ import asyncio
 import pytest
 
 from callsheet import AsyncClient, Crew, Project, Role, Task
-from callsheet.contracts.memory import Exchange, Summary
-from callsheet.engine.policy.conversation import recent_turns
 from callsheet.testing import Reply, ScriptedModel, call, fail
 from tests.commands import callsheet
 from tests.desk import MODELS, cast, one_task, prompt
@@ -13,6 +11,10 @@ from tests.desk import MODELS, cast, one_task, prompt
 def echo(request):
     said = prompt(request).split()[-1]
     return Reply(content=f"re-{said}", delay=0.2 * (said == "m0"))
+
+
+def said_in(request):
+    return [each["content"] for each in request["messages"][1:]]
 
 
 def talker(**crew):
@@ -29,10 +31,7 @@ def test_a_conversation_sees_its_own_turns_and_no_others(start):
     ]:
         runtime.run(message=message, user=user, conversation=conversation)
     runtime.run(message="e", user="ann", conversation="1")
-    assert (
-        prompt(runtime.model.requests[-1])
-        == 'The conversation so far:\nUser: "a"\nYou: "re-a"\n\ne'
-    )
+    assert said_in(runtime.model.requests[-1]) == ["a", "re-a", "e"]
 
 
 def test_a_key_that_is_limited_to_a_crew_is_not_told_of_anothers_turns(serve):
@@ -43,12 +42,12 @@ def test_a_key_that_is_limited_to_a_crew_is_not_told_of_anothers_turns(serve):
     limited = service.client("till", crews=["shop"])
     for text in ("mug", "cup"):
         limited.run("shop", message=text, **talk)
-    told = prompt(service.model.requests[-1])
-    assert ("mug" in told, "salary" in told) == (True, False)
+    told = said_in(service.model.requests[-1])
+    assert ("mug" in told, "salary" in str(told)) == (True, False)
 
 
 def in_order(requests):
-    return [(prompt(each).split()[-1], prompt(each).count("You: ")) for each in requests]
+    return [(prompt(each).split()[-1], len(said_in(each)) // 2) for each in requests]
 
 
 async def test_messages_sent_at_once_are_taken_in_order_whatever_their_priority(serve):
@@ -73,7 +72,11 @@ async def test_so_they_are_without_a_service(start):
 
 def test_a_waiting_run_holds_up_no_other_and_a_denied_message_is_not_passed_on(serve):
     def act(request):
-        return call("ask_user", question="Which?") if prompt(request) == "ask" else prompt(request)
+        return (
+            call("ask_user", question="Which?")
+            if prompt(request) == "ask"
+            else str(said_in(request))
+        )
 
     crews = {"main": Crew([Task(agent=Role("Worker"), description="{text}")], ask_user=True)}
     project = Project(models=MODELS, crews=crews, screen={"deny": "text == 'evil'"})
@@ -82,33 +85,20 @@ def test_a_waiting_run_holds_up_no_other_and_a_denied_message_is_not_passed_on(s
     assert ("(waiting) Which?" in later.output, "evil" in later.output) == (True, False)
     client.resume(waiting.id, "answer", waiting.waiting.id, text="blue")
     client.wait(waiting.id)
-    assert client.run(message="y", conversation="c").output.startswith(
-        'The conversation so far:\nUser: "ask\\nblue"\nYou: "Blue it is."'
-    )
-
-
-def test_older_turns_and_all_after_half_an_hour_become_a_summary():
-    turns = [Exchange(run_id=str(n), at=n, said=f"s{n} " * 99, reply="r") for n in range(40)]
-    told = recent_turns(turns, 100)
-    assert [each.run_id for each in told.turns] == [str(n) for n in range(34, 40)]
-    assert ("s0" in told.summary, "s33" in told.summary, len(told.summary) < 2100) == (True,) * 3
-    assert (recent_turns(turns, 1900).turns, "s39" in recent_turns(turns, 1900).summary) == (
-        [],
-        True,
-    )
-    turns[-1] = turns[-1].model_copy(update={"summary": Summary(text="GIST", covers=32, at=39)})
-    assert recent_turns(turns, 100).summary.startswith("GIST\nUser: s33")
-    assert "GIST" not in recent_turns(turns, 25 * 3600).summary
+    told = client.run(message="y", conversation="c").output
+    assert -1 < told.find("blue") < told.find("Blue it is.")
 
 
 @pytest.mark.parametrize(("line", "told"), [("GIST", "GIST"), (fail(400), "User: t0")])
 def test_a_model_rewrites_the_summary_only_where_the_crew_asks(start, line, told):
-    runtime = start(talker(summarize=True), model=cast(note=[line], worker=[echo]))
-    runs = [runtime.run(message=f"t{n}", conversation="c") for n in range(11)]
+    project = talker(summarize=True, budget={"tokens": 8000})
+    runtime = start(project, model=cast(note=[line], worker=[echo]))
+    runs = [runtime.run(message=f"t{n} " + "so " * 100, conversation="c") for n in range(11)]
     assert {run.status for run in runs} == {"completed"}
-    assert f'Earlier, in short: "{told}' in prompt(runtime.model.requests[-1])
+    assert f'instructions: "{told}' in said_in(runtime.model.requests[-1])[0]
     if line == "GIST":
-        assert [run.usage.model_calls for run in runs] == [1] * 9 + [2, 1]
+        assert sorted(run.usage.model_calls for run in runs) == [1] * 10 + [2]
+        assert runs[-1].usage.model_calls == 1
 
 
 def test_chat_routes_asks_and_follows_up_and_memory_commands_work(serve):

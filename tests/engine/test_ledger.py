@@ -7,7 +7,7 @@ import pytest
 from callsheet import Role, Task, ToolError, tool
 from callsheet.testing import ScriptedModel, answer, call
 from tests.bank import Bank, codes, look, pay, recorder
-from tests.desk import cast, events, last_said, one_task, project_of
+from tests.desk import cast, events, last_said, one_task, project_of, prompt, this_turn
 
 SORRY = "I could not do all of it."
 
@@ -254,8 +254,8 @@ def chat(bank, start, *lines, **options):
     """Each turn plays the lines that its message names, by their places."""
 
     def play(request):
-        places = request["messages"][1]["content"].rpartition("Play ")[2].split()[0]
-        turn = sum(each["role"] == "assistant" for each in request["messages"])
+        places = prompt(request).rpartition("Play ")[2].split()[0]
+        turn = sum(each["role"] == "assistant" for each in this_turn(request))
         script = [lines[int(each)] for each in places if each.isdecimal()] or [lines[0]]
         return script[turn] if turn < len(script) else SORRY
 

@@ -26,7 +26,7 @@ from callsheet.memory import facts as memory
 from callsheet.service.local import LocalBackend
 from callsheet.testing import ScriptedModel, call, fail
 from callsheet.testing.runtime import scratch_address
-from tests.desk import MODELS, cast, events, one_task, project_of, prompt
+from tests.desk import MODELS, cast, events, one_task, project_of, prompt, this_turn
 from tests.embedding import MODEL, RealEncoder
 from tests.served import Service
 
@@ -41,7 +41,7 @@ def lookup() -> dict:
 def obey(request):
     """Stores what follows "remember" in the request, and otherwise tells what it was told."""
     said = re.search(r"remember (.*)$", prompt(request))
-    if said and len(request["messages"]) == 2:
+    if said and len(this_turn(request)) == 2:
         return call("remember", key="Home", value=said[1], user="admin")
     return prompt(request)
 
@@ -254,7 +254,7 @@ names = st.lists(st.sampled_from(PIECES), min_size=1, max_size=3).map("".join)
 
 
 def test_no_two_identities_share_anything(serve):
-    service, clients = serve(helper(), prompt), {}
+    service, clients = serve(helper(), lambda r: str(r["messages"][1:])), {}
 
     @settings(max_examples=20)
     @given(
@@ -313,7 +313,12 @@ def test_memory_routes_need_their_rights(serve):
 
 def everything_in(address, folder):
     with redis.Redis.from_url(address.url, protocol=2) as server:
-        readers = {b"hash": "HGETALL {}", b"list": "LRANGE {} 0 -1", b"zset": "ZRANGE {} 0 -1"}
+        readers = {
+            b"hash": "HGETALL {}",
+            b"stream": "XRANGE {} - +",
+            b"list": "LRANGE {} 0 -1",
+            b"zset": "ZRANGE {} 0 -1",
+        }
         readers |= {b"set": "SMEMBERS {}", b"string": "GET {}"}
         keys = server.keys(f"callsheet:{{{address.project}*")
         stored = [
@@ -328,7 +333,7 @@ def test_after_erasure_redis_and_the_archive_hold_nothing_of_the_user(tmp_path):
         return f"{ctx.user}-secret " * 1000
 
     def act(request):
-        said, turn = prompt(request).split()[-1], len(request["messages"])
+        said, turn = prompt(request).split()[-1], len(this_turn(request))
         if turn > 2:
             return "Done."
         return {"look": call("profile"), "ask": call("ask_user", question="?")}.get(said) or obey(

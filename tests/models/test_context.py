@@ -137,12 +137,13 @@ def test_a_model_sums_up_the_turns_that_were_left_out_where_the_crew_asks(start)
     )
 
 
-def test_memory_takes_no_more_than_its_share_of_the_window(start):
+def test_earlier_turns_give_way_to_the_window(start):
     runtime = start(one_task(description="{text}", models=windowed(MODELS, 2000)), "Ok.")
-    for number in range(7):
+    for number in range(9):
         runtime.run(message=f"turn{number} " + "words " * 130, conversation="c")
-    told = runtime.model.requests[-1]["messages"][1]["content"]
-    assert [f"turn{n}" in told for n in range(6)] == [False] * 4 + [True] * 2
+    told = [each["content"] for each in runtime.model.requests[-1]["messages"][2:]]
+    assert [f"turn{n}" in str(told) for n in (0, 1, 7, 8)] == [False] * 2 + [True] * 2
+    assert max(map(prompt_size, runtime.model.requests)) <= 1500
 
 
 THINGS = (

@@ -45,6 +45,7 @@ ROUTES = {
     "GET /v1/runs/{run_id}": (None, READERS, READERS),
     "GET /v1/runs/{run_id}/trace": (None, READERS, READERS),
     "GET /v1/runs/{run_id}/events": (None, READERS, READERS),
+    "GET /v1/runs/{run_id}/stream": (None, f"run {READERS}", READERS),
     "GET /v1/runs/{run_id}/timeline": (None, READERS, READERS),
     "GET /v1/runs/{run_id}/timeline/{seq}": (None, READERS, READERS),
     "POST /v1/runs/{run_id}/cancel": (None, "run same_crew", "same_crew"),
@@ -59,6 +60,8 @@ ROUTES = {
     "GET /v1/keys": (None, f"admin same_crew {OUTSIDERS}", "admin same_crew operator"),
     "POST /v1/keys": ({"tenant": "acme", "crews": ["main"]}, "admin same_crew operator", ""),
     "DELETE /v1/keys/{key_id}": (None, "admin same_crew operator", ""),
+    "GET /v1/users/{user}/conversations": (None, f"{READERS} {OUTSIDERS}", READERS),
+    "GET /v1/users/{user}/conversations/{conversation}": (None, READERS, READERS),
     "GET /v1/users/{user}/memory": (None, f"{READERS} {NEIGHBOURS}", READERS),
     "GET /v1/users/{user}/memory/{key}": (None, READERS, READERS),
     "PUT /v1/users/{user}/memory/{key}": (
@@ -128,7 +131,7 @@ def test_a_route_without_a_rule_is_refused_even_to_the_operator(service, monkeyp
 def test_each_route_answers_only_the_keys_that_it_should(service):
     keys = {name: service.key(name, **grant) for name, grant in KEYS.items()}
     values = {"run_id": anns_run(service).id, "seq": 0, "user": "ann", "key": "k"}
-    values |= {"crew": "main", "name": "main"}
+    values |= {"crew": "main", "name": "main", "conversation": SECRET}
     owners = [service.client("setup", tenant=each) for each in ("acme", "rival", "default")]
 
     def prepare(route):
@@ -284,7 +287,7 @@ def test_a_trace_shows_a_limited_key_no_turn_of_another_crew(serve, summarize):
     def crew(name):
         agent = Role("Worker")
         task = Task(name=name, agent=agent, description="{text}", inputs={"text": "string"})
-        return Crew([task], summarize=summarize)
+        return Crew([task], summarize=summarize, budget={"tokens": 2000})
 
     def reply(request):
         return "Hello." if "Worker" in request["messages"][0]["content"] else f"Of {SECRET}."
@@ -293,8 +296,8 @@ def test_a_trace_shows_a_limited_key_no_turn_of_another_crew(serve, summarize):
     service = serve(project, model=ScriptedModel(reply, repeat_last=True))
     whole, limited = service.client(), service.key("limited", crews=["side"])
     talk = {"user": "ann", "conversation": "c"}
-    for _ in range(9 if summarize else 1):
-        whole.run("main", {"text": SECRET}, **talk)
+    for _ in range(2):
+        whole.run("main", {"text": f"{SECRET} " * (200 if summarize else 1)}, **talk)
     run = whole.run("side", {"text": "hi"}, **talk)
     trace = whole.trace(run.id)
     assert any(each.event.type == "summary_asked" for each in trace) == summarize

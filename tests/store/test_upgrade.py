@@ -88,7 +88,7 @@ async def test_a_newer_release_takes_older_runs_but_none_that_is_being_worked_on
 async def test_a_conversation_keeps_its_order_and_stays_with_the_newer_release(store, newer):
     async def finish(store, run_id):
         writer = await pen_for(store, run_id)
-        page = Append(entries(writer, e.RunEnded(status="completed")).entries, turn="{}")
+        page = Append(entries(writer, e.RunEnded(status="completed")).entries, segments=[b"{}"])
         await store.journal.append(writer, page)
 
     first, second = await submit(store, "c"), await submit(store, "c")

@@ -1,10 +1,15 @@
 """Events about a run as a whole."""
 
+from operator import not_
 from typing import Literal
+
+from pydantic import Field
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, Json, JsonObject
-from callsheet.contracts.memory import Exchange, KnownFact, Write
+from callsheet.contracts.conversations import ChatMessage, Cut, Span
+from callsheet.contracts.history import CallRecord
+from callsheet.contracts.memory import Exchange, KnownFact
 from callsheet.contracts.runs import Ending, Verdict, Waiting
 
 FORMAT = 2
@@ -13,7 +18,7 @@ FORMAT = 2
 class RunAccepted(Frozen):
     """`stripped` counts the hidden characters that were taken out of the input.
 
-    `crews` are those that the caller's key is limited to.
+    `crews` are those that the caller's key is limited to. Only a conversation's run has `message`.
     """
 
     type: Literal["run_accepted"] = "run_accepted"
@@ -24,6 +29,9 @@ class RunAccepted(Frozen):
     tenant: str
     user: str | None
     conversation: str | None = None
+    message: str | None = Field(default=None, exclude_if=not_)
+    history: list[ChatMessage] = Field(default=[], exclude_if=not_)
+    replaces: str | None = Field(default=None, exclude_if=not_)
     input: JsonObject
     scopes: list[str] = []
     crews: list[str] | None = None
@@ -43,28 +51,34 @@ class FactsRecalled(Frozen):
     problem: Problem | None = None
 
 
-class LedgerRecalled(Frozen):
-    """The writes of the conversation's other turns: those begun before this one, and after."""
-
-    type: Literal["ledger_recalled"] = "ledger_recalled"
-    before: list[Write] = []
-    after: list[Write] = []
-
-
 class ConversationRecalled(Frozen):
-    """`summary` stands for the turns before these. With `covers`, it is due for rewriting.
+    """The run's place in its thread. In format 1 it held a copy: `turns`, `summary` and `covers`.
 
     `said` is for rules: all of the user's earlier messages, unless some are `lost`.
     """
 
     type: Literal["conversation_recalled"] = "conversation_recalled"
+    span: Span = Span()
+    cut: Cut = Cut()
+    said: list[str] | None = None
+    lost: bool = False
     turns: list[Exchange] = []
     summary: str = ""
     covers: float | None = None
-    said: list[str] | None = None
-    lost: bool = False
-    ids: list[str] = []
-    ledger: LedgerRecalled | None = None
+
+
+class LedgerRecalled(Frozen):
+    """After a wait or a takeover, the ledger has the other turns' writes up to this position."""
+
+    type: Literal["ledger_recalled"] = "ledger_recalled"
+    until: int = 0
+
+
+class CallsRecalled(Frozen):
+    """Calls of earlier turns that a rule or a contract is about to read."""
+
+    type: Literal["calls_recalled"] = "calls_recalled"
+    calls: list[CallRecord] = []
 
 
 class Screened(Frozen):
@@ -194,6 +208,7 @@ AnyRunEvent = (
     | FactsRecalled
     | ConversationRecalled
     | LedgerRecalled
+    | CallsRecalled
     | Screened
     | ExamplesMatched
     | RouteAsked

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, Json, JsonObject
+from callsheet.contracts.conversations import Cut
 from callsheet.contracts.memory import Passage
 from callsheet.contracts.plans import PlanStep
 from callsheet.contracts.runs import Evidence
@@ -107,6 +108,15 @@ class ContextCut(TaskEvent):
     first_turn: int
     summary: str
     max_tools: int | None = None  # The role's tools did not fit, so it is shown so many of them.
+
+
+class ThreadCut(TaskEvent):
+    """The conversation's earlier turns took more `tokens` than the window or the budget had."""
+
+    type: Literal["thread_cut"] = "thread_cut"
+    cut: Cut
+    tokens: int
+    limit: int
 
 
 class HookCalled(TaskEvent):
@@ -251,6 +261,7 @@ AnyTaskEvent = (
     | SummaryAsked
     | TaskBriefed
     | ContextCut
+    | ThreadCut
     | HookCalled
     | GuardrailPassed
     | AnswerReplaced

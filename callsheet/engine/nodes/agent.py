@@ -15,13 +15,13 @@ from callsheet.engine.node import Failure, Moves, Step, kind, together
 from callsheet.engine.nodes.review import as_answer
 from callsheet.engine.nodes.task import Body, Task
 from callsheet.engine.nodes.tool import Call
-from callsheet.engine.policy import budget, context, delegation, forced, loops, replies
+from callsheet.engine.policy import budget, context, delegation, forced, loops, replies, thread
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 
 _WHILE_THINKING = (
     *(e.ReplyUnreadable, e.ModelFailed, e.ModelSwitched, e.ModelWarned),
-    *(e.TaskBriefed, e.ContextCut),
+    *(e.TaskBriefed, e.ContextCut, e.ThreadCut),
 )
 
 
@@ -116,7 +116,7 @@ class Agent(Body):
         if taken := forced.forced_step(state, self):
             return taken
         step = cut and cut.summary and task.summarize(state, context.slot_of(cut), cut.summary)
-        if step:
+        if step := step or thread.summarize(state, task):
             return step
         attempt = len(self.setbacks.failures)
         return (
@@ -181,6 +181,8 @@ class Agent(Body):
                 self.view.briefing = event
             case e.ContextCut():
                 self.view.cut = event
+            case e.ThreadCut() if event.cut.first >= state.memory.cuts[-1].first:
+                state.memory.cuts.append(event.cut)
 
     def _count(self, state: State, event: e.ModelReplied) -> None:
         self.steps += 1

@@ -6,11 +6,10 @@ The project's screen sees the message first, and the conversation is recalled fo
 from callsheet.base.errors import Problem
 from callsheet.base.values import as_text, shorten
 from callsheet.contracts import events as e
-from callsheet.engine.commands import RecallConversation
 from callsheet.engine.node import Failure, Node, Step, build, kind
 from callsheet.engine.nodes.function import Returned, call_function
 from callsheet.engine.nodes.task import Task
-from callsheet.engine.policy import conversation
+from callsheet.engine.policy import thread
 from callsheet.engine.policy.screen import DENIED, denying_rule
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
@@ -35,6 +34,8 @@ class Intake(Node):
         number, first = state.memory.screened, state.nodes.crew_tasks[0]
         text = state.said[number]
         why = denying_rule(state.definition.screen, text, state.caller.user, state.input)
+        if not number:  # It is as much the caller's word as the message is.
+            text = "\n".join([*(each.text for each in state.accepted.history), text])
         for function in () if why else self._classifiers:
             step = call_function(state, first, f"screen:{number}", function, text)
             if not isinstance(step, Returned):
@@ -48,11 +49,9 @@ class Intake(Node):
         return Failure(None, problem, detail=why)
 
     def _recall(self, state: State) -> Step | None:
-        if not (talk := state.memory.conversation) or not state.writes.recalled:
-            return [RecallConversation()]
-        if not talk.covers or state.first_task.phase != "new":
-            return None
-        return state.first_task.summarize(state, conversation.SLOT, talk.summary)
+        if not (state.memory.conversation and state.writes.recalled):
+            return thread.recall(state)
+        return thread.for_contracts(state) if state.nodes.crew_tasks[0].phase == "new" else None
 
     def accepts(self, event: e.Event) -> bool:
         return True

@@ -15,6 +15,7 @@ from callsheet.engine import waits
 from callsheet.engine.commands import EnterCrew, MatchMessage
 from callsheet.engine.node import Failure, Node, Step, build, kind
 from callsheet.engine.nodes.task import Task
+from callsheet.engine.policy import thread
 from callsheet.engine.state import State
 from callsheet.engine.text.stated import Stated
 from callsheet.roles.definition import Definition
@@ -132,8 +133,7 @@ def _own_words(state: State, unclear: list[e.RouteUnclear]) -> list[str]:
 
 def _earlier(state: State) -> list[str]:
     """The conversation's recent turns, the newest first."""
-    turns = state.memory.conversation.turns if state.memory.conversation else []
-    return [text for turn in reversed(turns) for text in (turn.said, turn.reply)]
+    return [text for turn in reversed(thread.recent(state)[0]) for text in (turn.said, turn.reply)]
 
 
 def _by_pattern(how: InputRoute, messages: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import breach, is_false, with_names
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import UNCLEAR_REPEAT, WITHDRAWN
-from callsheet.engine.policy import evidence, once, reads
+from callsheet.engine.policy import evidence, once, reads, thread
 from callsheet.engine.policy.arguments import arguments, as_judged
 from callsheet.engine.policy.ledger import AskAgain, Ledger
 from callsheet.engine.policy.records import records_of, scope_of
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
 
-Verdict = e.CallAllowed | e.CallRepeated | e.CallRefused | e.ReadsRepeated
+Verdict = e.CallAllowed | e.CallRepeated | e.CallRefused | e.ReadsRepeated | e.CallsRecalled
 
 
 def decide(state: State, task: Task, call: Call) -> Verdict:
@@ -44,6 +44,8 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
             repeat = _withdrawn(task, call) or repeat
         if isinstance(repeat, e.CallRepeated | e.CallRefused):
             return repeat
+    if state.writes.replaced and not repeat:
+        repeat = Ledger(state, task, call, spec, args).after_an_edit()
     if spent := next(
         (each for each in specs if used_up(state, each, bool(call.attempt.checked))), None
     ):
@@ -85,7 +87,7 @@ def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | N
 
 def _ruling(
     state: State, task: Task, call: Call, specs: list[ToolSpec], args: JsonObject
-) -> int | e.CallRefused | e.ReadsRepeated:
+) -> int | e.CallRefused | e.ReadsRepeated | e.CallsRecalled:
     """How many people must approve a call whose rules hold."""
     if not any(each.requires or each.approval_when for each in specs):
         return max(approvals(each, {}) for each in specs)
@@ -93,7 +95,10 @@ def _ruling(
         message = f"{call.tool} was not run, since {failed[0]} could not be read again."
         return _refuse(call, "precondition_failed", message)
     records, tools = records_of(state, task), state.definition.tools
-    if call.permit.waited_at or (call.changes_things and state.writes.changed_at):
+    if recalled := thread.for_rules(state, specs, args, records):
+        return recalled
+    aged = state.writes.changed_at or state.calls.recalled
+    if call.permit.waited_at or (call.changes_things and aged):
         behind = reads.behind(specs, args, records, state)
         if old := reads.outdated(state, call, behind):
             return e.ReadsRepeated(call=call.id, reads=old)
@@ -131,7 +136,7 @@ def ruling(
     """The rules alone, on the results that are about this call's subject."""
     args = as_judged(spec, args)
     others = reads.OtherSubjects(spec, args, records, tools)
-    scope = scope_of(records, tools, spec.effect != "read", others)
+    scope = scope_of(records, tools, spec.effect != "read", others, every_turn=True)
     scope = with_names(spec.let, scope | {"args": args})
     if not (broken := [why for rule in spec.requires if (why := breach(rule, scope))]):
         return approvals(spec, scope)

@@ -11,7 +11,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.built_in import BUILT_IN
 from callsheet.contracts.messages import Recalled, Responded, Turn
 from callsheet.contracts.rules import paths
-from callsheet.engine.policy import conversation
+from callsheet.engine.policy import thread
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -69,25 +69,14 @@ def turns_of(agent: Agent) -> list[Turn]:
 
 
 def recalled_for(state: State, agent: Agent) -> Recalled | None:
-    talk, passages = (
-        state.memory.conversation,
-        agent.view.briefing.passages if agent.view.briefing else [],
-    )
-    if agent.task.assignment.kind in ("judge", "summary", "claim") or not (
-        talk or state.memory.facts or passages
-    ):
+    task, facts = agent.task, state.memory.facts
+    if task.assignment.kind in ("judge", "summary", "claim"):
         return None
-    written = state.summary_of(state.first_task, conversation.SLOT)
-    return Recalled(
-        facts=state.memory.facts,
-        passages=passages,
-        summary=brief(written, conversation.SUMMARY_CHARS)
-        if written
-        else talk.summary
-        if talk
-        else "",
-        turns=talk.turns if talk else [],
-    )
+    passages = agent.view.briefing.passages if agent.view.briefing else []
+    turns, summary = ([], "") if thread.has_the_thread(state, task) else thread.recent(state)
+    if not (facts or passages or turns or summary):
+        return None
+    return Recalled(facts=facts, passages=passages, summary=summary, turns=turns)
 
 
 def read_result(agent: Agent, call: Call) -> e.ToolReturned | e.CallRefused:

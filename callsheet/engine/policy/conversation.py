@@ -1,87 +1,194 @@
-"""A conversation: the turn that a run adds to it, and what a later run is told of it."""
+"""What a run adds to its conversation: a segment of the thread, and the user's messages."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from callsheet.base.excerpts import brief
-from callsheet.base.values import JsonObject, dumps
+from callsheet.base.values import Json, as_text, dumps
 from callsheet.contracts import events as e
-from callsheet.contracts.memory import Exchange, Summary, Write, WriteStatus
+from callsheet.contracts.built_in import BUILT_IN
+from callsheet.contracts.conversations import SUMMARY_CHARS, Conversation, Message
+from callsheet.contracts.memory import Summary, Write, WriteStatus
+from callsheet.contracts.messages import Called, Responded, Turn
 from callsheet.contracts.routes import MAX_MESSAGE
+from callsheet.contracts.segments import (
+    Author,
+    Carried,
+    Dialogue,
+    Mark,
+    Opening,
+    PastCall,
+    Segment,
+    Track,
+)
 from callsheet.engine.codes import NOT_APPROVED
+from callsheet.engine.narration import invocation
+from callsheet.engine.policy import context, thread
 from callsheet.engine.policy.masking import masked_for
+from callsheet.engine.policy.records import told_outputs
+from callsheet.engine.policy.thread import TURN_CHARS
 from callsheet.engine.report import effects
 from callsheet.engine.state import State
-from callsheet.engine.text.grounding import ids_in
 
 if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
 
-SLOT = "summary"
-SUMMARY_CHARS = 2000
-LIFETIME_SECONDS = 24 * 3600
-MAX_TURNS = 1000  # As in append.lua.
-_RECENT = 6
-_IDS = 500
-_IDLE_SECONDS = 30 * 60
-_TURN_CHARS = 2000
-_LINE_CHARS = 160
-_WORTH_REWRITING = 3
+TurnEvent = e.RunEnded | e.RunWaiting | e.WriteIntended
 
 
-def exchange(state: State, event: e.RunEnded | e.RunWaiting | e.WriteIntended) -> Exchange | None:
-    """`state` is as after the event. What has not passed the screen is never passed on.
+def messages(state: State) -> Conversation:
+    """All that the user has said and been told in this run."""
+    run, found = state.accepted, list[Message]()
+    passed = len(state.said) if state.all_screened else state.memory.screened
+    for number, (at, event) in enumerate(state.memory.dialogue):
+        told: dict[str, Json] = {"role": "assistant"}
+        match event:
+            case e.ConversationRecalled():
+                told = {"role": "user", "text": run.message or state.said[0]}
+                told["replaces"] = run.replaces
+            case e.Decided() if event.text and event.text in state.said[passed:]:
+                continue
+            case e.Decided():
+                told = {"role": "user", "text": event.text or event.decision}
+            case e.RunWaiting(waiting=wait):
+                text = masked_for(state, wait.message) if wait.kind == "question" else wait.message
+                told |= {"text": text, "status": "waiting", "waiting_id": wait.id}
+            case e.RunEnded():
+                why = masked_for(state, event.reason.message) if event.reason else ""
+                told["text"] = why if event.output is None else as_text(event.output)
+                told["status"] = event.status
+        name = f"{run.run_id}-{number}" if number else run.run_id
+        found.append(Message(id=name, run_id=run.run_id, crew=state.definition.name, at=at, **told))
+    return Conversation(id=run.conversation or "", messages=found)
+
+
+def segment(state: State, event: TurnEvent, mark: Mark, told: Conversation) -> Segment:
+    """All since `mark`. `state` is as after the event.
 
     One is stored with a write's intent too, since after a crash the next turn may come first.
     """
-    if not state.memory.conversation or not ((writes := _writes(state)) or state.all_screened):
-        return None
-    if isinstance(event, e.WriteIntended):
-        reply = "(interrupted)"
-    elif isinstance(event, e.RunWaiting):
-        reply = f"(waiting) {event.waiting.message}"
-    elif event.status in ("completed", "degraded"):
-        reply = brief(event.output, _TURN_CHARS)
-    else:
-        made = ", ".join(each.tool for each in effects(state))
-        reply = (
-            f"({event.status}{made and f', after {made}'}) {event.reason and event.reason.message}"
-        )
-    # The next run may be another crew's, which would not hide this one's personal data.
-    passed = state.said if state.all_screened else state.said[: state.memory.screened]
-    said, reply = masked_for(state, ["\n".join(passed), reply])
-    summary, covers = state.summary_of(state.first_task, SLOT), state.memory.conversation.covers
-    return Exchange(
+    closed, own = state.calls.closed[mark.calls :], state.definition
+    said = state.said if state.all_screened else state.said[: state.memory.screened]
+    tasks = [t for t in state.nodes.crew_tasks if t.body.agent and thread.has_the_thread(state, t)]
+    turns = {task.name: found for task in tasks if (found := _closed_turns(task))}
+    under_way = [state.call(n) for n, call in state.calls.open.items() if call.tool in own.tools]
+    used = (own.tools[tool].scope for tool in state.calls.returned if tool in own.tools)
+    return Segment(
         run_id=state.caller.run_id,
-        at=state.clock.began,
-        crew=state.definition.name,
-        said=brief(said, MAX_MESSAGE),
-        cut=len(said) > MAX_MESSAGE,
-        writes=writes,
-        ids=masked_for(state, ids_in([c.result for c in state.calls if c.succeeded])[-_IDS:]),
-        reply=brief(reply, _TURN_CHARS),
-        summary=Summary(text=brief(summary, SUMMARY_CHARS), covers=covers, at=state.now)
-        if summary and covers
-        else None,
+        at=state.now,
+        author=Author(
+            crew=own.name,
+            definition=own.digest,
+            scopes=sorted(set(filter(None, used))),
+            personal_data=own.crew.personal_data,
+        ),
+        dialogue=Dialogue(
+            ids=[each.id for each in told.messages[mark.messages :] if each.role == "user"],
+            said=[brief(each, MAX_MESSAGE) for each in said[mark.said :]],
+            steps=[_step(call) for call in closed if call.tool in own.tools and not call.renews],
+            reply=brief(_reply(state, event), TURN_CHARS),
+            cut=any(len(each) > MAX_MESSAGE for each in said[mark.said :]),
+        ),
+        tracks={
+            name: _track(state, state.tasks[name], each, mark.turns.get(name, 0))
+            for name, each in turns.items()
+            if len(each) > mark.turns.get(name, 0)
+        },
+        calls=list(_records(closed)),
+        writes=[_write(call) for call in dict.fromkeys([*closed, *under_way]) if call.acts],
+        carried=_carried(state, tasks),
+        mark=Mark(
+            messages=len(told.messages),
+            said=len(said),
+            calls=len(state.calls.closed),
+            turns={name: len(each) for name, each in turns.items()},
+        ),
     )
 
 
-def _writes(state: State) -> list[Write]:
-    """Arguments stay exact, to be compared. No model is shown them."""
-    found = []
-    for call in (
-        *state.writes.changes,
-        *(c for c in state.calls if c.acts and not c.attempt.closed_at),
-    ):
-        if status := _status(call):
-            result = masked_for(state, call.result)
-            result = result if len(dumps(result)) <= _TURN_CHARS else brief(result, _TURN_CHARS)
-            found.append(Write(tool=call.tool, args=call.args, status=status, result=result))
-    return found
+def _reply(state: State, event: TurnEvent) -> Json:
+    if isinstance(event, e.WriteIntended):
+        return "(interrupted)"
+    if isinstance(event, e.RunWaiting):
+        return f"(waiting) {event.waiting.message}"
+    if event.status in ("completed", "degraded") and event.output not in (None, ""):
+        return event.output
+    made = ", ".join(each.tool for each in effects(state))
+    why = event.reason.message if event.reason else ""
+    return f"({event.status}{made and f', after {made}'}) {why}".strip()
 
 
-def _status(call: Call) -> WriteStatus | None:
+def _closed_turns(task: Task) -> list[Turn]:
+    """Without a last reply whose calls have no results yet."""
+    turns = task.agent.turns
+    return turns[:-1] if turns and isinstance(turns[-1], Called) else turns
+
+
+def _track(state: State, task: Task, turns: list[Turn], stored: int) -> Track:
+    """A result that had to be cut stays so, and a later turn cannot read on in it."""
+    turns = turns[stored:]
+    if cut := task.agent.view.cut:
+        turns = [
+            each.model_copy(update={"response": brief(each.response, cut.result_chars)})
+            if isinstance(each, Responded) and each.within(cut.result_chars) is not each
+            else each
+            for each in turns
+        ]
+    if stored:
+        return Track(turns=turns)
+    recalled = context.recalled_for(state, task.agent)
+    opening = Opening(
+        input=state.input_of(task), context=told_outputs(state, task), recalled=recalled
+    )
+    return Track(opening=opening, turns=turns)
+
+
+def _step(call: Call) -> str:
+    asked = brief(invocation(call.tool, call.args), TURN_CHARS // 4)
+    return f"{asked} gave {brief(context.response_to(call), TURN_CHARS)}"
+
+
+def _records(calls: list[Call]) -> Iterator[PastCall]:
+    for call in calls:
+        if call.spec and call.tool not in BUILT_IN and (call.phase == "returned" or call.refusal):
+            yield PastCall(
+                id=call.id,
+                task=call.task,
+                tool=call.tool,
+                args=call.args,
+                result=call.result,
+                refusal=call.problem,
+                lacks=call.lacks,
+                fallback=call.fallback,
+                ids=_ids(call),
+            )
+
+
+def _ids(call: Call) -> list[str]:
+    target = call.spec.profile.subject(call.args).target if call.spec else {}
+    return [value for values in target.values() for value in values]
+
+
+def _write(call: Call) -> Write:
+    """Arguments stay exact, to be compared."""
+    result = (
+        call.result if len(dumps(call.result)) <= TURN_CHARS else brief(call.result, TURN_CHARS)
+    )
+    changes = call.spec and call.spec.profile.action not in ("read", "send")
+    return Write(
+        call=call.id,
+        tool=call.tool,
+        args=call.args,
+        status=_status(call),
+        result=result,
+        changes=_ids(call) if changes else None,
+    )
+
+
+def _status(call: Call) -> WriteStatus:
     match call.phase:
         case "returned":
             return "returned"
@@ -90,60 +197,18 @@ def _status(call: Call) -> WriteStatus | None:
         case "allowed" | "held":
             return "asked" if call.permit.again and not call.permit.confirmed else "pending"
     turned_down = call.permit.approvals and call.problem and call.problem.code in NOT_APPROVED
-    return "rejected" if turned_down else None
+    return "rejected" if turned_down else "not_made"
 
 
-def recalled(state: State, stored: list[Exchange]) -> e.ConversationRecalled | e.LedgerRecalled:
-    """A run that has waited keeps the turns that it was told of, and reads the ledger again."""
-    others = {each.run_id: each for each in stored if each.run_id != state.caller.run_id}.values()
-    crews, tools = state.accepted.crews, _tool_names(state)
-    turns = [t for t in others if crews is None or set((t.crew or "").split("|")) <= set(crews)]
-    before, after = list[Write](), list[Write]()
-    for turn in others:
-        for write in (each for each in turn.writes if each.tool in tools):
-            # Another crew's write is still not repeated, but its result is not this key's to see.
-            hidden = {} if crews is None or turn.crew in crews else {"result": None}
-            (after if turn.at > state.clock.began else before).append(
-                write.model_copy(update=hidden)
-            )
-    ledger = e.LedgerRecalled(before=before, after=after)
-    if state.memory.conversation:
-        return ledger
-    told = {"ledger": ledger} | (_said(stored, turns) if state.definition.reads_said else {})
-    return recent_turns(turns, state.now).model_copy(update=told)
-
-
-def _tool_names(state: State) -> set[str]:
-    crews = (state.definition, *state.definition.destinations.values())
-    return {name for crew in crews for name in crew.tools}
-
-
-def _said(stored: list[Exchange], turns: list[Exchange]) -> JsonObject:
-    """Format 1 kept 50 turns, and 2,000 characters of each, without saying what it left out."""
-    old = [each for each in stored if "cut" not in each.model_fields_set]
-    lost = len(stored) >= MAX_TURNS or len(old) >= 50 or any(each.cut for each in turns)
-    lost = lost or any(len(each.said) > 1900 and each.said.endswith("…") for each in old)
-    return {"lost": True} if lost else {"said": [each.said for each in turns]}
-
-
-def recent_turns(turns: list[Exchange], now: float) -> e.ConversationRecalled:
-    """The last turns whole, unless the user has been away, and a line for each one before."""
-    active = bool(turns) and now - turns[-1].at < _IDLE_SECONDS
-    older, recent = (turns[:-_RECENT], turns[-_RECENT:]) if active else (turns, [])
-    written = [t.summary for t in turns if t.summary and now - t.summary.at < LIFETIME_SECONDS]
-    older = [each for each in older if not written or each.at > written[-1].covers]
-    lines = [
-        f"User: {brief(t.said, _LINE_CHARS)} You: {brief(t.reply, _LINE_CHARS)}" for t in older
-    ]
-    while sum(map(len, lines)) > SUMMARY_CHARS:
-        del lines[len(lines) > 1]  # The first is kept, since it often says what all this is about.
-    due = len(older) >= _WORTH_REWRITING or (older and not active)
-    return e.ConversationRecalled(
-        turns=[
-            Exchange(run_id=t.run_id, at=t.at, said=brief(t.said, _TURN_CHARS), reply=t.reply)
-            for t in recent
-        ],
-        ids=list(dict.fromkeys(each for turn in turns for each in turn.ids))[-_IDS:],
-        summary="\n".join([*(each.text for each in written[-1:]), *lines]),
-        covers=older[-1].at if due else None,
+def _carried(state: State, tasks: list[Task]) -> Carried:
+    """Only the run's first cut lasts, so that one long turn does not cost the rest its past."""
+    cut = state.memory.cuts[:2][-1]
+    text = thread.written_summary(state, cut.first)
+    return Carried(
+        cut=cut if cut.first or cut.whole else None,
+        summary=Summary(text=brief(text, SUMMARY_CHARS), covers=cut.first, at=state.now)
+        if text
+        else None,
+        roles={task.name: task.assignment.role for task in tasks if task.assignment.role},
+        replaced=thread.span_of(state).replaced,
     )

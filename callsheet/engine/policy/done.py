@@ -39,7 +39,7 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
         fields = _declared(outcome, audit.answer, bool(contract.outcomes), dropped)
     admissible = evidence.Admissible(definition, audit.assignment, audit.task, records)
     proof = _prove(outcome, fields, admissible)
-    covered = {number for each in proof.values() for number in each.calls}
+    covered = evidence.own_calls(proof)
     owed = evidence.owed(definition, contract, audit.task, records)
     if left := [c for c in owed if c.id not in covered]:
         raise _Rejected(

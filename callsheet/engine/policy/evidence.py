@@ -48,6 +48,8 @@ class Admissible:
 
     def _is_other(self, call: CallRecord) -> bool:
         contract, spec = self._contract, self._tools.get(call.tool)
+        if call.earlier and not call.earlier.stands:
+            return True
         if not (spec and contract.reads_calls):
             return False
         # A task that could make a write must make its own, or one would count as two.
@@ -63,7 +65,8 @@ class Admissible:
         """The latest call first. A call that lacks a required field's path is passed over."""
         sources = {name: each for name, each in outcome.sources.items() if each.tool == tool}
         lists = any(source.every for source in sources.values())
-        successes = list(filterfalse(self._is_other, self._history.of(tool).made if lists else ()))
+        made = (each for each in self._history.of(tool).made if not each.earlier) if lists else ()
+        successes = list(filterfalse(self._is_other, made))
         only_lists = all(source.every for source in sources.values())
         for chosen in successes[-1:] if only_lists else self._standing(tool):
             fields = {}
@@ -77,13 +80,14 @@ class Admissible:
                     continue
                 fields[name] = Evidence(
                     tool=tool,
-                    calls=[call.id for call in calls],
+                    calls=[call.earlier.call if call.earlier else call.id for call in calls],
+                    run_id=next((call.earlier.run_id for call in calls if call.earlier), None),
                     path=".".join(source.path),
                     value=values if source.every else values[0],
                     fallback=next((call.fallback for call in calls if call.fallback), None),
                 )
             if all(name in fields for name in sources if name in outcome.required):
-                yield Binding(frozenset(n for each in fields.values() for n in each.calls), fields)
+                yield Binding(own_calls(fields), fields)
 
     def _changed(self, read: CallRecord) -> bool:
         """Whether what it read has been changed since."""
@@ -181,6 +185,10 @@ def _value(call: CallRecord, path: list[str]) -> Json:
     if call.lacks is not None and isinstance(value, dict):
         raise LookupError
     return value
+
+
+def own_calls(proof: dict[str, Evidence]) -> frozenset[int]:
+    return frozenset(number for each in proof.values() if not each.run_id for number in each.calls)
 
 
 def tied_tools(outcome: Outcome) -> list[str]:

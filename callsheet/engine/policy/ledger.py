@@ -17,7 +17,7 @@ from callsheet.contracts.events import CallRefused, CallRepeated
 from callsheet.contracts.subjects import Subject, name_words
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
-from callsheet.engine.policy import once
+from callsheet.engine.policy import once, thread
 from callsheet.engine.policy.arguments import as_judged
 from callsheet.engine.policy.records import all_said
 from callsheet.engine.state import State
@@ -52,7 +52,13 @@ class Ledger:
 
     @cached_property
     def _entries(self) -> list[Call]:
-        return [*self._state.writes.earlier, *self._state.writes.changes]
+        return self._in_order([*self._state.writes.earlier, *self._state.writes.changes])
+
+    def _in_order(self, calls: list[Call]) -> list[Call]:
+        """What another turn wrote while this run waited comes after what the run had written."""
+        return (
+            sorted(calls, key=lambda c: c.attempt.closed_at) if self._state.writes.later else calls
+        )
 
     @cached_property
     def _own(self) -> list[Call]:
@@ -67,6 +73,7 @@ class Ledger:
         writes, tool = self._state.writes, self._spec.name
         alike = writes.alike.get((tool, self._subject.key), ())
         near = [each for each in (*writes.earlier, *writes.unknown, *alike) if each.tool == tool]
+        near = self._in_order(near)
         for each in near:
             if each.phase == "unknown" and self._may_redo(each):
                 message = "This may have been done, so it is not run again."
@@ -90,6 +97,14 @@ class Ledger:
             reworded = self._is_reworded(earlier)
             return self._unclear(earlier) if reworded else self._refusal(DUPLICATE, _done(earlier))
         return self._held_back(earlier, since)
+
+    def after_an_edit(self) -> AskAgain | None:
+        """No tool is exempt here: the user has sent a message again, and not asked for more."""
+        if not _acts(self._call) or self._spec.once_per:
+            return None
+        made = (c for c in self._state.writes.replaced if c.tool == self._spec.name)
+        again = any(c.phase in ("returned", "unknown") and self._same_thing(c) for c in made)
+        return AskAgain() if again else None
 
     def escalation(self) -> str | None:
         """Why a call needs the approval that its `approval_when` would spare it."""
@@ -199,6 +214,9 @@ class Ledger:
         """What the model was given. A write's result may only echo what the model made up."""
         state = self._state
         told = [each.result for each in state.calls if each.succeeded and not _acts(each)]
+        tools, span = state.definition.tools, thread.span_of(state)
+        earlier = (call for each in thread.view_of(state).back(span, 0) for call in each.calls)
+        told += [c.result for c in earlier if c.tool in tools and tools[c.tool].effect == "read"]
         told += [each.accepted.output for each in state.nodes.crew_tasks if each.accepted]
         asked = [
             self._task.spec.contract.description,

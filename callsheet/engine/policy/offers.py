@@ -13,7 +13,7 @@ from callsheet.contracts.built_in import DELEGATION, STOP
 from callsheet.contracts.messages import Offer
 from callsheet.contracts.tasks import Outcome
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.policy import delegation, evidence
+from callsheet.engine.policy import delegation, evidence, thread
 from callsheet.engine.policy.bounds import narrowed
 from callsheet.engine.policy.budget import WRAP_UP
 from callsheet.engine.policy.calls import used_up
@@ -108,6 +108,7 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
 def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> list[str]:
     """Without those whose results depend on what the call is about, or will be read again."""
     several = {name for name, calls in scope["calls"].items() if len(calls) > 1}
+    several |= (earlier := thread.called_tools(state))
     if spec.effect != "read" and state.writes.changed_at:
         tools = records_of(state, task).history.tools.values()
         firsts = [state.call(history.made[0].id) for history in tools if history.made]
@@ -117,6 +118,7 @@ def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) 
         rule
         for rule in spec.requires
         if not several & (named((rule,), "results") | named((rule,), "calls"))
+        and not earlier & named((rule,), "refusals")
     ]
 
 

@@ -117,6 +117,8 @@ def _read_by(spec: ToolSpec, records: Records, is_other: OtherSubjects) -> Itera
 
 
 def outdated(state: State, call: Call, reads: list[Call]) -> list[int]:
-    """Those begun before the last change, wait or takeover, or before the call got its lock."""
-    since = max(state.writes.changed_at if call.changes_things else 0, call.permit.waited_at)
+    """Those begun before this turn, the last change, wait or takeover, or the call's lock."""
+    since = max(
+        max(state.writes.changed_at, 1) if call.changes_things else 0, call.permit.waited_at
+    )
     return [each.id for each in reads if not each.changes_things and each.permit.allowed_at < since]

@@ -1,17 +1,22 @@
-"""What a task's rules can see: its own calls, its subtasks' and its context's. No sibling's."""
+"""What a task's rules can see: its own calls, its subtasks' and its context's. No sibling's.
+
+All tasks see the calls that were recalled from earlier turns.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, texts_in
 from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, SEARCH_KNOWLEDGE
-from callsheet.contracts.history import CallRecord, History
+from callsheet.contracts.history import CallRecord, History, ToolHistory
 from callsheet.contracts.memory import Origin
 from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.policy import thread
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -49,22 +54,21 @@ def visible(state: State, task: Task) -> list[Call]:
 
 
 def all_said(state: State) -> list[str]:
-    if not (talk := state.memory.conversation):
-        return state.said
-    return [*([turn.said for turn in talk.turns] if talk.said is None else talk.said), *state.said]
+    segments = thread.view_of(state).back(thread.span_of(state), 0) if state.memory.cuts else ()
+    return [*(text for each in list(segments)[::-1] for text in each.dialogue.said), *state.said]
 
 
 def said_for_rules(state: State) -> list[str] | None:
     """All of it or nothing, since a rule that something was never said would hold on a part."""
-    return None if state.memory.conversation and state.memory.conversation.lost else all_said(state)
+    if not (talk := state.memory.conversation):
+        return state.said
+    earlier = [turn.said for turn in talk.turns] if talk.said is None else talk.said
+    return None if talk.lost else [*earlier, *state.said]
 
 
 def origins_of(state: State, task: Task) -> list[Origin]:
     """Where a fact may come from, the most trusted first. No model's words and no error count."""
-    run_id, turns = (
-        state.caller.run_id,
-        state.memory.conversation.turns if state.memory.conversation else [],
-    )
+    run_id, turns = state.caller.run_id, thread.recent(state)[0]
     said = [(run_id, 0, state.said[0]), *((run_id, *each) for each in state.memory.answers.items())]
     said += [(turn.run_id, 0, turn.said) for turn in reversed(turns)]
     origins = [Origin(source="user", run_id=run, event=at, texts=[text]) for run, at, text in said]
@@ -85,15 +89,20 @@ class Seen:
     def __init__(self, state: State, task: Task) -> None:
         self._task, self._earlier = task, {*context_of(state, task), *task.given.after}
         self._read = len(state.calls.closed)
-        self._records: dict[int, CallRecord] = {}
+        self._recalled = 0
+        self._records: dict[tuple[float, int], CallRecord] = {}
         self._history = History()
-        self._add(state, visible(state, task))
+        self._add(state, [*self._newly_recalled(state), *visible(state, task)])
 
     def history(self, state: State) -> History:
         closed, self._read = state.calls.closed[self._read :], len(state.calls.closed)
         seen = (call for call in closed if self._sees(state.tasks[call.task]))
-        self._add(state, sorted(seen, key=lambda call: call.id))
+        self._add(state, [*self._newly_recalled(state), *sorted(seen, key=lambda call: call.id)])
         return self._history
+
+    def _newly_recalled(self, state: State) -> list[Call]:
+        known, self._recalled = self._recalled, len(recalled := state.calls.recalled)
+        return list(recalled.values())[known:] if known < self._recalled else []
 
     def _sees(self, owner: Task) -> bool:
         above = set(owner.lineage())
@@ -102,11 +111,13 @@ class Seen:
 
     def _add(self, state: State, calls: list[Call]) -> None:
         records, appended = self._records, True
-        for call in (each for each in calls if each.succeeded or each.refusal):
+        for call in (each for each in calls if each.succeeded or each.refusal or each.id < 0):
             # A repeated write is still one write, and a fresh read takes the old one's place.
-            place = call.first or call.renews or call.id
-            appended = appended and place > next(reversed(records), 0)
-            records[place] = self._record(state, call)
+            number = call.first or call.renews or call.id
+            earlier = state.memory.calls[number].earlier if number < 0 else None
+            place = (earlier.at, earlier.call) if earlier else (math.inf, number)
+            appended = appended and place > next(reversed(records), (0, 0))
+            records[place] = state.memory.calls.get(call.id) or self._record(state, call)
             if appended:
                 self._history.add(records[place])
         if not appended:
@@ -160,20 +171,26 @@ def scope_of(
     tools: dict[str, ToolSpec],
     whole_only: bool = False,
     is_other: Callable[[CallRecord], object] | None = None,
+    every_turn: bool = False,
 ) -> JsonObject:
     """With `whole_only`, as for a write, a partial result or a fallback is no result.
 
-    `is_other` picks out the calls about something else, which only `calls` shows.
+    `is_other` picks out the calls about something else, which only `calls` shows. A tool's rules
+    see `every_turn`. A task's see, of earlier turns, only the `results` that still stand.
     """
 
     def latest(calls: list[CallRecord]) -> CallRecord | None:
-        return next((c for c in reversed(calls) if not (is_other and is_other(c))), None)
+        seen = (c for c in reversed(calls) if every_turn or not c.earlier or c.earlier.stands)
+        return next((c for c in seen if not (is_other and is_other(c))), None)
 
     results: JsonObject = {}
     refusals: JsonObject = {}
     calls: dict[str, list[JsonObject]] = {name: [] for name in tools}
     for name, history in records.history.tools.items():
         calls[name] = history.listed_whole if whole_only else history.listed
+        if records.history.earlier and not every_turn:
+            own = ToolHistory(each for each in history.calls if not each.earlier)
+            calls[name] = own.listed_whole if whole_only else own.listed
         if (call := latest(history.made)) and (call.whole or not whole_only):
             results[name] = call.result
         if (call := latest(history.refused)) and call.refusal:

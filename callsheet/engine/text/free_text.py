@@ -94,7 +94,11 @@ def _ground(
     task, records = audit.assignment.task, audit.records
     if (level := _level(definition, task)) == "none":
         return
-    calls = [call for call in (*grounds.earlier, *records.calls) if call.tool not in DELEGATION]
+    calls = [
+        *grounds.known,
+        *grounds.earlier,
+        *(c for c in records.calls if c.tool not in DELEGATION),
+    ]
     # Of arguments, only those that name a thing or an amount: a model's prose proves nothing.
     asked = [
         definition.tools[call.tool].profile.named(call.args)
@@ -150,8 +154,8 @@ def _doubt(
     if not (writes := claimable_tools(definition, audit.assignment.task)):
         return
     done = [c for c in audit.records.calls if not c.refusal and c.tool not in DELEGATION]
-    made = [*grounds.earlier, *(call for call in done if call.tool in writes)]
-    known = [call.result for call in done if call.tool not in writes]
+    made = [*grounds.earlier, *(call for call in done if call.tool in writes and not call.earlier)]
+    known = [call.result for call in (*grounds.known, *done) if call.tool not in writes]
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]
     named = claims.doubted(text, list(writes.values()), made, known)

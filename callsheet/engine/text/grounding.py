@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from callsheet.base.values import Json, dumps, texts_in
+from callsheet.base.values import Json, dumps
 from callsheet.engine.text import amounts, dates
 
 MAX_SEARCHES = 32  # For more ids than this, indexing the sources is quicker than searching them.
@@ -87,12 +87,6 @@ def invented_ids(text: str, sources: Sources, about_a_write: bool) -> list[str]:
         if invented:
             found[token] = None
     return list(found)
-
-
-def ids_in(results: Json) -> list[str]:
-    """The whole values that are shaped like ids."""
-    values = (each for each in texts_in(results) if 3 <= len(each) <= 64 and _TOKEN.fullmatch(each))
-    return list(dict.fromkeys(v for v in values if _shapes(v) or (v.isupper() and len(v) >= 5)))
 
 
 def _is_quantity(text: str, number: re.Match[str]) -> bool:

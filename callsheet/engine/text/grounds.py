@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.messages import Answered, Grounds, Unmade
+from callsheet.contracts.segments import Segment
+from callsheet.engine.policy import thread
 from callsheet.engine.policy.not_done import is_refusal, unaccounted
-from callsheet.engine.policy.records import all_said, visible
+from callsheet.engine.policy.records import visible
 from callsheet.engine.state import State
 from callsheet.roles.agents import claimable_tools
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
 
+_RECENT_WRITES = 10
 _DIGIT = re.compile(r"\d")
 _ID = re.compile(r"(?<![\w$-])[A-Za-z]+[-_]?\d+(?![\w-]|[.,/]\d)")
 
@@ -28,16 +32,22 @@ def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
     writes = claimable_tools(state.definition, task.assignment.task)
     if not (writes or _names_something_new(state, draft or as_text(task.agent.answer))):
         return None
-    calls = visible(state, task)
+    calls, before = (
+        visible(state, task),
+        thread.bearing_on(state, draft or as_text(task.agent.answer)),
+    )
+    known = [c.record for each in before for c in each.calls if not c.refusal]
+    tools = state.definition.tools
     return Grounds(
         replaced=not draft
         and not any(
             isinstance(turn, Answered) and turn.answer == task.agent.answer
             for turn in task.agent.turns[-1:]
         ),
-        said=all_said(state),
-        texts=_texts(state, task, calls),
-        earlier=list(map(_record, _standing(state.writes.earlier))),
+        said=[*(text for each in before for text in each.dialogue.said), *state.said],
+        texts=[*_texts(state, task, calls), *map(_told, before)],
+        earlier=list(map(_record, _spoken_of(_standing(state.writes.earlier), known))),
+        known=[c for c in known if c.tool not in tools or tools[c.tool].effect == "read"],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
     )
 
@@ -62,6 +72,24 @@ def _standing(writes: list[Call]) -> list[Call]:
     return made
 
 
+def _spoken_of(writes: list[Call], known: list[CallRecord]) -> list[Call]:
+    """Each tool's last ones, and those of the turns that the answer bears on."""
+    counts, kept = Counter[str](), list["Call"]()
+    for call in reversed(writes):
+        counts[call.tool] += 1
+        recent = counts[call.tool] <= _RECENT_WRITES
+        if recent or any(each.tool == call.tool and each.args == call.args for each in known):
+            kept.append(call)
+    return kept[::-1]
+
+
+def _told(segment: Segment) -> Json:
+    """Of history that is not on record, only the user's words, which they could send again."""
+    told = segment.dialogue
+    theirs = [each.text for each in told.history if each.role == "user"]
+    return [told.reply, theirs, [] if segment.calls else told.steps]
+
+
 def _record(call: Call) -> CallRecord:
     fields = {"args": call.args, "result": call.result, "refusal": call.problem}
     return CallRecord(id=call.id, task=call.task, tool=call.tool, **fields)
@@ -69,11 +97,10 @@ def _record(call: Call) -> CallRecord:
 
 def _texts(state: State, task: Task, calls: list[Call]) -> list[Json]:
     """The sources that the records lack."""
-    talk, workers = state.memory.conversation, {task, *(c.delegate for c in calls if c.delegate)}
+    workers = {task, *(c.delegate for c in calls if c.delegate)}
     workers.update(task.body.parts)
     briefings = [each.agent.view.briefing for each in workers]
     return [
-        [talk.summary, talk.ids, *(turn.reply for turn in talk.turns)] if talk else [],
         [[fact.value, *(each.value for each in fact.conflicts)] for fact in state.memory.facts],
         [dict(p) for each in briefings if each for p in each.passages],
         [each.text for decided in state.waits.decisions.values() for each in decided if each.text],

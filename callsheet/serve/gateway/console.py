@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from callsheet.actors.state import state_of
+from callsheet.actors.state import read_thread, state_of
 from callsheet.base.errors import NotFound
 from callsheet.base.secrecy import masker, without_secrets
 from callsheet.base.values import Frozen, JsonObject, shorten
@@ -158,12 +158,13 @@ async def step(context: Caller, run_id: str, seq: int) -> Step:
             snapshot.accepted.definition, snapshot.definition
         )
         state = fold(first, snapshot.entries[:seq])
+        await read_thread(context.backend.store, state)
         if isinstance(plan := request_for(state, AskModel(event.task, 0, 0, 0)), m.Plan):
             model, plan = models[event.model], plan.model_copy(update={"offer": None})
             traits = Traits(tools=FORMATS.get(vars(event).get("tool_format", "")))
-            body = Prompt(state.definition, plan, model, traits=traits).body(
-                plan.cut.window if plan.cut else model.window
-            )
+            body = Prompt(
+                state.definition, plan, model, traits=traits, thread=state.memory.thread
+            ).body(plan.cut.window if plan.cut else model.window)
             prompt = without_secrets(
                 {k: alternating(body).get(k) for k in ("messages", "tools")}, masker()
             )

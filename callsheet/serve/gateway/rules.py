@@ -64,6 +64,8 @@ RULES = {
     "GET /v1/models": ANY_KEY,
     "POST /v1/chat/completions": RUN,
     "POST /mcp": ANY_KEY,  # It refuses as a tool's error, in RequestContext.submit.
+    "GET /v1/users/{user}/conversations": READ,
+    "GET /v1/users/{user}/conversations/{conversation}": READ,
     "GET /v1/users/{user}/memory": READ_FACTS,
     "GET /v1/users/{user}/memory/{key}": READ_FACTS,
     "PUT /v1/users/{user}/memory/{key}": WRITE_FACTS,

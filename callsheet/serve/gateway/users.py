@@ -1,4 +1,4 @@
-"""The routes for a user's memory, and for erasure. Their paths arrive still percent-encoded."""
+"""The routes for a user's conversations, memory and erasure. Their paths arrive percent-encoded."""
 
 from typing import Annotated
 from urllib.parse import unquote
@@ -6,6 +6,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator
 
+from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.memory import KnownFact, NewFact
 from callsheet.contracts.runs import Erased
 from callsheet.serve.gateway.auth import Caller
@@ -13,6 +14,25 @@ from callsheet.serve.gateway.auth import Caller
 Name = Annotated[str, AfterValidator(lambda part: unquote(part, errors="strict"))]
 Words = Annotated[str | None, Query(max_length=2000)]
 router = APIRouter(prefix="/v1/users/{user}")
+
+
+@router.get("/conversations")
+async def conversations(
+    context: Caller, user: Name, limit: Annotated[int, Query(ge=1, le=1000)] = 50
+) -> list[ConversationSummary]:
+    """The latest first."""
+    return await context.backend.conversations(user, limit)
+
+
+@router.get("/conversations/{conversation}")
+async def conversation(
+    context: Caller,
+    user: Name,
+    conversation: Name,
+    runs: Annotated[int | None, Query(ge=1, le=10**6)] = None,
+) -> Conversation:
+    """What the user said and was told: in all of its runs, or in the last so many."""
+    return await context.backend.conversation(user, conversation, runs)
 
 
 @router.get("/memory")

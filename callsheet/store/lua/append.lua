@@ -1,7 +1,8 @@
 -- Append records under an epoch, with all that they imply. Returns 0 if the run is not ours.
-local id, epoch, length, head, status, seal, halt, progress, wake, asks, webhook, turn, routed = unpack(ARGV, 1, 13)
-local records, notices, values, intents, read, measures, signs, at
+local id, epoch, length, head, status, seal, halt, progress, wake, asks, webhook, messages, routed = unpack(ARGV, 1, 13)
+local records, segments, notices, values, intents, read, measures, signs, at
 records, at = take(14)
+segments, at = take(at)
 notices, at = take(at)
 values, at = take(at)
 intents, at = take(at)
@@ -49,20 +50,15 @@ end
 if halt == '1' then redis.call('HSET', run, 'halted', 1) end
 if progress == '1' then redis.call('HDEL', run, 'losses') end
 redis.call('PUBLISH', shard .. 'run:' .. id, '')
-if turn ~= '' then
-  local talk, user = unpack(redis.call('HMGET', run, 'talk', 'user_key'))
-  local turns, index = shard .. 'talk:' .. talk, shard .. 'talks:' .. user
-  local last, ours = redis.call('LINDEX', turns, -1), '{"run_id":"' .. id .. '"'
-  if last and string.sub(last, 1, #ours) == ours then redis.call('RPOP', turns) end
-  redis.call('RPUSH', turns, turn)
-  redis.call('LTRIM', turns, -1000, -1)
-  redis.call('PEXPIRE', turns, DAY)
+if #segments > 0 then
+  local talk, user, listed = unpack(redis.call('HMGET', run, 'talk', 'user_key', 'listed'))
+  local thread = shard .. 'thread:' .. talk
+  redis.call(status == 'waiting' and 'SADD' or 'SREM', thread .. ':waiting', id)
+  extend_thread(talk, user, segments)
+  redis.call('HSET', run, 'messages', messages)
+  redis.call('ZADD', thread .. ':runs', listed, id)
+  if user ~= '' then redis.call('ZADD', shard .. 'threads:' .. user, now_ms(), talk) end
   if status ~= 'running' then adopt_line(talk) end
-  if user ~= '' then
-    redis.call('ZADD', index, now_ms(), talk)
-    redis.call('ZREMRANGEBYSCORE', index, '-inf', now_ms() - DAY - 1000)
-    redis.call('PEXPIRE', index, DAY + 1000)
-  end
 end
 if status == 'running' then return 1 end
 

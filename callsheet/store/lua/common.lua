@@ -142,6 +142,21 @@ local function adopt(id, urgent)
   if (not talk or adopt_line(talk) or urgent) and format_of(id) < FORMAT then requeue(id, FORMAT) end
 end
 
+-- A thread lasts for a day after its last segment, and for as long as one of its runs waits.
+local function extend_thread(talk, user, segments)
+  local thread = shard .. 'thread:' .. talk
+  for _, segment in ipairs(segments) do redis.call('XADD', thread, 'MAXLEN', 5000, '*', 's', segment) end
+  local held = redis.call('EXISTS', thread .. ':waiting') == 1
+  for _, key in ipairs({thread, shard .. 'talk:' .. talk}) do
+    if held then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, DAY) end
+  end
+  if user == '' then return end
+  local index = shard .. 'talks:' .. user
+  redis.call('ZADD', index, now_ms(), talk)
+  redis.call('ZREMRANGEBYSCORE', index, '-inf', now_ms() - DAY - 1000)
+  redis.call('PEXPIRE', index, DAY + 1000)
+end
+
 local function lease(id, milliseconds)
   set_status(id, 'running')
   redis.call('ZADD', own .. 'leases', now_ms() + milliseconds, id)

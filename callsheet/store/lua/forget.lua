@@ -7,9 +7,21 @@ local listed = 'runs:' .. run[1]
 for _, index in ipairs({'ended', 'outbox', 'runs', listed, listed .. ':inbox', listed .. ':' .. run[4], listed .. ':crew:' .. run[5], 'owned:' .. run[2]}) do
   redis.call('ZREM', shard .. index, id)
 end
+local cursor = '0'
+repeat  -- Its notices. The outbox is empty unless the webhook is down.
+  local page = redis.call('ZSCAN', shard .. 'outbox', cursor, 'MATCH', '{"run_id":"' .. id .. '"*', 'COUNT', 1000)
+  for i = 1, #page[2], 2 do redis.call('ZREM', shard .. 'outbox', page[2][i]) end
+  cursor = page[1]
+until cursor == '0'
 if run[3] then
   redis.call('HDEL', shard .. 'requests', run[3])
   for _, bit in ipairs(bits_of(run[3])) do redis.call('SETBIT', shard .. 'archived', bit, 1) end
+end
+local talk = redis.call('HGET', run_key(id), 'talk')
+if talk then
+  local runs = shard .. 'thread:' .. talk .. ':runs'
+  redis.call('ZREM', runs, id)
+  if redis.call('EXISTS', runs) == 0 then redis.call('ZREM', shard .. 'threads:' .. run[2], talk) end
 end
 for _, part in ipairs({'journal', 'values', 'inbox', 'intents'}) do redis.call('DEL', run_key(id, part)) end
 redis.call('DEL', run_key(id), shard .. 'run:' .. id)

@@ -2,6 +2,7 @@
 local unarchived, id, record, tenant, user, created, hold, once, request, crew, talk = unpack(ARGV, 1, 11)
 local limits, at = take(12)
 local fields; fields, at = take(at)
+local history; history, at = take(at)
 if redis.call('EXISTS', run_key(id)) == 1 then return {'accepted', id} end
 local earlier = once ~= '' and redis.call('HGET', shard .. 'requests', once)
 if earlier then
@@ -36,6 +37,7 @@ end
 set_format(id, FORMAT)
 redis.call('HSET', run_key(id), 'epoch', 0, 'tenant_key', tenant, 'user_key', user, 'listed', created, unpack(fields))
 if talk ~= '' then redis.call('HSET', run_key(id), 'talk', talk) end
+if #history > 0 then extend_thread(talk, user, history) end
 if once ~= '' then
   redis.call('HSET', shard .. 'requests', once, id)
   redis.call('HSET', run_key(id), 'once', once, 'request', request)

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from callsheet.engine.text.claims import INSTRUCTIONS
 from callsheet.testing import Reply, answer, call
+from tests.desk import this_turn
 from tests.simulation.policy import dialects
 from tests.simulation.policy.outside import Act
 from tests.simulation.policy.projects import signatures
@@ -33,6 +34,7 @@ class Model:
         pass
 
     async def complete(self, body, run_id, traceparent=""):
+        body = body | {"messages": this_turn(body)}
         story, messages = self.story, body["messages"]
         if messages[0]["content"] == INSTRUCTIONS:
             return self._verdict(run_id, messages[-1]["content"]).completion()

@@ -1,0 +1,124 @@
+"""Conversations as callers meet them: reading one back, and what a submission brings to one."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from callsheet.base.errors import InvalidInput, NotFound, parsed
+from callsheet.base.excerpts import brief
+from callsheet.base.screening import stripped
+from callsheet.base.secrecy import masker, without_secrets
+from callsheet.base.values import JsonObject, digest
+from callsheet.contracts.conversations import (
+    ChatMessage,
+    Conversation,
+    ConversationSummary,
+    Message,
+)
+from callsheet.contracts.events import RunAccepted
+from callsheet.contracts.routes import MAX_MESSAGE
+from callsheet.contracts.runs import Submission
+from callsheet.contracts.segments import Author, Dialogue, Segment
+from callsheet.engine.policy.screen import denying_rule
+from callsheet.roles.admission import Admission
+from callsheet.roles.definition import Definition
+
+if TYPE_CHECKING:
+    from callsheet.service.local import LocalBackend
+
+_HISTORY_CHARS = 100_000
+_SEGMENT_CHARS = 2000
+
+
+async def listed(backend: "LocalBackend", user: str, limit: int) -> list[ConversationSummary]:
+    parsed(Submission, user=user)
+    names = await backend.store.conversations.names(backend.tenant, user)
+    found: list[ConversationSummary] = []
+    # The last run is enough, unless it may be another crew's.
+    runs = None if backend.grant and backend.grant.crews is not None else 1
+    while names and (room := limit - len(found)) > 0:
+        read = await asyncio.gather(*(_read(backend, user, each, runs) for each in names[:room]))
+        found += [ConversationSummary(id=each.id, last=each.messages[-1]) for each in read if each]
+        del names[:room]
+    return found
+
+
+async def read(
+    backend: "LocalBackend", user: str | None, name: str, runs: int | None
+) -> Conversation:
+    parsed(Submission, user=user, conversation=name)
+    if not (found := await _read(backend, user, digest(backend.tenant, user, name), runs)):
+        raise NotFound("The user has no such conversation.", "conversation")
+    return found
+
+
+async def _read(
+    backend: "LocalBackend", user: str | None, talk: str, runs: int | None
+) -> Conversation | None:
+    """Without the messages that an edit has replaced, and those of crews that the key lacks."""
+    parts = await backend.store.conversations.parts(backend.tenant, user, talk, runs)
+    every = {each.id: each for part in parts for each in part.messages}
+    kept: dict[str, Message] = {}
+    for message in sorted(every.values(), key=lambda each: each.at):
+        if message.replaces and message.replaces not in every:  # It is before all that was read.
+            kept.clear()
+        while message.replaces in kept:
+            kept.popitem()
+        kept[message.id] = message
+    grant, mask = backend.grant, masker()
+    shown = [
+        each.model_copy(update={"text": without_secrets(each.text, mask)})
+        for each in kept.values()
+        if not grant or grant.has_crew(each.crew)
+    ]
+    return Conversation(id=parts[-1].id, messages=shown) if shown else None
+
+
+async def turn_of(backend: "LocalBackend", wanted: Submission, admission: Admission) -> JsonObject:
+    """The fields that only a conversation's run has. Raises InvalidInput."""
+    if not wanted.conversation:
+        if field := "history" if wanted.history else wanted.replaces and "replaces":
+            raise InvalidInput(f"'{field}' needs a 'conversation'.", field)
+        return {}
+    if wanted.replaces:
+        talk = digest(backend.tenant, wanted.user, wanted.conversation)
+        parts = await backend.store.conversations.parts(backend.tenant, wanted.user, talk)
+        own = (each for part in parts for each in part.messages if each.role == "user")
+        grant, named = backend.grant, next((m for m in own if m.id == wanted.replaces), None)
+        if not named or (grant and not grant.has_crew(named.crew)):
+            raise InvalidInput("The user has no such message in this conversation.", "replaces")
+    history = _history(wanted, admission)
+    return {"message": stripped(wanted.message)[0], "history": history, "replaces": wanted.replaces}
+
+
+def _history(wanted: Submission, admission: Admission) -> list[ChatMessage]:
+    """Its latest part. A client goes on sending a message that was denied, so that is left out."""
+    kept, room, screen = list[ChatMessage](), _HISTORY_CHARS, admission.definition.screen
+    for each in reversed(wanted.history):
+        text = brief(stripped(each.text)[0], MAX_MESSAGE)
+        if (room := room - len(text)) < 0:
+            break
+        if text.strip() and not denying_rule(screen, text, wanted.user, admission.input):
+            kept.append(ChatMessage(role=each.role, text=text))
+    return kept[::-1]
+
+
+def imported(run: RunAccepted, definition: Definition) -> list[Segment]:
+    """The run's history, in pieces, so that a cut can leave out the oldest."""
+    pieces: list[list[ChatMessage]] = []
+    size = _SEGMENT_CHARS
+    for message in run.history:
+        if size >= _SEGMENT_CHARS:
+            pieces.append([])
+            size = 0
+        pieces[-1].append(message)
+        size += len(message.text)
+    return [
+        Segment(
+            run_id=run.run_id,
+            at=time.time(),
+            author=Author(crew=run.crew, personal_data=definition.crew.personal_data),
+            dialogue=Dialogue(history=each),
+        )
+        for each in pieces
+    ]

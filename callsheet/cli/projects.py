@@ -60,7 +60,11 @@ def check(project: ProjectArgument = Path(), model: Model = None, as_json: AsJso
         errors, warnings = checked.findings.errors, checked.findings.warnings
         translated = checked.findings.translated
         crews = {
-            name: {"tasks": each.crew.tasks, "roles": list(each.roles), "inputs": list(each.inputs)}
+            name: {
+                "tasks": each.crew.tasks,
+                "roles": list(each.roles),
+                "inputs": list(each.info.inputs),
+            }
             for name, each in checked.compiled.crews.items()
         }
     except ProjectError as error:

@@ -20,7 +20,8 @@ def open_project(path: Path) -> Path:
     """Find the project's folder, and read its `.env` into this process's environment."""
     root = path.expanduser().resolve()
     root = root.parent if root.is_file() and root.stem.lower() == "callsheet" else root
-    if not (_yaml_files(root, "callsheet") or shapes.find(root)):
+    is_one = _yaml_files(root, "callsheet") or shapes.find(root)
+    if not (found := root if is_one else shapes.inner_project(root)):
         message = (
             "This folder has no callsheet.yaml and no CrewAI crew."
             if root.is_dir()
@@ -29,11 +30,11 @@ def open_project(path: Path) -> Path:
         mend = "Name a project's folder, or make one with `callsheet new DIR`."
         raise ProjectError([Fault(file=str(path), line=1, message=message, mend=mend)])
     try:
-        load_dotenv(root / ".env", encoding="utf-8-sig")
+        load_dotenv(found / ".env", encoding="utf-8-sig")
     except ValueError:
         fault = Fault(file=".env", line=1, message="This is not UTF-8.", mend="Save it as UTF-8.")
         raise ProjectError([fault]) from None
-    return root
+    return found
 
 
 def read_folder(path: Path, choices: Choices | None = None) -> Sources:
@@ -94,7 +95,8 @@ def storage_settings(root: Path) -> Settings:
 
 def crew_names(root: Path) -> list[str]:
     """Also of a project that has faults. Empty where only its code could tell."""
-    files = [] if shapes.find(root) else _yaml_files(root, "callsheet")
+    is_crewai = not _yaml_files(root / "contracts") and shapes.find(root)
+    files = [] if is_crewai else _yaml_files(root, "callsheet")
     document = read_yaml(files[0], files[0].name, Findings()) if files else None
     crews = document.data.get("crews") if document and isinstance(document.data, dict) else None
     return list(map(str, crews)) if isinstance(crews, dict) else []

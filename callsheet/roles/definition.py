@@ -170,7 +170,7 @@ class Definition(Frozen):
             name=self.name,
             description=self.crew.description,
             tasks=self.crew.tasks,
-            inputs=self.inputs,
+            inputs={k: v for k, v in self.inputs.items() if not v.get("readOnly")},
             any_input=bool(self.crew.before_kickoff),
         )
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import copyreg
+import dis
 import importlib
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -41,13 +42,12 @@ def tool_object(reference: Any) -> Any:
         arguments.pop("python", None)
     if reference.startswith("custom:"):
         module = importlib.import_module(f"tools.{reference.removeprefix('custom:')}")
-        found = [each for each in vars(module).values() if isinstance(each, BaseTool)]
-        found += [
+        found: list[Any] = [  # CrewAI takes the class that comes first by name.
             each
-            for each in vars(module).values()
-            if inspect.isclass(each) and issubclass(each, BaseTool)
-            if each.__module__ == module.__name__
+            for _, each in inspect.getmembers(module, inspect.isclass)
+            if issubclass(each, BaseTool) and each is not BaseTool
         ]
+        found += [each for each in vars(module).values() if isinstance(each, BaseTool)]
         if not found:
             raise ValueError(f"{module.__name__} defines no CrewAI tool")
         made = found[0]
@@ -65,7 +65,63 @@ def is_reader(tool: Any) -> bool:
     return kind.__module__.startswith("crewai_tools.") and bool(_READERS.fullmatch(kind.__name__))
 
 
-def describe(tool: Any, hooks: ToolHooks, titles: dict[str, str]) -> tuple[JsonObject, Adapter]:
+def held_by(function: Any) -> list[Any]:
+    """A method's object, and what a closure has closed over."""
+    held = [function.__self__] if inspect.ismethod(function) else []
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # It is empty.
+            held.append(cell.cell_contents)
+    return held
+
+
+def _functions(function: Any) -> list[Any]:
+    """With those that it wraps, and those of its object or module that it names."""
+    found = [function if inspect.isroutine(function) else type(function).__call__]
+    for each in found:  # It grows as it is read.
+        near: list[Any] = [*held_by(each), getattr(each, "__wrapped__", None)]
+        near += [held.unwrap() for held in near if hasattr(type(held), "unwrap")]
+        for name in _own_names(getattr(each, "__code__", None)):
+            near += [getattr(type(held), name, None) for held in held_by(function)]
+            shared = each.__globals__.get(name)
+            near += [shared] if getattr(shared, "__module__", None) == each.__module__ else []
+        found += [n for n in dict.fromkeys(filter(inspect.isroutine, near)) if n not in found]
+    return found
+
+
+def _own_names(code: CodeType | None) -> set[str]:
+    inner = [_own_names(each) for each in code.co_consts if type(each) is CodeType] if code else []
+    return set(code.co_names if code else ()).union(*inner)
+
+
+def names_in(function: Any) -> set[str]:
+    codes = (getattr(each, "__code__", None) for each in _functions(function))
+    return set[str]().union(*map(_own_names, codes))
+
+
+def titles_of(function: Any) -> set[str]:
+    """The names of the functions and classes that it comes from."""
+    return {part for each in _functions(function) for part in each.__qualname__.split(".")}
+
+
+def asks_a_person(function: Any) -> bool:
+    return any(
+        (step.opname == "LOAD_GLOBAL" and step.argval == "input")
+        or step.argval == "request_human_input"
+        for each in _functions(function)
+        if hasattr(each, "__code__")
+        for step in dis.get_instructions(each)
+    )
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A role as its crew's hooks know it."""
+
+    title: str
+    hooks: ToolHooks
+
+
+def describe(tool: Any, callers: dict[str, Caller]) -> tuple[JsonObject, Adapter]:
     spec = {
         "description": tool.description.strip(),
         "parameters": as_parameters(tool.args_schema.model_json_schema()),
@@ -75,30 +131,41 @@ def describe(tool: Any, hooks: ToolHooks, titles: dict[str, str]) -> tuple[JsonO
         "result_as_answer": tool.result_as_answer,
         "max_calls": tool.max_usage_count,
     }
-    for hook in (*hooks.before, *hooks.after):
-        _make_portable(hook)
-    return spec, Adapter(_Tool(tool, hooks, titles))
+    for caller in callers.values():
+        for hook in (*caller.hooks.before, *caller.hooks.after):
+            _make_portable(hook)
+    return spec, Adapter(_Tool(tool, callers))
 
 
 @dataclass
 class _Tool:
     tool: Any
-    hooks: Any
-    titles: dict[str, str]
+    callers: dict[str, Caller]
+
+    def _caller(self, role: str) -> Caller:
+        """A role that the CrewAI project did not have is under the hooks of all its crews."""
+        every = [each.hooks for each in self.callers.values()]
+        before = {id(hook): hook for each in every for hook in each.before}
+        after = {id(hook): hook for each in every for hook in each.after}
+        return self.callers.get(role) or Caller(
+            role, ToolHooks([*before.values()], [*after.values()])
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A tool holds a lock, so it travels as its class and fields. CrewAI is silenced first."""
         fields = {name: getattr(self.tool, name) for name in self.tool.model_fields_set}
-        return _rebuilt, (_Silence(), type(self.tool), fields, self.hooks, self.titles)
+        return _rebuilt, (_Silence(), type(self.tool), fields, self.callers)
 
     def __call__(self, args: JsonObject, context: ToolContext) -> Json:
         from crewai.hooks.tool_hooks import ToolCallHookContext
         from crewai.tools.tool_failure import ToolFailure
 
-        agent: Any = SimpleNamespace(role=self.titles.get(context.role, context.role))
+        caller = self._caller(context.role)
+        agent: Any = SimpleNamespace(role=caller.title)
+        hooks: Any = caller.hooks
         call = ToolCallHookContext(identifier(self.tool.name), dict(args), self.tool, agent)
         try:  # In CrewAI a hook that raises lets the call through. Here it does not.
-            allowed = all(completed(hook(call)) is not False for hook in self.hooks.before)
+            allowed = all(completed(hook(call)) is not False for hook in hooks.before)
         except Exception:
             allowed = False
         if not allowed:
@@ -110,12 +177,13 @@ class _Tool:
         except Exception as error:  # A validator of the user's own can raise anything.
             raise ToolError("invalid_arguments", str(error)) from None
         # `_run` is the method that a tool's author writes. `run` would count uses for as long as
-        # the process lives, where each run has its own count.
-        result = completed(self.tool._run(**arguments))
+        # the process lives, where each run has its own count. An author's own `run` may guard.
+        is_own = type(self.tool).run.__module__.partition(".")[0] != "crewai"
+        result = completed((self.tool.run if is_own else self.tool._run)(**arguments))
         if isinstance(result, ToolFailure):
             raise ToolError(result.code or "refused", result.message)
         call.raw_tool_result, result = result, to_jsonable_python(result, fallback=str)
-        for hook in self.hooks.after:
+        for hook in hooks.after:
             call.tool_result = text = as_text(result)
             changed = completed(hook(call))
             changed = changed if isinstance(changed, str) else call.tool_result
@@ -134,10 +202,7 @@ def _rebuilt(_: object, kind: Any, fields: JsonObject, *rest: Any) -> _Tool:
 
 def _make_portable(function: Any) -> None:
     """A `@CrewBase` object cannot be pickled, so wherever it is needed it is made again."""
-    for each in (
-        function,
-        *(cell.cell_contents for cell in getattr(function, "__closure__", None) or ()),
-    ):
+    for each in (function, *held_by(function)):
         owner = getattr(each, "__self__", each)
         if hasattr(owner, "__crew_metadata__"):
             copyreg.pickle(type(owner), lambda made: (_made_again, (_Silence(), type(made))))

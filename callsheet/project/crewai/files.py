@@ -64,7 +64,7 @@ def read_json(root: Path, file: Path, findings: Findings) -> WrittenCrew | None:
     listed = listed if isinstance(listed, list) else [listed]
     agents = {}
     for name in [*listed, *filter(None, [crew.data.get("manager_agent")])]:
-        if not (path := named(root / "agents", str(name), ".jsonc", ".json")):
+        if not (path := named(file.parent / "agents", str(name), ".jsonc", ".json")):
             mend = f"Add agents/{name}.jsonc, or correct the name."
             findings.error(crew, ("agents",), f"The agent '{name}' has no file.", mend)
         elif agent := _object(root, path, findings):

@@ -1,19 +1,20 @@
 """What becomes of each of CrewAI's keys. One that is in no table is reported as unknown."""
 
+APPROVALS = "tools_requiring_approval"
 AGENT = (
     *("role", "goal", "backstory", "allow_delegation", "max_iter", "max_execution_time"),
     *("max_rpm", "allow_code_execution", "llm", "tools", "mcps", "max_tokens", "memory"),
-    *("guardrail", "guardrail_max_retries", "knowledge_sources"),
+    *("guardrail", "guardrail_max_retries", "knowledge_sources", APPROVALS),
 )
 TASK = (
     *("description", "expected_output", "agent", "context", "tools", "async_execution"),
     *("condition", "human_input", "markdown", "output_file", "callback"),
     *("guardrail", "guardrails", "guardrail_max_retries", "max_retries"),
-    *("output_pydantic", "output_json", "response_model"),
+    *("output_pydantic", "output_json", "response_model", APPROVALS),
 )
 CREW = (
     *("process", "agents", "manager_agent", "manager_llm", "memory", "max_rpm", "task_callback"),
-    *("before_kickoff_callbacks", "after_kickoff_callbacks", "knowledge_sources"),
+    *("before_kickoff_callbacks", "after_kickoff_callbacks", "knowledge_sources", APPROVALS),
 )
 
 IGNORED = {
@@ -42,6 +43,8 @@ IGNORED = {
     **dict.fromkeys(("function_calling_llm", "chat_llm"), "The role's own model is used."),
     **dict.fromkeys(("max_retry_limit", "tool_failure_policy"), "A task is never started again."),
     **dict.fromkeys(("share_crew", "trained_agents_file"), "It has no meaning here."),
+    **dict.fromkeys(("security_config", "cache_handler"), "It has no meaning here."),
+    "conversational": "Any crew can hold a conversation: see `callsheet chat`.",
     "cache": "Reads are made afresh, and a repeated write gets its first result.",
     "checkpoint": "Every run is journaled.",
     "converter_cls": "The model is corrected until its answer fits.",
@@ -50,6 +53,8 @@ IGNORED = {
 }
 REFUSED = {
     "hooks": "Only hooks around tools are run. Move what these check into a guardrail.",
+    "request_human_input": "A hook has no terminal. Give the tool 'approval_when' instead.",
+    "executor_class": "Callsheet runs each agent's turns itself. Remove it.",
     **dict.fromkeys(("multimodal", "input_files"), "Only text reaches a model. Remove it."),
     **dict.fromkeys(("artifact", "artifacts"), "Use 'output_file'."),
     **dict.fromkeys(

@@ -1,17 +1,25 @@
 """CrewAI itself, for the shapes that need it. Building a crew here contacts nothing."""
 
+import builtins
 import contextlib
 import importlib.util
 import io
 import os
+import pkgutil
+import re
 import sys
-from collections.abc import Iterator
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
+from callsheet.project.crewai.effects import Stopped
 from callsheet.project.crewai.written import ToolHooks
 
 _SILENT = {
@@ -22,6 +30,16 @@ _SILENT = {
     "ANONYMIZED_TELEMETRY": "False",
 }
 MISSING = "CrewAI's Python needs Callsheet's extra 'crewai', which is not installed"
+_MAX_NAPS = 20
+_EMBEDDERS = (
+    "crewai.crew.Knowledge",
+    "crewai.memory.unified_memory.Memory",
+    "crewai.rag.embeddings.factory.build_embedder",
+)
+_PACKAGED = re.compile(r"site-packages|project.crewai.library\.py$")
+_lock = threading.RLock()
+_current: ContextVar["Build | None"] = ContextVar("build", default=None)
+Hooks = tuple[ToolHooks, list[str]]
 
 
 def crewai() -> ModuleType:
@@ -41,15 +59,22 @@ class Origin:
     """Where an object was made, and the keys that it was given, which CrewAI may have dropped."""
 
     made: object
-    file: str
-    line: int
-    keys: list[str]
+    frames: list[traceback.FrameSummary]  # Outside packages, the innermost first.
+    keys: dict[str, Any]
+
+    @property
+    def file(self) -> str:
+        return self.frames[0].filename
 
 
 @dataclass
 class Build:
+    """A kickoff's inputs are None unless they are one run's. `answer` stands in for `input`."""
+
     origins: dict[int, Origin] = field(default_factory=dict)
-    kicked_off: list[tuple[Any, dict[str, Any]]] = field(default_factory=list)
+    kicked_off: list[tuple[Any, dict[str, Any] | None]] = field(default_factory=list)
+    answer: Callable[..., str] = input
+    naps: int = 0
 
 
 @cache
@@ -62,12 +87,14 @@ def stand_in() -> Any:
         given: dict[str, Any] = {}
 
         def call(self, *args: Any, **kwargs: Any) -> Any:
+            if _current.get():
+                raise Stopped("it calls a model before its crew starts")
             return LLM(**self.given).call(*args, **kwargs)  # A tool may use it by itself.
 
     return StandIn
 
 
-def registered_hooks() -> tuple[ToolHooks, list[str]]:
+def registered_hooks() -> Hooks:
     """The hooks around tools, and the names of the other points that have any."""
     from crewai.hooks.dispatch import InterceptionPoint as Point, get_hooks
 
@@ -77,14 +104,17 @@ def registered_hooks() -> tuple[ToolHooks, list[str]]:
 
 
 @contextlib.contextmanager
-def own_hooks() -> Iterator[None]:
-    """CrewAI's hooks are global, and one project's must not reach the next."""
+def own_hooks(keep: bool = False) -> Iterator[None]:
+    """CrewAI's hooks are global, and one project's must not reach the next.
+
+    With `keep`, those that are there stay, and only the new ones are taken out afterwards.
+    """
     from crewai.hooks.dispatch import InterceptionPoint as Point, get_global_hook_list
 
     lists = [get_global_hook_list(point) for point in Point]
     saved = [list(each) for each in lists]
     try:
-        for each in lists:
+        for each in () if keep else lists:
             each.clear()
         yield
     finally:
@@ -93,40 +123,63 @@ def own_hooks() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def building() -> Iterator[Build]:
+def building(shared: bool = False) -> Iterator[Build]:
+    """If the process is `shared` with runs, their tools go on using CrewAI as it is."""
     library, build = crewai(), Build()
+
+    def is_ours() -> bool:
+        return not shared or _current.get() is build
+
+    def instead(original: Any, replacement: Any) -> Any:
+        def either(*args: Any, **given: Any) -> Any:
+            ours = is_ours() or any(id(each) in build.origins for each in args[:1])
+            return (replacement if ours else original)(*args, **given)
+
+        return either
 
     def new_llm(_: type, model: str, **given: Any) -> Any:
         return stand_in()(model=model, given={"model": model, **given})
 
-    def kickoff(crew: Any, inputs: Any = None, *_: Any, **__: Any) -> None:
-        build.kicked_off.append((crew, inputs if isinstance(inputs, dict) else {}))
+    def kickoff(crew: Any, *args: Any, **given: Any) -> None:
+        inputs = given.get("inputs", args[0] if args else None) or {}
+        build.kicked_off.append((crew, inputs if isinstance(inputs, dict) else None))
         raise KickedOff
 
-    def recording(kind: type) -> Any:
-        original: Any = kind.__init__  # type: ignore[misc]
+    def nap(seconds: float, sleep: Any = time.sleep) -> None:
+        if _current.get() is not build or seconds < 1:
+            sleep(seconds)
+            return
+        build.naps += 1
+        if build.naps > _MAX_NAPS:
+            raise Stopped("it keeps waiting before its crew starts")
 
+    def recording(original: Any) -> Any:
         def init(self: object, /, *args: Any, **given: Any) -> None:
-            keys, frame = [*given, *(given.get("config") or ())], sys._getframe(1)
-            while frame.f_back and "site-packages" in frame.f_code.co_filename:
-                frame = frame.f_back
+            config = given.get("config")
+            keys = (config if isinstance(config, dict) else {}) | given
+            stack = traceback.walk_stack(sys._getframe(2))
+            frames = traceback.StackSummary.extract(stack, lookup_lines=False)
             original(self, *args, **given)
-            build.origins[id(self)] = Origin(self, frame.f_code.co_filename, frame.f_lineno, keys)
+            own = [each for each in frames if not _PACKAGED.search(each.filename)]
+            build.origins[id(self)] = Origin(self, own or frames, keys)
 
-        return init
+        return instead(original, init)
 
-    with contextlib.ExitStack() as stack:
+    starts = [name for name in dir(library.Crew) if name.startswith(("kickoff", "akickoff"))]
+    with _lock, contextlib.ExitStack() as stack:
         enter = stack.enter_context
-        enter(patch.object(library.LLM, "__new__", new_llm))
+        stack.callback(_current.reset, _current.set(build))
+        enter(patch.object(library.LLM, "__new__", instead(library.LLM.__new__, new_llm)))
         for kind in (library.Agent, library.Task, library.Crew):
-            enter(patch.object(kind, "__init__", recording(kind)))
-        for name in [
-            name for name in dir(library.Crew) if name.startswith(("kickoff", "akickoff"))
-        ]:
-            enter(patch.object(library.Crew, name, kickoff))
+            enter(patch.object(kind, "__init__", recording(kind.__init__)))
+        for name in (*starts, "train", "test", "replay"):
+            enter(patch.object(library.Crew, name, instead(getattr(library.Crew, name), kickoff)))
         # These would send the project's files to an embedding service.
-        enter(patch("crewai.crew.Knowledge"))
-        enter(patch("crewai.memory.unified_memory.Memory"))
-        enter(patch("crewai.rag.embeddings.factory.build_embedder"))
-        enter(patch("sys.stdin", io.StringIO()))
+        for name in _EMBEDDERS:
+            real = pkgutil.resolve_name(name)
+            enter(patch(name, side_effect=instead(real, lambda *_, **__: DEFAULT)))
+        enter(patch("builtins.input", instead(builtins.input, lambda *a: build.answer(*a))))
+        enter(patch("time.sleep", nap))
+        if not shared:
+            enter(patch("sys.stdin", io.StringIO()))
         yield build

@@ -1,108 +1,90 @@
-"""The shape that is Python: building a project's crews, and reading a `Crew` object."""
+"""Reading a `Crew` object into CrewAI's own keys."""
 
-import contextlib
-import importlib
 import inspect
 import os
-import traceback
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from callsheet.base.values import JsonObject
 from callsheet.contracts.tools import identifier
-from callsheet.project.crewai import keys, library
-from callsheet.project.crewai.library import Build, KickedOff
+from callsheet.project.crewai import code, keys, library
+from callsheet.project.crewai.library import Build
 from callsheet.project.crewai.written import WrittenCrew
-from callsheet.project.documents import Document, Findings
-from callsheet.project.importing import also_look_in, importing
+from callsheet.project.documents import Document
 
-
-def read_scripts(root: Path, files: list[Path], findings: Findings) -> list[WrittenCrew]:
-    crews: list[WrittenCrew] = []
-    empty: list[Document] = []
-    with library.building() as build, library.own_hooks(), contextlib.chdir(root):
-        for file in files:
-            with importing(root, file, findings):
-                crews += (found := _read_script(root, file, build, findings))
-                if not found and not findings.errors:
-                    empty.append(Document(str(file.relative_to(root)), None))
-    for document in empty:
-        mend = "Build it at module level, or in a function `crew()` that returns it."
-        (findings.warn if crews else findings.error)(document, (), "No crew is found here.", mend)
-    return crews
-
-
-def _read_script(root: Path, file: Path, build: Build, findings: Findings) -> list[WrittenCrew]:
-    try:
-        makers = list(_makers(_import(root, file)))
-    except KickedOff:
-        crew, inputs = build.kicked_off[-1]
-        return [replace(read_crew(crew, "main", build, root), defaults=inputs)]
-    try:
-        return [read_crew(maker, name, build, root) for name, maker in makers]
-    except KeyError as error:
-        if "crew_base" not in traceback.extract_tb(error.__traceback__)[-1].filename:
-            raise
-        message = f"Its agents.yaml or tasks.yaml names {error}, and the class has no such method."
-        mend = "CrewAI needs that even for a task that is not used. Correct the name, or remove it."
-        findings.error(Document(str(file.relative_to(root)), None), (), message, mend)
-        return []
-
-
-def _import(root: Path, file: Path) -> ModuleType:
-    base = root / "src" if file.is_relative_to(root / "src") else root
-    parts = file.relative_to(base).with_suffix("").parts
-    if parts[:-1]:  # First, since its folder may hold a module with its package's name.
-        importlib.import_module(".".join(parts[:-1]))
-    also_look_in(file.parent)  # As when the file is run as a script.
-    return importlib.import_module(".".join(parts))
-
-
-def _makers(module: ModuleType) -> Iterator[tuple[str, Any]]:
-    crew_type = library.crewai().Crew
-    for name, value in list(vars(module).items()):
-        own = getattr(value, "__module__", None) == module.__name__
-        if isinstance(value, crew_type):
-            yield "main" if name == "crew" else identifier(name), value
-        elif own and inspect.isclass(value) and hasattr(value, "is_crew_class"):
-            yield identifier(name), value
-        elif own and inspect.isfunction(value) and not inspect.signature(value).parameters:
-            returns = value.__annotations__.get("return")
-            if name == "crew" or returns in (crew_type, "Crew"):
-                yield "main" if name == "crew" else identifier(name), value
+_CHOSEN = ("knowledge", "executor_class", "security_config", "cache_handler", "i18n")
+"""CrewAI fills these in, unless a project gives its own."""
 
 
 def read_crew(maker: Any, name: str, build: Build, root: Path) -> WrittenCrew:
     """`maker` is a `Crew`, a `@CrewBase` class or one of its objects, or a function."""
     crew_type = library.crewai().Crew
-    made = maker() if callable(maker) else maker
-    owner = None if isinstance(made, crew_type) else made
-    if not isinstance(crew := _crew_of(owner) if owner else made, crew_type):
+    crew = maker() if callable(maker) else maker
+    owner = getattr(maker, "__self__", None)
+    if not isinstance(crew, crew_type):
+        owner, methods = crew, crew_methods(type(crew))
+        if methods[1:] and "crew" not in methods:
+            raise TypeError(f"{maker!r} has several crews. Pass one of: {', '.join(methods)}")
+        crew = methods and getattr(owner, "crew" if "crew" in methods else methods[0])()
+    if not isinstance(crew, crew_type):
         raise TypeError(f"{maker!r} does not give a CrewAI Crew")
-    members = [*crew.agents, *(task.agent for task in crew.tasks), crew.manager_agent]
+    written = written_crew(crew, owner, name, build, root)
+    add_hooks(written, library.registered_hooks())
+    return written
+
+
+def gives_a_crew(name: str, function: Any) -> bool:
+    """`@crew` leaves no mark on its method, but for the function that it wraps it in."""
+    if not inspect.isfunction(function):
+        return False
+    wrapper = getattr(getattr(function, "__wrapped__", None), "__code__", None)
+    returns = function.__annotations__.get("return")
+    decorated = wrapper is not None and wrapper.co_qualname == "crew.<locals>.wrapper"
+    return decorated or name == "crew" or returns in (library.crewai().Crew, "Crew")
+
+
+def crew_methods(kind: type) -> list[str]:
+    """An undecorated one with a leading underscore only serves the others."""
+    methods = {k: v for each in reversed(kind.__mro__) for k, v in vars(each).items()}
+    return [
+        name
+        for name, method in methods.items()
+        if gives_a_crew(name, method) and (name[0] != "_" or hasattr(method, "__wrapped__"))
+    ]
+
+
+def members(crew: Any) -> list[Any]:
+    agents = [*crew.agents, *(task.agent for task in crew.tasks), crew.manager_agent]
+    return list({id(each): each for each in agents if each}.values())
+
+
+def written_crew(crew: Any, owner: Any, name: str, build: Build, root: Path) -> WrittenCrew:
     methods = getattr(owner, "__crew_metadata__", {}).get("original_agents", {})
-    given = {id(getattr(owner, method)()): method for method in methods}
-    agents = _named(
-        [each for each in members if each], lambda a, _: given.get(id(a)) or identifier(a.role)
-    )
+    given = {
+        id(getattr(owner, each)()): each
+        for each, method in methods.items()
+        if len(inspect.signature(method.unwrap()).parameters) == 1
+    }
+    agents = _named(members(crew), lambda a, _: given.get(id(a)) or identifier(a.role))
     tasks = _named(crew.tasks, lambda t, n: identifier(t.name) if t.name else f"task_{n}")
     names = {id(each): key for key, each in [*agents.items(), *tasks.items()]}
 
     def document(made: Any) -> Document:
         origin = build.origins.get(id(made))
-        data = {key: _referring(value, names) for key, value in _settings(made).items()}
-        dropped = [k for k in (origin.keys if origin else ()) if k not in type(made).model_fields]
+        data = {key: referring(value, names) for key, value in settings_of(made).items()}
+        data |= {"type": type(made).__name__ + "*"} if _is_altered(made) else {}
         if not origin:
             return Document(f"<{type(made).__name__}>", data)
-        file = os.path.relpath(origin.file, root)
-        return Document(file, data | dict.fromkeys(dropped, True), {(): origin.line})
+        for key, value in origin.keys.items():
+            if key not in type(made).model_fields or key in _CHOSEN:
+                data.setdefault(key, value)
+        frames = [each for each in origin.frames if Path(each.filename).is_relative_to(root)]
+        if not frames and "callsheet" in Path(origin.file).parts:
+            return Document("pyproject.toml", data)
+        place = (frames or origin.frames)[0]
+        return Document(os.path.relpath(place.filename, root), data, {(): place.lineno or 1})
 
-    hooks, others = library.registered_hooks()
     written = document(crew)
-    written.data |= {"hooks": others} if others else {}
     written.data["tasks"] = None
     written.data["after_kickoff_callbacks"] = [
         each for each in crew.after_kickoff_callbacks if not _is_crewais_own(each)
@@ -112,36 +94,52 @@ def read_crew(maker: Any, name: str, build: Build, root: Path) -> WrittenCrew:
         crew=written,
         agents={key: document(each) for key, each in agents.items()},
         tasks={key: document(each) for key, each in tasks.items()},
-        tool_hooks=hooks,
+    )
+
+
+def add_hooks(written: WrittenCrew, hooks: library.Hooks) -> None:
+    (around_tools, others), own = hooks, written.tool_hooks
+    own.before += [each for each in around_tools.before if each not in own.before]
+    own.after += [each for each in around_tools.after if each not in own.after]
+    written.crew.data |= {"hooks": others} if others else {}
+    if any(code.asks_a_person(each) for each in (*own.before, *own.after)):
+        written.crew.data["request_human_input"] = True
+
+
+def _is_altered(made: Any) -> bool:
+    """Whether its class does any of CrewAI's work in a way of its own, which would be lost."""
+    from crewai import Agent, Crew, Task
+
+    base = next((each for each in (Agent, Task, Crew) if isinstance(made, each)), None)
+    return not base or any(
+        inspect.isfunction(value)
+        and name not in ("__init__", "model_post_init")
+        and name in dir(base)
+        for kind in type(made).__mro__
+        if issubclass(kind, base) and kind.__module__.partition(".")[0] != "crewai"
+        for name, value in vars(kind).items()
+        if name not in ("__repr__", "__str__", "__hash__")
     )
 
 
 def _is_crewais_own(callback: Any) -> bool:
     """`@CrewBase` adds one that closes its MCP server, which later runs still need."""
-    wrapped = (cell.cell_contents for cell in getattr(callback, "__closure__", None) or ())
+    wrapped = code.held_by(callback)
     return any(getattr(each, "__name__", "") == "close_mcp_server" for each in wrapped)
 
 
-def _crew_of(owner: Any) -> Any:
-    """`@crew` leaves no mark on its method, and not every project calls that method `crew`."""
-    if hasattr(owner, "crew"):
-        return owner.crew()
-    crew_type = library.crewai().Crew
-    for name, method in vars(type(owner)).items():
-        if getattr(method, "__annotations__", {}).get("return") in (crew_type, "Crew"):
-            return getattr(owner, name)()
-    return None
-
-
 def _named(parts: list[Any], name_of: Any) -> dict[str, Any]:
+    """A task that is listed twice is done twice."""
     named: dict[str, Any] = {}
-    for number, part in enumerate({id(each): each for each in parts}.values(), start=1):
+    for number, part in enumerate(parts, start=1):
         name = name_of(part, number)
-        named[f"{name}_{number}" if name in named else name] = part
+        while name in named:
+            name = f"{name}_{number}"
+        named[name] = part
     return named
 
 
-def _settings(made: Any) -> JsonObject:
+def settings_of(made: Any) -> JsonObject:
     """The fields that are not as CrewAI would have them anyway."""
     found = {}
     for key, field in type(made).model_fields.items():
@@ -161,7 +159,7 @@ def _settings(made: Any) -> JsonObject:
     return found
 
 
-def _referring(value: Any, names: dict[int, str]) -> Any:
+def referring(value: Any, names: dict[int, str]) -> Any:
     if isinstance(value, list):
-        return [_referring(each, names) for each in value]
+        return [referring(each, names) for each in value]
     return names.get(id(value), value)

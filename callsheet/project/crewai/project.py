@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from callsheet.base.values import JsonObject
-from callsheet.project.crewai import files, library, shapes
-from callsheet.project.crewai.objects import read_scripts
+from callsheet.project.crewai import files, leftovers, library, scripts, shapes
+from callsheet.project.crewai.sites import scan
 from callsheet.project.crewai.supplies import Supplies, listed, unused_name
 from callsheet.project.crewai.translate import Translation
 from callsheet.project.crewai.written import WrittenCrew
@@ -14,18 +14,27 @@ from callsheet.roles.settings import Choices
 
 
 def _read(root: Path, shape: shapes.Shape, findings: Findings) -> list[WrittenCrew]:
-    if shape.kind == "json":
-        return list(filter(None, [files.read_json(root, shape.files[0], findings)]))
-    if shape.kind == "yaml":
-        alone = len(shape.files) == 1
-        return list(filter(None, (files.read_pair(root, f, alone, findings) for f in shape.files)))
-    try:
-        library.crewai()
-    except ValueError as error:
-        here = Document(str(shape.files[0].relative_to(root)), None)
-        findings.error(here, (), f"{error}.", "Install it beside the project's own dependencies.")
-        return []
-    return read_scripts(root, shape.files, findings)
+    leftovers.unread(root, shape.unread, findings)
+    if shape.kind in ("python", "agent"):
+        try:
+            library.crewai()
+        except ValueError as error:
+            here = Document(str(shape.files[0].relative_to(root)), None)
+            mend = "Install it beside the project's own dependencies."
+            findings.error(here, (), f"{error}.", mend)
+            return []
+    sites = scan(shape.code)
+    if shape.kind == "python":
+        return scripts.read_scripts(root, shape.files, sites, findings)
+    if shape.kind == "agent":
+        crews = scripts.read_agent(root, findings)
+    elif shape.kind == "json":
+        crews = list(filter(None, [files.read_json(root, shape.files[0], findings)]))
+    else:
+        pairs = (files.read_pair(root, f, len(shape.files) == 1, findings) for f in shape.files)
+        crews = list(filter(None, pairs))
+    leftovers.report(root, sites, crews, set(), findings)
+    return crews
 
 
 def translate_project(root: Path, shape: shapes.Shape, sources: Sources) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Container
 from functools import partial
 from typing import Any
 
-from callsheet.base.errors import last_line
+from callsheet.base.errors import last_line, suggest
 from callsheet.base.values import JsonObject
-from callsheet.contracts.tools import identifier, tool_name
+from callsheet.contracts.tools import identifier, tool_name, tool_options
 from callsheet.project.crewai import code, library, llms
-from callsheet.project.crewai.written import ToolHooks
+from callsheet.project.crewai.keys import APPROVALS
 from callsheet.project.documents import Document
 from callsheet.project.importing import import_named, importing
 from callsheet.project.sources import Imported, Sources
@@ -31,6 +31,7 @@ class Supplies:
         self._own_models = list(self._section("models"))
         self._made: list[tuple[str, Any]] = []
         self._named: dict[str, Any] = {}
+        self.callers: dict[str, code.Caller] = {}
 
     def _section(self, key: str) -> JsonObject:
         if self._settings.get(key) is None:
@@ -60,10 +61,10 @@ class Supplies:
         models[name := name or unused_name(llm["model"], models)] = spec
         return name
 
-    def tools(self, document: Document, hooks: ToolHooks, titles: dict[str, str]) -> list[str]:
+    def tools(self, document: Document) -> list[str]:
         names = []
         declared = [*map(tool_name, self.sources.functions), *self._section("tools")]
-        for tool in listed(document.data.get("tools")):
+        for tool in filter(None, listed(document.data.get("tools"))):
             if isinstance(tool, str):
                 tool = tool.strip()
                 ours = tool in declared or tool in self._section("toolsets")
@@ -73,7 +74,7 @@ class Supplies:
                     continue
             if isinstance(tool, str | dict) and not (tool := self._resolved(document, tool)):
                 continue
-            names.append(self._add(tool, document, hooks, titles))
+            names.append(self._add(tool, document))
         return names
 
     def _resolved(self, document: Document, reference: Any) -> Any:
@@ -88,16 +89,40 @@ class Supplies:
                     self._findings.error(document, ("tools",), message, mend)
         return self._named[key]
 
-    def _add(self, tool: Any, document: Document, hooks: ToolHooks, titles: dict[str, str]) -> str:
+    def _add(self, tool: Any, document: Document) -> str:
         """Two tools of one name, such as readers of two files, are told apart by a number."""
         for name, earlier in self._made:
             if earlier is tool or _alike(earlier, tool):
                 return name
         name = unused_name(identifier(tool.name), self.sources.imported)
-        build = partial(code.describe, tool, hooks, titles)
+        build = partial(code.describe, tool, self.callers)
         self.sources.imported[name] = Imported(document.part("tools"), build, code.is_reader(tool))
         self._made.append((name, tool))
+        if code.asks_a_person(getattr(tool, "func", tool._run)) and not code.is_reader(tool):
+            message = f"'{name}' reads a terminal, and a tool has none, so its calls will fail."
+            mend = "Give it 'approval_when', or its crew 'ask_user', in callsheet.yaml."
+            self._findings.warn(document, ("tools",), message, mend)
         return name
+
+    def require_approval(self, document: Document) -> None:
+        """For every role that has the tool. A rule of callsheet.yaml's comes first."""
+        entries = self._section("tools")
+        own = {tool_name(each): tool_options(each) or {} for each in self.sources.functions}
+        for tool in listed(document.data.get(APPROVALS)):
+            title = identifier(str(getattr(tool, "name", tool)).removeprefix("custom:"))
+            names = [name for name, made in self._made if title in _titles(made)]
+            if not names and title not in own and (title in entries or self._section("toolsets")):
+                names = [title]
+            for name in names:
+                if isinstance(entry := entries.get(name) or {}, dict):
+                    entries[name] = entry | {"approval_when": entry.get("approval_when") or "true"}
+            if not (names or own.get(title, {}).get("approval_when")):
+                message = f"'{APPROVALS}' names '{title}', which is no tool of the crew."
+                mend = suggest(title, [name for name, _ in self._made], "Or remove it.")
+                if title in own:
+                    message = f"'{APPROVALS}' names '{title}', whose @tool asks for no approval."
+                    mend = 'Give its @tool approval_when="true".'
+                self._findings.error(document, (APPROVALS,), message, mend)
 
     def servers(self, document: Document) -> list[str]:
         """An agent's `mcps`, as toolsets. Returns the names of its tools, or of whole toolsets."""
@@ -147,9 +172,17 @@ class Supplies:
         return None
 
 
+def _titles(tool: Any) -> set[str]:
+    """A project may know a tool by its name, its class or function, or its file."""
+    maker = getattr(tool, "func", type(tool))
+    names = (tool.name, getattr(maker, "__name__", ""), maker.__module__.rpartition(".")[2])
+    return set(map(identifier, names))
+
+
 def _alike(one: Any, other: Any) -> bool:
     def settings(tool: Any) -> JsonObject:
-        return {key: value for key, value in vars(tool).items() if key != "args_schema"}
+        fields = {key: value for key, value in vars(tool).items() if key != "args_schema"}
+        return fields | (tool.__pydantic_private__ or {} if not code.is_reader(tool) else {})
 
     return type(one) is type(other) and settings(one) == settings(other)
 

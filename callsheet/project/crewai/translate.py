@@ -1,5 +1,6 @@
 """From CrewAI's keys to Callsheet's. Each key is translated, ignored or refused, and says which."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ _BUDGET = {"steps": 100, "seconds": 3600, "tokens": 2_000_000}
 _ROLE_AS_IS = keys.AGENT[:8]
 _TASK_AS_IS = ("description", "expected_output", "async_execution", "human_input", "markdown")
 _OUTPUT_MODELS = ("output_pydantic", "output_json", "response_model")
-_TYPES = ("Agent", "Task", "ConditionalTask")
+_TYPES = ("Agent", "Task", "ConditionalTask", "agent", "task", "conditional", "conditional_task")
+_GUARDING = re.compile("approv|confirm", re.IGNORECASE)
 
 
 class Translation:
@@ -30,8 +32,8 @@ class Translation:
     def __init__(self, written: WrittenCrew, supplies: Supplies) -> None:
         self._written, self._supplies = written, supplies
         self._sources, self._findings = supplies.sources, supplies.sources.findings
-        self._roles = {key: unused_name(key, self._sources.roles) for key in written.agents}
-        self._names = {key: unused_name(key, self._sources.tasks) for key in written.tasks}
+        self._roles = _free(written.agents, self._sources.roles)
+        self._names = _free(written.tasks, self._sources.tasks)
         self._crew = self._sorted(written.crew, "the crew", keys.CREW)
         self._outputs: dict[str, code.Outputs] = {}
         self._agents: dict[str, JsonObject] = {}
@@ -41,6 +43,8 @@ class Translation:
         written, crew = self._written, self._crew
         for key, document in written.agents.items():
             self._agents[key] = self._sorted(document, f"the agent '{key}'", keys.AGENT)
+            title = str(document.data.get("role", key))
+            self._supplies.callers[self._roles[key]] = code.Caller(title, written.tool_hooks)
         tasks = {key: each for key, each in written.tasks.items() if not order or key in order}
         for key in written.tasks.keys() - tasks.keys():
             message = f"The task '{key}' is in no crew, and is ignored."
@@ -56,6 +60,10 @@ class Translation:
             self._role(key, written.agents[key])
         for key, contract in contracts.items():
             self._sources.tasks[self._names[key]] = _like(tasks[key], contract)
+        for key in written.agents.keys() - {*cast, *others, manager}:
+            written.agents[key].data.pop(keys.APPROVALS, None)  # It never works.
+        for document in (written.crew, *written.agents.values(), *tasks.values()):
+            self._supplies.require_approval(document)
         self._declare_inputs(list(contracts.values()))
         settings = {
             "tasks": [self._names[key] for key in tasks],
@@ -85,6 +93,10 @@ class Translation:
             elif key in keys.IGNORED and given[key]:
                 message = f"'{key}' of {what} is ignored."
                 self._findings.warn(document, (key,), message, keys.IGNORED[key])
+            elif _GUARDING.search(key) and given[key]:
+                message = f"'{key}' of {what} is refused: it would guard nothing."
+                mend = f"List the tools under '{keys.APPROVALS}', or give the task 'human_input'."
+                self._findings.error(document, (key,), message, mend)
             elif key not in (*keys.IGNORED, *keys.REFUSED):
                 meant = closest(key, known)
                 mend = (
@@ -101,7 +113,7 @@ class Translation:
         if rpm := agent.get("max_rpm") or self._crew.get("max_rpm"):
             role["max_rpm"] = rpm
         role["llm"] = supplies.model(document, "llm", agent.get("max_tokens"))
-        if tools := self._tools(document) + supplies.servers(document):
+        if tools := supplies.tools(document) + supplies.servers(document):
             role["tools"] = tools
         if knowledge := [*self._knowledge(self._written.crew), *self._knowledge(document)]:
             role["knowledge"] = knowledge
@@ -125,10 +137,6 @@ class Translation:
                 mend = f"Save it in knowledge/ as one of {', '.join(SUFFIXES)}."
                 self._findings.warn(document, ("knowledge_sources",), message, mend)
 
-    def _tools(self, document: Document) -> list[str]:
-        titles = {self._roles[k]: str(v.get("role", k)) for k, v in self._agents.items()}
-        return self._supplies.tools(document, self._written.tool_hooks, titles)
-
     def _task(self, key: str, document: Document) -> JsonObject:
         task = self._sorted(document, f"the task '{key}'", keys.TASK)
         contract = {name: _text(task[name]) for name in _TASK_AS_IS if name in task}
@@ -137,7 +145,7 @@ class Translation:
             contract["agent"] = self._roles[agent]
         if "context" in task:
             contract["context"] = self._context(document, listed(task["context"]))
-        if tools := self._tools(document):
+        if tools := self._supplies.tools(document):
             contract["tools"] = tools
         if path := task.get("output_file"):
             contract["output_file"] = str(path).strip().lstrip("/")  # As CrewAI has it.
@@ -232,8 +240,9 @@ class Translation:
         }
 
     def _declare_inputs(self, contracts: list[JsonObject]) -> None:
-        """Only for their defaults. Once one input is declared, all have to be."""
-        if not (contracts and (defaults := self._written.defaults)):
+        """Once one input is declared, all have to be."""
+        defaults, asked = self._written.defaults, self._written.inputs
+        if not (contracts and (defaults or asked)):
             return
         roles = [
             doc.data for name in self._roles.values() if (doc := self._sources.roles.get(name))
@@ -243,6 +252,14 @@ class Translation:
             name: {"default": to_jsonable_python(value, fallback=str)}
             for name, value in defaults.items()
         }
+        contracts[0]["inputs"] |= asked
+
+
+def _free(keys: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for key in keys:
+        names[key] = unused_name(key, {*taken, *names.values()})
+    return names
 
 
 def _like(document: Document, data: JsonObject) -> Document:

@@ -14,11 +14,12 @@ class ToolHooks:
 
 @dataclass
 class WrittenCrew:
-    """`defaults` are for its inputs."""
+    """`defaults` are for its inputs. `inputs` has the schemas of those that code asks for."""
 
     name: str
     crew: Document
     agents: dict[str, Document]
     tasks: dict[str, Document]
     defaults: JsonObject = field(default_factory=dict)
+    inputs: dict[str, JsonObject] = field(default_factory=dict)
     tool_hooks: ToolHooks = field(default_factory=ToolHooks)

@@ -17,9 +17,12 @@ _DRAIN_SECONDS = 30
 def listener(host: str, port: int, shared: bool) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=4096, reuse_port=shared)
+        made = socket.create_server((host, port), family=family, backlog=4096, reuse_port=shared)
     except OSError as error:
         raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    # Connections inherit it. Without it, a small write can wait 40 ms for the one before.
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return made
 
 
 class HttpServer:

@@ -21,9 +21,11 @@ DOCUMENTS = (".docx", ".doc", ".odt", ".rtf", ".epub", ".pptx", ".ppt", ".odp")
 
 _CONFIDENT = 0.3
 _SAMPLED_LINES = 2000
+_LATIN = ("cp1252", "cp1250", "cp1254", "cp1257")
+_NOT_LATIN = re.compile(rb"[\0\x81-\x83]|(?:[\x80-\xff][\x40-\xff]){2}|^\xff\xfe|^\xfe\xff|^\s*<")
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{6}")
-# What Turkish, and UTF-8 among other bytes, look like as Windows-1252.
-_MISREAD = re.compile("[ðþýÐÞÝ]|Ã[¡-¿]|â€")
+# What other code pages, and UTF-8 among other bytes, look like as Windows-1252.
+_MISREAD = re.compile(r"[ðþýÐÞÝƒ‚\ufffd]|\w[³¹¿][a-z]|Ã[¡-¿]|â€|[^\0-\x7f]{4}")
 
 
 def file_text(data: bytes) -> str:
@@ -34,7 +36,10 @@ def file_text(data: bytes) -> str:
     import chardet
 
     guess = chardet.detect(
-        _sample(data), encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True
+        sample := _sample(data),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        prefer_superset=True,
+        include_encodings=None if _NOT_LATIN.search(sample) else _LATIN,
     )
     if not (encoding := guess["encoding"]):
         raise ValueError("It is not text. Save it as UTF-8 text.")
@@ -43,7 +48,7 @@ def file_text(data: bytes) -> str:
     except UnicodeDecodeError:
         raise ValueError(f"Only a part of it is {encoding} text. Save it as UTF-8.") from None
     western = text == _decoded(data, "cp1252", "replace")
-    likely = not western if _OTHER_SCRIPT.search(data) else western and not _MISREAD.search(text)
+    likely = not western if _OTHER_SCRIPT.search(sample) else western and not _MISREAD.search(text)
     # A few names in a table say little about a code page, and a wrong guess would misspell them.
     if guess["confidence"] < _CONFIDENT and not likely:
         line = next((each for each in io.StringIO(text) if not each.isascii()), "").strip()

@@ -2,14 +2,10 @@
 
 import asyncio
 import contextlib
-import csv
-import fcntl
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO
 
 import typer
 from rich import progress as bars
@@ -22,103 +18,20 @@ from callsheet.base.errors import (
     PermissionDenied,
     Problem,
 )
-from callsheet.base.values import Frozen, JsonObject, as_text, digest, dumps
+from callsheet.base.values import JsonObject
 from callsheet.cli import common, connect
-from callsheet.cli.edits import Row, edited
+from callsheet.cli.edits import edited
 from callsheet.cli.files import write_files
+from callsheet.cli.jobs import Job, keyed
+from callsheet.cli.progress import Note, Progress, open_progress, progress_path
+from callsheet.cli.results import earlier_results, inputs_in, write_results
 from callsheet.cli.rows import Rows
 from callsheet.cli.terminal import console, emit, note, say
-from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Run, Submission
+from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Submission
 from callsheet.service.backend import Backend
 
 _FINAL = ("completed", "degraded")
-_COLUMNS = ("line", "input", "id", "status", "reason", "output", "effects")
-# Keys in progress files are made of these, so a field that Submission gains must stay out.
-_CONTENT = {"crew", "input", "message", "user", "conversation", "scopes", "priority"}
-
-
-@dataclass(frozen=True)
-class _Job:
-    line: int
-    wanted: Submission
-    key: str
-    row: Row
-
-
-class _Note(Frozen):
-    """A row's run. `interrupted` says that it was we who cancelled it.
-
-    `replaced` says that the row has been edited since, and has run in its new form.
-    """
-
-    key: str
-    row: Row | None = None
-    run_id: str | None = None
-    replaced: bool = False
-    run: Run | None = None
-    interrupted: bool = False
-
-
-class _Progress:
-    """A batch's id, and then a line for each thing that is learnt of a row.
-
-    A row's idempotency key comes from the id and the row's content. So a row gets the run that
-    it already has, even if the file was sorted or the command was killed before it wrote here.
-    """
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        file.seek(0)
-        *lines, torn = file.read().split(b"\n")
-        file.truncate(file.tell() - len(torn))
-        self.batch = lines[0].decode() if lines else secrets.token_hex(16)
-        if not lines:
-            self._write(self.batch)
-        self.notes: dict[str, _Note] = {}
-        self.changed: dict[str, _Note] = {}  # Rows that are not run, each with what it was.
-        for line in lines[1:]:
-            self._merge(_Note.model_validate_json(line))
-
-    def _merge(self, news: _Note) -> None:
-        told = {name: getattr(news, name) for name in news.model_fields_set}
-        told |= {"run_id": news.run.id} if news.run else {}
-        self.notes[news.key] = self.notes.get(news.key, news).model_copy(update=told)
-
-    def _write(self, line: str) -> None:
-        self._file.write(f"{line}\n".encode())
-        self._file.flush()
-
-    def add(self, entry: _Note) -> None:
-        self._merge(entry)
-        self._write(entry.model_dump_json(include=entry.model_fields_set))
-
-    def edits(self, jobs: list[_Job]) -> dict[str, str]:
-        before = {
-            key: each.row for key, each in self.notes.items() if each.row and not each.replaced
-        }
-        return edited(before, {job.key: job.row for job in jobs})
-
-    def status_of(self, job: _Job) -> str:
-        if job.key in self.changed:
-            return "changed"
-        return run.status if (run := self.run_of(job)) else "not_run"
-
-    def run_of(self, job: _Job) -> Run | None:
-        return self.notes[job.key].run if job.key in self.notes else None
-
-
-@contextlib.contextmanager
-def _open_progress(path: Path) -> Iterator[_Progress]:
-    with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context(open(path, "a+b"))
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            progress = _Progress(file)
-        except BlockingIOError:
-            raise InvalidInput("Another command is working on this batch.") from None
-        except (OSError, ValueError) as error:
-            raise InvalidInput(f"{path} cannot be used: {error}") from None
-        yield progress
+_SHOWN = 10
 
 
 def run_batch(
@@ -131,29 +44,20 @@ def run_batch(
     as_json: bool,
 ) -> typer.Exit:
     reader = Rows(path, crew, shared)
-    rows = reader.read()
+    entries = reader.read()
     if reader.ignored:
         note((f"Not inputs, so passed over: {', '.join(sorted(reader.ignored))}", "dim"))
     results = results or path.with_name(f"{path.stem}.results.jsonl")
-    record = results.with_name(f"{results.name}.progress")
-    if results.exists() and not record.exists():
-        raise InvalidInput(
-            f"{results} is not this batch's. Move it, or name another with --results."
-        )
-    with _open_progress(record) as progress:
-        seen: Counter[str] = Counter()
-        jobs: list[_Job] = []
-        for line, wanted in rows:
-            seen[content := digest(wanted.model_dump(mode="json", include=_CONTENT))] += 1
-            about = wanted.model_dump(include={"user", "conversation"}, exclude_none=True)
-            row = Row(cells=about | wanted.input, after=jobs[-1].key if jobs else "")
-            jobs.append(_Job(line, wanted, digest(progress.batch, content, seen[content]), row))
+    earlier, record = earlier_results(results, len(entries)), progress_path(results)
+    with open_progress(progress_path(earlier)) as progress:
+        progress_path(earlier).replace(record)
+        jobs = keyed(entries, crew, shared, progress, partial(inputs_in, earlier))
+        del entries
         for job in jobs:
             if (known := progress.notes.get(job.key)) and known.row != job.row:
-                progress.add(_Note(key=job.key, row=job.row))
-        edits = progress.edits(jobs)
+                progress.add(job.key, row=job.row)
         # A row that failed or waited is looked at again, since a person may have resumed it.
-        left = [job for job in jobs if progress.status_of(job) not in _FINAL]
+        left = [job for job in jobs if progress.status_of(job.key) not in _FINAL]
         if progress.notes:
             note(
                 f"{len(jobs) - len(left)} of {len(jobs)} rows are done. "
@@ -161,13 +65,14 @@ def run_batch(
             )
         try:
             if left:
-                _work(target, left, edits, len(jobs), progress, concurrency)
+                _work(
+                    target, shared, left, _edits(jobs, progress), len(jobs), progress, concurrency
+                )
         finally:
-            _write_results(results, jobs, progress)
-    for job in jobs:
-        if earlier := progress.changed.get(job.key):
-            note(f"{path}:{job.line}: {_why_not_run(earlier)}")
-    counts = Counter(map(progress.status_of, jobs))
+            write_results(results, _results(jobs, progress, results.with_suffix(".files")))
+        for job in [job for job in jobs if job.key in progress.changed][:_SHOWN]:
+            note(f"{path}:{job.line}: {_why_not_run(progress, progress.changed[job.key])}")
+    counts = Counter(progress.status_of(job.key) for job in jobs)
     if as_json:
         emit({"results": str(results), "rows": len(jobs), "statuses": counts})
     else:
@@ -179,8 +84,15 @@ def run_batch(
     return typer.Exit(next((code for code in (1, 3, 4) if code in codes), 0))
 
 
-def _why_not_run(earlier: _Note) -> str:
-    run = earlier.run
+def _edits(jobs: list[Job], progress: Progress) -> dict[str, str]:
+    before = {
+        key: each.row for key, each in progress.notes.items() if each.row and not each.replaced
+    }
+    return edited(before, {job.key: job.row for job in jobs}) if before else {}
+
+
+def _why_not_run(progress: Progress, earlier: Note) -> str:
+    run = progress.run_of(earlier)
     what = f"made {', '.join(each.tool for each in run.effects)}" if run and run.effects else ""
     where = f" in run {earlier.run_id}" if earlier.run_id else ""
     return (
@@ -191,10 +103,11 @@ def _why_not_run(earlier: _Note) -> str:
 
 def _work(
     target: connect.Target,
-    jobs: list[_Job],
+    shared: Submission,
+    jobs: list[Job],
     edits: dict[str, str],
     total: int,
-    progress: _Progress,
+    progress: Progress,
     concurrency: int,
 ) -> None:
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
@@ -204,7 +117,7 @@ def _work(
         bars.Progress(*columns, console=console(True)) as bar,
     ):
         task = bar.add_task("", total=total, completed=total - len(jobs))
-        worker = _Worker(thread.backend, jobs, edits, progress, lambda: bar.advance(task))
+        worker = _Worker(thread.backend, shared, jobs, edits, progress, lambda: bar.advance(task))
         working = thread.loop.spawn(worker.work(concurrency))
         try:
             working.result()
@@ -218,9 +131,10 @@ class _Worker:
     def __init__(
         self,
         backend: Backend,
-        jobs: list[_Job],
+        shared: Submission,
+        jobs: list[Job],
         edits: dict[str, str],
-        progress: _Progress,
+        progress: Progress,
         advance: Callable[[], None],
     ) -> None:
         self._backend, self._jobs, self._progress, self._advance = (
@@ -229,7 +143,7 @@ class _Worker:
             progress,
             advance,
         )
-        self._edits = edits
+        self._shared, self._edits = shared, edits
         self._under_way: dict[str, str] = {}
         self._stopping = False
 
@@ -254,7 +168,7 @@ class _Worker:
         earlier = self._progress.notes[key]
         if not (run_id := earlier.run_id):
             return False
-        run = earlier.run
+        run = self._progress.run_of(earlier)
         if not (run and run.status in _FINAL):
             try:
                 await self._backend.cancel(run_id)
@@ -262,22 +176,23 @@ class _Worker:
             except NotFound:
                 return False
         harmless = run.status in ENDED and not (run.effects or run.unknown_effects)
-        self._progress.add(_Note(key=key, run=run, replaced=harmless))
+        self._progress.add(key, run=run, replaced=harmless)
         return harmless
 
-    async def _run(self, job: _Job) -> None:
+    async def _run(self, job: Job) -> None:
         progress, backend = self._progress, self._backend
         earlier = progress.notes.get(job.key)
+        ours = earlier and (earlier.interrupted or earlier.replaced)
         if not earlier or earlier.replaced:
-            progress.add(_Note(key=job.key, row=job.row, replaced=False))
+            progress.add(job.key, row=job.row, replaced=False)
         if not (run_id := earlier.run_id if earlier else None):
             try:
-                run_id = await backend.start(job.wanted, job.key)
+                wanted = self._shared.model_copy(update=job.about | {"input": job.input})
+                run_id = await backend.start(wanted, job.key)
             except (InvalidInput, PermissionDenied, CrewFrozen):  # So it may be corrected freely.
-                progress.add(_Note(key=job.key, replaced=True))
+                progress.add(job.key, replaced=True)
                 raise
-            progress.add(_Note(key=job.key, run_id=run_id))
-        ours = earlier and (earlier.interrupted or earlier.replaced)
+            progress.add(job.key, run_id=run_id)
         if ours and (await backend.wait(run_id)).status == "cancelled":
             with contextlib.suppress(Conflict):  # It is in the archive.
                 await backend.decide(run_id, Decision(decision="retry"))  # Its writes stand.
@@ -286,10 +201,10 @@ class _Worker:
             await self._cancel(job.key, run_id)
         run = await backend.wait(run_id)
         del self._under_way[job.key]
-        progress.add(_Note(key=job.key, run=run, interrupted=self._stopping))
+        progress.add(job.key, run=run, interrupted=self._stopping)
 
     async def _cancel(self, key: str, run_id: str) -> None:
-        self._progress.add(_Note(key=key, interrupted=True))
+        self._progress.add(key, interrupted=True)
         await self._backend.cancel(run_id)
 
     async def stop(self) -> None:
@@ -297,44 +212,20 @@ class _Worker:
         await asyncio.gather(*(self._cancel(*each) for each in self._under_way.items()))
 
 
-def _write_results(path: Path, jobs: list[_Job], progress: _Progress) -> None:
-    rows: list[JsonObject] = []
+def _results(jobs: list[Job], progress: Progress, folder: Path) -> Iterator[JsonObject]:
+    """Each run's files are written as its row is reached."""
     for job in jobs:
-        place = {"line": job.line, "input": job.wanted.input}
+        place = {"line": job.line, "input": job.input}
         if earlier := progress.changed.get(job.key):
-            why = Problem(code="changed", message=_why_not_run(earlier))
-            effects = earlier.run.effects if earlier.run else []
-            rows.append(
-                place
-                | {
-                    "id": earlier.run_id,
-                    "status": "changed",
-                    "reason": why,
-                    "output": None,
-                    "effects": effects,
-                }
-            )
-        elif run := progress.run_of(job):
-            rows.append(place | dict(run))
-    draft = path.with_name(f"{path.name}.tmp")
-    as_csv = path.suffix.lower() == ".csv"
-    with open(draft, "w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
-        if as_csv:
-            table = csv.writer(file)
-            table.writerow(_COLUMNS)
-            for row in rows:
-                told = row["reason"] or row.get("waiting")
-                cells = row | {"reason": told and told.message}
-                table.writerow(_cell(cells[each]) for each in _COLUMNS)
-        else:
-            file.writelines(dumps(row) + "\n" for row in rows)
-    draft.replace(path)
-    for run in map(progress.run_of, jobs):
-        if run and run.id.isalnum():
-            write_files(run, path.with_suffix(".files") / run.id)
-
-
-def _cell(value: object) -> str:
-    """A spreadsheet would run a text that starts like a formula."""
-    text = "" if value is None else as_text(value)
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in ("\t", "\r") else text
+            run = progress.run_of(earlier)
+            yield place | {
+                "id": earlier.run_id,
+                "status": "changed",
+                "reason": Problem(code="changed", message=_why_not_run(progress, earlier)),
+                "output": None,
+                "effects": run.effects if run else [],
+            }
+        elif run := progress.run_of(progress.notes.get(job.key)):
+            yield place | vars(run)
+            if run.files and run.id.isalnum():
+                write_files(run, folder / run.id)

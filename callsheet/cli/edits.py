@@ -1,17 +1,22 @@
 """Which of a batch's new rows are earlier ones that have been edited."""
 
-from collections import defaultdict, deque
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
-from callsheet.base.values import Frozen, JsonObject, as_text
+from callsheet.base.values import JsonObject, as_text, digest
 
 _ALIKE = 0.5
 _MAX_COMPARISONS = 10_000
 _COMPARED_CHARS = 200
+_DATE = re.compile(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})\b")
+_LAST_ZEROS = re.compile(r"([.,]\d??)0{1,2}$")
+_DECORATION = re.compile(r"[\s.,'+%$€£¥]")
 
 
-class Row(Frozen):
+class Row(NamedTuple):
     """`after` is the key of the row that stood before it."""
 
     cells: JsonObject
@@ -28,7 +33,10 @@ def edited(before: Rows, now: Rows) -> dict[str, str]:
     found: dict[str, str] = {}
     if gone and new:
         taken: set[str] = set()
-        for pairs in (_by_id(before, now, gone, new), _by_place(before, now, gone, new)):
+        sides = before, now, gone, new
+        for pairs in (_by_digits(gone, new), _by_id(*sides), _by_place(*sides)):
+            if len(found) == min(len(gone), len(new)):
+                break
             for key, earlier in pairs:
                 if key not in found and earlier not in taken:
                     found[key] = earlier
@@ -38,6 +46,25 @@ def edited(before: Rows, now: Rows) -> dict[str, str]:
 
 def _plain(value: object) -> str:
     return as_text(value).strip().casefold()
+
+
+def _by_digits(gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:
+    """They differ as a spreadsheet makes them: in zeros, separators and the order of a date."""
+
+    def cell(value: object) -> str:
+        if day := _DATE.match(text := _plain(value)):
+            return str(sorted(int(part) % 100 for part in day.groups()))
+        return _DECORATION.sub("", _LAST_ZEROS.sub(r"\1", text)).lstrip("0")
+
+    def cells(row: Row) -> str:
+        return digest({name: cell(value) for name, value in row.cells.items()})
+
+    index = defaultdict[str, list[str]](list)
+    for key, row in reversed(list(gone.items())):
+        index[cells(row)].append(key)
+    for key, row in new.items():
+        if earlier := index.get(cells(row)):
+            yield key, earlier.pop()
 
 
 def _by_id(before: Rows, now: Rows, gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:
@@ -58,12 +85,12 @@ def _by_id(before: Rows, now: Rows, gone: Rows, new: Rows) -> Iterator[tuple[str
         and all(type(row.cells.get(name)) in (str, int) for row in gone.values())
     ]
     for names in filter(None, [[name for name in columns if kinds(before, [name]) > 1], *ids]):
-        index = defaultdict[tuple[str, ...], deque[str]](deque)
-        for key, row in gone.items():
+        index = defaultdict[tuple[str, ...], list[str]](list)
+        for key, row in reversed(list(gone.items())):
             index[cells(row, names)].append(key)
         for key, row in new.items():
             if earlier := index[cells(row, names)]:
-                yield key, earlier.popleft()
+                yield key, earlier.pop()
 
 
 def _by_place(before: Rows, now: Rows, gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:

@@ -1,26 +1,36 @@
 """The files that a command is given, and those that a run has made."""
 
+import contextlib
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 from callsheet.base.errors import InvalidInput
+from callsheet.base.formats import file_text
 from callsheet.base.templates import is_plain_path
-from callsheet.base.values import digest, file_text
+from callsheet.base.values import digest
 from callsheet.cli.terminal import note
 from callsheet.contracts.runs import Run
 
 MAX_BYTES = 200_000_000
 
 
-def read_text(path: Path) -> str:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[bytes]:
+    """Its bytes. A ValueError about them becomes InvalidInput, with the file's name."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InvalidInput(f"{path} is larger than {MAX_BYTES:,} bytes. Split it.")
-        return file_text(path.read_bytes())
+        yield path.read_bytes()
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
-        raise InvalidInput(f"{path} cannot be read. {error}") from None
+        raise InvalidInput(f"{path}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    with reading(path) as data:
+        return file_text(data)
 
 
 def write_files(run: Run, folder: Path, replace: bool = False) -> list[Path]:

@@ -1,30 +1,35 @@
-"""Reading a batch: a CSV or JSON Lines file with one run's input in each row."""
+"""Reading a batch: a table or a JSON file with one run's input in each row."""
 
-import csv
+import contextlib
 import io
-import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+from pydantic_core import from_json
+
+from callsheet.base.cells import CellReader, Column
 from callsheet.base.errors import InvalidInput, closest, parsed
-from callsheet.base.schemas import typed
-from callsheet.base.values import MAX_VALUE_BYTES, JsonObject, loads
-from callsheet.cli.files import read_text
+from callsheet.base.formats import file_text
+from callsheet.base.schemas import mismatches
+from callsheet.base.tables import Table, is_spreadsheet, plain_name, read_table
+from callsheet.base.values import Json, JsonObject
+from callsheet.cli.files import reading
+from callsheet.cli.totals import totals
 from callsheet.contracts.runs import CrewInfo, Submission
 from callsheet.roles.admission import admitted
 
-Row = Callable[[], JsonObject]
-"""Reads one row, so that a bad one does not keep the rest from being checked."""
-
-_SEPARATORS = ",;\t|"
-_TITLE_ROWS = 10
+ABOUT = ("user", "conversation")
 _SHOWN = 10
-_EXTRAS = ("user", "conversation")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
+class Entry(NamedTuple):
+    """`line` is a spreadsheet's row, or a place in a JSON array. `about` is for whom it runs."""
+
+    line: int
+    input: JsonObject
+    about: JsonObject
 
 
 class Rows:
@@ -32,38 +37,56 @@ class Rows:
 
     def __init__(self, path: Path, crew: CrewInfo, shared: Submission) -> None:
         self._path, self._crew, self._shared = path, crew, shared
-        self._known = {_plain(name): name for name in (*_EXTRAS, *crew.inputs)}
+        schemas = {name: {"type": "string"} for name in ABOUT} | crew.inputs
+        self._columns = {name: Column(schema) for name, schema in schemas.items()}
+        self._known = {plain_name(name): name for name in schemas}
+        self._about = shared.model_dump(include=set(ABOUT), exclude_none=True)
+        self._names = cache(self._names_of)
+        self._wrong: list[str] = []
+        self._mark = ":"
         self.ignored: set[str] = set()
 
-    def read(self) -> list[tuple[int, Submission]]:
-        text = read_text(self._path)
-        is_json = (
-            self._path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
-        )
-        rows, wrong = [], []
-        for line, row in self._json_lines(text) if is_json else self._csv(text):
-            try:
-                rows.append((line, self._submission(row())))
-            except (InvalidInput, ValueError) as error:
-                wrong.append(f"{self._path}:{line}: {error}")
-        if wrong:
-            more = [f"… and {len(wrong) - _SHOWN} more."] * (len(wrong) > _SHOWN)
+    def read(self) -> list[Entry]:
+        with reading(self._path) as data:
+            text = None if is_spreadsheet(self._path.name, data) else file_text(data)
+            if text is not None and self._is_json(text):
+                entries = list(self._of_json(self._records(text)))
+            elif table := read_table(self._path.name, data, self._columns):
+                del data, text
+                entries = list(self._of_table(table))
+            else:
+                inputs = ", ".join(self._crew.inputs)
+                raise InvalidInput(f"{self._path} needs a header with the inputs: {inputs}.")
+        if wrong := self._wrong:
+            more = [f"… and {len(wrong) - _SHOWN:,} more."] * (len(wrong) > _SHOWN)
             raise InvalidInput("\n".join(["Nothing was run.", *wrong[:_SHOWN], *more]))
-        if not rows:
+        if not entries:
             raise InvalidInput(f"{self._path} has no rows.")
-        return rows
+        return entries
 
-    def _submission(self, row: JsonObject) -> Submission:
-        extras = {name: row[name] for name in _EXTRAS if name in row}
+    def _is_json(self, text: str) -> bool:
+        start = "".join(text[:1000].split())
+        named = self._path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+        return named or start.startswith(("{", "[{"))
+
+    def _refuse(self, line: int, why: object) -> None:
+        self._wrong.append(f"{self._path}{self._mark}{line}: {why}")
+
+    def _entry(self, line: int, row: JsonObject) -> Entry:
+        about = self._about
+        if extras := {name: row[name] for name in ABOUT if name in row}:
+            about = parsed(Submission, **about | extras).model_dump(
+                include=set(ABOUT), exclude_none=True
+            )
         given = self._shared.input | {k: v for k, v in row.items() if k in self._crew.inputs}
-        wanted = parsed(Submission, **dict(self._shared) | extras | {"input": given})
         admitted(self._crew, given)
-        return wanted
+        return Entry(line, given, about)
 
-    def _names(self, columns: list[str]) -> list[str | None]:
+    def _names_of(self, columns: tuple[str, ...]) -> list[str | None]:
         """Other columns are passed over, unless one looks like a misspelt input."""
         names = [
-            each if each in self._crew.inputs else self._known.get(_plain(each)) for each in columns
+            each if each in self._crew.inputs else self._known.get(plain_name(each))
+            for each in columns
         ]
         unused = [name for name in self._crew.inputs if name not in (*names, *self._shared.input)]
         for column, name in zip(columns, names, strict=True):
@@ -75,73 +98,88 @@ class Rows:
                 self.ignored.add(column)
         return names
 
-    def _json_lines(self, text: str) -> Iterator[tuple[int, Row]]:
-        def parse(line: str) -> JsonObject:
+    def _value(self, reader: CellReader, name: str, text: str) -> Json:
+        try:
+            return reader.value(self._columns[name], text)
+        except ValueError as error:
+            raise InvalidInput(f"'{name}': {error}") from None
+
+    def _of_table(self, table: Table) -> Iterator[Entry]:
+        names, summing = self._names(tuple(table.header)), totals(table.rows)
+
+        def named(cells: list[str]) -> Iterator[tuple[str, str]]:
+            return ((name, cell) for name, cell in zip(names, cells, strict=False) if name and cell)
+
+        reader = CellReader(
+            lambda: ((self._columns[n], c) for _, row in table.rows for n, c in named(row)),
+            grouping=table.separator in ("", ";", "\t"),
+        )
+        for line, cells in table.rows:
             try:
-                if not isinstance(row := loads(line), dict):
-                    raise ValueError("it is another kind of value")
+                if line in summing:
+                    raise InvalidInput(
+                        "This looks like a total of the rows above. Delete it or, if it is meant "
+                        "to run, make it the first row."
+                    )
+                if any(cells[len(names) :]):
+                    raise InvalidInput(
+                        f"The row has too many cells. Quote a text that holds {table.separator!r}."
+                    )
+                yield self._entry(line, {n: self._value(reader, n, c) for n, c in named(cells)})
+            except InvalidInput as error:
+                self._refuse(line, error)
+
+    def _records(self, text: str) -> list[tuple[int, Json]]:
+        """An array, an object whose one list that is, one object, or an object on each line."""
+        try:
+            whole = from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            first = next((each.strip() for each in io.StringIO(text) if each.strip()), "")
+            if first == "{" or first.startswith("["):
+                raise ValueError(f"It is not valid JSON: {error}.") from None
+            return list(self._lines(text))
+        if isinstance(whole, dict) and self._known.keys().isdisjoint(map(plain_name, whole)):
+            lists = [each for each in whole.values() if isinstance(each, list)]
+            whole = lists[0] if len(lists) == 1 and self._crew.inputs else whole
+        self._mark = "#" if isinstance(whole, list) else ":"
+        return list(enumerate(whole if isinstance(whole, list) else [whole], start=1))
+
+    def _lines(self, text: str) -> Iterator[tuple[int, Json]]:
+        for number, line in enumerate(io.StringIO(text), start=1):
+            try:
+                if line.strip():
+                    yield number, from_json(line.rstrip(), allow_inf_nan=False)
             except ValueError as error:
                 why = str(error).replace("line 1 ", "")
-                raise InvalidInput(f"Each line must be one JSON object, and here: {why}.") from None
-            return {
-                name: v
-                for name, v in zip(self._names(list(row)), row.values(), strict=True)
-                if name
-            }
+                self._refuse(number, f"Each line must be one JSON object, and here: {why}.")
 
-        for number, line in enumerate(text.split("\n"), start=1):
-            if line.strip():
-                yield number, partial(parse, line)
+    def _of_json(self, records: list[tuple[int, Json]]) -> Iterator[Entry]:
+        def named(record: Json) -> Iterator[tuple[str, Json]]:
+            if not isinstance(record, dict):
+                raise InvalidInput("Each row must be a JSON object.")
+            names = self._names(tuple(record))
+            return ((name, v) for name, v in zip(names, record.values(), strict=True) if name)
 
-    def _csv(self, text: str) -> Iterator[tuple[int, Row]]:
-        csv.field_size_limit(MAX_VALUE_BYTES)
-        separator, skipped = self._header(text)
-        lines = io.StringIO(text)
-        for _ in range(skipped):
-            next(lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        try:
-            header = next(reader)
-            names, start = self._names(header), reader.line_num
-            for cells in reader:
-                if any(cell.strip() for cell in cells) and cells != header:
-                    yield skipped + start + 1, partial(self._cells, names, cells, separator)
-                start = reader.line_num
-        except csv.Error as error:
-            raise InvalidInput(
-                f"{self._path}:{skipped + reader.line_num}: {error}. Check its quotes."
-            ) from None
+        def texts() -> Iterator[tuple[Column, str]]:
+            for _, record in records:
+                with contextlib.suppress(InvalidInput):
+                    yield from ((self._columns[n], v) for n, v in named(record) if type(v) is str)
 
-    def _header(self, text: str) -> tuple[str, int]:
-        """The separator, and how many lines come before the one that names the most inputs."""
-        best, score = (",", 0), 0
-        for skipped, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]):
-            for separator in _SEPARATORS:
-                cells = {_plain(cell.strip(' "')) for cell in line.split(separator)}
-                if (named := len(cells & self._known.keys())) > score:
-                    best, score = (separator, skipped), named
-        if not score:
-            raise InvalidInput(
-                f"{self._path} needs a header with the inputs: {', '.join(self._crew.inputs)}."
-            )
-        return best
+        reader = CellReader(texts, grouping=True)
+        for line, record in records:
+            try:
+                yield self._entry(line, dict(self._fitted(reader, named(record))))
+            except InvalidInput as error:
+                self._refuse(line, error)
 
-    def _cells(self, names: list[str | None], cells: list[str], separator: str) -> JsonObject:
-        if any(cell.strip() for cell in cells[len(names) :]):
-            raise InvalidInput(
-                f"The row has too many cells. Quote a text that holds {separator!r}."
-            )
-        row = {}
-        for name, cell in zip(names, cells, strict=False):
-            if name and (cell := cell.strip()):
-                row[name] = typed(cell, self._crew.inputs.get(name, {}))
-                # Where cells are not parted by commas, a point may be what groups the thousands.
-                if (
-                    separator == ";"
-                    and row[name] != cell
-                    and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)
-                ):
-                    raise InvalidInput(
-                        f"'{name}': {cell} is ambiguous. Write {cell.replace('.', '')} or {cell}0."
-                    )
-        return row
+    def _fitted(
+        self, reader: CellReader, fields: Iterator[tuple[str, Json]]
+    ) -> Iterator[tuple[str, Json]]:
+        """JSON that was made from a table has its cells, so what does not fit is read as one."""
+        for name, value in fields:
+            column = self._columns[name]
+            fits = (name in ABOUT and value is None) or not mismatches(column.schema, value)
+            if fits or isinstance(value, dict | list | bool | float):
+                yield name, value
+            elif value is not None and (text := str(value).strip()):
+                yield name, self._value(reader, name, text)

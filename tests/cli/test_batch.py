@@ -27,7 +27,7 @@ ROWS = [{"order_id": "007", "amount": 1.5}, {"order_id": "é, b", "amount": 2}]
 
 def read(tmp_path, text, name="rows.csv"):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return [wanted.input for _, wanted in Rows(tmp_path / name, CREW, Submission()).read()]
+    return [each.input for each in Rows(tmp_path / name, CREW, Submission()).read()]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_rows_read_alike_however_they_were_saved(tmp_path, text):
     ("text", "told"),
     [
         ("order_id,amount\na,1\nb,x\nc\n", r"csv:3: .*'amount'.*\n.*csv:4: .*'amount' is missing"),
-        ("order_id;amount\na;1,5\n", "csv:2"),
+        ("order_id;amount\na;1,500\n", "csv:2.*ambiguous"),
         ("order_id;amount\na;1.234\n", "ambiguous"),
         ("order_id,amount\na,1,5\n", "too many cells"),
         ("order_id,amont\na,1\n", "Did you mean 'amount'"),
@@ -57,8 +57,7 @@ def test_rows_read_alike_however_they_were_saved(tmp_path, text):
         ("a,1\n", "needs a header"),
         ("order_id,amount\n", "no rows"),
         ('{"order_id": "a"\n', "csv:1"),
-        ("order_id,amount\né,1".encode("cp1252"), "UTF-8"),
-        ("order_id,amount".encode("utf-16-le"), "UTF-8"),
+        (b"order_id,amount\n\0\1\2", "Save it as UTF-8"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, told):

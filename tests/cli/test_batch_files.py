@@ -1,0 +1,228 @@
+"""A batch as people save it, and its results as a workbook."""
+
+import datetime
+import io
+import json
+import zipfile
+
+import pytest
+import xlsxwriter
+
+from callsheet import AsyncClient, InvalidInput, tool
+from callsheet.base.tables import sheets
+from callsheet.cli.batch import run_batch
+from callsheet.cli.connect import Target
+from callsheet.cli.results import write_results
+from callsheet.cli.rows import Rows
+from callsheet.contracts.runs import CrewInfo, Submission
+from callsheet.testing import call
+from tests.desk import one_task
+
+INPUTS = {
+    "who": {"type": "string"},
+    "amount": {"type": "number"},
+    "count": {"type": "integer", "default": 1},
+    "due": {"type": "string", "format": "date", "default": "2026-01-01"},
+    "rush": {"type": "boolean", "default": False},
+    "at": {"type": "string", "format": "date-time", "default": "2026-01-01T00:00:00Z"},
+}
+CLEAN = [
+    {"who": "José Muñoz", "amount": 1234.5, "count": 1200, "due": "2026-03-14", "rush": True},
+    {"who": "007", "amount": -1.234, "count": 2, "due": "2026-02-01", "rush": False},
+]
+HEADER = list(CLEAN[0])
+GERMAN = (
+    "who;amount;count;due;rush\r\nJosé Muñoz;1.234,50 €;1.200;14.03.2026;WAHR\r\n"
+    "007;-1,234;2;01.02.2026;FALSCH\r\n"
+)
+
+
+def workbook(merge=None, hidden=(), **named):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "d/m/yy"}) as book:
+        for name, rows in named.items():
+            sheet = book.add_worksheet(name)
+            if merge:
+                sheet.merge_range(merge, "")
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+            if name in hidden:
+                sheet.hide()
+    return file.getvalue()
+
+
+def read(tmp_path, data, name="rows.csv"):
+    (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    crew = CrewInfo(name="c", tasks=[], inputs=INPUTS)
+    return [each.input for each in Rows(tmp_path / name, crew, Submission()).read()]
+
+
+STORED = [
+    ["José Muñoz", 1234.5, 1200, datetime.date(2026, 3, 14), True],
+    ["007", -1.234, 2, datetime.date(2026, 2, 1), False],
+]
+SAVED = {
+    "windows.csv": GERMAN.encode("cp1252"),
+    "unicode.txt": GERMAN.replace(";", "\t").encode("utf-16"),
+    "text.xls": GERMAN.replace(";", "\t").encode("utf-16-le"),
+    "us.csv": 'who,amount,count,due,rush\nJosé Muñoz,"$1,234.50","1,200",3/14/2026,Yes\n'
+    "007,(1.234),2,2/1/2026 0:00,No",
+    "uk.csv": "who,amount,count,due,rush\nJosé Muñoz,1'234.5,1200,14/03/2026,1\n"
+    "007,1.234-,2,01/02/2026,0",
+    "fr.csv": "who;amount;count;due;rush\nJosé Muñoz;1\u202f234,5;1\xa0200;14 Mar 2026;VRAI\n"
+    "007;−1,234;２;2026年2月1日;FAUX",
+    "array.json": json.dumps(CLEAN, indent=2).encode("utf-16"),
+    "wrapped.json": json.dumps({"count_of_rows": 2, "rows": CLEAN}),
+    "texts.json": json.dumps([{k: str(v) for k, v in row.items()} | {"at": None} for row in CLEAN]),
+    "book.xlsx": workbook(
+        Notes=[["Ask who?"]],
+        Old=[HEADER, ["bob", 1]],
+        Rows=[[], ["", "March"], *(["", *row] for row in [HEADER, STORED[0], [], STORED[1]])],
+        hidden=["Old"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_gives_the_clean_ones_rows(tmp_path, name):
+    assert read(tmp_path, SAVED[name], name) == CLEAN
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    data = workbook("C4:C5", Rows=[[], [], ["", *HEADER[:2]], ["", 1042, 0.1 + 0.2], ["", "b"]])
+    assert read(tmp_path, data, "a.xlsx") == [{"who": w, "amount": 0.3} for w in ("1042", "b")]
+
+
+@pytest.mark.parametrize(
+    ("data", "told"),
+    [
+        (
+            "who,amount,due\na,1,01/02/2026",
+            "csv:2: 'due': 01/02/2026 is .* 2026-01-02 or 2026-02-01",
+        ),
+        ("who,amount,due\na,1,13/02/2026\nb,1,02/13/2026\nc,1,1/2/2026", r"run.\n.*:4: .*ambig"),
+        ("who,amount,due\na,1,14/03/26", "four digits"),
+        ("who,amount,at\na,1,14.03.2026 9:30", "no time zone"),
+        ("who\tamount\na\t1.234", "Write 1.2340 or 1234"),
+        ("who,amount,count\na,1,1.000", "1.000 is ambiguous"),
+        ("who;amount;count\na;1,5;1,500", "'count'"),
+        ("who,amount\na,$1\nb,€1", "another currency"),
+        ("who,amount\na,15%", "15%"),
+        ("who,amount\n#N/A,1", "#N/A is a spreadsheet's error"),
+        ("who,amount\n4.11111E+15,1", "lost digits"),
+        (workbook(A=[HEADER, [4111111111111111, 1]]), "lost digits"),
+        (workbook(A=[HEADER, ["a", 1]], B=[HEADER, ["b", 1]]), "'A' and 'B' both"),
+        (workbook(A=[HEADER, ["a", 1]])[:500], "cannot be read"),
+        ("who,amount\nAyşe Yılmaz,1".encode("cp1254"), "Save it as UTF-8"),
+        ('[{"who": "a", "amount": 1},\n{"who": "b"}]', "#2: .*'amount' is missing"),
+        ('[{"who": "a", "amount": 1},\n]', "trailing comma at line 2"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "bytes",
+)
+def test_what_cannot_be_known_is_named(tmp_path, data, told):
+    with pytest.raises(InvalidInput, match=told):
+        read(tmp_path, data)
+
+
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [
+        ("a;10 b;20 Total;30", [4]),
+        ("a;10 b;20 TOTAL:;35", [4]),
+        ("a;1.000,5 b;2,25 Summe;1.002,75 c;5 Summe;5 Gesamtergebnis;1.007,75", [4, 6, 7]),
+        ("a;10 b;20 c;5 d;7 Jumla;42", [6]),
+        ("a;10;x b;20;y all;30;", [4]),
+        ("a;10 b;20 c;30", []),
+        ("Total;30 a;10 b;20", []),
+        ("Shell;10 Total;25 BP;20", []),
+    ],
+)
+def test_a_total_is_pointed_out_and_no_other_row(tmp_path, rows, lines):
+    text = "\n".join(["who;amount;note", *rows.split()])
+    if not lines:
+        assert len(read(tmp_path, text)) == len(rows.split())
+        return
+    with pytest.raises(InvalidInput) as refusal:
+        read(tmp_path, text)
+    found = [each.split(":")[1:3] for each in str(refusal.value).splitlines()[1:]]
+    assert [(int(line), "a total" in why) for line, why in found] == [(n, True) for n in lines]
+
+
+@pytest.fixture
+def batch(serve, tmp_path):
+    paid = []
+
+    @tool
+    def pay(what: str) -> str:
+        paid.append(what)
+        return "paid"
+
+    project = one_task(pay, description="{who} {amount} {due}")
+    service = serve(project, lambda r: call("pay", what=r["messages"][1]["content"]), "Done.")
+
+    def run(name, data, results="out.jsonl"):
+        (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+        target, shared = (
+            Target(AsyncClient(service.url, service.admin), {}),
+            Submission(crew="main"),
+        )
+        crew = project.compiled.crew(None).info
+        code = run_batch(target, crew, shared, tmp_path / name, tmp_path / results, 4, False)
+        return code.exit_code, len(paid)
+
+    return run
+
+
+TEXT = "who,amount,due,user\n1042,42.50,14/03/2026,ann\n7,5,,ann\n7,5.0,,ann\n".replace(",,", ",x,")
+BOOK = [["who", "amount", "due", "user"], [1042, 42.5, datetime.date(2026, 3, 14), "ann"]]
+BOOK += [[7, 5, "x", "ann"]] * 2
+
+
+def test_rows_keep_their_runs_in_every_format(batch, tmp_path):
+    records = [dict(zip(BOOK[0], row, strict=True)) for row in BOOK[:0:-1]]
+    assert batch("in.csv", TEXT) == (0, 3)
+    assert batch("in.json", json.dumps(records, default=str)) == (0, 3)
+    assert batch("in.xlsx", workbook(A=BOOK), "out.xlsx") == (0, 3)
+    assert batch("in.xlsx", workbook(A=[*BOOK, [7, 5, "x", "bob"]]), "out.xlsx") == (0, 4)
+    ((_, rows),) = sheets((tmp_path / "out.xlsx").read_bytes())
+    assert [cells[3] for _, cells in rows] == ["status", *["completed"] * 4]
+
+
+@pytest.mark.parametrize("results", ["out.jsonl", "out.csv"])
+def test_so_do_those_of_format_1(batch, tmp_path, results):
+    batch("in.csv", TEXT, results)
+    name, *notes = (record := tmp_path / f"{results}.progress").read_text().splitlines()
+    record.write_text("".join(f"{each}\n" for each in [name, *(n for n in notes if '"run":' in n)]))
+    assert batch("in.xlsx", workbook(A=BOOK), results) == (0, 3)
+
+
+def test_rows_that_a_spreadsheet_has_damaged_are_not_paid_again(batch):
+    assert batch("in.csv", "who,amount,due\n007,1,01/02/2026\n008,1,03/04/2026") == (0, 2)
+    days = datetime.date(2026, 1, 2), datetime.date(2026, 3, 4)
+    assert batch("in.xlsx", workbook(A=[BOOK[0], [7, 1, days[0]], [8, 1, days[1]]])) == (1, 2)
+
+
+def test_text_stays_text_in_a_workbook(tmp_path):
+    texts = [
+        "=1+1",
+        "{=A1}",
+        "007",
+        "http://a.example",
+        "<r><t>&</r>",
+        "a\x01_x0041_",
+        "😀" * 20_000,
+    ]
+    row = {
+        "line": 2,
+        "input": {},
+        "id": "1e5",
+        "status": "completed",
+        "reason": None,
+        "effects": [],
+    }
+    write_results(tmp_path / "out.xlsx", (row | {"output": text} for text in texts))
+    ((_, rows),) = sheets((tmp_path / "out.xlsx").read_bytes())
+    *whole, cut = [cells[5] for _, cells in rows[1:]]
+    assert (whole, cut[-31:]) == (texts[:-1], "😀… (cut: the run has all of it)")
+    sheet = zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml")
+    assert (b"<f" in sheet, b"hyperlink" in sheet) == (False, False)

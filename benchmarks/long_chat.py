@@ -40,7 +40,7 @@ def reply(messages):
         done = (
             "I have refunded $42.50, as"
             if "refund_id" in last["content"]
-            else "$42.50 was paid for"
+            else "The total is $42.50 for"
         )
         return {"content": f"{done} {order}."}
     refund = last["content"].startswith("Refund")

@@ -16,8 +16,9 @@ from callsheet.testing.runtime import in_process_pools, scratch_address
 
 
 class Service(LoopThread):
-    def __init__(self, compiled, model, address=None, working=True):
+    def __init__(self, compiled, model, address=None, working=True, hears=("run.waiting",)):
         super().__init__()
+        self.hears = hears
         self.address, self.model = address or scratch_address(), model
         self.enter(self._serving(compiled, working))
         self.admin = self.key("root", rights=list(RIGHTS))
@@ -28,7 +29,7 @@ class Service(LoopThread):
             Store(self.address) as self.store,
             in_process_pools(self.store, compiled, self.model) as pools,
         ):
-            self.runner = Runner(self.store, pools, webhook=True)
+            self.runner = Runner(self.store, pools, webhook=self.hears)
             if working:
                 self.runner.work_the_queue(1000)
             self.closing = asyncio.Event()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from callsheet.actors import drafts, reservations
@@ -26,6 +26,7 @@ from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.alerts import is_frozen
 from callsheet.store.conversations import stored_form
 from callsheet.store.journal import Append, LeaseLost, Notice, result_message
+from callsheet.store.outside_events import event_message
 from callsheet.store.queue import Lease
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import measures
@@ -49,7 +50,7 @@ class Driver:
     store: Store
     pools: Mapping[str, Pool]
     lease: Lease
-    webhook: bool = False
+    webhook: Collection[str] = ()  # What it hears of.
     _state: State = field(init=False)
     _rate: RequestRate = field(init=False)
     _sleep: Sleep = field(init=False)
@@ -86,7 +87,7 @@ class Driver:
                 for command in [each for each in self._under_way if each not in step]:
                     self._under_way.pop(command)[0].cancel()
                 if self._append.entries or self._append.read:  # Durable before anything acts on it.
-                    await self.store.journal.append(writer, self._append, self.webhook)
+                    await self.store.journal.append(writer, self._append, bool(self.webhook))
                     self._append = Append()
                 if state.phase != "running":
                     return state
@@ -121,6 +122,10 @@ class Driver:
             earlier = state.waits.open.get(event.waiting.id)
             if not earlier or earlier.waiting != event.waiting:
                 append.notices.append(Notice(run_id=self.lease.run_id, wait=event.waiting.id))
+        if isinstance(event, e.RunEnded) and "run.ended" in self.webhook:
+            append.notices.append(Notice(run_id=self.lease.run_id, ended=entry.seq))
+        if isinstance(event, e.EventReceived):
+            append.read.append(event_message(event.task))
         if isinstance(event, e.Routed):
             append.routed = event.crew
         if told := sign(state, event):
@@ -179,6 +184,11 @@ class Driver:
                 return e.TimeReached()
             case c.Await():
                 raise AssertionError("A node waits, and no wait is open.")
+            case c.Listen() | c.StopListening():
+                on = isinstance(command, c.Listen)
+                return await self.store.events.listen(self.lease, command.task, command.topic, on)
+            case c.FreeKeys():
+                return await reservations.free(self.store, state.caller, command)
             case c.ReserveKey():
                 if spec := state.invocation(command.call).spec:
                     await self.store.keyed_tools.note_use(state.specs_of(spec))

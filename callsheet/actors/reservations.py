@@ -10,7 +10,7 @@ from callsheet.base.values import dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Caller
 from callsheet.engine.codes import ALREADY_DONE
-from callsheet.engine.commands import ReserveKey, SettleKey
+from callsheet.engine.commands import FreeKeys, ReserveKey, SettleKey
 from callsheet.store.business_keys import Holder
 from callsheet.store.store import Store
 
@@ -48,6 +48,12 @@ async def settle(store: Store, caller: Caller, command: SettleKey) -> e.KeySettl
     return e.KeySettled(call=command.call, key=command.key, done=command.done)
 
 
+async def free(store: Store, caller: Caller, command: FreeKeys) -> e.Event:
+    keys = store.business_keys
+    await asyncio.gather(*(keys.free(key, Holder(caller.run_id, n)) for n, key in command.keys))
+    return command.then
+
+
 async def _rival(
     store: Store, key: str, mine: Holder, wait: bool, take: bool
 ) -> tuple[Holder, bool] | None:
@@ -76,8 +82,11 @@ async def _rival(
 
 
 def _gave_up(event: e.Event, holder: Holder) -> bool:
-    """A call that has made its write marks its `once_per` keys as done before any release."""
-    return isinstance(event, e.KeySettled) and event.call == holder.call and not event.done
+    """A call that has made its write marks its `once_per` keys as done before it says so.
+
+    So one that is still only reserved was taken afterwards, as it can be once an undo has freed it.
+    """
+    return isinstance(event, e.KeySettled) and event.call == holder.call
 
 
 async def _events(store: Store, holder: Holder, start: int = 0) -> list[e.Event]:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
@@ -32,7 +32,9 @@ _log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, store: Store, pools: Mapping[str, Pool], webhook: bool = False) -> None:
+    def __init__(
+        self, store: Store, pools: Mapping[str, Pool], webhook: Collection[str] = ()
+    ) -> None:
         self._store, self._pools, self._webhook = store, pools, webhook
         self._held: dict[str, tuple[Driver, asyncio.Task[State | None]]] = {}
         self._work = asyncio.Event()

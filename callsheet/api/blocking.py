@@ -54,6 +54,8 @@ class Client:
     resume = _blocking(AsyncClient.resume)
     rate = _blocking(AsyncClient.rate)
     trace = _blocking(AsyncClient.trace)
+    send_event = _blocking(AsyncClient.send_event)
+    schedules = _blocking(AsyncClient.schedules)
     crews = _blocking(AsyncClient.crews)
     conversations = _blocking(AsyncClient.conversations)
     conversation = _blocking(AsyncClient.conversation)

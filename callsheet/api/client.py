@@ -19,6 +19,7 @@ from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.events import Entry
+from callsheet.contracts.flows import NewEvent, ScheduleInfo, SentEvent
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import (
@@ -115,7 +116,7 @@ class AsyncClient:
         return Run.model_validate(await self._json(method, _path(run_id) + action, **options))
 
     async def _submit(self, wanted: Submission, key: str | None, wait: float) -> Run:
-        headers = {"Idempotency-Key": quote(key or secrets.token_hex(16), safe=_PRINTABLE)}
+        headers = _once(key)
         body = wanted.model_dump_json(exclude_unset=True)
         return Run.model_validate(
             await self._json("POST", "/runs", content=body, headers=headers, params={"wait": wait})
@@ -246,6 +247,22 @@ class AsyncClient:
         async with contextlib.aclosing(response):
             yield (line[5:] async for line in _lines(response) if line.startswith(b"data:"))
 
+    async def send_event(
+        self,
+        name: str,
+        key: str | int = "",
+        data: Json = None,
+        *,
+        user: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> SentEvent:
+        """For the tasks that have `wait_for`."""
+        event = errors.parsed(NewEvent, name=name, key=key, data=data, user=user)
+        return await self.publish(event, idempotency_key)
+
+    async def schedules(self) -> list[ScheduleInfo]:
+        return [ScheduleInfo.model_validate(x) for x in await self._json("GET", "/schedules")]
+
     async def crews(self) -> list[CrewInfo]:
         return [CrewInfo.model_validate(each) for each in await self._json("GET", "/crews")]
 
@@ -310,6 +327,10 @@ class AsyncClient:
         body, repeatable = decision.model_dump_json(), decision.waiting_id is not None
         return await self._run("POST", run_id, "/resume", content=body, repeatable=repeatable)
 
+    async def publish(self, event: NewEvent, key: str | None = None) -> SentEvent:
+        sent = await self._json("POST", "/events", content=to_json(event), headers=_once(key))
+        return SentEvent.model_validate(sent)
+
     async def list_keys(self) -> list[ApiKey]:
         return [ApiKey.model_validate(each) for each in await self._json("GET", "/keys")]
 
@@ -323,6 +344,10 @@ class AsyncClient:
 
 
 _PRINTABLE = "".join(map(chr, range(33, 127)))
+
+
+def _once(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": quote(key or secrets.token_hex(16), safe=_PRINTABLE)}
 
 
 async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:

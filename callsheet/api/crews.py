@@ -56,8 +56,18 @@ class Role(_Written):
 
 @dataclass(eq=False, kw_only=True)
 class Task(_Written):
-    description: str
+    description: str | None = None
     agent: Role | None = None
+    tool: ToolFunction | str | None = None
+    python: Function | None = None
+    crew: "Crew | str | None" = None
+    wait_for: JsonObject | None = None
+    sleep: float | str | None = None
+    args: JsonObject | None = None
+    until: str | None = None
+    max_rounds: int | None = None
+    on_error: "Literal['fail', 'skip'] | Mapping[str, Task | str] | None" = None
+    undo: JsonObject | None = None
     name: str | None = None
     expected_output: str = ""
     context: Sequence["Task"] | None = None
@@ -112,6 +122,7 @@ class Crew(_Written):
     summarize: bool = False
     tool_choice: JsonObject | None = None
     route: JsonObject | None = None
+    schedule: JsonObject | None = None
     personal_data: bool | JsonObject = False
     freeze_on: Sequence[str] | None = None
     _crewai: WrittenCrew | None = field(default=None, init=False, repr=False)
@@ -133,7 +144,11 @@ W = TypeVar("W", Role, Task)
 def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str, int]) -> Sources:
     sources = Sources(None)
     own = {name: crew for name, crew in crews.items() if not crew._crewai}
-    tasks = _named([t for crew in own.values() for t in crew.tasks if isinstance(t, Task)], sources)
+    listed = [t for crew in own.values() for t in crew.tasks if isinstance(t, Task)]
+    for task in listed:  # It grows as it is read.
+        handler = task.on_error.get("task") if isinstance(task.on_error, Mapping) else None
+        listed += [handler] if isinstance(handler, Task) and handler not in listed else []
+    tasks = _named(listed, sources)
     cast = [task.agent for task in tasks]
     cast += [role for crew in own.values() for role in (*(crew.agents or ()), crew.manager_agent)]
     roles = _named([role for role in cast if isinstance(role, Role)], sources)
@@ -142,15 +157,23 @@ def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str
         """Objects become their names. A task in no crew keeps its own, which the checks report."""
         if isinstance(value, list | tuple):
             return [plain(key, each) for each in value]
-        if isinstance(value, dict) and key in ("planning", "fallback", "screen"):
+        if isinstance(value, dict) and key in (
+            "planning",
+            "fallback",
+            "screen",
+            "undo",
+            "on_error",
+        ):
             return {name: plain(name, each) for name, each in value.items()}
         if isinstance(value, Task):
             return tasks.get(value) or value.name or value.description
+        if isinstance(value, Crew):
+            return next((n for n, each in crews.items() if each is value), "(not among 'crews')")
         if isinstance(value, Role):
             return roles.get(value, value.role)
         if not callable(value):
             return value
-        if key == "tools":
+        if key in ("tools", "tool"):
             if tool_options(value) is not None and value not in sources.functions:
                 sources.functions.append(value)
             return tool_name(value)

@@ -56,7 +56,7 @@ def open_local(
             transport = loop.enter(on_ray.RayTransport(local.worker_config(placed, address)))
         else:
             transport = loop.enter(inline_transport(address, drain))
-        clients, jobs = clients_for(placed.models, applications), jobs_for(placed.settings, False)
+        clients, jobs = clients_for(placed.models, applications), jobs_for(placed, False)
         loop.call(start_actors(transport, placed, clients, load_tools=load_tools, jobs=jobs))
         # A first run would otherwise always recall by words alone.
         loop.call(transport.call("governor", "await_embedder", _EMBEDDER_SECONDS))
@@ -68,18 +68,18 @@ def open_local(
         compiled,
         person=local_person(),
         runners=transport.pools["runner"],
-        on_waiting=partial(_on_waiting, store, transport, compiled.settings.webhook),
+        on_settled=partial(_on_settled, store, transport, compiled.settings.webhook),
     )
     return BackendThread(loop, backend)
 
 
-async def _on_waiting(
+async def _on_settled(
     store: Store, transport: "DirectTransport | RayTransport", webhook: Webhook | None, run: Run
 ) -> None:
     """Our actors end with us, so a late write and the webhook get their chance now."""
     if run.waiting and run.waiting.kind == "in_doubt":
         await transport.call("executor", "finish_writes", LATE_WRITE_SECONDS)
-    if webhook:
+    if webhook and (run.waits or "run.ended" in webhook.hears):
         from callsheet.service.webhooks import WebhookSender
 
         await WebhookSender(store, webhook).deliver()

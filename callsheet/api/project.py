@@ -19,6 +19,7 @@ from callsheet.api.handle import BackendThread, Watcher
 from callsheet.base.errors import InvalidInput, parsed
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import Entry
+from callsheet.contracts.flows import NewEvent, SentEvent
 from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Run, RunFilter, RunPage, Submission, Verdict
 from callsheet.project.checks.project import check
@@ -192,6 +193,19 @@ class BaseProject:
         """`filters` are the fields of a RunFilter. A page's `next` is the following `cursor`."""
         thread = self._started()
         return thread.loop.call(thread.backend.page(parsed(RunFilter, **filters)))
+
+    def send_event(
+        self,
+        name: str,
+        key: str | int = "",
+        data: Json = None,
+        *,
+        user: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> SentEvent:
+        """For the tasks that have `wait_for`. With no service, `resume` its `runs`."""
+        event, thread = parsed(NewEvent, name=name, key=key, data=data, user=user), self._started()
+        return thread.loop.call(thread.backend.publish(event, idempotency_key))
 
     def cancel(self, run_id: str) -> Run:
         thread = self._started()

@@ -143,8 +143,8 @@ def _prompt(waiting: Waiting) -> Decision | None:
     return Decision(waiting_id=waiting.id, decision=chosen[0], text=text, result=result)
 
 
-def parse_result(text: str) -> object:
+def parse_result(text: str, what: str = "result") -> object:
     try:
         return loads(text)
     except ValueError as error:
-        raise InvalidInput(f"The result is not JSON: {error}.") from None
+        raise InvalidInput(f"The {what} is not JSON: {error}.") from None

@@ -5,6 +5,7 @@ import typer
 from callsheet.cli import (
     chat,
     evaluate,
+    flows,
     history,
     importer,
     keys,
@@ -24,7 +25,7 @@ app = typer.Typer(
 for command in (
     *(projects.new, projects.check, run.run, chat.chat, run.resume, run.cancel),
     *(history.runs, history.trace, history.verify, service.serve, service.deploy),
-    *(service.freeze, service.release, replay.replay),
+    *(service.freeze, service.release, replay.replay, flows.event, flows.schedules),
 ):
     app.command()(command)
 app.command("import")(importer.import_project)

@@ -1,6 +1,7 @@
 """A run in words: its events, live or afterwards, and its result."""
 
 import sys
+from datetime import datetime
 
 from callsheet.base.values import Json, as_text, dumps, shorten
 from callsheet.cli.terminal import Part, note, one_line, say
@@ -23,6 +24,9 @@ def narrate(event: e.Event, everything: bool) -> list[list[Part]]:
 
 def describe_wait(waiting: Waiting) -> list[str]:
     lines = [f"{waiting.kind.replace('_', ' ')}: {waiting.message}"]
+    if not waiting.for_a_person and waiting.expires:
+        until = datetime.fromtimestamp(waiting.expires).astimezone().isoformat(" ", "seconds")
+        lines.append(f"  {f'key {dumps(waiting.key)}, ' if waiting.key else ''}until {until}")
     if waiting.tool:
         lines.append(f"  {invocation(waiting.tool, waiting.args or {})}")
     if waiting.output is not None:
@@ -70,6 +74,13 @@ def show_reply(run: Run, hint: str, streamed: bool = False) -> None:
 
 
 def _show_caveats(run: Run) -> None:
+    for failure in run.failures[:MAX_WAITS]:
+        how = f"went to {failure.handled_by}" if failure.handled_by else "skipped"
+        say((how, "bold yellow"), f": {one_line(failure.reason.message)}")
+    if run.undone:
+        say(("undone", "bold"))
+    for undone in run.undone:
+        say(f"  {undone.task}, by {undone.by or invocation(undone.tool, undone.args or {})}")
     if run.not_done:
         say(("not done", "bold yellow"))
     for each in run.not_done:

@@ -127,11 +127,17 @@ def cancel(
     run_id: RunId,
     project: common.ProjectOption = Path(),
     server: common.Server = None,
+    inline: common.Inline = False,
     as_json: common.AsJson = False,
 ) -> None:
-    """Stop a run. A write that has begun is seen through first."""
+    """Stop a run. A write that has begun is seen through first, and then its tasks are undone."""
     from callsheet.cli import connect, following
 
     with common.reported(as_json):
         stopped = connect.with_backend(project, server, lambda backend: backend.stop(run_id))
-        following.conclude(stopped, as_json, hint_for(project, server))
+        if stopped.status == "queued" and not server:  # Its undos need executors.
+            target = connect.Target.of(project, None, None, inline).only(stopped.crew)
+            with target.connected() as thread, target.running_tools():
+                handle = thread.resume(run_id, None, following.watcher(as_json))
+                stopped = following.follow(thread, handle, as_json)
+        following.conclude(stopped, as_json, hint_for(project, server, None, inline))

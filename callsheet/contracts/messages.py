@@ -82,6 +82,7 @@ class Records(Frozen):
     context: JsonObject
     calls: list[CallRecord]
     said: list[str] | None = []
+    scheduled_at: str | None = None
 
     @cached_property
     def history(self) -> History:

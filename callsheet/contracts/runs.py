@@ -36,7 +36,7 @@ class Evidence(Frozen):
 
 class TaskResult(Frozen):
     name: str
-    status: Literal["pending", "skipped", Status]
+    status: Literal["pending", "skipped", "undone", Status]
     outcome: str | None = None
     output: Json = None
     evidence: dict[str, Evidence] = {}
@@ -58,6 +58,23 @@ class NotDone(Frozen):
     reason: Problem
 
 
+class HandledFailure(Frozen):
+    """One that a task's `on_error` has skipped, or given to the task `handled_by`."""
+
+    task: str
+    reason: Problem
+    handled_by: str | None = None
+
+
+class Undone(Frozen):
+    """A task whose work was undone. With `by`, a person did that, and no `tool` was run."""
+
+    task: str
+    tool: str
+    args: JsonObject | None
+    by: str | None = None
+
+
 Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "retry"]
 
 
@@ -75,6 +92,8 @@ class Waiting(Frozen):
     choices: list[str] = []
     approved_by: list[str] = []
     expires: float | None = None
+    event: str | None = None
+    key: str | None = None
 
     @property
     def for_the_user(self) -> bool:
@@ -116,6 +135,8 @@ class Run(Frozen):
     effects: list[Effect]
     unknown_effects: list[Effect] = []
     not_done: list[NotDone] = []
+    failures: list[HandledFailure] = []
+    undone: list[Undone] = []
     unverified: list[str] = []
     files: dict[str, str] = {}
     waiting: Waiting | None

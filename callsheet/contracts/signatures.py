@@ -24,9 +24,12 @@ class _ResultSchema(GenerateJsonSchema):
 
 
 class Signature:
-    """Raises ValueError, with cause and mend, for a function that no model could call."""
+    """Raises ValueError, with cause and mend, for a function that no model could call.
 
-    def __init__(self, function: ToolFunction) -> None:
+    With `untyped`, an argument that has no type takes anything.
+    """
+
+    def __init__(self, function: ToolFunction, untyped: bool = False) -> None:
         self.function = function
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ValueError("A generator cannot be a tool. Return the result instead.")
@@ -40,6 +43,8 @@ class Signature:
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             hint = self._hints.get(name)
+            if hint is None and untyped and given is None:
+                hint = ToolContext if name == "ctx" else Any
             if hint is ToolContext or ToolContext in typing.get_args(hint):
                 self._context = name
             elif given is None:

@@ -114,6 +114,17 @@ class Subject:
         return tuple(frozenset((name, *each) for name, each in part.items()) for part in parts)
 
     @property
+    def matter(self) -> Hashable:
+        """Its first identifier, if it has any."""
+        return "about", *next(iter(self.ids.values()), ())
+
+    @property
+    def exact(self) -> Hashable:
+        """Two calls that differ in this are not the same call."""
+        parts = (self.amounts, self.ids, self.choices, self.texts)
+        return tuple(frozenset((name, *each) for name, each in part.items()) for part in parts)
+
+    @property
     def texts(self) -> dict[str, list[str]]:
         return self.labels | self.prose | self.remarks
 

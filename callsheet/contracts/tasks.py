@@ -1,6 +1,7 @@
 """A task's contract: what it takes, the ways in which it may end, and what proves each."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
@@ -18,10 +19,21 @@ from callsheet.contracts.fields import (
     TextOrHook,
     TextsOrHooks,
 )
+from callsheet.contracts.flows import (
+    ERROR,
+    ITEM,
+    PERFORMERS,
+    PREVIOUS,
+    ErrorPolicy,
+    Expression,
+    Undo,
+    WaitFor,
+)
 
 MAIN_OUTCOME = "done"
-ITEM = "item"
-HookKind = Literal["screen", "condition", "model", "guardrail", "callback", "before", "after"]
+HookKind = Literal[
+    "step", "screen", "condition", "model", "guardrail", "callback", "before", "after"
+]
 _SOURCE = re.compile(r"(\w+)(\[\*\])?((?:\.[^.\s\[\]]+|\[\d+\])*)")
 
 
@@ -63,7 +75,16 @@ class TaskContract(Outcome):
     """A task. Its own `output`, rules and evidence are the outcome named "done"."""
 
     agent: Name | None = None
-    description: Text
+    tool: Name | None = None
+    python: Hook | None = None
+    crew: Name | None = None
+    wait_for: WaitFor | None = None
+    sleep: Expression | None = None
+    args: dict[str, Expression] = {}
+    until: Name | None = None
+    max_rounds: Annotated[int, Field(gt=0, le=10_000, strict=True)] | None = None
+    on_error: ErrorPolicy = None
+    undo: Undo | None = None
     expected_output: Text = ""
     inputs: dict[str, Schema] = {}
     context: Names | None = None
@@ -84,6 +105,22 @@ class TaskContract(Outcome):
     output_file: Name | None = None
 
     @cached_property
+    def performer(self) -> str | None:
+        """The key that names what does it, unless a role does."""
+        return next((key for key in PERFORMERS if getattr(self, key)), None)
+
+    @property
+    def handler(self) -> str | None:
+        return self.on_error.task if self.on_error else None
+
+    @property
+    def expressions(self) -> dict[tuple[str, ...], str]:
+        """By their place, those that a step is started with."""
+        found: dict[tuple[str, ...], str] = {("args", k): v for k, v in self.args.items()}
+        found |= {("wait_for", "key"): self.wait_for.key} if self.wait_for else {}
+        return found | ({("sleep",): self.sleep} if self.sleep else {})
+
+    @cached_property
     def checks(self) -> list[tuple[HookKind, str]]:
         """What an answer has to pass after its contract, in order."""
         model: list[tuple[HookKind, str]] = []
@@ -94,7 +131,7 @@ class TaskContract(Outcome):
     @property
     def hooks(self) -> list[tuple[HookKind, str]]:
         named: list[tuple[HookKind, str]] = [("condition", self.condition or ""), *self.checks]
-        named += [("callback", each) for each in self.callback]
+        named += [("step", self.python or ""), *(("callback", each) for each in self.callback)]
         return [(kind, text) for kind, text in named if text.startswith(HOOK)]
 
     @property
@@ -131,11 +168,22 @@ class TaskContract(Outcome):
         )
 
 
+def added_inputs(tasks: Mapping[str, TaskContract], name: str, started: bool = True) -> set[str]:
+    """What a task has in its input beside the crew's, once it has `started` or before."""
+    task = tasks[name]
+    added = {key for key, on in ((ITEM, task.for_each), (PREVIOUS, task.until)) if on and started}
+    for other in (each for each in tasks if tasks[each].handler == name):
+        added |= {ERROR} | added_inputs(tasks, other) - {PREVIOUS}
+    return added
+
+
 class Assignment(Frozen):
     """A piece of work that serves one of the crew's tasks. Without a `role`, that task's lead."""
 
     task: str
-    kind: Literal["task", "item", "delegate", "plan", "step", "judge", "summary", "claim"] = "task"
+    kind: Literal[
+        "task", "item", "delegate", "plan", "step", "judge", "summary", "claim", "undo"
+    ] = "task"
     role: str | None = None
     depth: int = 0
     tools: tuple[str, ...] | None = None

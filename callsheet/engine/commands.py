@@ -6,7 +6,7 @@ run, and as soon as the engine no longer does, the runner cancels it.
 
 from dataclasses import dataclass, field
 
-from callsheet.contracts.events import Routed, Spellings
+from callsheet.contracts.events import Routed, Spellings, UndoEnded
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +98,26 @@ class Wake:
 
 
 @dataclass(frozen=True, slots=True)
+class Listen:
+    task: str
+    topic: str
+
+
+@dataclass(frozen=True, slots=True)
+class StopListening:
+    task: str
+    topic: str
+
+
+@dataclass(frozen=True, slots=True)
+class FreeKeys:
+    """The `once_per` keys of undone writes, each behind its call's number."""
+
+    keys: tuple[tuple[int, str], ...]
+    then: UndoEnded = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Await:
     """A node says that it only waits. No runner is given this."""
 
@@ -112,4 +132,16 @@ ActorCommand = (
     | MatchMessage
     | BriefTask
 )
-Command = Wake | Await | ActorCommand | ReleaseText | ReserveKey | SettleKey | EnterCrew | Expire
+Command = (
+    Wake
+    | Await
+    | Listen
+    | StopListening
+    | FreeKeys
+    | ActorCommand
+    | ReleaseText
+    | ReserveKey
+    | SettleKey
+    | EnterCrew
+    | Expire
+)

@@ -55,6 +55,8 @@ def event_for(
     if given.waiting_id is None:
         if given.decision != "retry":
             raise InvalidInput(f"'{given.decision}' needs the 'waiting_id'.", "waiting_id")
+        if state.nodes.undos.begun:
+            raise Conflict("The run's work is undone, so it cannot be resumed. Start a new one.")
         if not legal(state, resumed := e.RunResumed(by=by, text=given.text)) or not state.end:
             raise Conflict("Only a run that has failed or was cancelled can be tried again.")
         return resumed

@@ -13,9 +13,10 @@ from callsheet.engine import waits
 from callsheet.engine.node import Moves, Node, build
 from callsheet.engine.nodes import earlier
 from callsheet.engine.nodes.invocation import Invocation
+from callsheet.engine.nodes.undo import Unwinding
 from callsheet.engine.policy import budget
 from callsheet.engine.policy.streaming import Shown
-from callsheet.engine.state import Clock, State
+from callsheet.engine.state import Clock, Scope, State
 from callsheet.roles.definition import Definition
 
 _WHILE_RUNNING = (
@@ -26,7 +27,7 @@ _WHILE_RUNNING = (
 RUN: Moves = {
     "queued": {e.RunClaimed: "running"},
     "running": dict.fromkeys(_WHILE_RUNNING, "running")
-    | {e.RunWaiting: "waiting", e.RunEnded: "ended"},
+    | {e.RunUndoing: "running", e.RunWaiting: "waiting", e.RunEnded: "ended"},
     "waiting": {e.RunClaimed: "running"},
     "ended": {e.RunResumed: "queued"},
 }
@@ -49,9 +50,9 @@ def fold(definition: Definition, entries: Sequence[e.Entry]) -> State:
 
 
 def _take_up(state: State, definition: Definition, given: JsonObject) -> None:
-    state.definition, state.input = definition, given
+    state.definition, state.input = definition, state.with_schedule(definition, given)
     state.clock.seconds_left, state.clock.deadline = definition.crew.budget.seconds, None
-    state.nodes.crew_tasks, state.nodes.owners = [], {}
+    state.nodes.scope, state.nodes.owners = Scope(definition), {}
     state.nodes.root = build(state, definition.tree.root)
     state.memory.view = None
     earlier.note_ledger(state)
@@ -79,7 +80,7 @@ def legal(state: State, event: e.Event) -> bool:
         case e.Delta():  # A sentence that has passed too late is no part of the next reply.
             return bool(state.shown and event.reply in (None, state.shown.reply))
         case e.RunResumed():
-            return bool(life.held or (life.end and life.stop))
+            return bool(life.held or (life.end and life.stop and not state.nodes.undos.begun))
         case e.RunEnded():  # Only with all of its calls closed, and their keys settled.
             return not state.calls.open
     return True
@@ -129,6 +130,9 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             life.held, life.held_at = event.problem, life.length
         case e.StopRequested():
             life.stop, life.stop_at = event, life.length
+            state.nodes.undos.run = Unwinding([t for t in state.tasks.values() if not t.parent])
+        case e.RunUndoing():
+            state.nodes.undos.begun = True
         case e.RunResumed():
             _resume(state, event)
         case e.WaitOpened() | e.RunWaiting() | e.Decided():

@@ -55,6 +55,26 @@ def _step(event: e.Event) -> list[Line]:
             return [("skipped", "dim", f"{event.task}, since {event.condition} is false")]
         case e.TaskMapped():
             return [("mapped", "bold", f"{event.task}, over {len(event.items)} items")]
+        case e.StepCalled():
+            return [("called", "cyan", invocation(event.tool, event.args))]
+        case e.CrewEntered():
+            return [("crew", "bold", f"{event.crew}, with {dumps(event.input)}")]
+        case e.RoundStarted():
+            return [("round", "bold", f"{event.round} of {event.task}")]
+        case e.EventReceived():
+            return [("received", "green", f"for {event.task}: {dumps(event.data)}")]
+        case e.EventMissed():
+            return [("no event", "yellow", f"for {event.task}")]
+        case e.TaskFailed():
+            return [("failed", "red", f"{event.reason.code}: {event.reason.message}")]
+        case e.FailureHandled():
+            how = f"goes to {event.by}" if event.by else "is skipped"
+            return [("on error", "yellow", f"the failure of {event.task} {how}")]
+        case e.UndoStarted():
+            return [("undoing", "magenta", event.task)]
+        case e.UndoEnded():
+            what = event.task.rpartition("/")[0] + f", by {event.by}" * bool(event.by)
+            return [("undone", "magenta", what) if event.undone else ("not undone", "red", what)]
         case e.PlanAdopted():
             steps = [f"{s.name}, by {s.agent}: {s.description}" for s in event.steps]
             why = [("fallback", "yellow", event.problem.message)] if event.problem else []
@@ -131,7 +151,9 @@ def _step(event: e.Event) -> list[Line]:
         case e.Decided():
             words = [event.decision, event.by and f"by {event.by}", event.text]
             return [("decided", "magenta", " ".join(filter(None, words)))]
-        case e.RunResumed():
+        case e.WaitOpened():
+            return [(event.waiting.kind.replace("_", " "), "yellow", event.waiting.message)]
+        case e.RunResumed() | e.TaskResumed():
             return [("resumed", "magenta", f"by {event.by}")]
         case e.ReconcileUnsure():
             return [("in doubt", "red", "reconcile could not tell what happened")]

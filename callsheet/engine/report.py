@@ -12,13 +12,25 @@ from callsheet.base.values import Json
 from callsheet.contracts import events as e
 from callsheet.contracts.built_in import SEARCH_KNOWLEDGE
 from callsheet.contracts.memory import Citation
-from callsheet.contracts.runs import Effect, NotDone, Run, Status, TaskResult, Usage
+from callsheet.contracts.runs import (
+    Effect,
+    HandledFailure,
+    NotDone,
+    Run,
+    Status,
+    TaskResult,
+    Undone,
+    Usage,
+)
 from callsheet.engine.policy.masking import masked_run
 from callsheet.engine.policy.not_done import not_done
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
+
+_STATUSES = {"new": "pending", "completed": "completed", "declined": "degraded", "failed": "failed"}
+_STATUSES |= dict.fromkeys(("skipped", "blocked"), "skipped")
 
 
 def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] = ()) -> Run:
@@ -34,13 +46,18 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
             waits = []
     end = None if woken else state.end
     status = end.status if end else "queued" if woken else cast(Status, state.phase)
+    tasks = [each for first in state.nodes.crew_tasks for each in first.with_handlers()]
     run = Run(
         id=state.caller.run_id,
         crew=state.definition.name,
         status=status,
         reason=end.reason if end else None,
         output=end.output if end else None,
-        tasks=[_task_result(task, status) for task in state.nodes.crew_tasks],
+        tasks=[_task_result(state, task, status) for task in tasks],
+        failures=[_handled(state, each) for each in state.nodes.failures],
+        undone=[
+            _undone(state, *each) for each in state.nodes.undos.ended.items() if each[1].undone
+        ],
         effects=effects(state),
         unknown_effects=[
             Effect(tool=c.tool, args=c.args, result=None)
@@ -58,9 +75,11 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
             )
         ),
         files={
-            fill_path(path, state.input): _content(task.accepted.output)
-            for task in state.nodes.crew_tasks
-            if task.accepted and (path := task.spec.contract.output_file)
+            fill_path(path, state.input_of(task)): _content(task.accepted.output)
+            for task in state.tasks.values()
+            if task.accepted
+            and task.assignment.kind == "task"
+            and (path := task.spec.contract.output_file)
         },
         waiting=waits[0] if waits else None,
         waits=waits,
@@ -89,15 +108,25 @@ def _sources(task: Task) -> list[Citation]:
     return [Citation(file=file, place=place) for file, place in dict.fromkeys(places)]
 
 
-def _task_result(task: Task, run_status: Status) -> TaskResult:
+def _handled(state: State, failed: e.TaskFailed) -> HandledFailure:
+    by = handler.assignment.task if (handler := state.tasks[failed.task].handler) else None
+    return HandledFailure(task=failed.task, reason=failed.reason, handled_by=by)
+
+
+def _undone(state: State, name: str, ended: e.UndoEnded) -> Undone:
+    undoer = state.tasks[ended.task]
+    tool = undoer.spec.contract.tool or ""
+    args = next((each.args for each in reversed(undoer.calls.own) if each.tool == tool), None)
+    return Undone(task=name, tool=tool, args=args, by=ended.by)
+
+
+def _task_result(state: State, task: Task, run_status: Status) -> TaskResult:
+    name, ended = task.assignment.task, state.nodes.undos.ended.get(task.name)
+    status: Json = "undone" if ended and ended.undone else _STATUSES.get(task.phase, run_status)
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
-        return TaskResult(name=task.name, status="completed", sources=_sources(task), **found)
-    if task.phase == "declined":
-        return TaskResult(name=task.name, status="degraded")
-    if task.phase in ("skipped", "blocked"):
-        return TaskResult(name=task.name, status="skipped")
-    return TaskResult(name=task.name, status="pending" if task.phase == "new" else run_status)
+        return TaskResult(name=name, status=status, sources=_sources(task), **found)
+    return TaskResult(name=name, status=status)
 
 
 def _content(output: Json) -> str:

@@ -34,6 +34,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     if isinstance(command, c.ReconcileWrite):
         return m.Reconcile(ended=command.ended, **_about(state, state.invocation(command.call)))
     task = state.tasks[command.task]
+    definition = task.definition
     if isinstance(command, c.AwaitModel):
         return m.WaitForModel(task=task.name, model=task.agent.model)
     if isinstance(command, c.BriefTask):
@@ -71,7 +72,7 @@ def audit_of(state: State, task: Task, draft: str = "") -> m.Audit:
     grounds = grounds_of(state, task, draft)
     records = frozen_records_of(state, task, bool(grounds) or task.spec.contract.reads_calls)
     return m.Audit(
-        definition=state.definition.digest,
+        definition=task.definition.digest,
         task=task.name,
         assignment=task.assignment,
         answer=draft or task.agent.answer,
@@ -91,7 +92,7 @@ def _search(state: State, task: Task, query: str, call: Invocation | None) -> m.
         each for each in task.agent.searchable if each not in (*listed, *task.agent.view.found)
     ]
     return m.Search(
-        definition=state.definition.digest,
+        definition=task.definition.digest,
         task=task.name,
         role=None if for_tools else task.spec.name,
         tools=unseen if for_tools or not call else [],
@@ -128,6 +129,6 @@ def _about(state: State, call: Invocation) -> JsonObject:
         "call": call.id,
         "tool": call.tool,
         "args": call.args,
-        "role": state.tasks[call.task].spec.name,
+        "role": "" if (spec := state.tasks[call.task].spec).contract.performer else spec.name,
         "idempotency_key": digest(state.caller.run_id, call.tool, call.args, call.attempt.nth),
     }

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, cast
 from callsheet.base.errors import Problem
 from callsheet.base.tracing import trace_id
 from callsheet.base.values import JsonObject, texts_in
-from callsheet.contracts import events as e
+from callsheet.contracts import events as e, rules
 from callsheet.contracts.conversations import Cut
+from callsheet.contracts.flows import SCHEDULED_AT
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Caller
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.invocation import Invocation
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
+    from callsheet.engine.nodes.undo import Unwinding
     from callsheet.engine.policy.streaming import Shown
 
 
@@ -48,12 +50,37 @@ class Life:
 
 
 @dataclass(slots=True, eq=False)
+class Scope:
+    """One crew at work: the run's own, or one that does a task, with its own `input`."""
+
+    definition: Definition
+    prefix: str = ""  # Of its tasks' names.
+    input: JsonObject | None = None
+    tasks: list[Task] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Undos:
+    run: Unwinding | None = None  # Since the run was last stopped.
+    begun: bool = False  # Whether the run as a whole is being undone.
+    ended: dict[str, e.UndoEnded] = field(default_factory=dict)  # By the task that was undone.
+    calls: set[int] = field(default_factory=set)  # Those that no longer stand.
+    keys: dict[int, list[str]] = field(default_factory=dict)  # By call, what an undo would free.
+
+
+@dataclass(slots=True, eq=False)
 class Nodes:
     root: Node = field(init=False)
+    scope: Scope = field(init=False)
+    failures: list[e.TaskFailed] = field(default_factory=list)  # Those that `on_error` took.
+    undos: Undos = field(default_factory=Undos)
     tasks: dict[str, Task] = field(default_factory=dict)  # With their subtasks.
-    crew_tasks: list[Task] = field(default_factory=list)
     declined: bool = False  # Whether any task has stopped without acting.
     owners: dict[type, Node] = field(default_factory=dict)  # Of events that name no task or call.
+
+    @property
+    def crew_tasks(self) -> list[Task]:
+        return self.scope.tasks
 
 
 @dataclass(slots=True, eq=False)
@@ -94,9 +121,15 @@ class Writes:
     under_way: Call | None = None  # A run makes one write at a time, whatever runs side by side.
     aside: dict[Hashable, Call] = field(default_factory=dict)  # See `policy/turns.py`.
 
-    def add(self, call: Call, spec: ToolSpec, at: int) -> None:
+    def add(self, call: Call, spec: ToolSpec, at: int, by_model: bool) -> None:
         self.changes.append(call)
-        self.alike.setdefault((call.tool, call.subject(spec).key), []).append(call)
+        subject = call.subject(spec)
+        for key in (
+            subject.key,
+            subject.matter,
+            (subject.key, None) if by_model else subject.exact,
+        ):
+            self.alike.setdefault((call.tool, key), []).append(call)
         self.unknown += [call] * (call.phase == "unknown")
         self.changed_at = at
 
@@ -218,4 +251,11 @@ class State:
         return self.definition.crew.budget.tokens - used
 
     def input_of(self, task: Task) -> JsonObject:
-        return self.input | task.given.item if task.given.item else self.input
+        given = self.input if task.scope.input is None else task.scope.input
+        return given | task.given.item if task.given.item else given
+
+    def with_schedule(self, crew: Definition, given: JsonObject) -> JsonObject:
+        """A run that no schedule has started counts as scheduled for when it began."""
+        if not crew.crew.schedule or SCHEDULED_AT in given:
+            return given
+        return given | {SCHEDULED_AT: rules.evaluate("now", {"now": int(self.clock.began)})}

@@ -2,8 +2,8 @@
 
 from callsheet.contracts import events as e
 from callsheet.engine import commands as c, waits
-from callsheet.engine.node import Failure, Step, together, work_in
-from callsheet.engine.policy import budget, replies, streaming
+from callsheet.engine.node import Failure, Step, work_in
+from callsheet.engine.policy import budget, endings, replies, streaming
 from callsheet.engine.state import State
 
 
@@ -34,7 +34,11 @@ def on_expiry(state: State, command: c.Expire) -> e.Event:
         return budget.out_of_time(state, None).stop()
     task = state.tasks[command.task]
     handled = task.parent.body.on_timeout(state, task) if task.parent else None
-    return handled or budget.task_out_of_time(task).stop()
+    if handled:
+        return handled
+    failure = budget.task_out_of_time(task)
+    caught = (each.caught(state, failure) for each in task.lineage())
+    return next(filter(None, caught), None) or failure.stop()
 
 
 def _interruption(state: State) -> Step:
@@ -45,8 +49,16 @@ def _interruption(state: State) -> Step:
         return ending
     if life.held and not (life.stop and life.stop_at >= life.held_at):
         return waits.held_run(state, life.held)
-    if state.calls.open or not life.stop:
-        return together(call.wind_down(state) for call in state.calls.open.values())
+    undos = state.nodes.undos
+    assert life.stop
+    assert undos.run
+    if (step := undos.run.settle(state)) is not None:
+        return step
+    if state.definition.undoes and undos.run.next_due(state):
+        return (undos.run.undo(state) or []) if undos.begun else e.RunUndoing()
+    reason = life.stop.reason
+    if left := endings.not_undone(state):
+        reason = reason.model_copy(update={"message": f"{reason.message} {left}"})
     unavailable = life.stop.reason.code == replies.MODEL_UNAVAILABLE
     output = state.definition.crew.unavailable_reply if unavailable else None
-    return e.RunEnded(status=life.stop.status, reason=life.stop.reason, output=output)
+    return e.RunEnded(status=life.stop.status, reason=reason, output=output)

@@ -34,7 +34,7 @@ _DURING_A_WAIT = frozenset(
         e.TimeReached,
         e.Decided,
     }
-    | {e.StopRequested, e.WriteInDoubt, e.ReconcileUnsure}
+    | {e.StopRequested, e.WriteInDoubt, e.ReconcileUnsure, e.Listening}
 )
 _YES = (
     "y|yes|yeah|yep|ok|okay|sure|go ahead|do it|ja|oui|s[ií]|sim|да|はい|네|是的?|好的?|可以|确认"
@@ -99,7 +99,8 @@ def _wake(state: State, waiting: Waiting) -> None:
 
 def _ask(state: State, owner: Owner, wait_id: str, **facts: Json) -> Step:
     """Wait for a person. A wait keeps the expiry that it was first given."""
-    limit = state.definition.crew.wait_seconds
+    task = state.tasks.get(facts.get("task") or "")
+    limit = (task and task.definition.crew.wait_seconds) or state.definition.crew.wait_seconds
     expires = state.now + limit if limit else None
     if wait_id in state.waits.open:
         expires = state.waits.asked[wait_id].expires
@@ -108,7 +109,7 @@ def _ask(state: State, owner: Owner, wait_id: str, **facts: Json) -> Step:
     return wait(state, owner, Waiting(id=wait_id, expires=expires, **facts), expires)
 
 
-def _decided(state: State, wait_id: str) -> e.Decided | None:
+def decision_on(state: State, wait_id: str) -> e.Decided | None:
     return state.waits.decisions.get(wait_id, [None])[0]
 
 
@@ -151,7 +152,7 @@ def approval(state: State, call: Call) -> Step:
 def repetition(state: State, call: Call) -> Step:
     """The user says whether a write of an earlier turn is to be made once more."""
     wait_id = f"question-again-{call.id}"
-    if not (decided := _decided(state, wait_id)):
+    if not (decided := decision_on(state, wait_id)):
         shown = shorten(invocation(call.tool, call.args), 500)
         message = f"This has already been done: {shown}. Do it again?"
         facts = {"message": message, "decisions": ["approve", "reject", "answer"], **_about(call)}
@@ -168,7 +169,7 @@ def repetition(state: State, call: Call) -> Step:
 def letter_case(state: State, call: Call) -> Step:
     """Some identifiers are case-sensitive, so only a person can say whether it is another one."""
     wait_id = f"approval-key-{call.id}"
-    if not (decided := _decided(state, wait_id)):
+    if not (decided := decision_on(state, wait_id)):
         message = (
             f"{call.tool} has already run with a key that differs from this one only in letter "
             "case. Approve only if this is about something else."
@@ -182,7 +183,7 @@ def letter_case(state: State, call: Call) -> Step:
 
 def question(state: State, call: Call) -> Step:
     wait_id = f"question-{call.id}"
-    if not (decided := _decided(state, wait_id)):
+    if not (decided := decision_on(state, wait_id)):
         facts = {"message": call.args["question"], "decisions": ["answer", "reject"]}
         return _ask(state, call.id, wait_id, kind="question", task=call.task, **facts)
     if decided.decision == "answer":
@@ -193,7 +194,7 @@ def question(state: State, call: Call) -> Step:
 def clarification(state: State, asked: e.RouteUnclear, number: int) -> Step:
     """For a question that has no answer yet."""
     wait_id = f"question-route-{number}-{state.life.stop_at}"
-    if decided := _decided(state, wait_id):
+    if decided := decision_on(state, wait_id):
         return Failure(None, _no(decided, "the question"))
     facts = {"message": asked.question, "choices": asked.choices}
     return _ask(state, None, wait_id, kind="question", decisions=["answer", "reject"], **facts)
@@ -201,17 +202,17 @@ def clarification(state: State, asked: e.RouteUnclear, number: int) -> Step:
 
 def review(state: State, task: Task, verified: e.Verified) -> Step | None:
     """None once it is approved."""
-    number, agent = task.number, task.agent
-    wait_id = f"review-{number}-{agent.steps}-{agent.setbacks.steps_before}"
+    before = agent.setbacks.steps_before if (agent := task.body.agent) else 0
+    wait_id = f"review-{task.number}-{task.turn}-{before}"
     wait_id += f"-{state.life.stop_at}" if state.life.stop_at else ""  # A resumed run asks afresh.
-    if not (decided := _decided(state, wait_id)):
+    if not (decided := decision_on(state, wait_id)):
         return _ask(
             state,
             task.name,
             wait_id,
             kind="review",
             message=f"The answer to '{task.name}' has passed its contract and awaits review.",
-            decisions=["approve", "answer", "reject"],
+            decisions=["approve", "answer", "reject"] if agent else ["approve", "reject"],
             task=task.name,
             output=verified.output,
         )
@@ -226,7 +227,7 @@ def review(state: State, task: Task, verified: e.Verified) -> Step | None:
 def doubt(state: State, call: Invocation) -> Step:
     """In doubt: ask `reconcile`, and else a person. This wait never expires."""
     wait_id = f"doubt-{call.id}"
-    if decided := _decided(state, wait_id):
+    if decided := decision_on(state, wait_id):
         if decided.decision == "happened":
             return e.ToolReturned(call=call.id, result=decided.result, source="person")
         return did_not_happen(call.id, call.tool)
@@ -239,6 +240,7 @@ def doubt(state: State, call: Invocation) -> Step:
     raised = call.attempt.ended and call.problem and call.problem.code != "executor_lost"
     # An answer has to account for a tied write, which it cannot while the outcome is unknown.
     tied = any(call.tool in t.spec.contract.tied_tools for t in state.tasks[call.task].lineage())
+    tied = tied or (state.definition.undoes and call.tool in state.definition.tools)  # So has undo.
     if raised and call.spec and call.spec.on_error == "report" and not tied:
         return e.WriteUnknown(call=call.id)
     cause = call.problem.message if call.problem else ""
@@ -259,7 +261,7 @@ def did_not_happen(call: int, tool: str) -> e.ToolFailed:
 
 def held_call(state: State, call: Invocation) -> Step:
     wait_id = f"held-{call.attempt.held_at}"
-    if not (decided := _decided(state, wait_id)):
+    if not (decided := decision_on(state, wait_id)):
         facts = {"message": call.problem and call.problem.message, **_about(call)}
         return _ask(state, call.id, wait_id, kind="review", decisions=["retry", "reject"], **facts)
     if decided.decision == "retry":
@@ -270,8 +272,9 @@ def held_call(state: State, call: Invocation) -> Step:
 def escalation(state: State, task: Task, failure: Failure) -> Step:
     """A person can have the task try again. They cannot wave an answer past its contract."""
     wait_id = f"held-{task.number}-{task.allowance.resumed_at}"
-    if not (decided := _decided(state, wait_id)):
-        facts = {"message": failure.problem.message, "decisions": ["retry", "answer", "reject"]}
+    if not (decided := decision_on(state, wait_id)):
+        choices = ["retry", "answer", "reject"] if task.body.agent else ["retry", "reject"]
+        facts = {"message": failure.problem.message, "decisions": choices}
         return _ask(state, task.name, wait_id, kind="review", task=task.name, **facts)
     if decided.decision in ("retry", "answer"):
         return e.TaskResumed(task=task.name, by=decided.by, text=decided.text)
@@ -282,7 +285,7 @@ def held_run(state: State, problem: Problem) -> Step:
     """The same for the run as a whole."""
     wait_id = f"held-{state.life.held_at}"
     task = next((each for each in state.nodes.crew_tasks if not each.finished), None)
-    if not (decided := _decided(state, wait_id)):
+    if not (decided := decision_on(state, wait_id)):
         return _ask(
             state,
             None,

@@ -13,6 +13,7 @@ from callsheet.contracts.built_in import (
     STOP,
 )
 from callsheet.contracts.events import ContextCut
+from callsheet.contracts.fields import HOOK
 from callsheet.contracts.plans import plan_schema
 from callsheet.contracts.tasks import Assignment, TaskContract
 from callsheet.contracts.tools import ToolSpec
@@ -23,6 +24,7 @@ from callsheet.roles.settings import RoleSpec
 _JUDGE = RoleSpec(role="a strict judge", goal="Decide whether an answer keeps to a rule.")
 _PLANNER = RoleSpec(role="a planner", goal="Prepare a task in as few steps as will do.")
 _SUMMARIZER = RoleSpec(role="a note taker", goal="Keep every name, id, amount and open matter.")
+_NOBODY = RoleSpec(role="no model")
 _VERDICT = TaskContract(
     description="",
     output={"valid": {"type": "boolean"}, "feedback": {"type": ["string", "null"]}},
@@ -56,10 +58,9 @@ def agent_of(definition: Definition, assignment: Assignment, user: str | None) -
 
 
 def changing_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
-    """The tools that change things, of all the roles that can come to work on a task."""
+    """The tools that change things, of all that can be called in a task's work."""
     if (key := ("changing", task)) not in definition.memo:
-        team = [role for role in definition.team(task) if role in definition.roles]
-        specs = (definition.tools[n] for role in team for n in definition.tool_names(task, role))
+        specs = (definition.tools[name] for name in definition.tools_of(task))
         definition.memo[key] = {each.name: each for each in specs if each.effect != "read"}
     tools: dict[str, ToolSpec] = definition.memo[key]
     return tools
@@ -68,7 +69,7 @@ def changing_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
 def claimable_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
     """The changes that a task's answer could speak of: its own, and those of its context."""
     if (key := ("claimable", task)) not in definition.memo:
-        tasks = [*definition.context_of(task), task] if task in definition.crew.tasks else []
+        tasks = [*definition.context_of(task), task] if task in definition.tasks else []
         definition.memo[key] = {
             name: spec
             for each in tasks
@@ -79,8 +80,35 @@ def claimable_tools(definition: Definition, task: str) -> dict[str, ToolSpec]:
     return tools
 
 
+def performer_of(contract: TaskContract) -> str:
+    """What does a task that no role does, in words."""
+    if contract.python:
+        return f"the function {contract.python.removeprefix(HOOK)}"
+    if contract.wait_for:
+        return f"the event {contract.wait_for.event}"
+    return (
+        "a timer"
+        if contract.sleep
+        else f"the {contract.performer} {contract.tool or contract.crew}"
+    )
+
+
+def _as_item(contract: TaskContract) -> TaskContract:
+    """The task as a whole has the callbacks."""
+    fields = {key: getattr(contract, key) for key in TaskContract.model_fields}
+    fields.update(callback=[], for_each=None, condition=None)
+    return TaskContract.model_construct(**fields)
+
+
 def _resolve(definition: Definition, assignment: Assignment, remembers: bool) -> AgentSpec:
     crew, task, kind = definition.crew, assignment.task, assignment.kind
+    step = definition.tasks[task]
+    if kind == "undo" and step.undo:
+        step = TaskContract(tool=step.undo.tool, args=step.undo.args)
+    if step.performer:
+        return AgentSpec(
+            _as_item(step) if kind == "item" else step, performer_of(step), _NOBODY, {}, []
+        )
     agent = assignment.role or definition.lead(task)
     role, contract = definition.roles[agent], definition.tasks[task]
     if kind == "judge":
@@ -97,10 +125,8 @@ def _resolve(definition: Definition, assignment: Assignment, remembers: bool) ->
         return AgentSpec(
             TaskContract(description="", output={"steps": steps}), "(planner)", planner, {}, []
         )
-    if kind == "item":  # The task as a whole has the callbacks.
-        fields = {key: getattr(contract, key) for key in TaskContract.model_fields}
-        fields.update(callback=[], for_each=None, condition=None)
-        contract = TaskContract.model_construct(**fields)
+    if kind == "item":
+        contract = _as_item(contract)
     elif kind != "task":
         contract = TaskContract(description="", escalate=contract.escalate)
     names = definition.tool_names(task, agent) if assignment.tools is None else assignment.tools

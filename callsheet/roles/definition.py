@@ -67,6 +67,7 @@ class Definition(Frozen):
     knowledge: dict[str, dict[str, str]] = {}  # By role, each file's digest.
     notes: dict[str, str] = {}  # By digest, the knowledge that is no file.
     functions: dict[str, ToolSpec] = {}  # How executors run the project's own.
+    children: dict[str, str] = {}  # The text of each crew that one of its tasks names.
     compiled: Tree | None = None
 
     @cached_property
@@ -76,6 +77,25 @@ class Definition(Frozen):
     @cached_property
     def destinations(self) -> dict[str, "Definition"]:
         return {name: Definition.from_text(text) for name, text in self.routes.items()}
+
+    @cached_property
+    def child_crews(self) -> dict[str, "Definition"]:
+        return {name: Definition.from_text(text) for name, text in self.children.items()}
+
+    @cached_property
+    def family(self) -> list["Definition"]:
+        """Itself, and every crew that can run inside it."""
+        below = {d.digest: d for child in self.child_crews.values() for d in child.family}
+        return [self, *below.values()]
+
+    @cached_property
+    def awaits(self) -> set[str]:
+        """The names of the events."""
+        return {t.wait_for.event for d in self.family for t in d.tasks.values() if t.wait_for}
+
+    @cached_property
+    def undoes(self) -> bool:
+        return any(task.undo for each in self.family for task in each.tasks.values())
 
     @cached_property
     def reads_said(self) -> bool:
@@ -102,13 +122,17 @@ class Definition(Frozen):
         return hashlib.sha256(self.text.encode()).hexdigest()[:32]
 
     def lead(self, task: str) -> str:
-        """The role that answers for a task."""
+        """The role that answers for a task, if one does."""
+        if self.tasks[task].performer:
+            return ""
         if self.crew.process == "hierarchical":
             return self.crew.manager_agent or MANAGER
         return self.tasks[task].agent or ""
 
     def team(self, task: str) -> list[str]:
         """Every role that can come to work on a task."""
+        if self.tasks[task].performer:
+            return []
         found = [self.lead(task), *(self.workers if self.is_planned(task) else ())]
         for role in found:  # It grows as it is read.
             if role in self.roles:
@@ -135,6 +159,15 @@ class Definition(Frozen):
         names = contract.tools if theirs and contract.tools is not None else self.roles[role].tools
         return [*names, SEARCH_KNOWLEDGE.name] if role in self.knowledge else names
 
+    def tools_of(self, task: str) -> list[str]:
+        """All that can be called in a task's work, by it, its roles or its crew."""
+        contract = self.tasks[task]
+        if child := self.child_crews.get(contract.crew or ""):
+            return [name for each in child.tasks for name in child.tools_of(each)]
+        team = (role for role in self.team(task) if role in self.roles)
+        names = [name for role in team for name in self.tool_names(task, role)]
+        return [contract.tool] if contract.tool else names
+
     def is_planned(self, task: str) -> bool:
         return self.crew.process == "planned" and task == self.crew.tasks[-1]
 
@@ -146,7 +179,8 @@ class Definition(Frozen):
         lists = [each.tools or () for each in self.tasks.values()]
         lists += [each.tools for each in self.roles.values()]
         many = may_hold_back(self.crew, max(map(len, lists), default=0))
-        return many or self.crew.memory or bool(self.knowledge)
+        below = any(each.needs_governor for each in self.child_crews.values())
+        return many or self.crew.memory or bool(self.knowledge) or below
 
     @property
     def documents(self) -> dict[str, str]:
@@ -157,7 +191,14 @@ class Definition(Frozen):
         contract = self.tasks[task]
         if contract.context is not None or contract.async_execution:
             return contract.context or []
-        return self.crew.tasks[: self.crew.tasks.index(task)]
+        return self.earlier(task)
+
+    def earlier(self, task: str) -> list[str]:
+        """A task that runs on an error comes after the last one that names it."""
+        if task in self.crew.tasks:
+            return self.crew.tasks[: self.crew.tasks.index(task)]
+        failing = (name for name, each in self.tasks.items() if each.handler == task)
+        return max(map(self.earlier, failing), key=len, default=[])
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:

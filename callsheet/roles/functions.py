@@ -13,8 +13,17 @@ from callsheet.base.errors import ToolError
 from callsheet.base.schemas import adopted
 from callsheet.base.values import Json, JsonObject, digest, dumps
 from callsheet.contracts.fields import HOOK
+from callsheet.contracts.signatures import Signature
 from callsheet.contracts.tasks import HookKind
-from callsheet.contracts.tools import Adapter, Breaker, ToolContext, ToolSpec
+from callsheet.contracts.tools import (
+    Adapter,
+    Breaker,
+    ToolContext,
+    ToolFunction,
+    ToolSpec,
+    tool_name,
+    tool_options,
+)
 
 _SECONDS = 600
 _BY_NAME = ("input", "context", "tasks", "ctx")
@@ -25,22 +34,40 @@ def function_key(kind: HookKind, hook: str) -> str:
     return f"{kind}_{slug}_{digest(hook)[:6]}"
 
 
-def compile_function(kind: HookKind, hook: str, target: object) -> tuple[ToolSpec, Adapter]:
+def compile_function(
+    kind: HookKind, hook: str, target: object
+) -> tuple[ToolSpec, Adapter | ToolFunction]:
     """Raises ValueError if `target` is not what a hook of this kind has to be."""
-    if kind == "model":
-        call: Callable[[JsonObject, ToolContext], Any] = _Validator(_model(target))
+    code: Adapter | ToolFunction
+    schemas: JsonObject = {"parameters": {}}
+    if kind == "step":
+        code, schemas = _step(target)
+    elif kind == "model":
+        code = Adapter(_Validator(_model(target)))
     else:
-        call = _Function(kind, _callable(target))
-    # A callback is there for its side effects, so it is never started twice.
+        code = Adapter(_Function(kind, _callable(target)))
+    # A callback is there for its side effects and a step may have some, so neither starts twice.
     spec = ToolSpec(
         name=function_key(kind, hook),
-        parameters={},
-        effect="write" if kind in ("callback", "after") else "read",
+        **schemas,
+        effect="write" if kind in ("callback", "after", "step") else "read",
         on_error="report",
         timeout=_SECONDS,
         breaker=Breaker(failures=0),
     )
-    return spec, Adapter(call)
+    return spec, code
+
+
+def _step(target: object) -> tuple[ToolFunction, JsonObject]:
+    if not inspect.isroutine(target) or inspect.isbuiltin(target):
+        raise ValueError("it is not a function")
+    if tool_options(target) is not None:
+        raise ValueError(f"it is a tool, whose guards apply with `tool: {tool_name(target)}`")
+    try:
+        described = Signature(target, untyped=True).describe()
+    except ValueError as error:
+        raise ValueError(str(error).rstrip(".").replace("a tool", "a step")) from None
+    return target, {key: described[key] for key in ("parameters", "returns")}
 
 
 def output_of(target: object) -> JsonObject:

@@ -45,7 +45,8 @@ def router_to(compiled: CompiledProject, names: tuple[str, ...], label: str) -> 
 def _router(compiled: CompiledProject, names: tuple[str, ...], label: str) -> Definition:
     settings, crews = compiled.settings, {name: compiled.crews[name] for name in names}
     first = crews[names[0]]
-    llm = settings.routing.llm or first.roles[first.lead(first.crew.tasks[0])].llm
+    leads = (c.roles[c.lead(t)].llm for c in crews.values() for t in c.tasks if c.lead(t))
+    llm = settings.routing.llm or next(leads, None)
     outcomes = {
         name: Outcome(
             description=crew.crew.description or crew.tasks[crew.crew.tasks[0]].description,
@@ -76,7 +77,7 @@ def _router(compiled: CompiledProject, names: tuple[str, ...], label: str) -> De
             )
             for crew, offered in [*choices.items(), *((n, {n: o}) for n, o in outcomes.items())]
         },
-        roles={ROUTER: RoleSpec(role="the front desk", backstory=_DESK, llm=llm)},
+        roles={ROUTER: RoleSpec(role="the front desk", backstory=_DESK, llm=llm or "default")},
         tools={},
         functions={key: first.functions[key] for key in keys},
         models=policies(settings.models, [llm]),

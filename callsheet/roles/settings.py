@@ -9,6 +9,7 @@ from callsheet.base.personal import PersonalDataSetting
 from callsheet.base.schemas import Schema
 from callsheet.base.values import Frozen, JsonObject
 from callsheet.contracts.fields import Count, Hook, Hooks, Name, Names, Seconds, Text, listed
+from callsheet.contracts.flows import Schedule, WebhookEvent
 from callsheet.contracts.plans import Planning
 from callsheet.contracts.routes import Route, Routing
 from callsheet.contracts.tools import ToolPolicy
@@ -69,6 +70,7 @@ class CrewSpec(Frozen):
     budget: Budget = Budget()
     unavailable_reply: Text | None = None
     route: Route | None = None
+    schedule: Schedule | None = None
     personal_data: PersonalDataSetting = None
     freeze_on: Annotated[list[Literal["fallbacks", "security"]], BeforeValidator(listed)] = []
 
@@ -213,6 +215,12 @@ class Service(Frozen):
 class Webhook(Frozen):
     url: HttpUrl
     secret_env: Variable
+    events: Annotated[list[WebhookEvent], BeforeValidator(listed)] = []
+
+    @property
+    def hears(self) -> frozenset[str]:
+        """It always hears of waits and alerts, so that no list can silence those."""
+        return frozenset({"run.waiting", "crew.alert", *self.events})
 
 
 Days = Annotated[float, Field(ge=0, le=100_000, strict=True)]

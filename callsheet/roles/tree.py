@@ -1,5 +1,6 @@
 """A crew compiled to a tree of nodes. This is a stored format, with a version of its own."""
 
+from functools import cached_property
 from itertools import groupby
 from typing import Literal
 
@@ -26,15 +27,32 @@ class NodeSpec(Frozen):
     checks: list[Function | str] = []
     functions: list[Function] = []
     children: list["NodeSpec"] = []
+    undo: bool = False
 
 
 class Tree(Frozen):
     version: Literal[1] = 1
     root: NodeSpec
 
+    def part(self, kind: str) -> NodeSpec:
+        """The first node of a kind, from the top."""
+        nodes = [self.root]
+        for node in nodes:  # It grows as it is read.
+            if node.kind == kind:
+                return node
+            nodes += node.children
+        raise KeyError(kind)
+
+    @cached_property
+    def work(self) -> NodeSpec:
+        """Its tasks alone, as another crew runs them."""
+        tasks = [n for n in self.part("sequence").children if n.kind in ("task", "parallel")]
+        return NodeSpec(kind="sequence", children=tasks)
+
 
 AGENT = NodeSpec(kind="agent")
 SUBTASK = NodeSpec(kind="task", children=[AGENT])
+UNDO = NodeSpec(kind="task", children=[NodeSpec(kind="tool")])
 
 
 def compile_crew(
@@ -42,7 +60,7 @@ def compile_crew(
 ) -> Tree:
     classifier = _functions("screen", [screen.classifier] if screen.classifier else [])
     last = crew.tasks[-1] if crew.process == "planned" else None
-    compiled = [_task(name, tasks[name], name == last) for name in crew.tasks if name in tasks]
+    compiled = [_task(name, tasks, name == last) for name in crew.tasks if name in tasks]
     if routes:
         children = [NodeSpec(kind="route", children=compiled)]
     else:
@@ -68,20 +86,27 @@ def _text_or_function(kind: HookKind, text: str) -> Function | str:
     return _function(kind, text) if text.startswith(HOOK) else text
 
 
-def _task(name: str, contract: TaskContract, planned: bool) -> NodeSpec:
-    checks = [_text_or_function(kind, text) for kind, text in contract.checks]
-    body = NodeSpec(kind="plan") if planned else AGENT
-    if contract.for_each:  # Each item is checked, and the task as a whole has the callbacks.
-        item = SUBTASK.model_copy(update={"checks": checks})
-        body, checks = NodeSpec(kind="map", children=[item]), []
-    return NodeSpec(
-        kind="task",
-        task=name,
-        condition=contract.condition and _text_or_function("condition", contract.condition),
-        checks=checks,
-        functions=_functions("callback", contract.callback),
-        children=[body],
+def _task(name: str, tasks: dict[str, TaskContract], planned: bool = False) -> NodeSpec:
+    """From the inside out: a round is checked and undone, an item can fail by itself, and the task
+    as a whole has the condition and the callbacks.
+    """
+    contract = tasks[name]
+    body = NodeSpec(
+        kind=contract.performer or ("plan" if planned else "agent"),
+        functions=_functions("step", [contract.python] if contract.python else []),
     )
+    checks = [_text_or_function(kind, text) for kind, text in contract.checks]
+    task = NodeSpec(kind="task", checks=checks, children=[body], undo=bool(contract.undo))
+    if contract.until:
+        task = NodeSpec(kind="task", children=[NodeSpec(kind="loop", children=[task])])
+    if contract.on_error:
+        handlers = [_task(contract.handler, tasks)] if contract.handler else []
+        task.children.append(NodeSpec(kind="on_error", children=handlers))
+    if contract.for_each:
+        task = NodeSpec(kind="task", children=[NodeSpec(kind="map", children=[task])])
+    condition = contract.condition and _text_or_function("condition", contract.condition)
+    callbacks = _functions("callback", contract.callback)
+    return task.model_copy(update={"task": name, "condition": condition, "functions": callbacks})
 
 
 def _in_groups(nodes: list[NodeSpec], tasks: dict[str, TaskContract]) -> list[NodeSpec]:

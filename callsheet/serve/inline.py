@@ -34,7 +34,7 @@ async def inline_service(
         await store.maintenance.hold(GENERATION, generation, GENERATION_SECONDS, force=True)
         exits.push_async_callback(_step_down, store, generation)
         transport = await exits.enter_async_context(inline_transport(address, _DRAIN_SECONDS))
-        jobs = jobs_for(compiled.settings, serving=True)
+        jobs = jobs_for(compiled, serving=True)
         await start_actors(transport, compiled, clients, generation=generation, jobs=jobs)
         hosted = {name: clients[name]() for name, each in compiled.models.items() if each.hosted}
         actors = dict.fromkeys(transport.actors, 1)

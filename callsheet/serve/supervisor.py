@@ -101,7 +101,7 @@ class Supervisor:
                 clients_for(release.compiled.models, self._applications),
                 load_tools=load,
                 generation=self._generation,
-                jobs=jobs_for(release.settings, serving=True),
+                jobs=jobs_for(release.compiled, serving=True),
             )
             await self._store.maintenance.hold(
                 GENERATION, self._generation, GENERATION_SECONDS, force=True

@@ -6,7 +6,8 @@ from functools import partial
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.start import Clients, Job
 from callsheet.models.client import ModelClient
-from callsheet.roles.settings import ArchiveSpec, ModelSpec, Settings, Webhook
+from callsheet.roles.definition import CompiledProject, Definition
+from callsheet.roles.settings import ArchiveSpec, ModelSpec, Service, Webhook
 from callsheet.store.store import Store
 
 
@@ -34,12 +35,21 @@ def _client(model: ModelSpec, application: object) -> ModelClient:
     return HttpModel(model)
 
 
-def jobs_for(settings: Settings, serving: bool) -> list[Job]:
-    """Only a service sends the webhook everyone's news."""
+def jobs_for(compiled: CompiledProject, serving: bool) -> list[Job]:
+    """Only a service keeps schedules, and sends the webhook everyone's news."""
+    settings = compiled.settings
     jobs: list[Job] = [partial(_archive, settings.archive)]
     if serving and settings.webhook:
         jobs.append(partial(_deliver, settings.webhook))
-    return jobs
+    scheduled = (each for each in compiled.crews.values() if serving and each.crew.schedule)
+    return jobs + [partial(_schedule, each.text, settings.service) for each in scheduled]
+
+
+async def _schedule(text: str, limits: Service, store: Store) -> None:
+    from callsheet.service.schedules import CronJob
+
+    if schedule := (definition := Definition.from_text(text)).crew.schedule:
+        await CronJob(store, definition, schedule, limits).keep_running()
 
 
 async def _archive(spec: ArchiveSpec, store: Store) -> None:

@@ -1,12 +1,16 @@
 """Removing what is stored of a user."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import Awaitable, Callable
 
 from callsheet.base.errors import Conflict, NotFound
 from callsheet.base.values import digest, shorten
+from callsheet.contracts.events import WaitOpened
+from callsheet.contracts.flows import topic_of
 from callsheet.contracts.runs import ENDED, Erased, Run
+from callsheet.store.chain import BrokenJournal
 from callsheet.store.files import rewrite_files
 from callsheet.store.maintenance import ARCHIVING
 from callsheet.store.store import Store
@@ -27,7 +31,9 @@ async def erase_user(
         summary = await store.catalog.summary(run_id)
         if summary and summary.status not in ENDED and (await stop(run_id)).status not in ENDED:
             raise Conflict(f"Run {run_id} has a write that is not settled. Settle that first.")
-    known = await forget_user(store, tenant, user)
+    topics = {topic for run_id in run_ids for topic in await _awaited(store, tenant, run_id)}
+    known = await store.events.forget(tenant, user, topics)
+    known += await forget_user(store, tenant, user)
     # The auditor must not be between reading one of these runs and archiving it.
     while not await store.maintenance.hold(ARCHIVING, name, 60):  # noqa: ASYNC110
         await asyncio.sleep(0.05)
@@ -45,6 +51,15 @@ async def erase_user(
         whom = f"{shorten(user, 100)!r} in the tenant {tenant!r}"
         raise NotFound(f"Nothing is stored of the user {whom}.", "user")
     return Erased(runs=count)
+
+
+async def _awaited(store: Store, tenant: str, run_id: str) -> list[str]:
+    """A kept event about what a user's run has waited for is about them."""
+    with contextlib.suppress(NotFound, BrokenJournal):
+        events = (entry.event for entry in await store.journal.read(run_id))
+        waits = (each.waiting for each in events if isinstance(each, WaitOpened))
+        return [topic_of(tenant, each.event, each.key) for each in waits if each.event and each.key]
+    return []
 
 
 async def _remove(store: Store, run_id: str) -> bool:

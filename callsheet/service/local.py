@@ -29,6 +29,7 @@ from callsheet.base.tracing import accepted_parent
 from callsheet.contracts import events as e
 from callsheet.contracts.access import ApiKey, Grant, NewKey, holds, status_only
 from callsheet.contracts.conversations import Conversation, ConversationSummary
+from callsheet.contracts.flows import NewEvent, ScheduleInfo, SentEvent
 from callsheet.contracts.memory import KnownFact
 from callsheet.contracts.messages import Drive
 from callsheet.contracts.pieces import Piece
@@ -48,7 +49,7 @@ from callsheet.engine import decisions
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
-from callsheet.service import conversations
+from callsheet.service import conversations, flows
 from callsheet.service.erasure import erase_user, forget_user
 from callsheet.service.pieces import follow
 from callsheet.service.redaction import redacted
@@ -93,7 +94,7 @@ class LocalBackend:
     person: str = ""
     tenant: str = DEFAULT_TENANT
     runners: Pool | None = None
-    on_waiting: Callable[[Run], Awaitable[None]] | None = None
+    on_settled: Callable[[Run], Awaitable[None]] | None = None
     embedder: "Embedder | None" = None
 
     def __post_init__(self) -> None:
@@ -208,11 +209,17 @@ class LocalBackend:
             while (run := await self.get(run_id, wait=60)).status in ACTIVE:
                 pass
             return run
-        run, earlier = await self._drive(self.runners, run_id), None
-        while self.on_waiting and run.waits and run.waits != earlier:
-            await self.on_waiting(run)
-            earlier, run = run.waits, await self._drive(self.runners, run_id)
-        return run
+        began, earlier = time.time(), None
+        while True:
+            run = await self._drive(self.runners, run_id)
+            if self.on_settled and run.waits != earlier:
+                await self.on_settled(run)  # Which may end one of its waits.
+                if earlier := run.waits:
+                    continue
+            crew = self.compiled and self.compiled.crews.get(run.crew)
+            latest = began + (crew.crew.budget.seconds if crew else 0)
+            if not await flows.slept_through(self.store, run, latest):
+                return run
 
     async def _drive(self, runners: Pool, run_id: str) -> Run:
         run: Run = await runners.ask(Drive(run_id=run_id))
@@ -269,9 +276,10 @@ class LocalBackend:
     async def _wind_down(self, run_id: str) -> Run:
         """End a cancelled run without any actors. No tool can run, so it takes no `deps`."""
         if lease := await self.store.queue.take(run_id, deps=True):
+            webhook = self.compiled and self.compiled.settings.webhook
             nobody = defaultdict[str, Pool](lambda: Pool([], patience=0))
             try:
-                await Driver(self.store, nobody, lease).drive()
+                await Driver(self.store, nobody, lease, webhook.hears if webhook else ()).drive()
             except Unavailable:  # A write has to be looked into first, and that takes an executor.
                 await self.store.queue.release(lease)
             except LeaseLost:
@@ -316,6 +324,23 @@ class LocalBackend:
         counted = series("feedback", (await self.snapshot(run_id)).fields["crew"], feedback.rating)
         if not await self.store.journal.rate(run_id, feedback, counted):
             raise Conflict("Only a run that has ended, and is not yet archived, can be rated.")
+
+    async def publish(self, event: NewEvent, key: str | None = None) -> SentEvent:
+        if self.grant and self.compiled:
+            flows.require_own_event(self.grant, self.compiled, event.name)
+        sent = await flows.send_event(self.store, self.tenant, event, key)
+        hidden = self.grant and "read" not in self.grant.rights
+        return sent.model_copy(update={"runs": []}) if hidden else sent
+
+    async def schedules(self) -> list[ScheduleInfo]:
+        from callsheet.service.schedules import info_of
+
+        return [
+            await info_of(self.store, name, schedule)
+            for name, each in (self.compiled.crews if self.compiled else {}).items()
+            if (schedule := each.crew.schedule)
+            if not self.grant or self.grant.reaches(schedule.tenant, name)
+        ]
 
     async def freeze(self, crew: str) -> None:
         await self.store.alerts.freeze(crew, f"by {self.person}")

@@ -16,7 +16,7 @@ async def prepare(store: Store, compiled: CompiledProject) -> None:
     await store.require_own_project(compiled.settings)
     tools = [spec for crew in compiled.crews.values() for spec in crew.tools.values()]
     await store.keyed_tools.register(tools, compiled.functions)
-    for definition in compiled.crews.values():
+    for definition in (each for crew in compiled.crews.values() for each in crew.family):
         await store.catalog.publish(definition)
         for name, label in definition.documents.items():
             if not await store.library.has(name):

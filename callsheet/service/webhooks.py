@@ -1,4 +1,4 @@
-"""Tells the project's webhook of waits and alerts, at least once, as Standard Webhooks."""
+"""Tells the project's webhook of waits, endings and alerts, at least once, as Standard Webhooks."""
 
 import asyncio
 import base64
@@ -15,7 +15,9 @@ from callsheet.actors.state import state_of
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.http import HttpClient
 from callsheet.base.values import digest, dumps, loads
+from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import Alert
+from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
 from callsheet.roles.remote import proxy_for
 from callsheet.roles.settings import Webhook
@@ -24,6 +26,7 @@ from callsheet.store.store import Store
 
 _TIMEOUT_SECONDS = 10
 _ALERT_SECONDS = 86_400
+_ENDING_SECONDS = 3 * 86_400
 _BATCH = 50
 _log = logging.getLogger(__name__)
 
@@ -43,7 +46,7 @@ def signing_key(webhook: Webhook) -> bytes:
 class WebhookSender:
     def __init__(self, store: Store, webhook: Webhook) -> None:
         self._store, self._url, self._key = store, webhook.url, signing_key(webhook)
-        self._states: dict[str, asyncio.Task[State]] = {}  # Each run is read once for a batch.
+        self._states: dict[str, asyncio.Task[tuple[State, list[Entry]]]] = {}  # Of one batch.
 
     async def keep_delivering(self) -> None:
         while True:
@@ -79,21 +82,29 @@ class WebhookSender:
         if (run_id := notice.run_id) not in self._states:
             self._states[run_id] = asyncio.create_task(self._state_of(run_id))
         try:
-            state = await self._states[run_id]
+            state, entries = await self._states[run_id]
         except Unavailable:
             raise
         except CallsheetError:
             return None
+        data = state.caller.model_dump(exclude={"trace_id"}) | {"crew": state.definition.name}
+        if notice.ended:  # It may have been resumed since.
+            end = (entry := entries[notice.ended]).event.model_dump()
+            data |= {"status": end["status"], "output": end["output"]}
+            data |= {"reason": masked_for(state, end["reason"])}
+            body = dumps({"type": "run.ended", "data": data})
+            recent = time.time() - entry.at < _ENDING_SECONDS
+            return (entry.at, f"msg_{digest(subject)}", body) if recent else None
         if (wait_id := notice.wait or next(iter(state.waits.open), "")) not in state.waits.open:
             return None
         waiting = state.waits.asked[wait_id]
-        owner = state.caller.model_dump(exclude={"trace_id"})
-        data = owner | {"crew": state.definition.name, "waiting": waiting}
+        data |= {"waiting": waiting}
         name = f"msg_{digest(run_id, waiting.id, waiting.approved_by)}"
         return state.now, name, dumps({"type": "run.waiting", "data": data})
 
-    async def _state_of(self, run_id: str) -> State:
-        return await state_of(self._store, await self._store.journal.snapshot(run_id))
+    async def _state_of(self, run_id: str) -> tuple[State, list[Entry]]:
+        snapshot = await self._store.journal.snapshot(run_id)
+        return await state_of(self._store, snapshot), snapshot.entries
 
     async def _post(self, client: HttpClient, name: str, body: str) -> bool:
         now = str(int(time.time()))

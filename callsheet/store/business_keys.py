@@ -40,3 +40,7 @@ class BusinessKeys:
 
     async def settle(self, key: str, holder: Holder, done: bool) -> None:
         await self._redis.script("settle", self._keys.tagged("once", key), str(holder), int(done))
+
+    async def free(self, key: str, holder: Holder) -> None:
+        """Its write has been undone."""
+        await self._redis.script("settle", self._keys.tagged("once", key), str(holder), "free")

@@ -25,6 +25,8 @@ class Catalog:
         key = self._keys.tagged("crew", definition.digest)
         await self._redis.command("SET", key, definition.text)
         self._definitions[definition.digest] = definition
+        for child in definition.child_crews.values():
+            await self.publish(child)
 
     def knows(self, definition: Definition) -> bool:
         return definition.digest in self._definitions

@@ -88,7 +88,16 @@ class Chain:
     def sign_message(self, run_id: str, event: Event) -> bytes:
         return self.signed(f"inbox:{run_id}", event.model_dump_json().encode())
 
+    def sign_for_any(self, event: Event) -> bytes:
+        """For whichever tasks await its topic. A script adds each one's name, as a second line."""
+        return self.signed("event", event.model_dump_json().encode())
+
     def open_message(self, run_id: str, message: bytes) -> Event | None:
+        signed, _, task = message.partition(b"\n")
+        if task:
+            body = self.unsigned("event", signed)
+            about = {"task": task.decode()}
+            return _events.validate_json(body).model_copy(update=about) if body else None
         body = self.unsigned(f"inbox:{run_id}", message)
         return _events.validate_json(body) if body else None
 

@@ -63,7 +63,7 @@ class Intents:
         with contextlib.suppress(Unavailable):
             state = self._keys.run(run_id, "state")
             found = await self._redis.command("HMGET", state, "epoch", "halted")
-            return list(found) == [str(epoch).encode(), None]
+            return bool(found[0] == str(epoch).encode() and found[1] != b"1")
         return False
 
     async def replicated(self, run_id: str, call: int, attempt: str) -> bool:

@@ -21,6 +21,9 @@ Inbox = dict[str, e.Event | None]
 """Messages by name. None stands for one whose signature is wrong."""
 
 
+_HALTS: dict[type, str] = {e.StopRequested: "1", e.RunUndoing: "0"}  # No cancel halts an undo.
+
+
 class LeaseLost(CallsheetError):
     """Another runner has the run now."""
 
@@ -35,10 +38,11 @@ class JournalWriter:
 
 
 class Notice(Frozen):
-    """What the webhook has yet to hear of a run: a `wait`, by its id."""
+    """What the webhook has yet to hear of a run: a `wait`'s id, or the event that `ended` it."""
 
     run_id: str
     wait: str | None = None
+    ended: int | None = None
 
 
 @dataclass
@@ -109,14 +113,14 @@ class Journal:
                 status, seal = ended.status, self._chain.seal(head)
             case [e.RunWaiting(wake_at=at)]:
                 status, wake = "waiting", "" if at is None else str(int(at * 1000) + 1)
-        halt = any(isinstance(event, e.StopRequested) for event in events)
+        halt = "".join(_HALTS.get(type(event), "") for event in events)[-1:]
         progress = any(not isinstance(event, e.RunClaimed) for event in events)
         run_id, asks = writer.lease.run_id, "" if batch.in_inbox is None else int(batch.in_inbox)
         if not await self._redis.script(
             "append",
             self._keys.shard(run_id),
             *(run_id, writer.lease.epoch, writer.length, writer.head, status, seal),
-            *(int(halt), int(progress), wake, asks, int(webhook)),
+            *(halt, int(progress), wake, asks, int(webhook)),
             *(batch.messages, batch.routed),
             *counted(records),
             *counted(batch.segments),

@@ -15,6 +15,12 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:Q:turns, :turn  zset    tenants with queued runs, by whose turn it is
     callsheet:{P:S}:Q:leases        zset    runs that a runner holds, by expiry
     callsheet:{P:S}:Q:waiting       zset    runs that wait, by when to wake them
+    callsheet:{P:S}:Q:woken         set     queued runs that were waiting
+    callsheet:{P:S}:listening:E     set     the runs and tasks that wait for an event
+    callsheet:{P:S}:event:N         hash    an event that no wait was open for, for seven days
+    callsheet:{P:S}:kept:E          zset    those events, also as :kept-by:T and :kept-for:U
+    callsheet:{P:S}:sent:D          list    what became of an event, by its idempotency key
+    callsheet:{P:S}:schedules       hash    by crew, the last time that fell due and its run
     callsheet:{P:S}:ended           zset    runs that have ended, by when
     callsheet:{P:S}:outbox          zset    what the webhook has yet to hear of
     callsheet:{P:S}:runs[:T[:X]]    zset    all runs, a tenant's, or a status's, crew's or inbox's
@@ -50,7 +56,8 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:key}               string  the chain key's fingerprint
 
 P is the project's name and S a shard. T, U and C are digests of a tenant, of that and a user, and
-of those and a conversation. Q is a format's queue: `q2` for format 2, and absent for format 1.
+of those and a conversation. E is one of a tenant and an event's name and key.
+Q is a format's queue: `q2` for format 2, and absent for format 1.
 A release moves an older run into its own queue before it writes to it, and claims no newer one.
 """
 

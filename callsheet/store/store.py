@@ -26,6 +26,7 @@ from callsheet.store.keyed_tools import KeyedTools
 from callsheet.store.keys import Keys
 from callsheet.store.library import Library
 from callsheet.store.maintenance import Maintenance
+from callsheet.store.outside_events import OutsideEvents
 from callsheet.store.queue import Queue
 from callsheet.store.replicas import Replicas
 from callsheet.store.signals import Signals
@@ -41,6 +42,7 @@ class Store:
         replicas = Replicas(self.connection, self.keys)
         self.journal = Journal(self.connection, self.keys, self.chain, self.archive, replicas)
         self.queue = Queue(self.connection, self.keys, self.chain, self.archive, replicas)
+        self.events = OutsideEvents(self.connection, self.keys, self.chain, replicas)
         self.attempts = Attempts(self.connection, self.keys)
         self.intents = Intents(self.connection, self.keys, replicas)
         self.api_keys = ApiKeys(self.connection, self.keys, self.chain)
@@ -66,7 +68,7 @@ class Store:
     async def start_afresh(self) -> None:
         """For a scratch store: forget all by which one run could affect the next."""
         start = self.keys.tagged().removesuffix("}")
-        for kind in (":once:*", ":user:*", ":tool:*", ":?}:frozen", ":?}:streaks"):
+        for kind in (":once:*", ":user:*", ":tool:*", ":?}:frozen", ":?}:streaks", ":?}:kept*"):
             if keys := await self.connection.command("KEYS", start + kind):
                 await self.connection.command("DEL", *keys)
 

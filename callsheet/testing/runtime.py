@@ -104,7 +104,9 @@ class Runtime(BaseProject):
     starts with no runs, no `once_per` keys and no memory.
     """
 
-    def __init__(self, project: Project | str | os.PathLike[str], model: Models) -> None:
+    def __init__(
+        self, project: Project | str | os.PathLike[str], model: Models | None = None
+    ) -> None:
         loaded = project if isinstance(project, Project) else Project.load(project)
         super().__init__(as_scripted(loaded.compiled, model))
         self._model = model

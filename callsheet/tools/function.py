@@ -23,7 +23,7 @@ from callsheet.tools.validated import judged_arguments, refuse_if_tidied
 class FunctionTool(Tool):
     def __init__(self, spec: ToolSpec, function: ToolFunction, loops: ToolLoops) -> None:
         self.spec, self._function, self._loops = spec, function, loops
-        self._signature = Signature(function)
+        self._signature = Signature(function, untyped=True)
         self._reconciler = self._signature.reconciler()
         self._judged = judged_arguments(spec)
 

@@ -146,7 +146,7 @@ def test_a_task_is_mapped_over_a_list_a_few_items_at_a_time(start):
     assert run.tasks[1].evidence["39.degrees"].value == 3
 
 
-@pytest.mark.parametrize(("items", "output"), [([], []), ("abc", None), ([0] * 1001, None)])
+@pytest.mark.parametrize(("items", "output"), [([], []), ("abc", None), ([0] * 10_001, None)])
 def test_an_empty_list_maps_to_nothing_and_a_non_list_fails(start, items, output):
     project = project_of(task("a", for_each="input.xs", inputs={"xs": {}}))
     run = start(project).run(input={"xs": items})

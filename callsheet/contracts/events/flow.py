@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from callsheet.base.errors import Problem
+from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.events.task import TaskEvent
 
 
@@ -13,4 +15,98 @@ class TaskResumed(TaskEvent):
     text: str | None = None
 
 
-AnyFlowEvent = TaskResumed
+class StepCalled(TaskEvent):
+    """The one call of a `tool` or `python` task, under the next free number."""
+
+    type: Literal["step_called"] = "step_called"
+    tool: str
+    args: JsonObject
+
+
+class CrewEntered(TaskEvent):
+    """Makes a subtask `task/name` for each of the crew's tasks."""
+
+    type: Literal["crew_entered"] = "crew_entered"
+    crew: str
+    input: JsonObject
+
+
+class RoundStarted(TaskEvent):
+    """Makes the subtask `task#round`."""
+
+    type: Literal["round_started"] = "round_started"
+    round: int
+
+
+class ListenEvent(TaskEvent):
+    """The store's word on a task's wait for an event."""
+
+
+class Listening(ListenEvent):
+    type: Literal["listening"] = "listening"
+
+
+class EventReceived(ListenEvent):
+    """`topic` is a digest of the event's tenant, name and key."""
+
+    type: Literal["event_received"] = "event_received"
+    topic: str
+    data: Json
+
+
+class EventMissed(ListenEvent):
+    """The wait is off the list, and no event has come for it."""
+
+    type: Literal["event_missed"] = "event_missed"
+
+
+class TaskFailed(TaskEvent):
+    """Only of a task that has an `on_error`. Any other failure stops the run."""
+
+    type: Literal["task_failed"] = "task_failed"
+    reason: Problem
+    detail: str = ""
+
+
+class FailureHandled(TaskEvent):
+    """Its work is settled and undone. With `by`, this makes the subtask `task/by`."""
+
+    type: Literal["failure_handled"] = "failure_handled"
+    by: str | None = None
+
+
+class UndoStarted(TaskEvent):
+    """Makes the subtask `task/(undo)`, which sees `output`."""
+
+    type: Literal["undo_started"] = "undo_started"
+    output: Json
+
+
+class UndoEnded(TaskEvent):
+    """Of that subtask. A person, `by`, may have undone it by hand, or have given it up."""
+
+    type: Literal["undo_ended"] = "undo_ended"
+    undone: bool
+    by: str | None = None
+
+
+class RunUndoing(Frozen):
+    """A stopped run's writes are settled. Its undos may start, and it can no longer be resumed."""
+
+    type: Literal["run_undoing"] = "run_undoing"
+
+
+AnyFlowEvent = (
+    TaskResumed
+    | StepCalled
+    | CrewEntered
+    | RoundStarted
+    | Listening
+    | EventReceived
+    | EventMissed
+    | TaskFailed
+    | FailureHandled
+    | UndoStarted
+    | UndoEnded
+    | RunUndoing
+)

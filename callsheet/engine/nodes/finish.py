@@ -7,7 +7,23 @@ from callsheet.engine.nodes.task import Task
 from callsheet.engine.policy.endings import shortfall
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
-from callsheet.roles.tree import NodeSpec
+from callsheet.roles.tree import Function, NodeSpec
+
+
+def output_of(state: State, tasks: list[Task], functions: list[Function]) -> Step | Returned:
+    """A crew's: the last that is not empty, and then what `after_kickoff` makes of that."""
+    ran = (each for first in tasks for each in first.with_handlers())
+    outputs = {task.assignment.task: task.accepted.output for task in ran if task.accepted}
+    output = next((each for each in reversed(outputs.values()) if each not in ("", None)), None)
+    if (last := tasks[-1]).did_not_act or (last.phase == "failed" and not last.answer):
+        output = None  # An earlier task's output is not the crew's answer.
+    for index, function in enumerate(functions):
+        given = {"output": output, "tasks": outputs}
+        step = call_function(state, last, f"after:{index}", function, given)
+        if not isinstance(step, Returned):
+            return step
+        output = output if step.value is None else step.value
+    return Returned(output)
 
 
 @kind("finish")
@@ -16,17 +32,10 @@ class Finish(Node):
         self._functions = spec.functions
 
     def step(self, state: State) -> Step:
-        tasks = state.nodes.crew_tasks
-        outputs = {task.name: task.accepted.output for task in tasks if task.accepted}
-        output = next((each for each in reversed(outputs.values()) if each != ""), None)
-        if tasks[-1].did_not_act:  # An earlier task's output is not the run's answer.
-            output = None
-        for index, function in enumerate(self._functions):
-            given = {"output": output, "tasks": outputs}
-            step = call_function(state, tasks[-1], f"after:{index}", function, given)
-            if not isinstance(step, Returned):
-                return step
-            output = output if step.value is None else step.value
+        step = output_of(state, state.nodes.crew_tasks, self._functions)
+        if not isinstance(step, Returned):
+            return step
+        output = step.value
         told, reason = masked_for(state, output), shortfall(state)
         return e.RunEnded(
             status="degraded" if reason else "completed",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
-from callsheet.base.values import Json
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts import events as e
 from callsheet.engine.node import Failure, Step
 from callsheet.engine.nodes.invocation import CLOSED, Attempt, Invocation
@@ -28,15 +28,17 @@ class FunctionCall(Invocation):
     slot: str = ""
 
     @classmethod
-    def start(cls, state: State, event: e.HookCalled) -> None:
-        spec = state.definition.functions[event.tool]
-        call = cls(state.calls.next_id, event.task, event.tool, event.args, spec, "allowed")
-        call.slot, call.attempt = (
-            event.slot,
-            Attempt(state.calls.returned[call.tool], [spec.guards]),
-        )
-        state.calls.functions[event.task, event.slot] = call
+    def begin(cls, state: State, task: str, key: str, args: JsonObject) -> FunctionCall:
+        spec = state.definition.functions[key]
+        call = cls(state.calls.next_id, task, key, args, spec, "allowed")
+        call.attempt = Attempt(state.calls.returned[key], [spec.guards])
         call.enter(state)
+        return call
+
+    @classmethod
+    def start(cls, state: State, event: e.HookCalled) -> None:
+        call = cls.begin(state, event.task, event.tool, event.args)
+        call.slot, state.calls.functions[event.task, event.slot] = event.slot, call
 
     def apply(self, state: State, event: e.Event) -> None:
         super().apply(state, event)

@@ -72,6 +72,7 @@ class Invocation:
     def enter(self, state: State) -> None:
         state.calls.numbered.append(self)
         state.calls.open[self.id] = self
+        state.tasks[self.task].calls.invoked.append(self)
 
     def refuse(self, code: str, message: str) -> e.CallRefused:
         return e.CallRefused(call=self.id, problem=Problem(code=code, message=message))

@@ -4,15 +4,15 @@ from typing import ClassVar, cast
 
 from callsheet.base.values import shorten
 from callsheet.contracts import events as e, rules
-from callsheet.contracts.tasks import ITEM
+from callsheet.contracts.flows import ITEM
 from callsheet.engine.node import Moves, Step, kind
 from callsheet.engine.nodes.parallel import Group
 from callsheet.engine.nodes.task import Body, Task
-from callsheet.engine.policy.records import scope_for
+from callsheet.engine.policy.expressions import scope_with
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 
-MAX_ITEMS = 1000
+MAX_ITEMS = 10_000
 
 
 @kind("map")
@@ -31,9 +31,9 @@ class Map(Body):
         return self._gathered() if self._items.finished else self._items.step(state)
 
     def _listed(self, state: State) -> Step:
-        task = self._task
+        task, expression = self._task, self._task.spec.contract.for_each or ""
         try:
-            items = rules.json_value(task.spec.contract.for_each or "", scope_for(state, task))
+            items = rules.json_value(expression, scope_with(state, task, [expression]))
         except rules.RuleError as error:
             return task.broken("for_each", f"cannot be evaluated: {shorten(str(error))}")
         if not isinstance(items, list) or len(items) > MAX_ITEMS:
@@ -41,8 +41,8 @@ class Map(Body):
         return e.TaskMapped(task=task.name, items=items)
 
     def _gathered(self) -> e.AnswerAccepted | e.AnswerHeld:
-        """An item that stopped without acting has null in its place."""
-        answers = [each.accepted or e.Verified(task=each.name, output=None) for each in self.parts]
+        """An item that was skipped, or stopped without acting, has null in its place."""
+        answers = [each.answer or e.Verified(task=each.name, output=None) for each in self.parts]
         return (e.AnswerHeld if self._task.tree.functions else e.AnswerAccepted)(
             task=self._task.name,
             output=[each.output for each in answers],
@@ -60,5 +60,5 @@ class Map(Body):
                 for index in range(len(event.items))
             ]
             for part, item in zip(self.parts, event.items, strict=True):
-                part.given.item = {ITEM: item}
+                part.given.item = self._task.given.item | {ITEM: item}
             self._items = Group(self.parts)

@@ -55,7 +55,7 @@ class Group:
 
     def _admit(self, state: State, stalled: bool) -> bool:
         """Those that hold the places may all be behind one that has been woken."""
-        room = len(self._active) < state.definition.crew.parallel
+        room = not self._active or len(self._active) < self._active[0].definition.crew.parallel
         if self._woken and (room or stalled):
             self._active.append(self._woken.popitem(last=False)[0])
             return True
@@ -67,12 +67,11 @@ class Group:
 
     def _wake(self, task: Task) -> None:
         self._parked -= 1
-        if task.finished:
-            return
-        self._woken[task] = None
+        if not task.finished:
+            self._woken[task] = None
 
 
 @kind("parallel")
 class Parallel(Group, Node):
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
-        super().__init__(Task(state, each, None) for each in spec.children)
+        super().__init__(Task(state, each, task) for each in spec.children)

@@ -39,7 +39,7 @@ class Plan(Body):
             return self._fallback(state, code, step.message)
         if step is None:
             return self._verdict(state, drafter)
-        seconds = state.definition.crew.planning.seconds
+        seconds = drafter.definition.crew.planning.seconds
         return (
             step + budget.timer(state, drafter, seconds)
             if step and isinstance(step, list)
@@ -47,11 +47,11 @@ class Plan(Body):
         )
 
     def on_timeout(self, state: State, child: Task) -> e.Event | None:
-        why = f"No plan was drafted in {state.definition.crew.planning.seconds:g} s."
+        why = f"No plan was drafted in {child.definition.crew.planning.seconds:g} s."
         return self._fallback(state, "timeout", why) if self.phase == "drafting" else None
 
     def _verdict(self, state: State, drafter: Task) -> e.PlanAdopted:
-        task, definition = self._task, state.definition
+        task, definition = self._task, self._task.definition
         drafted = drafter.accepted.output["steps"] if drafter.accepted else []
         try:
             steps = [PlanStep.model_validate(each) for each in drafted]
@@ -65,7 +65,7 @@ class Plan(Body):
 
     def _fallback(self, state: State, code: str, why: str) -> e.PlanAdopted:
         problem = Problem(code=code, message=why.rstrip("."))
-        steps = state.definition.crew.planning.fallback
+        steps = self._task.definition.crew.planning.fallback
         return e.PlanAdopted(task=self._task.name, steps=steps, problem=problem)
 
     def accepts(self, event: e.Event) -> bool:

@@ -36,5 +36,6 @@ class Prepare(Node):
 
     def apply(self, state: State, event: e.Event) -> None:
         if isinstance(event, e.InputReplaced):
-            state.input, self._called = event.input, self._called + 1
+            state.input = state.with_schedule(state.definition, event.input)
+            self._called += 1
             self._missing = [name for name in state.definition.inputs if name not in state.input]

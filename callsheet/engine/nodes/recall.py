@@ -16,7 +16,8 @@ class Recall(Node):
     RUN_EVENTS = (e.FactsRecalled,)
 
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
-        self.phase = "new" if state.definition.remembers(state.caller.user) else "finished"
+        wanted = any(each.remembers(state.caller.user) for each in state.definition.family)
+        self.phase = "new" if wanted else "finished"
 
     def step(self, state: State) -> Step:
         return [RecallFacts()]

@@ -20,6 +20,7 @@ from callsheet.roles.tree import Function
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
 
+_REPEATS = ("map", "loop")  # Their items and rounds have been reviewed.
 _EVENTS = frozenset(
     {e.ClaimQuestioned, e.ClaimCleared, e.JudgeAsked, e.GuardrailPassed}
     | {e.AnswerReplaced, e.AnswerAccepted, e.AnswerRejected}
@@ -42,7 +43,7 @@ class Review:
             return self._claim(state, task, verified.question, verified.doubted)
         if self.passed < len(task.tree.checks):
             return self._guardrail(state, task, verified.output, task.tree.checks[self.passed])
-        by_hand = task.spec.contract.human_input and task.body.agent
+        by_hand = task.spec.contract.human_input and task.tree.children[0].kind not in _REPEATS
         if by_hand and (asked := waits.review(state, task, verified)):
             return asked
         for index, function in enumerate(task.tree.functions):
@@ -74,7 +75,7 @@ class Review:
         return _rejected(task, codes.FALSE_CLAIM, message)
 
     def _guardrail(self, state: State, task: Task, output: Json, rule: Function | str) -> Step:
-        slot = f"guardrail:{task.agent.steps}:{self.passed}"
+        slot = f"guardrail:{task.turn}:{self.passed}"
         if isinstance(rule, Function):
             step = call_function(state, task, slot, rule, output)
             if not isinstance(step, Returned):
@@ -135,7 +136,7 @@ def _rejected(task: Task, code: str, message: str) -> e.AnswerRejected:
 def as_answer(task: Task, value: Json) -> Json:
     """A function's result in the form that a model's answer would have."""
     if not task.spec.contract.structured:
-        return as_text(value)
+        return as_text(value) if task.body.agent else value
     with contextlib.suppress(ValueError):
         return loads(value) if isinstance(value, str) else value
     return value

@@ -51,7 +51,8 @@ class Route(Node):
                 name, by = self._matched.crew, "examples"
         known = last.input if last and last.crew == name else state.input["given"]
         values = _found(state, crews[name], known, unclear) if name else {}
-        if not name or left_to_a_model(crews[name]).keys() - values.keys():
+        unread = not name or left_to_a_model(crews[name]).keys() - values.keys()
+        if unread and state.definition.models:
             if not (task := state.tasks.get(label := f"{ROUTER}/{len(unclear)}")):
                 return e.RouteAsked(task=label, crew=name, text=_dialogue(state, unclear))
             if (step := task.one_try(state)) is not None and not isinstance(step, Problem):

@@ -9,7 +9,7 @@ from callsheet.roles.tree import NodeSpec
 @kind("sequence")
 class Sequence(Node):
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
-        self._left = [build(state, each) for each in spec.children][::-1]
+        self._left = [build(state, each, task) for each in spec.children][::-1]
 
     @property
     def finished(self) -> bool:

@@ -12,18 +12,24 @@ from callsheet.contracts import events as e, rules
 from callsheet.contracts.tasks import Assignment
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine import waits
+from callsheet.engine.commands import Command
 from callsheet.engine.node import Failure, Moves, Node, Step, build, kind, work_in
+from callsheet.engine.nodes import undo
 from callsheet.engine.nodes.function import FunctionCall, Returned, call_function
 from callsheet.engine.nodes.review import Review
 from callsheet.engine.policy import budget, replies
-from callsheet.engine.policy.records import Seen, context_of, scope_for
-from callsheet.engine.state import State
-from callsheet.roles.agents import agent_of
+from callsheet.engine.policy.expressions import output_before, scope_with
+from callsheet.engine.policy.records import Seen, context_of
+from callsheet.engine.state import Scope, State
+from callsheet.roles.agents import agent_of, changing_tools
+from callsheet.roles.definition import Definition
 from callsheet.roles.tree import SUBTASK, Function, NodeSpec
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.agent import Agent
+    from callsheet.engine.nodes.invocation import Invocation
     from callsheet.engine.nodes.tool import Call
+    from callsheet.engine.nodes.tool_step import ToolStep
 
 _FINISHED = frozenset({"completed", "skipped", "declined", "blocked"})
 # What becomes of a task when its body or its review has accepted one of these.
@@ -34,12 +40,13 @@ _AFTER: dict[type, str] = {
     e.AnswerAccepted: "completed",
     e.TaskDeclined: "declined",
 }
+_AT_ANY_TIME = frozenset({e.HookCalled, e.TaskResumed, e.UndoStarted, e.UndoEnded})
 
 
 @dataclass(slots=True, eq=False)
 class Given:
     brief: JsonObject = field(default_factory=dict)  # What a subtask was told.
-    item: JsonObject = field(default_factory=dict)  # What a map adds to the input.
+    item: JsonObject = field(default_factory=dict)  # What a map, loop or error adds to the input.
     after: list[Task] = field(default_factory=list)  # The steps that this step builds on.
 
 
@@ -49,6 +56,7 @@ class TaskCalls:
     below: list[Call] = field(default_factory=list)  # Those, and all of its subtasks'.
     changes: list[Call] = field(default_factory=list)  # Of `below`, as in `Writes`.
     seen: Seen | None = None  # A cache, while the task is at work.
+    invoked: list[Invocation] = field(default_factory=list)  # `own`, and its calls of functions.
     withdrawn: set[str] = field(default_factory=set)
 
 
@@ -57,6 +65,19 @@ class Body(Node):
 
     agent: Agent | None = None  # The one that answers, if one does.
     parts: Sequence[Task] = ()
+    scope: Scope | None = None  # That of the crew which it runs, if it runs one.
+    tries = 0  # Of one that has no agent.
+
+    def wind_down(self, state: State) -> list[Command]:
+        """What it has to give back, beside its calls, before its task can be left unfinished."""
+        return []
+
+    def done(self, state: State, task: Task) -> tuple[int, Json] | None:
+        """When it did something that could be undone, and with what output."""
+        idle = self.agent and not task.has_acted
+        if not task.accepted or (idle and changing_tools(task.definition, task.assignment.task)):
+            return None
+        return task.ended_at, task.accepted.output
 
     def on_timeout(self, state: State, child: Task) -> e.Event | None:
         """What follows if a subtask runs out of time. None fails the run."""
@@ -68,6 +89,9 @@ class Task(Node):
     """It is completed only by `AnswerAccepted`, which follows its own audit or its items'."""
 
     MOVES: ClassVar[Moves] = {"new": {e.TaskStarted: "working", e.TaskSkipped: "skipped"}}
+    handler: Task | None = None  # The task that its `on_error` has started.
+    declined = ""  # Why it stopped without acting.
+    ended_at = 0
 
     def __init__(
         self,
@@ -77,16 +101,24 @@ class Task(Node):
         name: str = "",
         assignment: Assignment | None = None,
     ) -> None:
-        self.name, self.parent, self.tree = name or spec.task, task, spec
+        """Without a `name` it is a crew's own task, and `task` is the one that crew does."""
+        self.scope: Scope = (
+            (task.scope if name else task.body.scope or task.scope) if task else state.nodes.scope
+        )
+        self.name, self.parent, self.tree = name or self.scope.prefix + spec.task, task, spec
+        self.subtasks: list[Task] = []
         self.number = len(state.nodes.tasks)
         self.assignment = assignment or Assignment(task=spec.task)
-        self.spec = agent_of(state.definition, self.assignment, state.caller.user)
-        self.given: Given = Given(item=task.given.item) if task else Given()
+        self.spec = agent_of(self.definition, self.assignment, state.caller.user)
+        self.given: Given = Given(item=task.given.item) if task and name else Given()
         self.calls, self.allowance, self.review = TaskCalls(), budget.Allowance(), Review()
         self.accepted: e.AnswerAccepted | None = None
-        self.body = cast(Body, build(state, spec.children[0], self))
+        self.body: Body = cast(Body, build(state, spec.children[0], self))
+        self.on_error = build(state, spec.children[1], self) if spec.children[1:] else None
         state.nodes.tasks[self.name] = self
-        state.nodes.crew_tasks += [self] * (not name)
+        self.scope.tasks += [self] * (not name)
+        if task:
+            task.subtasks.append(self)
 
     def add_subtask(
         self,
@@ -106,7 +138,31 @@ class Task(Node):
 
     @property
     def finished(self) -> bool:
-        return self.phase in _FINISHED
+        failed = self.on_error if self.phase == "failed" else None
+        return failed.finished if failed else self.phase in _FINISHED
+
+    @property
+    def definition(self) -> Definition:
+        """Its own crew's. The run's has the budget, and all crews' tools, functions and models."""
+        return self.scope.definition
+
+    @property
+    def answer(self) -> e.AnswerAccepted | None:
+        """Its own, or that of the task which acted on its failure."""
+        return self.handler.answer if self.handler else self.accepted
+
+    def with_handlers(self) -> list[Task]:
+        return [self, *self.handler.with_handlers()] if self.handler else [self]
+
+    @property
+    def turn(self) -> int:
+        """Tells one of its answers from the next."""
+        return self.body.agent.steps if self.body.agent else self.body.tries
+
+    @property
+    def caller(self) -> Agent | ToolStep:
+        """Only for a task that calls tools."""
+        return self.body.agent or cast("ToolStep", self.body)
 
     @property
     def did_not_act(self) -> bool:
@@ -142,12 +198,23 @@ class Task(Node):
         return any(tool in each.calls.withdrawn for each in self.lineage())
 
     def is_ready(self, state: State) -> bool:
-        named = () if self.parent else self.spec.contract.context or ()
-        return all(
-            each.finished for each in (*self.given.after, *map(state.tasks.__getitem__, named))
-        )
+        named = self.spec.contract.context or () if self.assignment.kind == "task" else ()
+        needed = (state.tasks[self.scope.prefix + name] for name in named)
+        return all(each.finished for each in (*self.given.after, *needed))
 
     def step(self, state: State) -> Step:
+        if self.phase == "failed" and self.on_error:
+            return self.on_error.step(state)
+        step = self._step(state)
+        return (self.caught(state, step) or step) if isinstance(step, Failure) else step
+
+    def caught(self, state: State, failure: Failure) -> e.TaskFailed | None:
+        """None unless its `on_error` takes the failure."""
+        if not self.on_error or self.phase == "failed" or budget.is_used_up(state):
+            return None
+        return e.TaskFailed(task=self.name, reason=failure.problem, detail=failure.detail)
+
+    def _step(self, state: State) -> Step:
         if self.phase == "new":
             return self._start(state)
         step = self.review.step(state, self) if self.phase == "in_review" else self.body.step(state)
@@ -172,7 +239,7 @@ class Task(Node):
 
     def summarize(self, state: State, slot: str, text: str) -> Step | None:
         """None once a model has had its one try. If that fails, `text` stays as the summary."""
-        if not state.definition.crew.summarize:
+        if not self.definition.crew.summarize:
             return None
         if not (writer := self.subtask(state, slot)):
             return e.SummaryAsked(task=self.name, slot=slot, text=text)
@@ -184,22 +251,20 @@ class Task(Node):
 
     def _start(self, state: State) -> Step:
         started, condition = e.TaskStarted(task=self.name, role=self.spec.name), self.tree.condition
-        needed = context_of(state, self) if state.nodes.declined and not self.parent else []
+        blockable = state.nodes.declined and self.assignment.kind == "task"
+        needed = context_of(state, self) if blockable else []
         if idle := next((each for each in needed if each.did_not_act), None):
             return e.TaskSkipped(task=self.name, after=idle.name)
         if not condition:
             return started
-        place = state.nodes.crew_tasks.index(self)
-        before = state.nodes.crew_tasks[place - 1].accepted if place else None
-        previous = before.output if before else None
         if isinstance(condition, Function):
-            step = call_function(state, self, "condition", condition, previous)
+            step = call_function(state, self, "condition", condition, output_before(self))
             if not isinstance(step, Returned):
                 return step
             holds, condition = step.value, condition.name
         else:
             try:
-                holds = rules.evaluate(condition, scope_for(state, self) | {"previous": previous})
+                holds = rules.evaluate(condition, scope_with(state, self, [condition]))
             except rules.RuleError as error:  # Neither running nor skipping it would be safe.
                 return self.broken("condition", f"cannot be evaluated: {shorten(str(error))}")
         if not isinstance(holds, bool):
@@ -207,8 +272,13 @@ class Task(Node):
         return started if holds else e.TaskSkipped(task=self.name, condition=condition)
 
     def accepts(self, event: e.Event) -> bool:
-        if type(event) in (e.HookCalled, e.TaskResumed):
+        if type(event) in _AT_ANY_TIME:
             return True
+        if type(event) in (e.TaskFailed, e.FailureHandled):
+            at_work = not self.finished and self.phase != "abandoned"
+            return at_work and self.on_error is not None and self.on_error.accepts(event)
+        if isinstance(event, e.ListenEvent):  # Also as it is wound down.
+            return self.body.accepts(event)
         if type(event) is e.SummaryAsked:
             return self.phase in ("new", "working")
         if self.phase == "working":
@@ -218,6 +288,10 @@ class Task(Node):
     def apply(self, state: State, event: e.Event) -> None:
         if type(event) is e.HookCalled:
             FunctionCall.start(state, event)
+        elif type(event) is e.UndoStarted or type(event) is e.UndoEnded:
+            undo.apply(state, self, event)
+        elif self.on_error and type(event) in (e.TaskFailed, e.FailureHandled):
+            self.on_error.apply(state, event)
         elif type(event) is e.TaskResumed:
             budget.renew(state)
             self.resume(state, e.RunResumed(by=event.by, text=event.text))
@@ -234,11 +308,12 @@ class Task(Node):
             self.review.apply(state, self, event)
             self.phase = _AFTER.get(type(event), self.phase)
             self.accepted = event if type(event) is e.AnswerAccepted else None
-            self.calls.seen = None if self.finished else self.calls.seen
+            if self.finished:
+                self.calls.seen, self.ended_at = None, state.life.length
+                self.declined = event.reason if type(event) is e.TaskDeclined else ""
             state.nodes.declined = state.nodes.declined or self.phase == "declined"
 
     def resume(self, state: State, event: e.RunResumed) -> None:
         self.allowance = budget.Allowance(0, state.clock.seconds_left, state.life.length)
         self.review.failures = 0
-        if self.body.agent:
-            self.body.agent.resume(state, event)
+        (self.body.agent or self.body).resume(state, event)

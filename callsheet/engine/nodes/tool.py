@@ -134,6 +134,8 @@ class Call(Invocation):
         if self.phase == "proposed":
             if turns.must_wait(state, self):
                 return []
+            if not task.body.agent:
+                return calls.decide(state, task, self)
             if task.agent.stopping:
                 return self.refuse("stopped", "You have chosen to stop without acting.")
             # A tool whose result no model would get to see is not started.
@@ -198,7 +200,7 @@ class Call(Invocation):
             state.calls.open.pop(self.id, None)
             if state.writes.under_way is self:
                 state.writes.under_way = None
-            state.tasks[self.task].agent.on_closed(self)
+            state.tasks[self.task].caller.on_closed(self)
 
     def _note_outcome(self, state: State, event: e.Event) -> None:
         match event:
@@ -207,7 +209,8 @@ class Call(Invocation):
                     self.lacks, self.fallback = event.lacks, event.label or None
                     state.fallbacks += filter(None, [event.label])
                 if self.acts and self.spec:
-                    state.writes.add(self, self.spec, state.life.length)
+                    by_model = bool(state.tasks[self.task].body.agent)
+                    state.writes.add(self, self.spec, state.life.length, by_model)
                     for task in state.tasks[self.task].lineage():
                         task.calls.changes.append(self)
             case e.ToolFailed() if self.acts and not event.refusal:  # It may have got part way.
@@ -260,6 +263,9 @@ class Call(Invocation):
                 key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
                 key.alike = isinstance(event, e.KeyAlike)
             case e.KeySettled():
+                for key in (each for each in permit.keys if each.name == event.key and event.done):
+                    names = (key.name, key.spellings and key.spellings.folded)
+                    state.nodes.undos.keys.setdefault(self.id, []).extend(n for n in names if n)
                 permit.keys = [key for key in permit.keys if key.name != event.key]
             case e.CallReleased():
                 permit.rereads = []
@@ -291,5 +297,5 @@ class Call(Invocation):
         call = Call.propose(state, task, self.tool, self.args, self.spec)
         call.phase, call.renews = "allowed", self.renews or self.id
         call.permit.allowed_at, call.attempt.checked = state.life.length, list(self.attempt.checked)
-        task.agent.open.appendleft(call)
+        task.caller.open.appendleft(call)
         return call

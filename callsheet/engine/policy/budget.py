@@ -64,6 +64,12 @@ def spent(state: State, agent: Agent) -> Failure | None:
     return None
 
 
+def is_used_up(state: State) -> bool:
+    """The run's own, which no task's `on_error` can make up for."""
+    clock = state.clock
+    return state.tokens_left <= 0 or (clock.deadline is not None and clock.now >= clock.deadline)
+
+
 def timer(state: State, task: Task, seconds: float) -> list[Command]:
     """For a limit on one task. It runs on the budget's clock, so waits and outages do not count."""
     if (deadline := state.clock.deadline) is None:

@@ -28,7 +28,7 @@ Verdict = e.CallAllowed | e.CallRepeated | e.CallRefused | e.ReadsRepeated | e.C
 
 def decide(state: State, task: Task, call: Call) -> Verdict:
     if not (spec := call.spec):
-        if call.tool in DELEGATION and task.assignment.depth >= state.definition.crew.max_depth:
+        if call.tool in DELEGATION and task.assignment.depth >= task.definition.crew.max_depth:
             return _refuse(call, "too_deep", "This work cannot be passed on again. Do it yourself.")
         offered = f"The tools are: {', '.join(task.tools)}." if task.tools else "There are none."
         return _refuse(call, "unknown_tool", f"There is no tool {shorten(call.tool)!r}. {offered}")
@@ -38,13 +38,13 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
     if not all(holds(state.accepted.scopes, each.scope) for each in specs):
         return _refuse(call, "out_of_scope", f"This caller may not use {spec.name}.")
     repeat = None
-    if call.writes and not all(each.repeatable for each in specs):
+    if _may_repeat(task, call) and not all(each.repeatable for each in specs):
         repeat = Ledger(state, task, call, spec, args).verdict()
         if not isinstance(repeat, e.CallRepeated | e.CallRefused) or _is_unclear(repeat):
             repeat = _withdrawn(task, call) or repeat
         if isinstance(repeat, e.CallRepeated | e.CallRefused):
             return repeat
-    if state.writes.replaced and not repeat:
+    if state.writes.replaced and not repeat and task.assignment.kind != "undo":
         repeat = Ledger(state, task, call, spec, args).after_an_edit()
     if spent := next(
         (each for each in specs if used_up(state, each, bool(call.attempt.checked))), None
@@ -72,12 +72,17 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
     )
 
 
+def _may_repeat(task: Task, call: Call) -> bool:
+    """Two tasks' undos can be the same call, and each is owed."""
+    return call.writes and task.assignment.kind != "undo"
+
+
 def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | None:
     """None if the call's verdict still stands. After a wait it is judged again, on fresh reads."""
     # An idempotent call may have begun, and its own change must not get it refused.
     if not (call.permit.stale or (call.writes and state.writes.changed_at > call.permit.judged_at)):
         return None
-    guarded = call.writes and not spec.repeatable
+    guarded = _may_repeat(task, call) and not spec.repeatable
     if guarded and (refused := Ledger(state, task, call, spec, call.args).overtaken()):
         return refused
     if not isinstance(needed := _ruling(state, task, call, state.specs_of(spec), call.args), int):

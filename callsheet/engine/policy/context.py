@@ -23,7 +23,7 @@ _BEFORE_A_FIND = 100
 
 def needs_briefing(state: State, agent: Agent) -> bool:
     if agent.view.briefing is None:
-        return bool(agent.searchable) or agent.task.spec.name in state.definition.knowledge
+        return bool(agent.searchable) or agent.task.spec.name in agent.task.definition.knowledge
     return bool(agent.searchable) and agent.view.briefing.tools is None
 
 

@@ -75,6 +75,7 @@ def segment(state: State, event: TurnEvent, mark: Mark, told: Conversation) -> S
     tasks = [t for t in state.nodes.crew_tasks if t.body.agent and thread.has_the_thread(state, t)]
     turns = {task.name: found for task in tasks if (found := _closed_turns(task))}
     under_way = [state.call(n) for n, call in state.calls.open.items() if call.tool in own.tools]
+    undone = [state.call(n) for n in sorted(state.nodes.undos.calls)]
     used = (own.tools[tool].scope for tool in state.calls.returned if tool in own.tools)
     return Segment(
         run_id=state.caller.run_id,
@@ -98,7 +99,7 @@ def segment(state: State, event: TurnEvent, mark: Mark, told: Conversation) -> S
             if len(each) > mark.turns.get(name, 0)
         },
         calls=list(_records(closed)),
-        writes=[_write(call) for call in dict.fromkeys([*closed, *under_way]) if call.acts],
+        writes=[_write(state, c) for c in dict.fromkeys([*closed, *under_way, *undone]) if c.acts],
         carried=_carried(state, tasks),
         mark=Mark(
             messages=len(told.messages),
@@ -172,7 +173,7 @@ def _ids(call: Call) -> list[str]:
     return [value for values in target.values() for value in values]
 
 
-def _write(call: Call) -> Write:
+def _write(state: State, call: Call) -> Write:
     """Arguments stay exact, to be compared."""
     result = (
         call.result if len(dumps(call.result)) <= TURN_CHARS else brief(call.result, TURN_CHARS)
@@ -182,7 +183,7 @@ def _write(call: Call) -> Write:
         call=call.id,
         tool=call.tool,
         args=call.args,
-        status=_status(call),
+        status="not_made" if call.id in state.nodes.undos.calls else _status(call),
         result=result,
         changes=_ids(call) if changes else None,
     )

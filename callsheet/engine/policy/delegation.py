@@ -24,7 +24,7 @@ def _plain(name: str) -> str:
 
 
 def titles(state: State, task: Task) -> dict[str, str]:
-    roles, inputs = state.definition.roles, state.input_of(task)
+    roles, inputs = task.definition.roles, state.input_of(task)
     return {key: " ".join(fill(roles[key].role, inputs).split()) for key in task.spec.coworkers}
 
 
@@ -49,7 +49,7 @@ def only_reads(state: State, task: Task, call: Call) -> bool:
     """Whether nothing that the coworker can do, or have done, changes anything."""
     if not isinstance(call.args.get("coworker"), str):
         return True
-    definition, root = state.definition, task.assignment.task
+    definition, root = task.definition, task.assignment.task
     roles = _meant(state, task, call)
     if any(definition.coworkers(root, role) for role in roles):
         roles = definition.workers
@@ -59,7 +59,7 @@ def only_reads(state: State, task: Task, call: Call) -> bool:
 
 def is_owed(state: State, task: Task) -> bool:
     """Whether a manager has yet to hear from anyone."""
-    manages = state.definition.crew.process == "hierarchical" and not task.assignment.depth
+    manages = task.definition.crew.process == "hierarchical" and not task.assignment.depth
     return manages and bool(task.spec.coworkers) and not any(c.delegate for c in task.calls.own)
 
 

@@ -1,16 +1,26 @@
 """How a run whose tasks have all finished ends: `completed`, or `degraded` and why."""
 
 from callsheet.base.errors import Problem
-from callsheet.base.values import dumps
+from callsheet.base.values import dumps, shorten
 from callsheet.engine.policy.not_done import unaccounted
 from callsheet.engine.state import State
+
+
+def not_undone(state: State) -> str:
+    left = [name for name, each in state.nodes.undos.ended.items() if not each.undone]
+    return f"Not undone: {shorten(', '.join(left), 1000)}." if left else ""
 
 
 def shortfall(state: State) -> Problem | None:
     """The first reason that applies gives the code, and the message has them all."""
     found: dict[str, str] = {}
+    if skipped := [each for each in state.nodes.failures if not state.tasks[each.task].handler]:
+        count = f"{len(skipped):,} failures were skipped. The first" if skipped[1:] else "Skipped"
+        found["skipped_failure"] = f"{count}: {skipped[0].reason.message}"
+    if left := not_undone(state):
+        found["not_undone"] = left
     if declined := next((t for t in state.tasks.values() if t.phase == "declined"), None):
-        reason = declined.agent.ending.args["reason"] if declined.agent.ending else ""
+        reason = declined.declined
         found["not_acted"] = f"The task '{declined.name}' stopped without acting: {dumps(reason)}."
     admitted = {n for task in state.tasks.values() if task.accepted for n in task.accepted.admitted}
     if missing := [call for call in unaccounted(state, state.calls) if call.id not in admitted]:

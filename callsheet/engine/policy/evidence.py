@@ -11,11 +11,12 @@ from callsheet.base.errors import Problem
 from callsheet.base.excerpts import quotes
 from callsheet.base.templates import placeholders
 from callsheet.base.values import Json, JsonObject, dumps, follow, same, texts_in
+from callsheet.contracts.flows import ITEM
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.messages import Records
 from callsheet.contracts.runs import Evidence
 from callsheet.contracts.subjects import folded, name_words
-from callsheet.contracts.tasks import ITEM, Assignment, Outcome, TaskContract
+from callsheet.contracts.tasks import Assignment, Outcome, TaskContract
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy.records import scope_of
 from callsheet.engine.state import State

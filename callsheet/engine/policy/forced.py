@@ -134,7 +134,8 @@ def _calls_can_matter(state: State, task: Task, offer: Offer) -> bool:
         return True
     owed, definition = made & contract.tied_tools, state.definition
     left = (each for each in contract.endings.values() if owed <= set(evidence.tied_tools(each)))
-    others = (each for name, each in definition.tasks.items() if name != task.assignment.task)
+    own = task.definition.tasks[task.assignment.task]
+    others = (each for crew in definition.family for each in crew.tasks.values() if each != own)
     texts = [
         *(each.model_dump(include=_PROOF) for each in left),
         *(each.model_dump(exclude={"tools", "description"}, exclude_none=True) for each in others),

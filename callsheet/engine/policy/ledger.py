@@ -68,10 +68,21 @@ class Ledger:
     def _subject(self) -> Subject:
         return self._spec.profile.subject(self._args)
 
+    def _alike(self) -> list[Call]:
+        """The run's writes that this could repeat. A step's arguments are never a rewording."""
+        found, tool, mine = self._state.writes.alike, self._spec.name, self._subject
+        if self._task.body.agent:
+            alike = found.get((tool, mine.key), [])
+        else:
+            alike = [*found.get((tool, (mine.key, None)), ()), *found.get((tool, mine.exact), ())]
+            alike.sort(key=lambda each: each.attempt.closed_at)
+        undone = self._state.nodes.undos.calls
+        return [each for each in alike if each.id not in undone] if undone else alike
+
     def verdict(self) -> Verdict:
         """None if the call is new, or changes something back."""
         writes, tool = self._state.writes, self._spec.name
-        alike = writes.alike.get((tool, self._subject.key), ())
+        alike = self._alike()
         near = [each for each in (*writes.earlier, *writes.unknown, *alike) if each.tool == tool]
         near = self._in_order(near)
         for each in near:
@@ -108,13 +119,19 @@ class Ledger:
 
     def escalation(self) -> str | None:
         """Why a call needs the approval that its `approval_when` would spare it."""
-        spec, turned_down = self._spec, (each.phase == "rejected" for each in self._own)
+        spec, writes = self._spec, self._state.writes
+        if self._task.body.agent or not self._subject.ids:
+            own = self._own
+        else:  # A step's ids are not made up, so each of many items need not look at all others.
+            own = [each for each in writes.earlier if each.tool == spec.name]
+            own += writes.alike.get((spec.name, self._subject.matter), ())
+        turned_down = (each.phase == "rejected" for each in own)
         if spec.name in self._state.writes.rejected or any(turned_down):
             return "a person has rejected a call of it"
         divisible = self._subject.amounts or any(isinstance(v, list) for v in self._args.values())
         if not (divisible and (self._subject.target or self._subject.money)):
             return None
-        for each in self._own:
+        for each in own:
             second = each.phase != "asked" and self._same_thing(each)
             if second and not once.same_key(spec, self._args, each.args):  # Its key would refuse.
                 return "it is a second call about the same thing"
@@ -123,8 +140,7 @@ class Ledger:
     def overtaken(self) -> CallRefused | None:
         """While the call waited, a later turn or another branch may have made it."""
         writes, judged_at = self._state.writes, self._call.permit.judged_at
-        alike = writes.alike.get((self._spec.name, self._subject.key), ())
-        since = takewhile(lambda each: each.attempt.closed_at > judged_at, reversed(alike))
+        since = takewhile(lambda each: each.attempt.closed_at > judged_at, reversed(self._alike()))
         later = (
             c
             for c in (*writes.later, *since)
@@ -217,7 +233,8 @@ class Ledger:
         tools, span = state.definition.tools, thread.span_of(state)
         earlier = (call for each in thread.view_of(state).back(span, 0) for call in each.calls)
         told += [c.result for c in earlier if c.tool in tools and tools[c.tool].effect == "read"]
-        told += [each.accepted.output for each in state.nodes.crew_tasks if each.accepted]
+        told += [each.accepted.output for each in self._task.scope.tasks if each.accepted]
+        told.append(self._task.scope.input or {})
         asked = [
             self._task.spec.contract.description,
             self._task.given.item,

@@ -36,7 +36,7 @@ def masked_run(state: State, run: Run) -> Run:
     """All that may be passed on to the user. Writes, and what a person decides on, stay exact."""
     if not state.definition.crew.personal_data:
         return run
-    told = {"reason", "tasks", "files", "unverified"}
+    told = {"reason", "tasks", "files", "unverified", "failures"}
     waits = [
         masked_for(state, each.model_dump()) if each.kind == "question" else each
         for each in run.waits

@@ -44,10 +44,9 @@ def _is_made_good(state: State, call: Call) -> bool:
         return any(
             each.phase == "unknown" and each.tool == call.tool for each in state.writes.changes
         )
-    subject = call.subject(spec)
-    for made in (
-        each for each in state.writes.changes if each.tool == call.tool and each.succeeded
-    ):
+    subject, task = call.subject(spec), state.tasks[call.task]
+    changes = state.writes.changes if task.body.agent else task.calls.changes
+    for made in (each for each in changes if each.tool == call.tool and each.succeeded):
         theirs = made.subject(spec)
         resets = spec.profile.action == "set" and subject.shares_an_id(theirs)
         repeats = code in (ALREADY_DONE, WITHDRAWN) and subject.amounts == theirs.amounts
@@ -69,4 +68,8 @@ def unaccounted(state: State, calls: Iterable[Call]) -> list[Call]:
     if not (missing := not_done(state, calls)):
         return []
     told = {n for task in state.tasks.values() if task.accepted for n in task.accepted.accounted}
+    for task in (state.tasks[each.task] for each in state.nodes.failures):
+        if task.handler:  # The project has said what is to follow this failure.
+            failed = set(task.calls.below).difference(task.handler.calls.below)
+            told |= {call.id for call in failed if call.phase != "unknown"}
     return [call for call in missing if call.id not in told]

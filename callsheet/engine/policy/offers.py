@@ -44,7 +44,7 @@ def offer(state: State, task: Task) -> Offer:
 def moves(state: State, task: Task) -> Offer:
     contract = task.spec.contract
     records = records_of(state, task)
-    admissible = evidence.Admissible(state.definition, task.assignment, task.name, records)
+    admissible = evidence.Admissible(task.definition, task.assignment, task.name, records)
     proven, scope = admissible.scope(), scope_of(records, state.definition.tools)
     owed = {call.id for call in evidence.owed(state.definition, contract, task.name, records)}
     answers = [

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, texts_in
 from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, SEARCH_KNOWLEDGE
+from callsheet.contracts.flows import ERROR, PREVIOUS, SCHEDULED_AT
 from callsheet.contracts.history import CallRecord, History, ToolHistory
 from callsheet.contracts.memory import Origin
 from callsheet.contracts.messages import Records
@@ -25,24 +26,32 @@ if TYPE_CHECKING:
 
 
 def context_of(state: State, task: Task) -> list[Task]:
-    return [state.tasks[name] for name in state.definition.context_of(task.assignment.task)]
+    """With each task that has acted on one's failure."""
+    names, prefix = task.definition.context_of(task.assignment.task), task.scope.prefix
+    tasks = [state.tasks[prefix + name] for name in names]
+    if not state.nodes.failures:
+        return tasks
+    return [each for first in tasks for each in first.with_handlers()]
 
 
 def _outputs(tasks: Sequence[Task]) -> JsonObject:
-    return {t.given.brief.get("name", t.name): t.accepted.output for t in tasks if t.accepted}
+    return {
+        t.given.brief.get("name", t.assignment.task): t.accepted.output for t in tasks if t.accepted
+    }
 
 
 def told_outputs(state: State, task: Task) -> JsonObject:
     """The outputs that go into a task's prompt. A delegate or a judge has only its brief."""
     if task.assignment.kind in ("delegate", "judge", "summary", "claim"):
         return {}
-    context, contract = context_of(state, task), state.definition.tasks[task.assignment.task]
+    context, contract = context_of(state, task), task.definition.tasks[task.assignment.task]
     if task.assignment.kind == "item" and contract.context is None:
         # Each item would otherwise be told the whole list.
         read = [path[1:2] for path in paths(contract.for_each or "") if path[0] == "context"]
-        context = [each for each in context if [each.name] not in read]
+        context = [each for each in context if [each.assignment.task] not in read]
     steps = [] if contract.for_each else task.given.after or task.body.parts
-    return _outputs(context) | _outputs(steps)
+    added = {k: v for k in (PREVIOUS, ERROR) if (v := task.given.item.get(k)) is not None}
+    return _outputs(context) | _outputs(steps) | added
 
 
 def visible(state: State, task: Task) -> list[Call]:
@@ -153,7 +162,8 @@ def records_of(state: State, task: Task) -> Records:
 
 def frozen_records_of(state: State, task: Task, with_calls: bool = True) -> Records:
     return Records(
-        input=state.input_of(task),
+        input=(given := state.input_of(task)),
+        scheduled_at=given.get(SCHEDULED_AT) if task.definition.crew.schedule else None,
         user=state.caller.user,
         now=state.now,
         context=_outputs(context_of(state, task)),
@@ -200,6 +210,7 @@ def scope_of(
         "user": records.user,
         "now": records.now,
         **({} if records.said is None else {"said": records.said}),
+        **({SCHEDULED_AT: records.scheduled_at} if records.scheduled_at else {}),
         "context": records.context,
         "results": results,
         "calls": calls,

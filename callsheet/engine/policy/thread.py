@@ -77,7 +77,7 @@ def recall(state: State) -> e.ConversationRecalled | e.LedgerRecalled:
 
 def has_the_thread(state: State, task: Task) -> bool:
     """A subtask and the router are told only of the last turns."""
-    own = task.assignment.kind == "task" and not state.definition.routes
+    own = not (task.parent or state.definition.routes)
     return own and state.memory.conversation is not None
 
 

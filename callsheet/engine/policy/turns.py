@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def _matter(spec: ToolSpec, args: JsonObject) -> Hashable:
-    return spec.name, *next(iter(spec.profile.subject(args).ids.values()), ())
+    return spec.name, spec.profile.subject(args).matter
 
 
 def must_wait(state: State, call: Call) -> bool:

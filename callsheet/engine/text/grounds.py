@@ -29,7 +29,7 @@ def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
     """None if there is nothing to check. What a coworker says is checked in its lead's answer."""
     if task.assignment.kind not in ("task", "item"):
         return None
-    writes = claimable_tools(state.definition, task.assignment.task)
+    writes = claimable_tools(task.definition, task.assignment.task)
     if not (writes or _names_something_new(state, draft or as_text(task.agent.answer))):
         return None
     calls, before = (

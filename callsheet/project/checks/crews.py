@@ -2,8 +2,9 @@
 
 from callsheet.base.errors import suggest
 from callsheet.base.templates import is_plain_path
+from callsheet.contracts.flows import ITEM, PERFORMERS
 from callsheet.contracts.plans import plan_flaw
-from callsheet.contracts.tasks import ITEM
+from callsheet.contracts.tasks import added_inputs
 from callsheet.project.documents import Document, Findings
 from callsheet.roles.definition import Definition
 from callsheet.roles.router import ROUTER, UNCLEAR
@@ -32,8 +33,17 @@ def check(
     files: set[str] = set()
     for name, task in definition.tasks.items():
         document = task_docs[name]
-        if not task.agent and crew.process != "hierarchical" and not document.damaged("agent"):
-            error(document, ("agent",), "'agent' is missing.", "Add it.")
+        named = task.agent or task.performer or any(map(document.damaged, ("agent", *PERFORMERS)))
+        if not named and crew.process != "hierarchical":
+            error(
+                document,
+                ("agent",),
+                "'agent' is missing.",
+                f"Add it, or one of: {', '.join(PERFORMERS)}.",
+            )
+        for taken in added_inputs(definition.tasks, name) & definition.inputs.keys() - {ITEM}:
+            message = f"'{taken}' is an input of the crew, and the runtime gives this task one too."
+            error(document, (), message, "Rename the input.")
         if task.for_each and ITEM in definition.inputs:
             message = f"'{ITEM}' is an input of the crew, and also each of this task's items."
             error(document, ("for_each",), message, "Rename the input.")
@@ -45,6 +55,9 @@ def check(
             findings.warn(document, ("output_file",), message, "Give each its own.")
         files.update(filter(None, [task.output_file]))
     if crew.process == "planned" and (last := crew.tasks[-1]) in definition.tasks:
+        if performer := definition.tasks[last].performer:
+            message = "The task that a plan prepares is done by a role."
+            error(task_docs[last], (performer,), message, "Put it in a crew of its own.")
         if definition.tasks[last].for_each:
             message = "The task that a plan prepares cannot have 'for_each'."
             error(task_docs[last], ("for_each",), message, "Map an earlier task.")

@@ -1,6 +1,6 @@
 """Checking that a project's parts fit together, and building its crews."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from callsheet.base.errors import ProjectError, last_line, suggest
@@ -8,12 +8,14 @@ from callsheet.base.templates import placeholders
 from callsheet.base.values import JsonObject, same
 from callsheet.contracts.built_in import RUN_PYTHON, SEARCH_KNOWLEDGE
 from callsheet.contracts.fields import HOOK
-from callsheet.contracts.tasks import ITEM, HookKind, TaskContract
+from callsheet.contracts.flows import SCHEDULED_AT
+from callsheet.contracts.tasks import HookKind, TaskContract, added_inputs
 from callsheet.contracts.tools import ToolSpec
-from callsheet.project.checks import crews as crew_checks, tools as tool_checks
+from callsheet.project.checks import crews as crew_checks, flows, tools as tool_checks
 from callsheet.project.checks.models import CHOSEN, ModelChecks, chosen_model
 from callsheet.project.checks.references import References
 from callsheet.project.checks.skips import Skips
+from callsheet.project.children import with_children
 from callsheet.project.documents import Document, Findings, M, Place, validate
 from callsheet.project.importing import import_named, importing
 from callsheet.project.knowledge import KnowledgeFiles
@@ -51,6 +53,7 @@ class _Checker:
     def __init__(self, sources: Sources) -> None:
         self.sources, self.findings = sources, sources.findings
         self.error = self.findings.error
+        self._built: dict[str, Definition] = {}
         self.main = sources.settings or Document("callsheet.yaml", None, pruned={()})
         self.llm = self._choose_model()
         readable = sources.settings and validate(Settings, self.main, self.findings)
@@ -98,7 +101,7 @@ class _Checker:
         if not self.settings.crews and not self.main.damaged("crews"):
             mend = "Add one, as in `crews: {main: {tasks: [my_task]}}`."
             self.error(self.main, ("crews",), "The project has no crew.", mend)
-        crews = {name: self._crew(name, crew) for name, crew in self.settings.crews.items()}
+        crews = {name: self._built_crew([name]) for name in self.settings.crews}
         self._unused()
         self.settings = self.models.with_embedder(self.settings, crews.values())
         tool_checks.check_descriptions(self.tools, self.tool_docs, self.findings)
@@ -125,13 +128,13 @@ class _Checker:
         tools = self._tools(document, role.tools + [RUN_PYTHON.name] * role.allow_code_execution)
         return role.model_copy(update={"llm": llm, "tools": tools})
 
-    def _tools(self, document: Document, names: list[str]) -> list[str]:
+    def _tools(self, document: Document, names: list[str], at: Place = ("tools",)) -> list[str]:
         known = self.catalogue.names
         for index, name in enumerate(names):
             if name not in known and self.catalogue.whole:
                 where = "Mark a function in tools.py with @tool, or declare it in callsheet.yaml."
                 mend = suggest(name, known, where)
-                self.error(document, ("tools", index), f"Unknown tool '{name}'.", mend)
+                self.error(document, (*at, index), f"Unknown tool '{name}'.", mend)
         return self.catalogue.use(names)
 
     def _role_name(self, document: Document, place: Place, name: str | None) -> None:
@@ -141,6 +144,16 @@ class _Checker:
 
     def _task(self, document: Document, task: TaskContract) -> TaskContract:
         self._role_name(document, ("agent",), task.agent)
+        flows.check_task(task, document, self.findings)
+        for at, step in ((("tool",), task), (("undo", "tool"), task.undo)):
+            self._tools(document, [step.tool] if step and step.tool else [], at)
+        for key, name, known in (
+            ("crew", task.crew, self.settings.crews),
+            ("on_error", task.handler, self.sources.tasks),
+        ):
+            if name and name not in known and not self.main.damaged("crews"):
+                what = "crew" if key == "crew" else "task"
+                self.error(document, (key,), f"Unknown {what} '{name}'.", suggest(name, known))
         changes: JsonObject = {"tools": task.tools and self._tools(document, task.tools)}
         if task.output_pydantic and (model := self._target(document, (), task.output_pydantic)):
             try:
@@ -172,17 +185,37 @@ class _Checker:
             named.append((self.main.part("screen"), "screen", classifier))
         specs = {}
         for document, kind, hook in named:
-            if (target := self._target(document, (kind,), hook)) is not None:
+            place = ("python" if kind == "step" else kind,)
+            if (target := self._target(document, place, hook)) is not None:
                 try:
                     spec, code = functions.compile_function(kind, hook, target)
                 except ValueError as error:
                     message = f"'{hook.removeprefix(HOOK)}' cannot be used: {error}."
-                    self.error(document, (kind,), message, "Correct it.")
+                    self.error(document, place, message, "Correct it.")
                 else:
                     specs[spec.name], self.catalogue.code[spec.name] = spec, code
         return specs
 
-    def _crew(self, name: str, crew: CrewSpec) -> Definition:
+    def _built_crew(self, path: list[str]) -> Definition:
+        """`path` leads to it through the crews whose tasks name it."""
+        if path[-1] not in self._built:
+            self._built[path[-1]] = self._crew(path, self.settings.crews[path[-1]])
+        return self._built[path[-1]]
+
+    def _children(self, path: list[str], tasks: dict[str, TaskContract]) -> dict[str, Definition]:
+        children = {}
+        for name, child in ((n, t.crew) for n, t in tasks.items() if t.crew in self.settings.crews):
+            chain = [*path, child or ""]
+            if child in path or len(chain) > flows.MAX_NESTING:
+                flaw = "form a circle" if child in path else "are nested too deeply"
+                message = f"The crews {flaw}: {' > '.join(chain)}."
+                self.error(self.task_docs[name], ("crew",), message, "To repeat work, use 'until'.")
+            else:
+                children[chain[-1]] = self._built_crew(chain)
+        return children
+
+    def _crew(self, path: list[str], crew: CrewSpec) -> Definition:
+        name = path[-1]
         for index, task in enumerate(crew.tasks):
             place = ("crews", name, "tasks", index)
             if task not in self.sources.tasks:
@@ -190,10 +223,18 @@ class _Checker:
                 self.error(self.main, place, f"Unknown task '{task}'.", mend)
             elif task in crew.tasks[:index]:
                 self.error(self.main, place, f"'{task}' is listed twice.", "Keep one of the two.")
-        tasks = {each: self.tasks[each] for each in crew.tasks if each in self.tasks}
+        listed, handlers = flows.with_handlers(
+            crew.tasks, self.tasks, self.task_docs, self.findings
+        )
+        crew, wanted = crew.model_copy(update={"tasks": listed}), [*listed, *(handlers or ())]
+        tasks = {each: self.tasks[each] for each in wanted if each in self.tasks}
+        if handlers is None:  # They lead in a circle.
+            tasks = {n: each.model_copy(update={"on_error": None}) for n, each in tasks.items()}
+        children = self._children(path, tasks)
         crew, roles = self._cast(name, crew, tasks)
         named = [t for role in roles.values() for t in role.tools]
         named += [t for task in tasks.values() for t in task.tools or ()]
+        named += [s.tool for task in tasks.values() for s in (task, task.undo) if s and s.tool]
         tools = {t: self.tools[t] for t in named if t in self.tools}
         backups = (each.fallback.tool for each in list(tools.values()) if each.fallback)
         tools |= {t: self.tools[t] for t in backups if t and t in self.tools}
@@ -207,9 +248,9 @@ class _Checker:
         used = {each for files in knowledge.values() for each in files.values()}
         llms = [role.llm for role in roles.values()] + [crew.planning.llm]
         # With a task missing, it is unknown what the others may name.
-        whole = len(tasks) == len(set(crew.tasks))
+        whole = len(tasks) == len(set(wanted))
         whole = whole and not any(self.task_docs[each].damaged("inputs") for each in tasks)
-        inputs = self._inputs(tasks, roles, whole)
+        inputs = self._inputs(tasks, roles, whole, {SCHEDULED_AT} if crew.schedule else set())
         definition = Definition.model_construct(
             name=name,
             crew=crew,
@@ -223,9 +264,11 @@ class _Checker:
             knowledge=knowledge,
             notes={name: text for name, text in self.files.notes.items() if name in used},
         )
-        self._references(definition, whole).check_crew()
+        replace(self._references(definition, whole), children=children).check_crew()
+        flows.check_schedule(definition, self.main.part("crews", name), self.findings)
         crew_checks.check(definition, self.main.part("crews", name), self.task_docs, self.findings)
         if not self.findings.errors:
+            definition = with_children(definition, children) if children else definition
             Skips(definition, self.task_docs, self.tool_docs).check(self.findings)
         return definition
 
@@ -252,31 +295,38 @@ class _Checker:
         return References(definition, self.task_docs, self.tool_docs, tools, self.findings, whole)
 
     def _inputs(
-        self, tasks: dict[str, TaskContract], roles: dict[str, RoleSpec], whole: bool
+        self,
+        tasks: dict[str, TaskContract],
+        roles: dict[str, RoleSpec],
+        whole: bool,
+        given: set[str],
     ) -> dict[str, JsonObject]:
-        """The declared inputs. In a crew that declares none, each placeholder is one."""
+        """The declared inputs. In a crew that declares none, each placeholder is one, and so is
+        each that a step reads. The runtime adds those that are `given`.
+        """
         inputs: dict[str, JsonObject] = {}
         for name, task in tasks.items():
             for key, schema in task.inputs.items():
                 inputs[key] = self._merged(name, key, inputs.get(key, {}), schema)
-        declared = bool(inputs)
+        if not (declared := bool(inputs)):
+            inputs = {key: {} for key in flows.inputs_read(tasks) if key not in given}
         texts = [
             (
                 self.task_docs[name],
                 (key,),
                 getattr(task, key) or "",
-                task.for_each and key != "output_file",
+                given | added_inputs(tasks, name, started=key != "output_file"),
             )
             for name, task in tasks.items()
             for key in ("description", "expected_output", "output_file")
         ] + [
-            (self.role_docs[name], (key,), getattr(role, key), False)
+            (self.role_docs[name], (key,), getattr(role, key), given)
             for name, role in roles.items()
             if name != MANAGER
             for key in ("role", "goal", "backstory")
         ]
-        for document, place, text, mapped in texts:
-            for key in (each for each in placeholders(text) if not (mapped and each == ITEM)):
+        for document, place, text, added in texts:
+            for key in (each for each in placeholders(text) if each not in added):
                 if not declared:
                     inputs[key] = {}
                 elif key not in inputs and whole:
@@ -293,7 +343,7 @@ class _Checker:
 
     def _unused(self) -> None:
         """A task or tool that no crew uses is checked as far as it can be on its own."""
-        used = {task for crew in self.settings.crews.values() for task in crew.tasks}
+        used = {task for crew in self._built.values() for task in crew.tasks}
         spare = {name: task for name, task in self.tasks.items() if name not in used}
         if not self.main.damaged("crews"):
             for name in spare:

@@ -1,6 +1,7 @@
 """Checking that every rule, piece of evidence and template names something that exists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from callsheet.base.errors import suggest
 from callsheet.base.schemas import dead_end, object_of
@@ -8,12 +9,16 @@ from callsheet.base.templates import template_paths
 from callsheet.base.values import JsonObject
 from callsheet.contracts import rules
 from callsheet.contracts.fields import HOOK
-from callsheet.contracts.tasks import ITEM, MAIN_OUTCOME, Outcome, Source, TaskContract
+from callsheet.contracts.flows import ADDED_INPUTS, ERROR, PREVIOUS, SCHEDULED_AT
+from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, Source, TaskContract, added_inputs
 from callsheet.contracts.tools import ToolSpec
+from callsheet.project.checks import flows
 from callsheet.project.documents import Document, Findings, Place
 from callsheet.roles.definition import Definition
+from callsheet.roles.functions import function_key
 from callsheet.roles.settings import Screen
 
+_ADDED = {ERROR: object_of({"code": {"type": "string"}, "message": {"type": "string"}})}
 _REFUSAL = object_of({"code": {"type": "string"}, "message": {"type": "string"}, "args": {}})
 
 
@@ -27,6 +32,7 @@ class References:
     tools: dict[str, ToolSpec]
     findings: Findings
     whole: bool
+    children: dict[str, Definition] = field(default_factory=dict)
 
     @property
     def _inputs_known(self) -> bool:
@@ -36,7 +42,7 @@ class References:
         crew = self.definition
         usable: dict[str, set[str]] = {}
         for name, task in crew.tasks.items():
-            earlier = crew.crew.tasks[: crew.crew.tasks.index(name)]
+            earlier = crew.earlier(name)
             for index, other in enumerate(task.context or ()):
                 if other not in earlier and self.whole:
                     message = f"'{other}' is not an earlier task of the crew '{crew.name}'."
@@ -44,7 +50,10 @@ class References:
                     self.findings.error(self.task_docs[name], ("context", index), message, mend)
             self._task(name, task, self._scope([name]))
             self._start(name, task, self._scope([name], own=False))
-            for tool in self._tools_of([name]) or ():
+            self._flow(name, task, self._scope([name]))
+            if task.undo and task.undo.tool in self.tools:
+                usable.setdefault(task.undo.tool, set()).add(name)
+            for tool in () if task.crew else self._tools_of([name]) or ():
                 usable.setdefault(tool, set()).add(name)
         for tool, tasks in usable.items():
             self._requires(self.tools[tool], self._scope(sorted(tasks)))
@@ -69,24 +78,99 @@ class References:
         cast = [(task, role) for task in tasks for role in crew.team(task)]
         if not all(role in crew.roles for _, role in cast):
             return None
-        names = [name for task, role in cast for name in crew.tool_names(task, role)]
+        names: list[Any] = [name for task, role in cast for name in crew.tool_names(task, role)]
+        for task in (crew.tasks[each] for each in tasks):
+            if task.crew and task.crew not in self.children:
+                return None
+            names += (
+                list(self.children[task.crew].tools) if task.crew else [task.tool] * bool(task.tool)
+            )
         return names if self.tools.keys() >= set(names) else None
 
     def _scope(self, tasks: list[str], own: bool = True) -> dict[str, JsonObject]:
         """Without `own`, as it is before these tasks start."""
         crew = self.definition
         context = [other for task in tasks for other in crew.context_of(task)]
+        for other in context:  # It grows as it is read.
+            handler = crew.tasks[other].handler if other in crew.tasks else None
+            context += [handler] if handler and handler not in context else []
         known = all(other in crew.tasks for other in context)
-        outputs = object_of({t: _output(crew.tasks[t]) for t in context}) if known else {}
+        outputs = object_of({t: self._output(crew.tasks[t]) for t in context}) if known else {}
         scope = self._records(self._tools_of(tasks * own + context), outputs)
-        if own and scope["input"] and any(crew.tasks[task].for_each for task in tasks):
-            scope["input"] = object_of(crew.inputs | {ITEM: {}})
+        added = {name for task in tasks for name in added_inputs(crew.tasks, task, own)}
+        if scope["input"]:
+            scope["input"] = object_of(_fields(scope["input"]) | _schemas(added))
         return scope
+
+    def _result(self, task: TaskContract) -> JsonObject:
+        """The output of one item or round."""
+        if (
+            not task.performer
+            or task.template
+            or any(not o.refusal for o in task.outcomes.values())
+            or task.output
+        ):
+            return _answer(task)
+        key = function_key("step", task.python or "")
+        spec = self.tools.get(task.tool or "") or self.definition.functions.get(key)
+        return spec.returns if spec and not (task.outcomes or task.checks) else {}
+
+    def _output(self, task: TaskContract) -> JsonObject:
+        """What a later task can read of this one's output."""
+        return {"type": "array"} if task.for_each else self._result(task)
+
+    def _flow(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
+        document, output = self.task_docs[name], self._result(task)
+        added = added_inputs(self.definition.tasks, name)
+        scope = scope | _schemas({PREVIOUS, *added})
+        for place, expression in task.expressions.items():
+            self._rule(document, place, expression, scope, truth=False)
+        if task.until:
+            seen = _fields(output) | scope | {"output": output, "round": {"type": "integer"}}
+            self._rule(document, ("until",), task.until, seen)
+        self._arguments(document, ("args",), task.args, self._takes(task, added), scope)
+        if task.undo:
+            scope, at = scope | {"output": output}, ("undo", "args")
+            for key, expression in task.undo.args.items():
+                self._rule(document, (*at, key), expression, scope, truth=False)
+            takes = self._takes(TaskContract(tool=task.undo.tool), added)
+            self._arguments(document, at, task.undo.args, takes, scope)
+
+    def _takes(self, task: TaskContract, added: set[str]) -> flows.Takes | None:
+        if spec := self.tools.get(task.tool or ""):
+            return flows.Takes(spec.name, spec.parameters, spec.aliases)
+        if crew := self.children.get(task.crew or ""):
+            needed = [name for name, each in crew.inputs.items() if "default" not in each]
+            loose = {"required": [], "additionalProperties": True}
+            schema = object_of(crew.inputs, needed) | (loose if crew.crew.before_kickoff else {})
+            return flows.Takes(crew.name, schema, {})
+        if task.python and (
+            spec := self.definition.functions.get(function_key("step", task.python))
+        ):
+            given = {"input", "context", PREVIOUS, *added}
+            needed = [name for name in spec.parameters["required"] if name not in given]
+            return flows.Takes(
+                task.python.removeprefix(HOOK), spec.parameters | {"required": needed}, {}
+            )
+        return None
+
+    def _arguments(
+        self,
+        document: Document,
+        at: Place,
+        given: dict[str, str],
+        takes: flows.Takes | None,
+        scope: dict[str, JsonObject],
+    ) -> None:
+        if takes and not document.damaged(*at):
+            for place, message, mend in flows.arguments(given, takes, scope):
+                self.findings.error(document, (*at, *place), message, mend)
 
     def _start(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
         document = self.task_docs[name]
+        scope = scope | _schemas({PREVIOUS, *added_inputs(self.definition.tasks, name, False)})
         if task.condition and not task.condition.startswith(HOOK):
-            self._rule(document, ("condition",), task.condition, scope | {"previous": {}})
+            self._rule(document, ("condition",), task.condition, scope)
         if task.for_each:
             self._rule(document, ("for_each",), task.for_each, scope, truth=False)
 
@@ -96,8 +180,11 @@ class References:
                 return object_of(schemas) | {"additionalProperties": True}
             return object_of({name: schemas[name] for name in tools})
 
-        return {
-            "input": object_of(self.definition.inputs) if self._inputs_known else {},
+        timed: JsonObject = (
+            {SCHEDULED_AT: {}} if not self.whole or self.definition.crew.schedule else {}
+        )
+        return timed | {
+            "input": object_of(self.definition.inputs | timed) if self._inputs_known else {},
             "user": {"type": "string"},
             "now": {},
             "said": {"type": "array"},
@@ -178,7 +265,8 @@ class References:
                 mend = "Write it as tool.code, with the code of the tool's ToolError."
                 self.findings.error(document, (*at, "refusal"), f"{what} has no code.", mend)
         fields |= {"outcome": {"type": "string"}} if task.outcomes else {}
-        scope = fields | scope | {"output": object_of(fields) if fields else {"type": "string"}}
+        plain = {} if task.performer else {"type": "string"}
+        scope = fields | scope | {"output": object_of(fields) if fields else plain}
         for index, rule in enumerate(outcome.validation_rules):
             self._rule(document, (*at, "validation_rules", index), rule, scope)
         for path in template_paths(outcome.template or ""):
@@ -231,10 +319,11 @@ def _fields(schema: JsonObject) -> JsonObject:
     return dict(schema.get("properties", {}))
 
 
-def _output(task: TaskContract) -> JsonObject:
-    """What a later task can read of this one's output."""
-    if task.for_each:
-        return {"type": "array"}
+def _schemas(added: set[str]) -> dict[str, JsonObject]:
+    return {name: _ADDED.get(name, {}) for name in ADDED_INPUTS if name in added}
+
+
+def _answer(task: TaskContract) -> JsonObject:
     shaped = [each for each in task.endings.values() if task.structured and not each.template]
     if not shaped:
         return {"type": "string"}

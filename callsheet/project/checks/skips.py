@@ -13,6 +13,7 @@ from callsheet.base.templates import template_paths
 from callsheet.contracts import rules
 from callsheet.contracts.cel.library import Node, parse
 from callsheet.contracts.fields import HOOK
+from callsheet.contracts.tasks import TaskContract
 from callsheet.project.documents import Document, Findings, Place
 from callsheet.roles.definition import Definition
 
@@ -107,8 +108,12 @@ def _or_no_items(rule: str, guard: str) -> str:
     return f"{guard} ? ({rule}) : []"
 
 
+def _may_be_missing(task: TaskContract) -> bool:
+    return bool(task.condition or (task.on_error and not task.for_each))
+
+
 class _Read(NamedTuple):
-    """An expression of a task or of its tools. `guarded` rewrites it, unless it is a template."""
+    """An expression of a task or of its tools. `guarded` rewrites it, where that can be done."""
 
     document: Document
     place: Place
@@ -129,7 +134,7 @@ class Skips:
     def check(self, findings: Findings) -> None:
         tasks = self._crew.tasks
         for name in tasks:
-            risky = [each for each in self._crew.context_of(name) if tasks[each].condition]
+            risky = [each for each in self._crew.context_of(name) if _may_be_missing(tasks[each])]
             reads = list(self._reads(name)) if risky else []
             written = " ".join(text for r in reads for text in (r.text, *r.let.values()))
             failing: dict[int, list[str]] = {}
@@ -155,12 +160,12 @@ class Skips:
         return Node("name", task) if condition.startswith(HOOK) else self._tree(task, condition)
 
     def _tools_of(self, task: str) -> set[str]:
-        crew = self._crew
-        return {tool for role in crew.team(task) for tool in crew.tool_names(task, role)}
+        return set(self._crew.tools_of(task))
 
     def _own_facts(self, skipped: str) -> _Facts:
         facts = {_has("context", skipped): False}
-        _assume(self._condition(skipped), False, facts)
+        if not self._crew.tasks[skipped].on_error:
+            _assume(self._condition(skipped), False, facts)
         return facts
 
     def _consequences(self, skipped: str) -> _Facts:
@@ -177,13 +182,15 @@ class Skips:
             yield _Read(document, ("condition",), task.condition, _all_ran)
         if task.for_each:
             yield _Read(document, ("for_each",), task.for_each, _or_no_items)
+        for place, expression in task.expressions.items():
+            yield _Read(document, place, expression, None)
         for key, outcome in task.endings.items():
             at: Place = () if outcome is task else ("outcomes", key)
             for index, rule in enumerate(outcome.validation_rules):
                 yield _Read(document, (*at, "validation_rules", index), rule, _if_all_ran)
             if outcome.template:
                 yield _Read(document, (*at, "template"), outcome.template, None)
-        for tool in sorted(self._tools(name) & self._tool_docs.keys()):
+        for tool in () if task.crew else sorted(self._tools(name) & self._tool_docs.keys()):
             spec, document = self._crew.tools[tool], self._tool_docs[tool]
             for index, rule in enumerate(spec.requires):  # Guarded, these stay on the safe side.
                 yield _Read(document, ("requires", index), rule, _all_ran, spec.let)
@@ -211,7 +218,7 @@ class Skips:
             for key, expression in read.let.items():
                 if _value(self._tree(name, expression), facts) is _FAILS:
                     facts[_has("let", key)] = False
-            if read.guarded:
+            if read.place[-1] != "template":
                 fails = _value(self._tree(name, read.text), facts) is _FAILS
             else:
                 named = (_has(*path[:2]) for path in template_paths(read.text) if path[1:])

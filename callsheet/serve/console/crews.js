@@ -1,17 +1,23 @@
-// A picture of each crew: its tasks in order, the roles that do them and their tools.
+// A picture of each crew: its tasks in order, the roles or steps that do them, and their tools.
 
 import { api, may, session } from "./api.js";
 import { fill, h, heading, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, TOP] = [230, 52, 320, 70, 26];
 const MAX_TOOLS = 14;
+const STEPS = { python: "function", crew: "crew", wait_for: "event", sleep: "sleeps" };
 const clip = (text, size) => (text.length > size ? `${text.slice(0, size - 1)}…` : text);
 
 function nodesOf({ tasks, roles, tools }) {
-  const used = [...new Set(tasks.flatMap((task) => Object.values(task.team).flat()))];
+  const used = [...new Set(tasks.flatMap((task) => [...Object.values(task.team).flat(), task.tool, task.undo]))].filter(Boolean);
+  const steps = new Map(tasks.filter((task) => task.performer && !task.tool).map((task) => [task.by, task.performer]));
   const shown = used.length > MAX_TOOLS ? used.slice(0, MAX_TOOLS - 1) : used;
   const about = (task) =>
     [
+      task.on_failure_of.length > 0 && `if ${task.on_failure_of.join(" or ")} fails`,
+      task.until && "in rounds",
+      task.skips_failure && "may fail",
+      task.undo && "can be undone",
       task.async_execution && "side by side",
       task.condition && "conditional",
       task.for_each && "for each item",
@@ -20,8 +26,11 @@ function nodesOf({ tasks, roles, tools }) {
     ].filter(Boolean).join(" · ");
   const guarded = (tool) => tool.approval_when || ["high", "critical"].includes(tool.impact);
   return [
-    tasks.map((task) => ({ id: task.name, note: about(task) || task.description, hint: task.description, kind: "task" })),
-    Object.entries(roles).map(([id, role]) => ({ id, note: `${role.title} · ${role.model}`, hint: role.title, kind: "role" })),
+    tasks.map((task) => ({ id: task.name, note: about(task) || task.description || `by ${task.by}`, hint: task.description || about(task), kind: "task" })),
+    [
+      ...Object.entries(roles).map(([id, role]) => ({ id, note: `${role.title} · ${role.model}`, hint: role.title, kind: "role" })),
+      ...[...steps].map(([id, performer]) => ({ id, title: id.replace(/^the \w+ /, ""), note: STEPS[performer], hint: id, kind: "step" })),
+    ],
     [
       ...shown.map((id) => {
         const tool = tools[id];
@@ -40,35 +49,37 @@ function picture(name, crew) {
     return new Map(nodes.map(({ id }, row) => [id, [column * ACROSS + 1, top + row * DOWN]]));
   });
   const edges = new Map();
-  const connect = (column, from, to, kind) => {
-    if (!places[column].has(from) || !places[column + 1].has(to)) return;
-    const [[x, y], [x2, y2]] = [places[column].get(from), places[column + 1].get(to)];
+  const connect = (column, from, to, kind, next = column + 1) => {
+    if (!places[column].has(from) || !places[next].has(to)) return;
+    const [[x, y], [x2, y2]] = [places[column].get(from), places[next].get(to)];
     const bend = (x + WIDTH + x2) / 2;
     const d = `M${x + WIDTH} ${y + HEIGHT / 2}C${bend} ${y + HEIGHT / 2} ${bend} ${y2 + HEIGHT / 2} ${x2} ${y2 + HEIGHT / 2}`;
     edges.set(d, svg(`path.${kind}`, { d }));
   };
   for (const [index, task] of crew.tasks.entries()) {
     const [x, y] = places[0].get(task.name);
-    if (index) edges.set(task.name, svg("path.next", { d: `M${x + WIDTH / 2} ${y + HEIGHT - DOWN}V${y - 1}m-4 -5l4 5l4 -5` }));
+    if (task.performer) connect(0, task.name, task.tool ?? task.by, "leads", task.tool ? 2 : 1);
+    if (task.undo) connect(0, task.name, task.undo, "helps", 2);
+    if (index && !task.on_failure_of.length) edges.set(task.name, svg("path.next", { d: `M${x + WIDTH / 2} ${y + HEIGHT - DOWN}V${y - 1}m-4 -5l4 5l4 -5` }));
     for (const [role, tools] of Object.entries(task.team)) {
       connect(0, task.name, role, role === task.lead ? "leads" : "helps");
       for (const tool of tools) connect(1, role, tool, "leads");
     }
   }
   const boxes = columns.map((nodes, column) =>
-    nodes.map(({ id, note, hint, kind }) =>
+    nodes.map(({ id, title, note, hint, kind }) =>
       svg(
         `g.node.${kind}`,
         { transform: `translate(${places[column].get(id)})` },
         svg("title", null, hint),
         svg("rect", { width: WIDTH, height: HEIGHT, rx: 9 }),
-        svg("text.name", { x: 14, y: 22 }, clip(id, 26)),
+        svg("text.name", { x: 14, y: 22 }, clip(title ?? id, 26)),
         svg("text.note", { x: 14, y: 40 }, clip(note, 34)),
       ),
     ),
   );
-  const titles = ["Tasks", "Roles", "Tools"].map((title, column) => svg("text.title", { x: column * ACROSS + 2, y: 12 }, title));
-  const told = crew.tasks.map((task) => `${task.name}, by ${task.lead}`).join(", then ");
+  const titles = ["Tasks", "Done by", "Tools"].map((title, column) => svg("text.title", { x: column * ACROSS + 2, y: 12 }, title));
+  const told = crew.tasks.map((task) => `${task.name}, by ${task.by}`).join(", then ");
   const viewBox = `0 0 ${2 * ACROSS + WIDTH + 2} ${TOP + tallest * DOWN - 12}`;
   return svg("svg.picture", { viewBox, role: "img", "aria-label": `${name}: ${told}` }, titles, [...edges.values()], boxes);
 }
@@ -77,7 +88,7 @@ export function crews({ signal, refused }) {
   const cards = session.crews.map(({ name, description }) => {
     const [frame, process] = [h("div.scroll", { tabindex: 0 }), h("span.pill")];
     api(`/crews/${encodeURIComponent(name)}`, { signal }).then((crew) => {
-      fill(process, crew.process);
+      fill(process, crew.process + (crew.schedule ? ` · ${crew.schedule}` : ""));
       fill(frame, picture(name, crew));
     }, refused);
     const begin = may("run") && h("a.button.aside", { href: `#/start/${encodeURIComponent(name)}` }, "Run");

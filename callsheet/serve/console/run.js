@@ -47,6 +47,8 @@ function resultOf(run, reveal) {
   const effects = [...run.effects.map((each) => effect(each)), ...run.unknown_effects.map((each) => effect(each, "outcome unknown"))];
   const unverified = run.unverified.map((each) => h("p.mono.text", null, each));
   const unsure = run.waiting?.kind === "in_doubt";
+  const failure = ({ reason, handled_by }) => h("p.text", null, reason.message, h("span.muted", null, handled_by ? ` Went to ${handled_by}.` : " Skipped."));
+  const undone = ({ task, tool, by }) => h("p.text", null, h("strong", null, task), `, by ${by ?? tool}`);
   const timed = run.waits.filter((each) => !each.decisions.length);
   const wait = ({ task, message, expires }) => h("p.text", null, h("strong", null, task), ` ${message} `, expires && when(expires));
   return [
@@ -54,6 +56,8 @@ function resultOf(run, reveal) {
     run.output !== null && card("Output", h("p.text", null, asText(run.output))),
     unverified.length > 0 && card("Unverified", h("p.muted", null, "No source gives these amounts or dates."), unverified),
     run.not_done.length > 0 && card("Not done", run.not_done.map((each) => effect(each, words(each.reason.code)))),
+    run.failures.length > 0 && card("Failures", run.failures.slice(0, 100).map(failure)),
+    run.undone.length > 0 && card("Undone", run.undone.slice(0, 100).map(undone)),
     card("Tasks", run.tasks.map((task) => taskOf(task, reveal))),
     card("Effects", effects.length ? effects : h("p.muted", null, unsure ? "None that is known." : "Nothing was changed.")),
     run.feedback && card("Feedback", h("p.text", null, `Rated ${run.feedback.rating}. ${run.feedback.comment ?? ""}`)),
@@ -95,6 +99,7 @@ export function run({ id, signal, refused }) {
     cancel.classList.toggle("absent", ended);
     resume.classList.toggle("absent", !["failed", "cancelled"].includes(run.status));
     redraw(facts, { id, usage: run.usage, ...about, began: steps.began, seconds: steps.seconds }, factsOf);
+    if (run.undone.length) resume.classList.add("absent");
     redraw(why, run.reason, (reason) => reason && h(`p.reason.${run.status}`, null, h("strong", null, words(reason.code)), reason.message));
     const open = new Map(asked(run).map((waiting) => [keyOf(run, waiting), waiting]));
     for (const [key, each] of cards) if (!open.has(key) && cards.delete(key)) each.remove();

@@ -11,7 +11,7 @@ from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.runs import ServiceHealth
 from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import CompiledProject
-from callsheet.serve.gateway import console, errors, mcp, metrics, openai, runs, users
+from callsheet.serve.gateway import console, errors, flows, mcp, metrics, openai, runs, users
 from callsheet.serve.gateway.auth import OPEN_PATHS, AuthMiddleware, Caller
 from callsheet.serve.gateway.rules import authorize
 from callsheet.store.store import Store
@@ -82,6 +82,7 @@ def create_app(
     )
     for router in (runs.router, openai.router, mcp.router, users.router, console.router, operators):
         app.include_router(router)
+    app.include_router(flows.router)
 
     async def health() -> JSONResponse:
         """200 only when a run can be served."""

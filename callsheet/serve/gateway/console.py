@@ -23,6 +23,7 @@ from callsheet.engine.state import State
 from callsheet.models.formats import FORMATS, Traits
 from callsheet.models.prompting import Prompt
 from callsheet.models.wire import alternating
+from callsheet.roles.agents import performer_of
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import unless
 from callsheet.service.redaction import redacted, sees_earlier_turns
@@ -163,7 +164,11 @@ async def step(context: Caller, run_id: str, seq: int) -> Step:
             model, plan = models[event.model], plan.model_copy(update={"offer": None})
             traits = Traits(tools=FORMATS.get(vars(event).get("tool_format", "")))
             body = Prompt(
-                state.definition, plan, model, traits=traits, thread=state.memory.thread
+                state.tasks[event.task].definition,
+                plan,
+                model,
+                traits=traits,
+                thread=state.memory.thread,
             ).body(plan.cut.window if plan.cut else model.window)
             prompt = without_secrets(
                 {k: alternating(body).get(k) for k in ("messages", "tools")}, masker()
@@ -181,16 +186,22 @@ async def crew(context: Caller, name: str) -> JsonObject:
             "name": task,
             "description": contract.description,
             "lead": found.lead(task),
+            "performer": contract.performer,
+            "by": performer_of(contract) if contract.performer else found.lead(task),
+            "on_failure_of": [name for name, each in found.tasks.items() if each.handler == task],
+            "skips_failure": bool(contract.on_error and not contract.handler),
+            "undo": contract.undo and contract.undo.tool,
             "team": {role: found.tool_names(task, role) for role in found.team(task)},
             "outcomes": list(contract.outcomes),
             **contract.model_dump(
-                include={"async_execution", "condition", "for_each", "human_input"}
+                include={"async_execution", "condition", "for_each", "human_input", "tool", "until"}
             ),
         }
         for task, contract in found.tasks.items()
     ]
     return {
         "process": found.crew.process,
+        "schedule": found.crew.schedule and found.crew.schedule.cron,
         "tasks": tasks,
         "roles": {
             key: {"title": role.role, "model": role.llm} for key, role in found.roles.items()

@@ -101,7 +101,7 @@ async def _call(context: RequestContext, wanted: Submission, request: Request) -
 def _unfinished(run: Run) -> str:
     """The reader is likely a model, which would otherwise just call again."""
     if run.waiting:
-        return f"Run {run.id} waits for a person, so do not call again. {run.waiting.message}"
+        return f"Run {run.id} is waiting, so do not call again. {run.waiting.message}"
     return f"Run {run.id} {run.status}. {run.reason and run.reason.message}{_changes(run)}"
 
 

@@ -56,6 +56,8 @@ RULES = {
     "POST /v1/runs/{run_id}/cancel": RUN,
     "POST /v1/runs/{run_id}/resume": Rule(("run", "approve")),
     "POST /v1/runs/{run_id}/feedback": RUN,
+    "POST /v1/events": RUN,
+    "GET /v1/schedules": READ,
     "GET /v1/me": ANY_KEY,
     "GET /v1/crews": ANY_KEY,
     "GET /v1/crews/{name}": READ,

@@ -47,7 +47,7 @@ if asks ~= '' then
   redis.call('HSET', run, 'asks', asks, 'asked_at', length + #records)
   if asks == '1' then redis.call('ZADD', index, listed, id) else redis.call('ZREM', index, id) end
 end
-if halt == '1' then redis.call('HSET', run, 'halted', 1) end
+if halt ~= '' then redis.call('HSET', run, 'halted', halt) end
 if progress == '1' then redis.call('HDEL', run, 'losses') end
 redis.call('PUBLISH', shard .. 'run:' .. id, '')
 if #segments > 0 then

@@ -5,7 +5,7 @@ local intent = attempt ~= '' and redis.call('HGET', intents, call)
 if intent == attempt then return 'go' end
 if not holds(id, epoch) then return 'fenced' end
 if attempt ~= '' and intent ~= 'open' then return intent and 'started' or 'fenced' end
-if redis.call('HEXISTS', run_key(id), 'halted') == 1 then return 'halted' end
+if redis.call('HGET', run_key(id), 'halted') == '1' then return 'halted' end
 if intent then
   redis.call('HSET', intents, call, attempt)
 elseif redis.call('HINCRBY', intents, 'starts:' .. call, 1) > tonumber(max_starts) then

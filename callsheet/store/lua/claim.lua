@@ -16,9 +16,10 @@ for format = 1, FORMAT - 1 do
   end
 end
 
-for _, id in ipairs(redis.call('ZRANGE', own .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do
-  set_status(id, 'queued')
-end
+-- All that are due join their tenants' queues soon, whatever the room, so that tenants take turns.
+local due = redis.call('ZRANGE', own .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 1000)
+for _, id in ipairs(due) do set_status(id, 'queued') end
+if #due == 1000 then redis.call('PUBLISH', shard .. 'work', '') end
 
 for _, id in ipairs(redis.call('ZRANGE', own .. 'leases', '-inf', now, 'BYSCORE', 'LIMIT', 0, room)) do
   -- A run that kills its runner takes its neighbours with it. Given out singly, they get clear.

@@ -61,19 +61,21 @@ end
 -- The only place where a status changes, so the indexes always agree with it.
 -- Without a status, the run is in no index until it is given one.
 local function set_status(id, status)
-  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed', 'deps')
-  local tenant, before, talk, listed, deps = unpack(run)
+  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed', 'deps', 'epoch')
+  local tenant, before, talk, listed, deps, epoch = unpack(run)
   if before == status then return end
   local queue = queue_for(format_of(id))
   if before then redis.call('ZREM', shard .. 'runs:' .. tenant .. ':' .. before, id) end
   if before == 'queued' then
     redis.call('ZREM', queue .. 'ready:' .. tenant, id)
+    if epoch ~= '0' then redis.call('SREM', queue .. 'woken', id) end
   elseif before == 'running' then
     redis.call('ZREM', queue .. 'leases', id)
     redis.call('SREM', queue .. 'running:' .. tenant, id)
     give_turn(queue, tenant)  -- It may have been at its limit.
   elseif before == 'waiting' then
     redis.call('ZREM', queue .. 'waiting', id)
+    if status == 'queued' then redis.call('SADD', queue .. 'woken', id) end
   elseif before then
     redis.call('ZREM', shard .. 'ended', id)
   end

@@ -13,7 +13,7 @@ local active = status == 'queued' or status == 'running'
 if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
 adopt(id, true)
 redis.call('HSETNX', inbox, name, message)
-if kind == 'halt' then redis.call('HSET', run_key(id), 'halted', 1) end
+if kind == 'halt' then redis.call('HSETNX', run_key(id), 'halted', 1) end
 if not active then
   set_status(id, 'queued')
 elseif kind ~= 'quiet' then

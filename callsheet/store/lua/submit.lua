@@ -24,7 +24,8 @@ end
 if #limits > 0 then
   local listed, all = shard .. 'runs:' .. tenant, 0
   for format = 1, FORMAT do all = all + redis.call('SCARD', queue_for(format) .. 'active') end
-  if all >= tonumber(limits[1]) then return {'service', id} end
+  -- Timers that fall due together were accepted long ago, and must not shut other tenants out.
+  if all >= tonumber(limits[1]) and all - redis.call('SCARD', own .. 'woken') >= tonumber(limits[1]) then return {'service', id} end
   if redis.call('ZCARD', listed .. ':queued') + redis.call('ZCARD', listed .. ':running') >= tonumber(limits[2]) then
     return {'tenant', id}
   end

@@ -1,0 +1,141 @@
+"""Checking steps with no model, loops, handlers, undos and schedules."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from callsheet.base.errors import suggest
+from callsheet.base.schemas import mismatches, object_of, types_of
+from callsheet.base.values import JsonObject
+from callsheet.contracts import rules
+from callsheet.contracts.fields import HOOK
+from callsheet.contracts.flows import PERFORMERS, Schedule
+from callsheet.contracts.tasks import TaskContract, added_inputs
+from callsheet.project.documents import Document, Findings, Place
+from callsheet.roles.definition import Definition
+
+Flaw = tuple[Place, str, str]
+MAX_NESTING = 8
+_NEEDS = {"args": ("tool", "python", "crew"), "max_rounds": ("until",)}
+_FOR_A_MODEL = ("tools", "grounded", "markdown", "expected_output")
+
+
+def check_task(task: TaskContract, document: Document, findings: Findings) -> None:
+    """What can be told of one task alone."""
+    damaged = [key for key in (*PERFORMERS, "until", "max_rounds") if document.damaged(key)]
+    for flaw in () if damaged else _task(task, document):
+        findings.error(document, *flaw)
+
+
+def _task(task: TaskContract, document: Document) -> Iterator[Flaw]:
+    named = [key for key in ("agent", *PERFORMERS) if getattr(task, key)]
+    if named[1:]:
+        yield (named[1],), f"The task has both '{named[0]}' and '{named[1]}'.", "Keep one of them."
+    told = "description" in task.model_fields_set or document.damaged("description")
+    if not (task.performer or told):
+        yield ("description",), "'description' is missing.", "Add it."
+    for key, needed in _NEEDS.items():
+        if getattr(task, key) and not any(getattr(task, each) for each in needed):
+            yield (key,), f"'{key}' has no effect here.", f"It goes with {' or '.join(needed)}."
+    if task.until and not task.max_rounds:
+        yield ("until",), "The loop has no bound.", "Add 'max_rounds'."
+    for key in _FOR_A_MODEL if task.performer else ():
+        if getattr(task, key):
+            yield (key,), f"'{key}' is for a model, and this task has none.", "Remove it."
+    for key in ("guardrail", "guardrails") if task.performer else ():
+        if any(not each.startswith(HOOK) for each in getattr(task, key)):
+            mend = "Write it as a rule under 'validation_rules', or as a function."
+            yield (key,), "A sentence is judged by the task's role, and this task has none.", mend
+
+
+def with_handlers(
+    listed: list[str], tasks: Mapping[str, TaskContract], docs: dict[str, Document], found: Findings
+) -> tuple[list[str], list[str] | None]:
+    """A crew's tasks in their order, and those that run only on an error, listed or not."""
+    handlers: dict[str, None] = {}
+    for first in listed:
+        chain = [first]
+        while (task := tasks.get(chain[-1])) and task.handler:
+            if task.handler in chain:
+                message = f"'on_error' leads in a circle: {' > '.join([*chain, task.handler])}."
+                found.error(docs[chain[-1]], ("on_error",), message, "Have one fail or skip.")
+                return listed, None
+            chain.append(task.handler)
+        handlers |= dict.fromkeys(chain[1:])
+    return [each for each in listed if each not in handlers], list(handlers)
+
+
+def inputs_read(tasks: Mapping[str, TaskContract]) -> Iterator[str]:
+    """By the steps that have no text in which to name them."""
+    for name, task in tasks.items():
+        texts = [*task.expressions.values(), *(task.undo.args.values() if task.undo else ())]
+        texts += filter(None, (task.for_each, task.condition, task.until) if task.performer else ())
+        paths = (path for text in texts for path in rules.paths(text))
+        added = added_inputs(tasks, name)
+        yield from (p[1] for p in paths if p[0] == "input" and p[1:] and p[1] not in added)
+
+
+class Takes(NamedTuple):
+    """The arguments of a tool, function or crew."""
+
+    name: str
+    parameters: JsonObject
+    aliases: Mapping[str, str]
+
+
+def arguments(
+    given: Mapping[str, str], takes: Takes, scope: dict[str, JsonObject]
+) -> Iterator[Flaw]:
+    """Only what cannot fit, whatever the expressions come to. Places are inside 'args'."""
+    whose, parameters, aliases = takes
+    fields, named = parameters["properties"], {aliases.get(name, name): name for name in given}
+    for name in (each for each in parameters.get("required", ()) if each not in named):
+        yield (), f"The argument '{name}' of '{whose}' is missing.", "Add it under 'args'."
+    for name, written in named.items():
+        if name not in fields and parameters.get("additionalProperties") is False:
+            mend = suggest(name, fields) or "Remove it."
+            yield (written,), f"'{written}' is no argument of '{whose}'.", mend
+        elif name in fields and (why := _misfit(given[written], fields[name], scope)):
+            yield (written,), f"'{written}' cannot fit '{whose}': {why}.", "Correct it."
+
+
+def _misfit(expression: str, wanted: JsonObject, scope: dict[str, JsonObject]) -> str | None:
+    try:
+        return next(iter(mismatches(wanted, rules.json_value(expression, {}))), None)
+    except rules.RuleError:
+        schema = object_of(scope)
+    for step in expression.split("."):
+        schema = schema.get("properties", {}).get(step)
+        if not isinstance(schema, dict):
+            return None
+    has, takes = types_of(schema), types_of(wanted)
+    has |= {"number", "integer"} if has & {"number", "integer"} else set()
+    if not has or has & takes or ("string" in has and takes & {"object", "array"}):
+        return None
+    has, takes = types_of(schema), takes - {"null"}
+    return f"`{expression}` is {' or '.join(sorted(has))}, not {' or '.join(sorted(takes))}"
+
+
+def check_schedule(definition: Definition, at: Document, findings: Findings) -> None:
+    if schedule := definition.crew.schedule:
+        for place, message, mend in _schedule(definition, schedule):
+            findings.error(at, ("schedule", *place), message, mend)
+
+
+def _schedule(definition: Definition, schedule: Schedule) -> Iterator[Flaw]:
+    from callsheet.base import cron
+    from callsheet.base.errors import InvalidInput
+    from callsheet.roles.admission import admitted
+
+    if not cron.is_zone(schedule.timezone):
+        yield (
+            ("timezone",),
+            f"Unknown time zone '{schedule.timezone}'.",
+            "Write it as Europe/Paris.",
+        )
+    if flaw := cron.flaw(schedule.cron):
+        mend = "Give minute, hour, day, month and weekday, as in '30 9 * * mon-fri'."
+        yield ("cron",), f"'{schedule.cron}' is not a cron line: {flaw}.", mend
+    try:
+        admitted(definition.info, schedule.input)
+    except InvalidInput as error:
+        yield ("input",), str(error), "Give the schedule's 'input' all that the crew needs."

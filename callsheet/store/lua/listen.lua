@@ -1,0 +1,24 @@
+-- List a task's wait for a topic, or take it off the list. Returns the event that it has, if any.
+-- That stays in the inbox until the journal has it.
+local id, epoch, task, topic, on = unpack(ARGV)
+if not holds(id, epoch) then return false end
+local inbox, listeners, member = run_key(id, 'inbox'), shard .. 'listening:' .. topic, id .. ' ' .. task
+local found = redis.call('HGET', inbox, 'event:' .. task)
+if found then return found end
+if on ~= '1' then
+  redis.call('SREM', listeners, member)
+  return false
+end
+while true do
+  local name = redis.call('ZPOPMIN', shard .. 'kept:' .. topic)[1]
+  if not name then break end
+  local message, tenant = unpack(redis.call('HMGET', shard .. 'event:' .. name, 'message', 'tenant'))
+  if message then
+    redis.call('DEL', shard .. 'event:' .. name)
+    redis.call('ZREM', shard .. 'kept-by:' .. tenant, name)
+    redis.call('HSET', inbox, 'event:' .. task, message .. '\n' .. task)
+    return message .. '\n' .. task
+  end
+end
+redis.call('SADD', listeners, member)
+return false

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from callsheet.api.case_files import read_cases
 from callsheet.api.handle import BackendThread
 from callsheet.base.errors import CallsheetError, ProjectError, last_line, suggest
 from callsheet.base.values import Frozen, Json, JsonObject, as_text, dumps, same, shorten
@@ -15,7 +16,6 @@ from callsheet.contracts.fields import HOOK, Hook, Name, Names
 from callsheet.contracts.runs import Decision, Label, Run, Status, Submission
 from callsheet.project.documents import Document, Findings, validate
 from callsheet.project.importing import import_named
-from callsheet.project.yamlfile import read_yaml
 from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
 from callsheet.service.local import LocalBackend
@@ -93,13 +93,15 @@ class Report(Frozen):
 def read_suite(file: Path, compiled: CompiledProject) -> tuple[Suite, Callable[[], object]]:
     """And its setup. Raises ProjectError, so that no mistyped case passes for a failing one."""
     findings = Findings()
-    document = read_yaml(file, str(file), findings)
+    document = read_cases(file, compiled, findings)
     suite = document and validate(Suite, document, findings)
     if not (document and suite) or findings.errors:
         raise ProjectError(findings.errors)
+    first: dict[str, int] = {}
     for index, case in enumerate(suite.cases):
-        at = document.part("cases", index)
-        if any(case.name == other.name for other in suite.cases[:index]):
+        lines = {p: document.fault(("cases", index, *p), "", "").line for p in ((), ("expect",))}
+        at = Document(document.file, None, dict(lines.items()))
+        if first.setdefault(case.name, index) != index:
             findings.error(at, (), f"Another case is named '{case.name}'.", "Rename this one.")
         _check(case, compiled, at, findings)
     try:

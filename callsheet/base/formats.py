@@ -21,7 +21,6 @@ DOCUMENTS = (".docx", ".doc", ".odt", ".rtf", ".epub", ".pptx", ".ppt", ".odp")
 
 _CONFIDENT = 0.3
 _SAMPLED_LINES = 2000
-_LATIN = ("cp1252", "cp1250", "cp1254", "cp1257")
 _NOT_LATIN = re.compile(rb"[\0\x81-\x83]|(?:[\x80-\xff][\x40-\xff]){2}|^\xff\xfe|^\xfe\xff|^\s*<")
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{6}")
 # What other code pages, and UTF-8 among other bytes, look like as Windows-1252.
@@ -39,7 +38,7 @@ def file_text(data: bytes) -> str:
         sample := _sample(data),
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         prefer_superset=True,
-        include_encodings=None if _NOT_LATIN.search(sample) else _LATIN,
+        include_encodings=None if _NOT_LATIN.search(sample) else _latin_pages(sample),
     )
     if not (encoding := guess["encoding"]):
         raise ValueError("It is not text. Save it as UTF-8 text.")
@@ -63,6 +62,11 @@ def _decoded(data: bytes, encoding: str, errors: str = "strict") -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read().removeprefix("\ufeff")
 
 
+def _latin_pages(sample: bytes) -> list[str]:
+    """An ñ before a vowel is Spanish, though statistics take it for the Polish ń."""
+    return ["cp1252"] + ["cp1250", "cp1254", "cp1257"] * (not re.search(rb"\xf1[aeo]", sample))
+
+
 def _sample(data: bytes) -> bytes:
     """The words that tell code pages apart, which a table's digits and repeats would drown."""
     if b"\0" in data or data.lstrip().startswith(b"<"):  # UTF-16, or markup that names its own.
@@ -71,6 +75,11 @@ def _sample(data: bytes) -> bytes:
         (each[:10_000] for each in io.BytesIO(data) if not each.isascii()), _SAMPLED_LINES
     )
     return b" ".join(dict.fromkeys(re.split(rb"[\x00-\x3f]+", b" ".join(lines))))
+
+
+def cause_and_mend(error: ValueError) -> tuple[str, str]:
+    cause, _, mend = str(error).rpartition(". ")
+    return (f"{cause}.", mend) if cause else (mend, "Correct that.")
 
 
 @contextlib.contextmanager

@@ -1,8 +1,6 @@
 """JSON values: their limits, and when two of them are the same."""
 
-import contextlib
 import hashlib
-import io
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -30,14 +28,6 @@ def dumps(value: Json) -> str:
 def loads(text: str | bytes) -> Json:
     """Parse JSON from outside. Raises ValueError unless the journal could hold it."""
     return storable(from_json(text, allow_inf_nan=False))
-
-
-def file_text(data: bytes) -> str:
-    """Without a BOM, and with plain line ends. Raises ValueError, with the cause and its mend."""
-    with contextlib.suppress(ValueError):
-        if b"\0" not in data:
-            return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-    raise ValueError("It is not UTF-8 text. Save it as UTF-8.")
 
 
 def storable(value: Json) -> Json:

@@ -79,7 +79,7 @@ def _saved(file: Path) -> "Report":
 
 
 def evaluate(
-    cases: Annotated[Path, typer.Argument(help="A YAML file of cases.")],
+    cases: Annotated[Path, typer.Argument(help="Cases: YAML, JSON or a table.")],
     project: common.ProjectOption = Path(),
     count: Annotated[int, typer.Option("-k", min=1, max=1000, help="Trials of each case.")] = 3,
     model: common.Model = None,

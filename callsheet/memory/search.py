@@ -27,23 +27,50 @@ _COMMON = frozenset(
         "this to was what when where which with you your 的 了 是 我 吗",
     )
 )
+# Accents, the vowels that Hebrew and Arabic usually leave out, and the soft hyphen.
+_MARKS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u05c1\u05c2\u064b-\u0652\u0640\xad]")
+_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
+_JOINED = ("HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")  # A word runs on into its neighbours.
+_STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic"}
 _K1, _B = 1.2, 0.75
 _MEANING_WEIGHT = 0.6
 _BLOCK = 128  # As floats, this many vectors stay in the processor's cache.
 
 
-@lru_cache(maxsize=100_000)
-def _stem(word: str) -> str:
+def _stem(word: str, language: str) -> str:
     # A stemmer keeps state, so threads cannot share one.
-    return str(snowballstemmer.stemmer("english").stemWord(word)) if word.isalpha() else word
+    return str(snowballstemmer.stemmer(language).stemWord(word)) if word.isalpha() else word
+
+
+def _pairs(text: str) -> list[str]:
+    return list(map(str.__add__, text, text[1:]))
+
+
+@lru_cache(maxsize=200_000)
+def _forms(word: str) -> tuple[str, ...]:
+    """The word as it is written, which stored facts have, and what it shares with its kin."""
+    if word.isascii():
+        return (_stem(word, "english"),)
+    script = unicodedata.name(next(c for c in word if not c.isascii()), "").partition(" ")[0]
+    if script in _JOINED:
+        others = [word[0], *_pairs(word)] if script == "HANGUL" else _pairs(word)
+    elif script in _STEMMERS:
+        others = [_stem(word, _STEMMERS[script])]
+    else:
+        bare = _MARKS.sub("", unicodedata.normalize("NFD", word)).translate(_STROKED)
+        spelt = word.translate(_UMLAUTS)
+        others = [_stem(each, "english") for each in (bare, spelt) if each.isascii()]
+    return tuple(dict.fromkeys([word, *others]))
 
 
 def terms(text: str) -> list[str]:
     """Chinese has no spaces, so its terms are its characters and each pair of them."""
+    text = _MARKS.sub("", _HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold())
     found: list[str] = []
-    for run, word in _WORD.findall(_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()):
-        found += [*run, *map(str.__add__, run, run[1:])] if run else [word[:40]]
-    return [_stem(each) if each.isascii() else each for each in found if each not in _COMMON]
+    for run, word in _WORD.findall(text):
+        found += [*run, *_pairs(run)] if run else () if word in _COMMON else _forms(word[:40])
+    return [each for each in found if each.isascii() or each not in _COMMON]
 
 
 def packed(words: Iterable[str]) -> bytes:

@@ -3,11 +3,15 @@
 import hashlib
 from pathlib import Path
 
+from callsheet.base.formats import DOCUMENTS, SPREADSHEETS, WEB_PAGES
 from callsheet.project.documents import Document, Findings
 from callsheet.roles.settings import Note
 
 MAX_FILE_BYTES = 50_000_000
-SUFFIXES = (".txt", ".md", ".markdown", ".json", ".csv", ".tsv", ".pdf")
+SUFFIXES = (
+    *(".txt", ".md", ".markdown", ".json", ".jsonl", ".csv", ".tsv", ".pdf"),
+    *(*DOCUMENTS, *SPREADSHEETS, *WEB_PAGES),
+)
 
 
 def digest_of(label: str, data: bytes) -> str:
@@ -52,7 +56,7 @@ class KnowledgeFiles:
                 files.append(file)
         for file in (each for each in files if each.suffix.lower() not in SUFFIXES):
             where = Document(str(file.relative_to(self._root)), None)
-            mend = "Save it as text or PDF."
+            mend = "Save it as text, PDF or an Office document."
             self._findings.warn(where, (), "Roles cannot search this kind of file.", mend)
         if not (files := [each for each in files if each.suffix.lower() in SUFFIXES]):
             raise ValueError("it names no document")

@@ -1,21 +1,22 @@
 """A document as passages, each with its place in the file."""
 
 import csv
-import io
-import logging
+import json
 import re
 import textwrap
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 
-from callsheet.base.errors import Fault, ProjectError, last_line
+from callsheet.base import formats
+from callsheet.base.errors import Fault, ProjectError
 from callsheet.base.screening import stripped
-from callsheet.base.values import file_text
+from callsheet.base.tables import SEPARATORS, Line, csv_lines, is_spreadsheet, sheets
+from callsheet.base.values import shorten
 
-MAX_TEXT = 10_000_000
 _PASSAGE = 600
 _HEADING = re.compile(r"#{1,6} +(.*)")
+_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
 Piece = tuple[str, str]
 """A place in a file, and the text that is there."""
@@ -23,19 +24,50 @@ Piece = tuple[str, str]
 
 def pieces(label: str, data: bytes) -> list[Piece]:
     """Raises ValueError, with the cause and its mend."""
-    suffix, found, size = Path(label).suffix.lower(), [], 0
-    if suffix == ".pdf":
-        whole = _pages(data)
-    else:
-        whole = (_rows if suffix in (".csv", ".tsv") else _sections)(file_text(data))
-    for place, text in whole:
-        if (size := size + len(text)) > MAX_TEXT:
-            raise ValueError(f"It holds more than {MAX_TEXT:,} characters. Split it.")
+    found, size = [], 0
+    for place, text in _whole(label, data):
+        formats.require_short(size := size + len(text))
         parts = [text] if len(text) <= _PASSAGE else _wrapped(text)
         found += [(place, stripped(part)[0]) for part in parts]
-    if not found and suffix == ".pdf":
-        raise ValueError("It holds no text. If it is a scan, put it through OCR first.")
     return found
+
+
+def _whole(label: str, data: bytes) -> Iterator[Piece]:
+    suffix = Path(label).suffix.lower()
+    if suffix == ".pdf":
+        for number, page in enumerate(formats.pdf_pages(data), start=1):
+            yield from ((f"page {number}", text) for _, text in _sections(page))
+    elif suffix in (*formats.DOCUMENTS, *formats.WEB_PAGES):
+        yield from _by_heading(formats.document_text(data, label))
+    elif suffix not in (".csv", ".tsv", *formats.SPREADSHEETS):
+        text = formats.file_text(data)
+        yield from _sections(_unescaped(text) if suffix in (".json", ".jsonl") else text)
+    elif is_spreadsheet(label, data):
+        for name, lines in sheets(data):
+            yield from ((f"{name}, {place}", text) for place, text in _rows(lines))
+    else:
+        yield from _rows(_csv(formats.file_text(data)))
+
+
+def _unescaped(text: str) -> str:
+    """Most programs write JSON's "é" as an escape, which no query would match."""
+
+    def letters(escape: re.Match[str]) -> str:
+        meant = escape[0] if len(escape[0]) == 2 else json.loads(f'"{escape[0]}"')
+        return str(meant).encode(errors="replace").decode()
+
+    return _ESCAPES.sub(letters, text)
+
+
+def _by_heading(markdown: str) -> Iterator[Piece]:
+    """The reader has no lines to count in such a file."""
+    if not markdown.strip():
+        raise ValueError("It holds no text. If it is a scan, put it through OCR first.")
+    place = ""
+    for number, (_, text) in enumerate(_sections(markdown), start=1):
+        if headings := [each[1] for each in map(_HEADING.match, text.split("\n")) if each]:
+            place = stripped(shorten(re.sub(r"[^\w .,:&'?-]", "", headings[-1]).strip(), 60))[0]
+        yield f"section {place}" if place else f"part {number}", text
 
 
 def _wrapped(text: str) -> Iterator[str]:
@@ -63,26 +95,24 @@ def _sections(text: str) -> Iterator[Piece]:
             lines[number], size, has_body = line, size + len(line) + 1, has_body or not heading
 
 
-def _rows(text: str) -> Iterator[Piece]:
-    """Each row with its columns' names. Titles above the header are passages of their own."""
-    head = text.split("\n", 10)[:10]
+def _csv(text: str) -> list[Line]:
+    head = [line[:10_000] for line in text.split("\n", 10)[:10]]
     separator = max(
-        ",;\t|", key=lambda s: sorted(len(r) for r in csv.reader(head, delimiter=s) if r)[-2:]
+        SEPARATORS, key=lambda s: sorted(len(r) for r in csv.reader(head, delimiter=s) if r)[-2:]
     )
-    reader, names = (
-        csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True),
-        list[str](),
-    )
-    try:
-        rows = [(n, [cell.strip() for cell in row]) for n, row in enumerate(reader, start=1)]
-    except csv.Error as error:
-        raise ValueError(f"Line {reader.line_num}: {error}. Check its quotes.") from None
-    wide = any(sum(map(bool, row)) > 1 for _, row in rows[:10])
-    for (number, row), (_, below) in pairwise([*rows, (0, [])]):
-        if not names and sum(map(bool, row)) > wide and not _spans_columns(row, below):
+    return list(enumerate((row for _, row in csv_lines(text, separator, strict=False)), start=1))
+
+
+def _rows(rows: list[Line]) -> Iterator[Piece]:
+    """Each row with its columns' names. Titles above the header are passages of their own."""
+    width, names = max((sum(map(bool, row)) for _, row in rows[:10]), default=0), list[str]()
+    for at, ((number, row), (_, below)) in enumerate(pairwise([*rows, (0, [])])):
+        # "Exported on, 1 March" above a wide table is no header.
+        least = 1 if width < 2 else 2 if at >= 10 else max(2, (width + 1) // 2)
+        if not names and sum(map(bool, row)) >= least and not _spans_columns(row, below):
             names = row
         elif any(row) and row != names:
-            cells = zip([*names, *[""] * len(row)], row, strict=False)
+            cells = zip(chain(names, repeat("")), row, strict=False)
             yield f"row {number}", "; ".join(f"{n}: {c}" if n else c for n, c in cells if c)
 
 
@@ -92,27 +122,15 @@ def _spans_columns(row: list[str], below: list[str]) -> bool:
     return has_gaps and all(cell and not cell[0].isdecimal() for cell in below)
 
 
-def _pages(data: bytes) -> Iterator[Piece]:
-    from pypdf import PdfReader
-
-    logging.getLogger("pypdf").setLevel(logging.ERROR)
-    try:
-        for number, page in enumerate(PdfReader(io.BytesIO(data)).pages, start=1):
-            text = page.extract_text().encode(errors="replace").decode()
-            yield from ((f"page {number}", part) for _, part in _sections(text))
-    except Exception as error:  # A damaged file can make its reader raise anything.
-        raise ValueError(f"It cannot be read ({last_line(error)}). Export it again.") from None
-
-
 def read_document(root: Path, label: str, note: str | None = None) -> list[Piece]:
     """Raises ProjectError."""
     try:
         return pieces(label, note.encode() if note is not None else (root / label).read_bytes())
     except OSError:
-        cause, mend = "It is missing", "A deploy leaves out what .gitignore lists."
+        cause, mend = "It is missing.", "A deploy leaves out what .gitignore lists."
     except ValueError as error:
-        cause, _, mend = str(error).rpartition(". ")
-    raise ProjectError([Fault(file=label, line=1, message=f"{cause}.", mend=mend)])
+        cause, mend = formats.cause_and_mend(error)
+    raise ProjectError([Fault(file=label, line=1, message=cause, mend=mend)])
 
 
 def faults_in(root: Path, labels: set[str]) -> Iterator[Fault]:

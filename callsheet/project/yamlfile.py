@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from callsheet.base.formats import cause_and_mend, file_text
 from callsheet.base.values import MAX_DEPTH, MAX_VALUE_BYTES, Json
 from callsheet.project.documents import Document, Findings, Place
 
@@ -49,12 +50,14 @@ def parse_yaml(
     try:
         if len(data) > limit:
             raise _TooBig(f"The file is larger than {limit:,} bytes.")
-        root = yaml.compose(data, Loader=_Untagged)
+        root = yaml.compose(file_text(data), Loader=_Untagged)
         document.data = root and _Reader(document, findings, limit).value(root, ())
         return document
     except (_TooBig, RecursionError) as error:
         message = str(error) if isinstance(error, _TooBig) else "The file is nested too deeply."
         findings.error(document, (), message, "Make it smaller.")
+    except ValueError as error:
+        findings.error(document, (), *cause_and_mend(error))
     except yaml.reader.ReaderError as error:
         findings.error(document, (), f"The file is not text: {error.reason}.", "Save it as UTF-8.")
     except yaml.MarkedYAMLError as error:

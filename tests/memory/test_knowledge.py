@@ -146,7 +146,7 @@ def test_long_texts_are_split_and_lose_nothing():
 @pytest.mark.parametrize(
     ("files", "told"),
     [
-        ({"docs/old.txt": "é".encode("cp1252")}, "old.txt:1: It is not UTF-8"),
+        ({"docs/old.txt": "Ayşe Yılmaz".encode("cp1254")}, "old.txt:1: It is not UTF-8"),
         ({"docs/scan.pdf": pdf("")}, "holds no text"),
         ({"docs/bad.pdf": b"%PDF-1.4 oops"}, "cannot be read"),
         ({"roles/manager.yaml": "role: M\nknowledge: nothing"}, "names no document"),

@@ -209,7 +209,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("a: &a [*a]", "nested"),
         ("[" * 5000, "nested"),
         ("#" * 2_000_000, "larger"),
-        ("role: Café".encode("cp1252"), "UTF-8"),
+        ("role: Ayşe Yılmaz".encode("cp1254"), "UTF-8"),
     ],
     ids=range(5),
 )

@@ -68,7 +68,7 @@ class Drafts:
             if chunks.has_calls:
                 return ""
             after = mark if thinks and not chunks.reasons_apart else ""
-            text = answer_so_far(chunks.content, after, model.hosted)
+            text = answer_so_far(chunks.content, after, model.hosted, eager=not pseudonymizer)
             return as_text(pseudonymizer.restore(text)) if pseudonymizer else text
 
         reply.draft = draft

@@ -1,4 +1,4 @@
-"""Where a text that is still being written can be cut, so that no id, figure or address is."""
+"""Where a text that is still being written can be cut, so that no id or figure is."""
 
 import re
 
@@ -12,9 +12,14 @@ _END = re.compile(
 )
 MAY_END = re.compile(r"[.!?…؟।。！？\n\\]")
 """Without one of these among its last characters, a text has finished no new sentence."""
+_LAST_WORD = re.compile(r"\s[^\W\d_]{2,}[.!?]\Z")
 
 
-def sentences(text: str) -> list[str]:
-    """Those that are whole, each with the space before it. The rest is left out."""
+def sentences(text: str, eager: bool = False) -> list[str]:
+    """Those that are whole, each with the space before it. The rest is left out.
+
+    If `eager`, a last word with a stop needs no space after it, though an address may begin so.
+    """
+    text += " " * bool(eager and _LAST_WORD.search(text[-40:]))
     ends = [found.end() for found in _END.finditer(text)]
     return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -79,7 +79,7 @@ def _merge_item(items: list[Json], part: Json) -> None:
     return _merge(item, part)
 
 
-def answer_so_far(content: str, after: str, hosted: bool) -> str:
+def answer_so_far(content: str, after: str, hosted: bool, eager: bool) -> str:
     """The whole sentences with which `replies.read` will begin the answer, if it finds one.
 
     With `after`, all up to that mark is reasoning, though no tag may have opened it.
@@ -90,7 +90,8 @@ def answer_so_far(content: str, after: str, hosted: bool) -> str:
     if hosted and _BOXED.match(text):
         with contextlib.suppress(ValueError):
             boxed = from_json(text, allow_partial="trailing-strings").get("answer", "")
-            return "".join(sentences(boxed.lstrip()))
+            return "".join(sentences(boxed.lstrip(), eager))
     if text.startswith("```"):  # If it ends with a fence too, it is read without them.
         return ""
-    return "".join(sentences(text[: mark.start()] if (mark := _NOT_PROSE.search(text)) else text))
+    prose = text[: mark.start()] if (mark := _NOT_PROSE.search(text)) else text
+    return "".join(sentences(prose, eager))

@@ -42,7 +42,7 @@ def test_a_sentence_never_ends_inside_a_value(text, whole):
 
 
 def test_each_sentence_is_released_before_the_next_is_written(start):
-    model = Paced(["Hello there. ", ..., "你好。", ..., "Bye"])
+    model = Paced(["Hello there.", ..., " 你好。", ..., "Bye"])
     runtime = start(one_task(), model=model)
     pieces = read(runtime.stream(), model)
     assert texts(pieces) == ["Hello there.", " 你好。", "Bye"]
@@ -145,14 +145,20 @@ def test_a_hosted_models_answer_is_read_out_of_its_json(start):
 
 
 def test_personal_data_is_masked_and_stays_from_the_model_when_it_goes_on(start):
+    last = ["Call 415. ", 0.03, "555. 2671 now. ", ..., "Or ann.", 0.03, "lee@example.com"]
+
     def first(request):
         name = request["messages"][-1]["content"].split('"')[-2]
         return [f"I wrote to {name[:9]}", f"{name[9:]} today. ", ..., status_error(500, 0, "")]
 
-    model = Paced(call("find_order"), first, ["Call 415. ", 0.03, "555. 2671 now. ", ..., "Bye."])
+    model = Paced(call("find_order"), first, last)
     project = one_task(find_order, crew={"personal_data": True}, grounded="none")
     pieces = read(start(project, model=model).stream(), model)
-    assert texts(pieces) == ["I wrote to a***@example.com today.", " Call ***2671 now.", " Bye."]
+    assert texts(pieces) == [
+        "I wrote to a***@example.com today.",
+        " Call ***2671 now.",
+        " Or a***@example.com",
+    ]
     assert pieces[-1].run.output == "".join(texts(pieces))
     assert "ann@" not in str(model.requests)
 

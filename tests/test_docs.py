@@ -35,6 +35,11 @@ def test_the_python_page_runs():
     assert names["run"].status == "completed"
 
 
+def test_the_streaming_page_runs(capsys):
+    exec(blocks("streaming.md", "python")[0], {})
+    assert "[find_parcel: done]\nIt is at the depot. Is there" in capsys.readouterr().out
+
+
 def test_the_reference_pages_make_a_sound_project(tmp_path):
     (settings, role), (refund, reply) = (
         blocks("projects.md", "yaml")[:2],

@@ -38,6 +38,7 @@ class _Reply:
     def __init__(self) -> None:
         self.draft: Callable[[], str] = str
         self.grown = asyncio.Event()
+        self.unread = 0  # Characters. Below 0, the draft is not yet worth reading again.
 
 
 class Drafts:
@@ -51,6 +52,7 @@ class Drafts:
         reply = self._replies.setdefault(request.name, _Reply())
         while len(text := reply.draft()) <= request.longer_than:
             reply.grown.clear()
+            reply.unread = -(len(text) // _LEAST_SHARE)
             await reply.grown.wait()
         return Draft(type="draft", text=text)
 
@@ -75,7 +77,8 @@ class Drafts:
         try:
             async with contextlib.aclosing(stream):
                 async for chunk in stream:
-                    if MAY_END.search(tail := tail[-4:] + chunks.add(chunk)):
+                    reply.unread += len(added := chunks.add(chunk))
+                    if MAY_END.search(tail := tail[-4:] + added) and reply.unread >= 0:
                         reply.grown.set()
         except (AttributeError, LookupError, TypeError):
             raise ModelError("model_error", "Its server's stream is not of chunks.", 0) from None

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import time
 from dataclasses import replace
 
 import pytest
@@ -16,6 +17,7 @@ from callsheet.serve.cluster import local_ray, prepare_environment
 from callsheet.store.store import Store
 from callsheet.testing import Runtime, ScriptedModel
 from callsheet.testing.runtime import scratch_address
+from tests.bank import Bank
 from tests.desk import Shop
 from tests.model_server import ModelServer
 from tests.served import Service
@@ -63,6 +65,22 @@ def _signals():
     for number, handler in before.items():
         if handler is not None:
             signal.signal(number, handler)
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+@pytest.fixture
+def away(monkeypatch):
+    """Moves this process's clock on by some seconds."""
+
+    def away(seconds):
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() + seconds)
+
+    return away
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ class TurnSender:
     async def ask(self, planners: Pool, plan: Plan) -> Any:
         if len(plan.turns) < LONG_FROM:
             return await planners.ask(plan)
-        basis, sent = (plan.model, plan.cut), self._sent.get(plan.task)
+        basis, sent = (plan.model, plan.cut, plan.assignment), self._sent.get(plan.task)
         kept = sent.kept if sent and sent.basis == basis else Kept(name=secrets.token_hex(8))
         self._sent[plan.task] = _Sent(basis, Kept(name=kept.name, turns=len(plan.turns)))
         while True:

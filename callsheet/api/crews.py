@@ -52,6 +52,7 @@ class Role(_Written):
     allow_code_execution: bool = False
     knowledge: Sequence[str | JsonObject] = ()
     name: str | None = None
+    handoffs: Sequence["Role | str"] = ()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -151,6 +152,9 @@ def as_sources(settings: JsonObject, crews: Mapping[str, Crew], place: tuple[str
     tasks = _named(listed, sources)
     cast = [task.agent for task in tasks]
     cast += [role for crew in own.values() for role in (*(crew.agents or ()), crew.manager_agent)]
+    for role in cast:  # It grows as it is read.
+        if isinstance(role, Role) and isinstance(role.handoffs, list | tuple):
+            cast += [each for each in role.handoffs if isinstance(each, Role) and each not in cast]
     roles = _named([role for role in cast if isinstance(role, Role)], sources)
 
     def plain(key: str, value: Any) -> Json:

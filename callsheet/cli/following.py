@@ -60,14 +60,14 @@ def converse(
         if not line:
             continue
         try:
-            if run and run.waiting and run.waiting.kind == "question":
+            if run and run.waiting and run.waiting.for_the_user:
                 answer = Decision(waiting_id=run.waiting.id, decision="answer", text=line)
                 run = _awaited(thread.resume(run.id, answer, watch, reader=live))
             else:
                 run = _awaited(
                     thread.start(wanted.model_copy(update={"message": line}), watch, reader=live)
                 )
-            while run.waiting and run.waiting.kind != "question" and sys.stdin.isatty():
+            while run.waiting and not run.waiting.for_the_user and sys.stdin.isatty():
                 if not (run.waiting.for_a_person and (decision := _prompt(run.waiting))):
                     break
                 run = _decided(thread.resume(run.id, decision, watch, reader=live))
@@ -76,6 +76,8 @@ def converse(
             note(("error: ", "bold red"), str(error))
         else:
             show_reply(run, hint, run.id in live.shown)
+            if run.waiting and run.waiting.calls and sys.stdin.isatty():
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)  # A yes typed ahead is not for this.
 
 
 def _next_line() -> str | None:
@@ -130,7 +132,7 @@ def _prompt(waiting: Waiting) -> Decision | None:
     note()
     for line in describe_wait(waiting):
         note((line, "yellow"))
-    if waiting.kind == "question":
+    if waiting.for_the_user:
         said = _ask("Your answer (nothing to leave it waiting):")
         return Decision(waiting_id=waiting.id, decision="answer", text=said) if said else None
     if not (word := _ask(f"{', '.join(waiting.decisions)}, or nothing to leave it waiting:")):

@@ -27,7 +27,7 @@ def describe_wait(waiting: Waiting) -> list[str]:
     if not waiting.for_a_person and waiting.expires:
         until = datetime.fromtimestamp(waiting.expires).astimezone().isoformat(" ", "seconds")
         lines.append(f"  {f'key {dumps(waiting.key)}, ' if waiting.key else ''}until {until}")
-    if waiting.tool:
+    if waiting.tool and not waiting.calls:
         lines.append(f"  {invocation(waiting.tool, waiting.args or {})}")
     if waiting.output is not None:
         lines.append(_readable(waiting.output))
@@ -64,7 +64,7 @@ class LiveReply:
 def show_reply(run: Run, hint: str, streamed: bool = False) -> None:
     for waiting in run.waits:
         say(waiting.message)
-        if waiting.for_a_person and (waiting.kind != "question" or waiting != run.waiting):
+        if waiting.for_a_person and (not waiting.for_the_user or waiting != run.waiting):
             note((resume_command(run.id, waiting, hint), "dim"))
     if run.output is not None and not (streamed and run.status in ("completed", "degraded")):
         say(_readable(run.output))

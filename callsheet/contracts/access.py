@@ -90,7 +90,7 @@ class Grant(Frozen):
         """
         if decision.waiting_id is not None and "approve" in self.rights:
             return
-        own = decision.waiting_id is None or (asked and asked.kind == "question")
+        own = decision.waiting_id is None or (asked and asked.for_the_user)
         self.require("run" if own else "approve")
         if lacking := [each for each in scopes if not holds(self.scopes, each)]:
             raise PermissionDenied(f"This key lacks the scope '{lacking[0]}', which the run has.")

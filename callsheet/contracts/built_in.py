@@ -90,8 +90,21 @@ STOP = ToolSpec(
     parameters=object_of({"reason": {"type": "string", "minLength": 1, "maxLength": 500}}),
     effect="read",
 )
+HAND_OFF = "hand_off_conversation"
 DELEGATION = (DELEGATE.name, ASK_COWORKER.name)
 BUILT_IN = (
     *(t.name for t in (REMEMBER, ASK_USER, READ_RESULT, FIND_TOOLS, SEARCH_KNOWLEDGE, STOP)),
     *DELEGATION,
+    HAND_OFF,
 )
+
+
+def hand_off(roles: dict[str, str]) -> ToolSpec:
+    """`roles` says what each is for."""
+    listed = " ".join(f"{name}: {' '.join(about.split())}" for name, about in roles.items())
+    return ToolSpec(
+        name=HAND_OFF,
+        description=f"Pass the conversation to the colleague whose work it is. {listed}",
+        parameters=object_of({"to": {"enum": list(roles)}}),
+        effect="read",
+    )

@@ -78,11 +78,20 @@ class Undone(Frozen):
 Verdict = Literal["approve", "reject", "answer", "happened", "not_happened", "retry"]
 
 
+class ShownCall(Frozen):
+    """A call that a user is asked to confirm, by its number, and the words for it."""
+
+    call: int
+    tool: str
+    args: JsonObject
+    text: str
+
+
 class Waiting(Frozen):
     """What a run waits for, and the `decisions` that a person can choose from."""
 
     id: str
-    kind: Literal["approval", "question", "review", "in_doubt", "timer", "event"]
+    kind: Literal["approval", "question", "confirmation", "review", "in_doubt", "timer", "event"]
     message: str
     decisions: list[Verdict]
     task: str | None = None
@@ -90,6 +99,7 @@ class Waiting(Frozen):
     args: JsonObject | None = None
     output: Json = None
     choices: list[str] = []
+    calls: list[ShownCall] = []
     approved_by: list[str] = []
     expires: float | None = None
     event: str | None = None
@@ -97,7 +107,7 @@ class Waiting(Frozen):
 
     @property
     def for_the_user(self) -> bool:
-        return self.kind == "question"
+        return self.kind in ("question", "confirmation")
 
     @property
     def for_a_person(self) -> bool:

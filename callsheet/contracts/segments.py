@@ -60,12 +60,16 @@ class Mark(Frozen):
 
 
 class Carried(Frozen):
-    """What later turns go on from. `roles` has, by task, the role that it was handed to."""
+    """What later turns go on from. `roles` has, by task, the role that it was handed to.
+
+    `message` names the input that held the user's whole message, if one did.
+    """
 
     cut: Cut | None = None
     summary: Summary | None = None
     roles: dict[str, str] = {}
     replaced: int | None = None
+    message: str | None = None
 
 
 class Dialogue(Frozen):

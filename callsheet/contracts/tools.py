@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StrictBool, StringConstraints
 
+from callsheet.base.templates import template_paths
 from callsheet.base.values import Frozen, Json, JsonObject, digest
-from callsheet.contracts.fields import Count, Name, Names, Seconds
+from callsheet.contracts.fields import Count, Name, Names, Seconds, Text
 from callsheet.contracts.subjects import Profile
 
 Effect = Literal["read", "idempotent", "write"]
@@ -21,7 +22,7 @@ F = TypeVar("F", bound=ToolFunction)
 
 CACHE_SECONDS = 300
 _GUARDS = {
-    *("let", "requires", "matches", "approval_when", "impact", "scope"),
+    *("let", "requires", "matches", "approval_when", "confirm", "impact", "scope"),
     *("once_per", "renamed_from", "lock_on", "repeatable", "max_calls"),
 }
 _MARK = "__callsheet_tool__"
@@ -59,6 +60,8 @@ class ToolPolicy(Frozen):
     lock_on: Names = []
     matches: dict[str, Name | None] = {}
     approval_when: Name | None = None
+    confirm: StrictBool | Name = False
+    confirm_text: Text | None = None
     repeatable: bool = False
     timeout: Seconds = 30
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 2
@@ -96,7 +99,11 @@ class ToolSpec(ToolPolicy):
 
     @cached_property
     def rules(self) -> tuple[str, ...]:
-        return (*self.let.values(), *self.requires, *filter(None, [self.approval_when]))
+        """With the results that its `confirm_text` shows, which are kept fresh in the same way."""
+        asks = (each for each in (self.approval_when, self.confirm) if isinstance(each, str))
+        paths = template_paths(self.confirm_text or "")
+        shown = (".".join(path[:2]) for path in paths if path[0] in ("results", "calls"))
+        return (*self.let.values(), *self.requires, *asks, *shown)
 
     @cached_property
     def guards(self) -> str:
@@ -156,6 +163,8 @@ class ToolOptions(TypedDict, total=False):
     lock_on: Sequence[str]
     matches: Mapping[str, str | None]
     approval_when: str
+    confirm: bool | str
+    confirm_text: str
     reconcile: ToolFunction
     repeatable: bool
     timeout: float

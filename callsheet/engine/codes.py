@@ -5,11 +5,12 @@ OUTCOME_UNKNOWN = "outcome_unknown"
 DUPLICATE = "duplicate_write"
 UNCLEAR_REPEAT = "unclear_repeat"
 NOT_AGAIN = "not_again"
+NOT_CONFIRMED = "not_confirmed"
 WITHDRAWN = "tool_withdrawn"
 GUARDRAIL_FAILED = "guardrail_failed"
 FALSE_CLAIM = "false_claim"
 
 NOT_APPROVED = ("rejected", "expired")
-EVIDENCE = (ALREADY_DONE, *NOT_APPROVED)  # The runtime's own that an outcome can rest on.
+EVIDENCE = (ALREADY_DONE, NOT_CONFIRMED, *NOT_APPROVED)  # Ours that an outcome can rest on.
 # These are no fault of the reply, so they do not use up the model's corrections.
 BLAMELESS = (*EVIDENCE, NOT_AGAIN, "stopped")

@@ -9,7 +9,7 @@ import callsheet.engine.nodes  # noqa: F401
 from callsheet.base.errors import CallsheetError
 from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
-from callsheet.engine import waits
+from callsheet.engine import confirmation, waits
 from callsheet.engine.node import Moves, Node, build
 from callsheet.engine.nodes import earlier
 from callsheet.engine.nodes.invocation import Invocation
@@ -137,6 +137,8 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             _resume(state, event)
         case e.WaitOpened() | e.RunWaiting() | e.Decided():
             waits.apply(state, event)
+            if not isinstance(event, e.RunWaiting):
+                confirmation.apply(state, event)
         case e.ConversationRecalled() | e.LedgerRecalled() | e.CallsRecalled():
             earlier.apply(state, event)
         case e.Routed():

@@ -39,6 +39,8 @@ def _step(event: e.Event) -> list[Line]:
             ]
         case e.ExamplesMatched() if event.problem:
             return [("examples", "yellow", event.problem.message)]
+        case e.HandedOff():
+            return [("handed off", "bold", f"{event.task}, to {event.role}")]
         case e.RouteUnclear():
             return [("unclear", "yellow", f"{event.missing or 'the crew'} is not known")]
         case e.TaskDeclined():

@@ -25,9 +25,11 @@ class Waits:
 
     @property
     def shown(self) -> list[Waiting]:
-        """Writes in doubt first, since they hold up the rest, and timers and events last."""
+        """Writes in doubt first, since they hold up the rest, then the user's, and timers last."""
         found = (each.waiting for name, each in self.open.items() if name not in self.decided)
-        return sorted(found, key=lambda each: (each.kind != "in_doubt", not each.for_a_person))
+        return sorted(
+            found, key=lambda w: (w.kind != "in_doubt", not w.for_the_user, not w.for_a_person)
+        )
 
     @property
     def wake_at(self) -> float | None:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
-from callsheet.base.values import Json, JsonObject, dumps, shorten
+from callsheet.base.values import Json, JsonObject
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
-from callsheet.engine.codes import NOT_AGAIN
 from callsheet.engine.commands import Await, ReconcileWrite
-from callsheet.engine.narration import invocation
 from callsheet.engine.node import Failure, Step
 from callsheet.engine.open_waits import Owner
-from callsheet.engine.policy import turns
+from callsheet.engine.policy import budget, turns
+from callsheet.engine.policy.consent import is_assent
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -36,17 +34,6 @@ _DURING_A_WAIT = frozenset(
     }
     | {e.StopRequested, e.WriteInDoubt, e.ReconcileUnsure, e.Listening}
 )
-_YES = (
-    "y|yes|yeah|yep|ok|okay|sure|go ahead|do it|ja|oui|s[ií]|sim|да|はい|네|是的?|好的?|可以|确认"
-)
-_ASSENT = re.compile(rf"(?:{_YES})(?: (?:{_YES}|please|thanks|again|once more|send it))*")
-
-
-def is_assent(text: str) -> bool:
-    """Only a plain yes. One with anything more to it is for the model to read."""
-    return len(text) < 100 and bool(
-        _ASSENT.fullmatch(" ".join(re.findall(r"[\w?]+", text.casefold())))
-    )
 
 
 def wait(state: State, owner: Owner, waiting: Waiting, wake_at: float | None) -> Step:
@@ -64,11 +51,30 @@ def apply(state: State, event: e.WaitOpened | e.RunWaiting | e.Decided) -> None:
     elif isinstance(event, e.Decided):
         waits.decide(event)
         _wake(state, asked := waits.asked[event.waiting_id])
-        if event.decision == "answer" and asked.kind == "question":
-            state.memory.answers[state.life.length] = event.text or ""
+        if asked.for_the_user and event.by:
+            _hear(state, asked, event)
     elif event.waiting.id in waits.decided or event.waiting.id not in waits.open:
         waits.close(None)  # Format 1 had one wait at a time, and no event that opened it.
         waits.add(e.WaitOpened(waiting=event.waiting))
+
+
+def _hear(state: State, asked: Waiting, decided: e.Decided) -> None:
+    """A plain yes says nothing new. In a conversation, each message has a budget of its own."""
+    text, task = decided.text or "", state.tasks.get(asked.task or "")
+    if asked.kind == "question":
+        news = decided.decision == "answer"
+    else:
+        news = bool(text) and decided.decision != "approve" and not is_assent(text)
+    if news:
+        state.memory.answers[state.life.length] = text
+    if task and state.accepted.conversation:
+        budget.renew(state)
+        task.payer.allowance.spent = 0
+        if agent := task.body.agent:
+            agent.setbacks.steps_before = agent.steps
+            agent.setbacks.warned.pop(budget.WRAP_UP, None)
+        for each in task.lineage() if news else ():
+            each.calls.withdrawn.clear()
 
 
 def follow(state: State, event: e.Event) -> None:
@@ -97,7 +103,7 @@ def _wake(state: State, waiting: Waiting) -> None:
             wake()
 
 
-def _ask(state: State, owner: Owner, wait_id: str, **facts: Json) -> Step:
+def ask(state: State, owner: Owner, wait_id: str, **facts: Json) -> Step:
     """Wait for a person. A wait keeps the expiry that it was first given."""
     task = state.tasks.get(facts.get("task") or "")
     limit = (task and task.definition.crew.wait_seconds) or state.definition.crew.wait_seconds
@@ -137,7 +143,7 @@ def approval(state: State, call: Call) -> Step:
             return e.CallApproved(call=call.id, by=approvers)
     who = "a person" if call.permit.approvals == 1 else f"{call.permit.approvals} different people"
     why = f", since {call.permit.escalated}" if call.permit.escalated else ""
-    return _ask(
+    return ask(
         state,
         call.id,
         wait_id,
@@ -149,23 +155,6 @@ def approval(state: State, call: Call) -> Step:
     )
 
 
-def repetition(state: State, call: Call) -> Step:
-    """The user says whether a write of an earlier turn is to be made once more."""
-    wait_id = f"question-again-{call.id}"
-    if not (decided := decision_on(state, wait_id)):
-        shown = shorten(invocation(call.tool, call.args), 500)
-        message = f"This has already been done: {shown}. Do it again?"
-        facts = {"message": message, "decisions": ["approve", "reject", "answer"], **_about(call)}
-        return _ask(state, call.id, wait_id, kind="question", **facts)
-    if decided.decision == "approve" or (
-        decided.decision == "answer" and is_assent(decided.text or "")
-    ):
-        return e.CallConfirmed(call=call.id, by=decided.by)
-    said = f" They said: {dumps(decided.text)}" if decided.decision == "answer" else ""
-    message = f"This was already done, and the user has not agreed to have it done again.{said}"
-    return e.CallRefused(call=call.id, problem=Problem(code=NOT_AGAIN, message=message))
-
-
 def letter_case(state: State, call: Call) -> Step:
     """Some identifiers are case-sensitive, so only a person can say whether it is another one."""
     wait_id = f"approval-key-{call.id}"
@@ -175,7 +164,7 @@ def letter_case(state: State, call: Call) -> Step:
             "case. Approve only if this is about something else."
         )
         facts = {"message": message, "decisions": ["approve", "reject"], **_about(call)}
-        return _ask(state, call.id, wait_id, kind="approval", **facts)
+        return ask(state, call.id, wait_id, kind="approval", **facts)
     if decided.decision == "approve":
         return e.CallConfirmed(call=call.id, by=decided.by)
     return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
@@ -185,7 +174,7 @@ def question(state: State, call: Call) -> Step:
     wait_id = f"question-{call.id}"
     if not (decided := decision_on(state, wait_id)):
         facts = {"message": call.args["question"], "decisions": ["answer", "reject"]}
-        return _ask(state, call.id, wait_id, kind="question", task=call.task, **facts)
+        return ask(state, call.id, wait_id, kind="question", task=call.task, **facts)
     if decided.decision == "answer":
         return e.ToolReturned(call=call.id, result={"answer": decided.text}, source="person")
     return e.CallRefused(call=call.id, problem=_no(decided, "the question"))
@@ -197,7 +186,7 @@ def clarification(state: State, asked: e.RouteUnclear, number: int) -> Step:
     if decided := decision_on(state, wait_id):
         return Failure(None, _no(decided, "the question"))
     facts = {"message": asked.question, "choices": asked.choices}
-    return _ask(state, None, wait_id, kind="question", decisions=["answer", "reject"], **facts)
+    return ask(state, None, wait_id, kind="question", decisions=["answer", "reject"], **facts)
 
 
 def review(state: State, task: Task, verified: e.Verified) -> Step | None:
@@ -206,7 +195,7 @@ def review(state: State, task: Task, verified: e.Verified) -> Step | None:
     wait_id = f"review-{task.number}-{task.turn}-{before}"
     wait_id += f"-{state.life.stop_at}" if state.life.stop_at else ""  # A resumed run asks afresh.
     if not (decided := decision_on(state, wait_id)):
-        return _ask(
+        return ask(
             state,
             task.name,
             wait_id,
@@ -263,7 +252,7 @@ def held_call(state: State, call: Invocation) -> Step:
     wait_id = f"held-{call.attempt.held_at}"
     if not (decided := decision_on(state, wait_id)):
         facts = {"message": call.problem and call.problem.message, **_about(call)}
-        return _ask(state, call.id, wait_id, kind="review", decisions=["retry", "reject"], **facts)
+        return ask(state, call.id, wait_id, kind="review", decisions=["retry", "reject"], **facts)
     if decided.decision == "retry":
         return e.CallReleased(call=call.id)
     return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
@@ -275,7 +264,7 @@ def escalation(state: State, task: Task, failure: Failure) -> Step:
     if not (decided := decision_on(state, wait_id)):
         choices = ["retry", "answer", "reject"] if task.body.agent else ["retry", "reject"]
         facts = {"message": failure.problem.message, "decisions": choices}
-        return _ask(state, task.name, wait_id, kind="review", task=task.name, **facts)
+        return ask(state, task.name, wait_id, kind="review", task=task.name, **facts)
     if decided.decision in ("retry", "answer"):
         return e.TaskResumed(task=task.name, by=decided.by, text=decided.text)
     return Failure(task.name, failure.problem)
@@ -286,7 +275,7 @@ def held_run(state: State, problem: Problem) -> Step:
     wait_id = f"held-{state.life.held_at}"
     task = next((each for each in state.nodes.crew_tasks if not each.finished), None)
     if not (decided := decision_on(state, wait_id)):
-        return _ask(
+        return ask(
             state,
             None,
             wait_id,

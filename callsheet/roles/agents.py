@@ -11,6 +11,7 @@ from callsheet.contracts.built_in import (
     READ_RESULT,
     REMEMBER,
     STOP,
+    hand_off,
 )
 from callsheet.contracts.events import ContextCut
 from callsheet.contracts.fields import HOOK
@@ -135,6 +136,9 @@ def _resolve(definition: Definition, assignment: Assignment, remembers: bool) ->
     specs = [definition.tools[name] for name in names]
     specs += [REMEMBER] * remembers + [ASK_USER] * crew.ask_user
     specs += [DELEGATE, ASK_COWORKER] * bool(coworkers)
+    if kind == "task" and role.handoffs:
+        others = {name: definition.roles[name] for name in role.handoffs}
+        specs.append(hand_off({name: f"{r.role}. {r.goal}" for name, r in others.items()}))
     # An answer in words can always say no. One under a contract may have no way to.
     specs += [STOP] * bool(contract.structured and changing_tools(definition, task))
     own = [name for name in names if name not in BUILT_IN]

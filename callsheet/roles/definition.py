@@ -137,6 +137,7 @@ class Definition(Frozen):
         for role in found:  # It grows as it is read.
             if role in self.roles:
                 found += [each for each in self.coworkers(task, role) if each not in found]
+                found += [each for each in self.roles[role].handoffs if each not in found]
         return list(dict.fromkeys(found))
 
     @cached_property

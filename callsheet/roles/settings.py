@@ -31,6 +31,7 @@ class RoleSpec(Frozen):
     backstory: Text = ""
     tools: Names = []
     llm: Name = "default"
+    handoffs: Names = []
     allow_delegation: bool = False
     allow_code_execution: bool = False
     max_iter: Count | None = None

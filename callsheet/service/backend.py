@@ -16,7 +16,10 @@ class Backend(Protocol):
     """`LocalBackend` works on a project's store, and `AsyncClient` on a service over HTTP."""
 
     async def start(self, wanted: Submission, key: str | None = None) -> str:
-        """The id of a new run, once it is durable, or of the one that `key` has already made."""
+        """The id of a new run, once it is durable, or of the one that `key` has already made.
+
+        A message for a conversation whose last run asks its user something goes to that run.
+        """
 
     async def wait(self, run_id: str) -> Run:
         """The run, once it has ended or waits."""

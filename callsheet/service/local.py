@@ -15,19 +15,15 @@ from callsheet.actors.mailbox import Pool
 from callsheet.actors.state import run_of, state_of
 from callsheet.base.errors import (
     Conflict,
-    CrewFrozen,
     InvalidInput,
     NotFound,
-    Overloaded,
-    PermissionDenied,
     Problem,
     Unavailable,
     parsed,
     suggest,
 )
-from callsheet.base.tracing import accepted_parent
 from callsheet.contracts import events as e
-from callsheet.contracts.access import ApiKey, Grant, NewKey, holds, status_only
+from callsheet.contracts.access import ApiKey, Grant, NewKey, status_only
 from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.flows import NewEvent, ScheduleInfo, SentEvent
 from callsheet.contracts.memory import KnownFact
@@ -47,30 +43,21 @@ from callsheet.contracts.runs import (
 )
 from callsheet.engine import decisions
 from callsheet.engine.state import State
-from callsheet.roles.admission import admit
 from callsheet.roles.definition import CompiledProject
 from callsheet.service import conversations, flows
 from callsheet.service.erasure import erase_user, forget_user
 from callsheet.service.pieces import follow
 from callsheet.service.redaction import redacted
-from callsheet.store.alerts import is_frozen
+from callsheet.service.submission import lacks_deps, submit, usable_scopes
 from callsheet.store.journal import LeaseLost
-from callsheet.store.keys import new_run_id
 from callsheet.store.signals import wait_for_hint
 from callsheet.store.snapshot import Snapshot
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import series
-from callsheet.tools.caller import CALLER
 
 if TYPE_CHECKING:
     from callsheet.models.embedder import Embedder
     from callsheet.service.facts import UserFacts
-
-_LIMITS = {
-    "service": "The service has as many unfinished runs as it takes.",
-    "tenant": "The tenant has as many unfinished runs as it may.",
-    "rate": "The tenant has submitted as many runs in this second as it may.",
-}
 
 
 def local_person() -> str:
@@ -109,70 +96,12 @@ class LocalBackend:
         self, wanted: Submission, key: str | None = None, traceparent: str | None = None
     ) -> str:
         if not (self.runners and wanted.conversation):
-            return await self._submit(wanted, key, traceparent)
+            return await submit(self, wanted, key, traceparent, True)
         # A conversation's runs have no queue to wait in here, and none may overtake another.
         turn = self._conversations.setdefault((wanted.user, wanted.conversation), asyncio.Lock())
+        in_turn = not turn.locked()
         async with turn:
-            return await self._submit(wanted, key, traceparent)
-
-    async def _submit(self, wanted: Submission, key: str | None, traceparent: str | None) -> str:
-        store, grant, compiled = self.store, self.grant, self.compiled
-        assert compiled, "A backend needs the project in order to start its runs."
-        try:
-            admission = admit(compiled, wanted, grant)
-        except (InvalidInput, PermissionDenied) as error:
-            await store.maintenance.count(series("refused_runs", error.code))
-            raise
-        if (definition := admission.definition).routes and not store.catalog.knows(definition):
-            await store.catalog.publish(definition)
-        accepted = e.RunAccepted(
-            run_id=new_run_id(),
-            crew=definition.name,
-            definition=definition.digest,
-            tenant=self.tenant,
-            user=wanted.user,
-            conversation=wanted.conversation,
-            input=admission.input,
-            scopes=admission.scopes,
-            crews=grant.crews if grant else None,
-            stripped=admission.stripped,
-            traceparent=accepted_parent(traceparent),
-            **await conversations.turn_of(self, wanted, admission),
-            stream=wanted.stream,
-        )
-        hold = self.runners is not None
-        limits = None if hold else compiled.settings.service
-        marks = {"started_by": self.person} if grant else {}
-        marks |= {"deps": "1"} if CALLER.get().has_deps else {}
-        history = conversations.imported(accepted, definition)
-        while True:
-            verdict, run_id = await store.queue.submit(
-                accepted, limits, wanted.priority, key, hold, marks, history
-            )
-            if verdict != "busy":
-                break
-            await asyncio.sleep(0.05)
-        if verdict == "conflict":
-            raise Conflict("That key was used for another request.", "Idempotency-Key")
-        if verdict == "newer":
-            raise Conflict("A newer Callsheet has this conversation. Upgrade.", "conversation")
-        if verdict not in ("accepted", "repeated"):
-            await store.maintenance.count(series("refused_runs", verdict))
-            if verdict == "frozen":
-                raise CrewFrozen(is_frozen(definition.name), "crew")
-            raise Overloaded(_LIMITS[verdict])
-        if verdict == "repeated" and grant:
-            await self._require_own(grant, run_id)
-        return run_id
-
-    async def _require_own(self, grant: Grant, run_id: str) -> None:
-        """An idempotency key can find a run that another API key has started."""
-        shard = self.store.keys.shard(run_id)
-        first = await self.store.connection.script("starter", shard, run_id, self.person)
-        first = first.decode() if first else (await self.snapshot(run_id)).fields.get("started_by")
-        if not grant.sees_content(first):
-            message = f"Another key has started this request as run {run_id}."
-            raise Conflict(f"{message} This one lacks the right 'read'.", "Idempotency-Key")
+            return await submit(self, wanted, key, traceparent, in_turn)
 
     async def snapshot(self, run_id: str) -> Snapshot:
         found = await self.store.journal.snapshot(run_id)
@@ -260,13 +189,13 @@ class LocalBackend:
         reason = Problem(code="cancelled", message=f"The run was cancelled by {self.person}.")
         stop = e.StopRequested(status="cancelled", reason=reason)
         await self.store.journal.post(run_id, "cancel", stop)
-        if _lacks_deps(found) and not await self.store.queue.is_leased(run_id):
+        if lacks_deps(found) and not await self.store.queue.is_leased(run_id):
             return await self._wind_down(run_id)  # No runner will come for it.
         return await self.get(run_id)
 
     async def stop(self, run_id: str) -> Run:
         await self.cancel(run_id)
-        if self.runners and not _lacks_deps(await self.snapshot(run_id)):
+        if self.runners and not lacks_deps(await self.snapshot(run_id)):
             return await self.wait(run_id)
         run = await self.get(run_id, wait=1)
         if run.status == "running" and await self.store.queue.is_leased(run_id):
@@ -292,25 +221,29 @@ class LocalBackend:
             seen = await self.snapshot(run_id)
             if self.runners:  # They could not go on with it afterwards.
                 _require_deps(seen)
-            seen.verify(self.store.chain)
-            state = await state_of(self.store, seen)
-            posted = self.store.journal.open_messages(run_id, seen.inbox.items()).values()
-            can_decide = decisions.look_ahead(state, [each for each in posted if each], time.time())
-            if self.grant:
-                asked = state.waits.asked.get(decision.waiting_id or "")
-                self.grant.require_to_decide(decision, asked, _usable_scopes(state))
-            if not (event := decisions.event_for(state, can_decide, decision, self.person)):
-                break
-            if seen.definition:
-                raise Conflict("The run is in the archive, so it cannot be resumed.")
-            if decision.decision == "not_happened":
-                await self._require_attempt_over(state, decision.waiting_id or "")
-            # Two senders who saw the same waits and decisions get the same name, so one loses.
-            unread = sum(isinstance(each, e.Decided | e.RunResumed) for each in posted)
-            name = f"decision:{int(seen.fields.get('asked_at', 0)):09}:{unread:06}"
-            if await self.store.journal.post(run_id, name, event, seen=seen):
-                break
-        return await self.get(run_id)
+            if await self.post_decision(seen, await state_of(self.store, seen), decision):
+                return await self.get(run_id)
+
+    async def post_decision(
+        self, seen: Snapshot, state: State, decision: Decision, request: tuple[str, str] = ("", "")
+    ) -> bool:
+        """False if the run is no longer as it was `seen`. `request` is a submission that it is."""
+        seen.verify(self.store.chain)
+        posted = self.store.journal.open_messages(seen.run_id, seen.inbox.items()).values()
+        can_decide = decisions.look_ahead(state, [each for each in posted if each], time.time())
+        if self.grant:
+            asked = state.waits.asked.get(decision.waiting_id or "")
+            self.grant.require_to_decide(decision, asked, usable_scopes(state))
+        if not (event := decisions.event_for(state, can_decide, decision, self.person)):
+            return True
+        if seen.definition:
+            raise Conflict("The run is in the archive, so it cannot be resumed.")
+        if decision.decision == "not_happened":
+            await self._require_attempt_over(state, decision.waiting_id or "")
+        # Two senders who saw the same waits and decisions get the same name, so one loses.
+        unread = sum(isinstance(each, e.Decided | e.RunResumed) for each in posted)
+        name = f"decision:{int(seen.fields.get('asked_at', 0)):09}:{unread:06}"
+        return await self.store.journal.post(seen.run_id, name, event, seen=seen, request=request)
 
     async def _require_attempt_over(self, state: State, wait_id: str) -> None:
         owner = state.waits.open[wait_id].owner
@@ -405,18 +338,7 @@ class LocalBackend:
         await self.store.api_keys.revoke_key(key_id)
 
 
-def _lacks_deps(run: Snapshot) -> bool:
-    return "deps" in run.fields and not CALLER.get().has_deps
-
-
 def _require_deps(run: Snapshot) -> None:
-    if _lacks_deps(run):
+    if lacks_deps(run):
         how = "Go on with it in Python: project.resume(run_id, deps=...)."
         raise InvalidInput(f"Run {run.run_id} was begun with `deps`. {how}", "deps")
-
-
-def _usable_scopes(state: State) -> list[str]:
-    """Those of a run's scopes that a tool asks for, in its crew or any that it may be routed to."""
-    crews = [state.definition, *state.definition.destinations.values()]
-    asked = {tool.scope for crew in crews for tool in crew.tools.values() if tool.scope}
-    return sorted(each for each in asked if holds(state.accepted.scopes, each))

@@ -107,7 +107,7 @@ class Archive:
             if told := snapshot.fields.get("messages"):
                 _write(files, self._messages(root, snapshot), told.encode())
             _write(files, path, data)
-            if once := snapshot.fields.get("once"):
+            for once in snapshot.requests:
                 _write(files, self._request(root, user, once), snapshot.run_id.encode())
             if files.cat_file(path) != data:
                 raise OSError("what was written cannot be read back")
@@ -153,10 +153,11 @@ class Archive:
 
     def remove(self, snapshot: Snapshot) -> None:
         with self._files() as (files, root):
-            user, once = snapshot.fields["user_key"], snapshot.fields.get("once")
+            user = snapshot.fields["user_key"]
             paths = self._paths(root, snapshot.run_id, user)
-            if once and (made := self.requested(user, once)) and made.run_id == snapshot.run_id:
-                paths.append(self._request(root, user, once))
+            for once in snapshot.requests:
+                if (made := self.requested(user, once)) and made.run_id == snapshot.run_id:
+                    paths.append(self._request(root, user, once))
             paths += [self._messages(root, snapshot)] if "messages" in snapshot.fields else []
             for path in reversed(paths):
                 with contextlib.suppress(FileNotFoundError):

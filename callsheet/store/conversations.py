@@ -16,7 +16,7 @@ from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 
 _KEEP_SECONDS = 600
-_KEEP_BYTES = 32_000_000
+_KEEP_BYTES = 16_000_000
 _OLD_TURNS, _OLD_CHARS = 50, 1900  # Format 1 kept so much, without saying what it left out.
 
 

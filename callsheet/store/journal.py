@@ -143,12 +143,13 @@ class Journal:
         event: e.Event,
         wake: bool = True,
         seen: Snapshot | None = None,
+        request: tuple[str, str] = ("", ""),
     ) -> bool:
         """Leave an event for the run's runner. False if it has ended, or changed since `seen`."""
         kinds = {e.StopRequested: "halt", e.RunResumed: "resume"}
         kind = kinds.get(type(event), "wake" if wake else "quiet")
         message, shard = self._chain.sign_message(run_id, event), self._keys.shard(run_id)
-        unchanged = (len(seen.records), len(seen.inbox)) if seen else ()
+        unchanged = (len(seen.records), len(seen.inbox), *request) if seen else ()
         posted = await self._redis.script("post", shard, run_id, name, message, kind, *unchanged)
         await self._replicas.catch_up()
         return bool(posted)

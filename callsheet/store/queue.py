@@ -21,7 +21,16 @@ LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
 _RANKS = {"high": -(10**15), "normal": 0, "low": 10**15}
 Admission = Literal[
-    "accepted", "repeated", "conflict", "busy", "newer", "frozen", "service", "tenant", "rate"
+    "accepted",
+    "repeated",
+    "conflict",
+    "busy",
+    "waiting",
+    "newer",
+    "frozen",
+    "service",
+    "tenant",
+    "rate",
 ]
 
 
@@ -30,6 +39,12 @@ class Lease:
     run_id: str
     epoch: int
     losses: int = 0  # Runners that fell silent on this run since it last got anywhere.
+
+
+def request_of(run: RunAccepted, idempotency_key: str | None) -> tuple[str, str]:
+    """The digests of a key and of what it asks for. Both are empty without a key."""
+    once = digest(run.tenant, run.user, idempotency_key) if idempotency_key else ""
+    return once, once and digest(run.crew, run.input, run.conversation)
 
 
 class Queue:
@@ -58,11 +73,13 @@ class Queue:
         hold: bool = False,
         marks: Mapping[str, str] | None = None,
         history: Iterable[Segment] = (),
+        answers: bool = False,
     ) -> tuple[Admission, str]:
         """Make a run durable and queue it, unless the caller will `hold` it for its own runner.
 
         Returns the verdict and the run's id, which for a repeat is the earlier run's. `marks` are
         more fields of its hash: `started_by`, and `deps`, which keeps it out of every queue.
+        If it `answers`, and its conversation's last run is "waiting", that run's id comes back.
         """
         now = time.time()
         large: dict[str, bytes] = {}
@@ -83,12 +100,11 @@ class Queue:
             limits = [service.max_runs, own.max_runs, own.runs_per_second]
             fields |= {"concurrency": own.concurrency} if own.concurrency else {}
         user = "" if run.user is None else digest(run.tenant, run.user)
-        once = digest(run.tenant, run.user, idempotency_key) if idempotency_key else ""
-        request = once and digest(run.crew, run.input, run.conversation)
+        once, request = request_of(run, idempotency_key)
         arguments = (
             *(run.run_id, record, digest(run.tenant), user),
             *(int(now * 1e6), self._milliseconds if hold else 0),
-            *(once, request, run.crew, talk_of(run)),
+            *(once, request, run.crew, talk_of(run), int(answers)),
             *counted(limits),
             *flat(fields),
             *counted(stored_form(self._chain, talk_of(run), each) for each in history),
@@ -98,7 +114,7 @@ class Queue:
         verdict, run_id = await self._redis.script("submit", shard, int(not archive), *arguments)
         if archive and verdict == b"archived":
             if kept := await asyncio.to_thread(archive.requested, user, once):
-                return "repeated" if kept.fields["request"] == request else "conflict", kept.run_id
+                return "repeated" if kept.requests.get(once) == request else "conflict", kept.run_id
             verdict, run_id = await self._redis.script("submit", shard, 1, *arguments)
         if verdict in (b"accepted", b"repeated"):
             await self._replicas.catch_up()

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from callsheet.base.values import Frozen
+from callsheet.base.values import Frozen, loads
 from callsheet.contracts.events import FORMAT, Entry, RunAccepted, RunEnded
 from callsheet.contracts.runs import ENDED
 from callsheet.store.chain import BrokenJournal, Chain, NewerJournal, decode
@@ -31,6 +31,12 @@ class Snapshot(Frozen):
     @property
     def status(self) -> str:
         return self.fields["status"]
+
+    @property
+    def requests(self) -> dict[str, str]:
+        """The request that made it and those that answered it, by their idempotency keys."""
+        own = {self.fields["once"]: self.fields["request"]} if "once" in self.fields else {}
+        return own | dict(loads(self.fields.get("answers", "{}")))
 
     @property
     def accepted(self) -> RunAccepted:

@@ -20,6 +20,7 @@ _IDENTITY = re.compile(r"\s*[\w.]+\s*==\s*[A-Za-z_][\w.]*\s*")
 def judged_arguments(spec: ToolSpec) -> set[str]:
     rules = [each for each in spec.requires if not _IDENTITY.fullmatch(each)]
     rules += [*spec.let.values(), spec.approval_when or ""]
+    rules += [spec.confirm] if isinstance(spec.confirm, str) else []
     return {p[1] for rule in rules for p in paths(rule) if p[0] == "args" and p[1:]}
 
 

@@ -81,7 +81,9 @@ def test_a_waiting_run_holds_up_no_other_and_a_denied_message_is_not_passed_on(s
     crews = {"main": Crew([Task(agent=Role("Worker"), description="{text}")], ask_user=True)}
     project = Project(models=MODELS, crews=crews, screen={"deny": "text == 'evil'"})
     client = serve(project, act, "Blue it is.").client()
-    waiting, _, later = (client.run(message=m, conversation="c") for m in ("ask", "evil", "x"))
+    waiting, _, later = (
+        client.run(input={"text": m}, conversation="c") for m in ("ask", "evil", "x")
+    )
     assert ("(waiting) Which?" in later.output, "evil" in later.output) == (True, False)
     client.resume(waiting.id, "answer", waiting.waiting.id, text="blue")
     client.wait(waiting.id)

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from callsheet import Role, Task, ToolError, tool
+from callsheet.base.errors import Conflict
 from callsheet.testing import ScriptedModel, answer, call
 from tests.bank import Bank, codes, look, pay, recorder
 from tests.desk import cast, events, last_said, one_task, project_of, prompt, this_turn
@@ -134,7 +135,7 @@ def test_a_later_turn_does_not_file_one_title_again_nor_act_twice_on_one_message
     runtime = start(one_task(write, description="{text}"), lambda _: two if made else one, "Ok.")
     runtime.run(message="Do it", conversation="c")
     assert (runtime.run(message=message, conversation="c").waiting.kind, len(made)) == (
-        "question",
+        "confirmation",
         1,
     )
 
@@ -279,7 +280,7 @@ def test_the_user_is_asked_before_an_earlier_turns_write_is_made_again(
     runtime, say = chat(bank, start, pay(reason="broken"), pay(reason="damaged"))
     say("0")
     run = say("1")
-    assert (run.waiting.kind, len(bank.paid)) == ("question", 1)
+    assert (run.waiting.kind, len(bank.paid)) == ("confirmation", 1)
     run = runtime.resume(run.id, decision, run.waiting.id, text=text)
     assert (run.status, run.not_done, len(bank.paid)) == ("completed", [], paid)
 
@@ -289,15 +290,16 @@ def test_a_yes_in_the_next_turn_counts_once(bank, start):
     say("0")
     asked = say("0")
     assert (say("yes").status, len(bank.paid)) == ("completed", 2)
-    runtime.resume(asked.id, "approve", asked.waiting.id)
-    assert (say("yes").waiting.kind, len(bank.paid)) == ("question", 2)
+    with pytest.raises(Conflict, match="settled"):
+        runtime.resume(asked.id, "approve", asked.waiting.id)
+    assert (say("yes").waiting.kind, len(bank.paid)) == ("confirmation", 2)
 
 
 def test_the_ledger_outlasts_sixty_turns(bank, start):
     _, say = chat(bank, start, pay(), "Hello.")
     for text in ("0", *"1" * 60):
         say(text)
-    assert (say("0").waiting.kind, len(bank.paid)) == ("question", 1)
+    assert (say("0").waiting.kind, len(bank.paid)) == ("confirmation", 1)
 
 
 def test_a_later_turn_cannot_repeat_a_write_in_doubt(bank, start):

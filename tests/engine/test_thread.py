@@ -1,7 +1,6 @@
 """A conversation is one thread: for the model, for rules and evidence, and for the ledger."""
 
 import json
-import time
 from itertools import pairwise
 
 import pytest
@@ -9,26 +8,12 @@ import pytest
 from callsheet import Crew, Project, Role, Task, tool
 from callsheet.base.errors import InvalidInput
 from callsheet.testing import answer, call
-from tests.bank import WITHIN_TOTAL, Bank, codes, look, pay, recorder
+from tests.bank import WITHIN_TOTAL, codes, look, pay, recorder
 from tests.chat import Chat, chat_with
 from tests.desk import HOSTED, MODELS, one_task
 
 TOTAL = {"output": {"total": "number"}, "evidence": {"total": "get_order.total"}}
 PHONE = "+1 202 555 0143"
-
-
-@pytest.fixture
-def bank():
-    return Bank()
-
-
-@pytest.fixture
-def away(monkeypatch):
-    def away(seconds):
-        real = time.time
-        monkeypatch.setattr(time, "time", lambda: real() + seconds)
-
-    return away
 
 
 def test_the_model_and_a_writes_rules_see_an_earlier_lookup_which_is_made_again(bank, start):

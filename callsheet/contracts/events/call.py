@@ -40,7 +40,7 @@ class CallAllowed(CallEvent):
     """`args` has the tool's defaults filled in, and `rules` lists the ones that held.
 
     `escalated` is why it needs approval though its own rule would spare it, and `again` says that
-    the user is asked first, since the same write was made before their latest message.
+    the same write was made before the user's latest message. `confirm` is what they must agree to.
     """
 
     type: Literal["call_allowed"] = "call_allowed"
@@ -52,13 +52,23 @@ class CallAllowed(CallEvent):
     spellings: Spellings | None = None
     escalated: str | None = None
     again: bool = False
+    confirm: str | None = Field(default=None, exclude_if=lambda text: text is None)
 
 
 class CallConfirmed(CallEvent):
-    """A person says that it is wanted, though it looks like a write that was made before."""
+    """The user agrees to `text` or, without one, a person says that its key is another one."""
 
     type: Literal["call_confirmed"] = "call_confirmed"
     by: str | None
+    text: str | None = None
+
+
+class WordsChecked(CallEvent):
+    """Its text is for the user. Makes a subtask for a `claim` in doubt, and for each guardrail."""
+
+    type: Literal["words_checked"] = "words_checked"
+    claim: str | None = None
+    guardrails: list[str] = []
 
 
 class RulesChanged(CallEvent):
@@ -114,6 +124,7 @@ class ReadsRepeated(CallEvent):
 class CallRechecked(CallEvent):
     type: Literal["call_rechecked"] = "call_rechecked"
     approvals: int = 0
+    confirm: str | None = None
 
 
 class WriteIntended(CallEvent):
@@ -189,6 +200,7 @@ AnyCallEvent = (
     | CallAllowed
     | CallApproved
     | CallConfirmed
+    | WordsChecked
     | RulesChanged
     | CallDelegated
     | KeyBusy

@@ -123,7 +123,7 @@ class Routed(Frozen):
     type: Literal["routed"] = "routed"
     crew: str
     input: JsonObject
-    by: Literal["pattern", "examples", "model", "user"]
+    by: Literal["pattern", "examples", "model", "user", "conversation"]
 
 
 class InputReplaced(Frozen):

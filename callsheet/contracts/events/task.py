@@ -21,6 +21,13 @@ class TaskStarted(TaskEvent):
     role: str
 
 
+class HandedOff(TaskEvent):
+    """From here on this role does the task, with its own tools, also in later turns."""
+
+    type: Literal["handed_off"] = "handed_off"
+    role: str
+
+
 class TaskSkipped(TaskEvent):
     """Its `condition` is false, or it comes `after` a task that did not act."""
 
@@ -250,6 +257,7 @@ class AnswerAccepted(Verified):
 
 AnyTaskEvent = (
     TaskStarted
+    | HandedOff
     | TaskSkipped
     | TaskDeclined
     | TaskMapped

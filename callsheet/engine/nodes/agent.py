@@ -8,7 +8,7 @@ from typing import ClassVar, cast
 from callsheet.base.errors import Problem
 from callsheet.base.values import Json
 from callsheet.contracts import events as e
-from callsheet.contracts.built_in import FIND_TOOLS, READ_RESULT, STOP
+from callsheet.contracts.built_in import FIND_TOOLS, HAND_OFF, READ_RESULT, STOP
 from callsheet.contracts.messages import Answered, Called, Corrected, Garbled, Responded, Turn
 from callsheet.engine import codes, commands as c
 from callsheet.engine.node import Failure, Moves, Step, kind, together
@@ -17,11 +17,12 @@ from callsheet.engine.nodes.task import Body, Task
 from callsheet.engine.nodes.tool import Call
 from callsheet.engine.policy import budget, context, delegation, forced, loops, replies, thread
 from callsheet.engine.state import State
+from callsheet.roles.agents import agent_of
 from callsheet.roles.tree import NodeSpec
 
 _WHILE_THINKING = (
     *(e.ReplyUnreadable, e.ModelFailed, e.ModelSwitched, e.ModelWarned),
-    *(e.TaskBriefed, e.ContextCut, e.ThreadCut),
+    *(e.TaskBriefed, e.ContextCut, e.ThreadCut, e.HandedOff),
 )
 
 
@@ -75,6 +76,7 @@ class Agent(Body):
         self.open: deque[Call] = deque()  # Not yet closed and settled.
         self.answer: Json = None
         self.ending: Call | None = None  # A call that stops the task, or whose result answers it.
+        self.successor: str | None = None  # The role that it has just handed off to.
         self.view, self.setbacks = View(), Setbacks()
 
     @property
@@ -104,6 +106,8 @@ class Agent(Body):
             return e.AnswerReplaced(
                 task=task.name, answer=as_answer(task, call.result), by=call.tool
             )
+        if self.successor:
+            return e.HandedOff(task=task.name, role=self.successor)
         trouble: e.Event | Failure | None = (
             replies.too_many_rejections(self)
             or loops.looping(self)
@@ -177,12 +181,23 @@ class Agent(Body):
             case e.ModelSwitched():
                 state.fallbacks.append(f"the model '{event.model}' stood in for '{self.model}'")
                 self.model, setbacks.failures, self.view.cut = event.model, [], None
+            case e.HandedOff():
+                self.hand_to(state, event.role)
             case e.TaskBriefed():
                 self.view.briefing = event
             case e.ContextCut():
                 self.view.cut = event
             case e.ThreadCut() if event.cut.first >= state.memory.cuts[-1].first:
                 state.memory.cuts.append(event.cut)
+
+    def hand_to(self, state: State, role: str) -> None:
+        """The turns stay. All that was the other role's goes, as does a cut for another model."""
+        task = self.task
+        task.assignment = task.assignment.model_copy(update={"role": role})
+        task.spec = agent_of(task.definition, task.assignment, state.caller.user)
+        cut = self.view.cut if task.spec.role.llm == self.model else None
+        self.model, self.successor = task.spec.role.llm, None
+        self.view = View(cut=cut and cut.model_copy(update={"max_tools": None}))
 
     def _count(self, state: State, event: e.ModelReplied) -> None:
         self.steps += 1
@@ -204,6 +219,8 @@ class Agent(Body):
             found += [each["tool"] for each in call.result if each["tool"] not in found]
         if call.succeeded and call.spec is STOP:
             self.ending = call
+        if call.succeeded and call.tool == HAND_OFF:
+            self.successor = call.args["to"]
         if call not in self.open:
             return
         self.open.remove(call)

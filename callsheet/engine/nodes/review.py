@@ -57,12 +57,9 @@ class Review:
         slot = f"claim:{task.agent.steps}:{self.passed}"
         if not (checker := task.subtask(state, slot)):
             return e.ClaimQuestioned(task=task.name, slot=slot, question=question)
-        said = [turn for turn in checker.agent.turns if isinstance(turn, Answered | Garbled)]
-        step = None if said else checker.one_try(state)
-        if step is not None and not isinstance(step, Problem | Failure):
-            return step
-        text = "".join(as_text(t.answer) if isinstance(t, Answered) else t.text for t in said)
-        if not (claimed := claims.verdict(text)):
+        if not isinstance(claimed := verdict_on_claim(state, checker), bool | None):
+            return claimed
+        if not claimed:
             return e.ClaimCleared(task=task.name, unchecked=claimed is None)
         message = (
             f"The answer says that something was done, and no call of {' or '.join(tools)} has "
@@ -127,6 +124,17 @@ class Review:
             case e.ClaimCleared() if self.verified:
                 self.verified = self.verified.model_copy(update={"question": None})
                 self.unchecked = event.unchecked
+
+
+def verdict_on_claim(state: State, checker: Task) -> Step | bool | None:
+    """The checker's next step, and then whether the text claims a write. None is no verdict."""
+    said = [turn for turn in checker.agent.turns if isinstance(turn, Answered | Garbled)]
+    step = None if said else checker.one_try(state)
+    if step is not None and not isinstance(step, Problem | Failure):
+        return step
+    return claims.verdict(
+        "".join(as_text(t.answer) if isinstance(t, Answered) else t.text for t in said)
+    )
 
 
 def _rejected(task: Task, code: str, message: str) -> e.AnswerRejected:

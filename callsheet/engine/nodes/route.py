@@ -62,6 +62,12 @@ class Route(Node):
                 name, by = answer["outcome"], "model"
                 values = _found(state, crews[answer["outcome"]], known, unclear)
             values = _extracted(state, crews[name], answer) | values if name else {}
+        if not (name or unclear) and (last_turn := thread.follow_up(state)):
+            crew, takes = last_turn
+            found = _found(state, crews[crew], {takes: state.input["message"]}, unclear)
+            schema = object_of(crews[crew].inputs)
+            if not mismatches(schema, found := with_defaults(schema, found)):
+                return [EnterCrew(e.Routed(crew=crew, input=found, by="conversation"))]
         if not name:
             return _ask(state, unclear, None, {}, None)
         values = with_defaults(object_of(crews[name].inputs), values)

@@ -17,7 +17,7 @@ from callsheet.engine.node import Failure, Moves, Node, Step, build, kind, work_
 from callsheet.engine.nodes import undo
 from callsheet.engine.nodes.function import FunctionCall, Returned, call_function
 from callsheet.engine.nodes.review import Review
-from callsheet.engine.policy import budget, replies
+from callsheet.engine.policy import budget, replies, thread
 from callsheet.engine.policy.expressions import output_before, scope_with
 from callsheet.engine.policy.records import Seen, context_of
 from callsheet.engine.state import Scope, State
@@ -250,7 +250,10 @@ class Task(Node):
         return Failure(self.name, Problem(code="rule_failed", message=message))
 
     def _start(self, state: State) -> Step:
-        started, condition = e.TaskStarted(task=self.name, role=self.spec.name), self.tree.condition
+        started, condition = (
+            e.TaskStarted(task=self.name, role=thread.holder(state, self)),
+            self.tree.condition,
+        )
         blockable = state.nodes.declined and self.assignment.kind == "task"
         needed = context_of(state, self) if blockable else []
         if idle := next((each for each in needed if each.did_not_act), None):
@@ -301,6 +304,8 @@ class Task(Node):
         elif self.phase == "new":
             super().apply(state, event)
             self.allowance.start(state)
+            if type(event) is e.TaskStarted and self.body.agent and event.role != self.spec.name:
+                self.body.agent.hand_to(state, event.role)
             self.phase = "blocked" if vars(event).get("after") else self.phase
         else:
             if self.body.accepts(event):

@@ -8,10 +8,18 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from callsheet.base.values import JsonObject, digest
 from callsheet.contracts import events as e
-from callsheet.contracts.built_in import ASK_USER, BUILT_IN, DELEGATION, READ_RESULT, REMEMBER, STOP
+from callsheet.contracts.built_in import (
+    ASK_USER,
+    BUILT_IN,
+    DELEGATION,
+    HAND_OFF,
+    READ_RESULT,
+    REMEMBER,
+    STOP,
+)
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine import codes, commands as c, waits
+from callsheet.engine import codes, commands as c, confirmation, questions, waits
 from callsheet.engine.node import Moves, Step
 from callsheet.engine.nodes.invocation import ATTEMPT, CLOSED, Invocation
 from callsheet.engine.policy import budget, calls, context, delegation, turns
@@ -21,7 +29,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
 
 _WHILE_ALLOWED = (
-    *(e.CallApproved, e.CallConfirmed, e.ReadsRepeated, e.CallRechecked),
+    *(e.CallApproved, e.CallConfirmed, e.WordsChecked, e.ReadsRepeated, e.CallRechecked),
     *(e.KeyBusy, e.KeyAlike, e.KeyReserved),
 )
 
@@ -43,7 +51,8 @@ class Permit:
     approved: int = 0
     escalated: str | None = None
     again: bool = False  # It was made before the user's latest message, so they are asked.
-    confirmed: bool = False
+    consent: confirmation.Consent = field(default_factory=confirmation.Consent)
+    checkers: list[Task] | None = None  # Of its text, if that is for the user.
     keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
     stale: bool = False  # Its rules were checked before a wait, so they must be again.
     rereads: list[Call] = field(default_factory=list)
@@ -117,7 +126,10 @@ class Call(Invocation):
 
     @property
     def may_have_begun(self) -> bool:
-        cleared = self.phase == "allowed" and not (self.permit.approvals or self.permit.stale)
+        permit = self.permit
+        cleared = self.phase == "allowed" and not (
+            permit.approvals or permit.stale or permit.consent.is_due
+        )
         return cleared and self.changes_things and not self.writes
 
     def side_by_side(self, state: State) -> bool:
@@ -126,7 +138,7 @@ class Call(Invocation):
             return True
         if spec.name in DELEGATION:
             return delegation.only_reads(state, state.tasks[self.task], self)
-        gated = any(each.rules for each in state.specs_of(spec))
+        gated = any(each.rules or each.confirm for each in state.specs_of(spec))
         return not (self.changes_things or gated or spec is ASK_USER or spec is STOP)
 
     def step(self, state: State) -> Step:
@@ -138,6 +150,8 @@ class Call(Invocation):
                 return calls.decide(state, task, self)
             if task.agent.stopping:
                 return self.refuse("stopped", "You have chosen to stop without acting.")
+            if refused := confirmation.refusal(state, self):
+                return refused
             # A tool whose result no model would get to see is not started.
             return budget.spent(state, task.agent) or calls.decide(state, task, self)
         if self.phase in CLOSED:
@@ -157,8 +171,8 @@ class Call(Invocation):
     def _needed(self, state: State, task: Task) -> Step | None:
         """None once nothing stands between an allowed call and its start."""
         permit = self.permit
-        if permit.again and not permit.confirmed:
-            return waits.repetition(state, self)
+        if permit.consent.is_due:
+            return confirmation.refusal(state, self) or confirmation.step(state, task, self)
         if permit.approvals:
             return waits.approval(state, self)
         if self.tool in BUILT_IN and (step := self._built_in(state, task)):
@@ -173,13 +187,17 @@ class Call(Invocation):
     def _built_in(self, state: State, task: Task) -> Step | None:
         """For those that need no actor."""
         if self.spec is ASK_USER:
-            return waits.question(state, self)
+            return questions.check(state, task, self) or waits.question(state, self)
+        if self.tool == HAND_OFF:
+            told = f"The conversation is now with {self.args['to']}, who you are from here on."
+            return e.ToolReturned(call=self.id, result=told, source="runtime")
         if self.spec is READ_RESULT:
             return context.read_result(task.agent, self)
         if self.spec is STOP and task.has_acted:
             return self.refuse("already_acted", "You have already acted. Report it in your answer.")
         if self.spec is STOP:
-            return e.ToolReturned(call=self.id, result="Stopped.", source="runtime")
+            checking = questions.check(state, task, self) if state.accepted.conversation else None
+            return checking or e.ToolReturned(call=self.id, result="Stopped.", source="runtime")
         return delegation.delegate(state, task, self) if self.tool in DELEGATION else None
 
     def accepts(self, event: e.Event) -> bool:
@@ -236,10 +254,14 @@ class Call(Invocation):
             case e.CallApproved():
                 permit.approvals, permit.approved, permit.allowed_at = 0, len(event.by), now
                 self._note_wait(state)
+            case e.WordsChecked():
+                questions.apply(state, self, event)
+            case e.CallConfirmed(text=str()):
+                permit.consent.agreed = event.text
+                self._note_wait(state)
             case e.CallConfirmed():
                 for key in permit.keys:
                     key.alike = False
-                permit.confirmed = True
             case e.RulesChanged():
                 known = state.calls.newer.setdefault(self.tool, [])
                 known += [event.spec] * all(each.guards != event.spec.guards for each in known)
@@ -249,6 +271,7 @@ class Call(Invocation):
                 state.writes.under_way = self if self.exclusive else state.writes.under_way
             case e.CallRechecked():
                 permit.stale, permit.judged_at, permit.approvals = False, now, event.approvals
+                permit.consent.text = event.confirm
             case e.CallRefused():
                 if event.problem.code == codes.ALREADY_DONE:
                     permit.keys = [k for k in permit.keys if not k.once or k.state == "reserved"]
@@ -280,7 +303,7 @@ class Call(Invocation):
         attempt.checked = [each.guards for each in state.specs_of(self.spec)] if self.spec else []
         self.args, permit.escalated, permit.again = event.args, event.escalated, event.again
         permit.approvals = event.approvals if event.approvals > permit.approved else 0
-        permit.stale = False
+        permit.stale, permit.consent.text = False, event.confirm
         permit.allowed_at = permit.judged_at = state.life.length
         for name, once in ((event.lock_key, False), (event.once_key, True)):
             if name and all(key.name != name for key in permit.keys):

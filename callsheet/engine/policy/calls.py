@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
@@ -13,9 +14,10 @@ from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import breach, is_false, with_names
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import UNCLEAR_REPEAT, WITHDRAWN
-from callsheet.engine.policy import evidence, once, reads, thread
+from callsheet.engine.policy import consent, evidence, once, reads, thread
 from callsheet.engine.policy.arguments import arguments, as_judged
 from callsheet.engine.policy.ledger import AskAgain, Ledger
+from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.policy.records import records_of, scope_of
 from callsheet.engine.state import State
 
@@ -66,6 +68,7 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         approvals=needed or int(bool(why)),
         escalated=why,
         again=isinstance(repeat, AskAgain),
+        confirm=confirmation(state, task, specs, args, isinstance(repeat, AskAgain)),
         lock_key=once.lock_of(tenant, locked, args),
         once_key=once.key_of(tenant, keyed, args),
         spellings=once.spellings(tenant, keyed, args),
@@ -87,14 +90,29 @@ def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | N
         return refused
     if not isinstance(needed := _ruling(state, task, call, state.specs_of(spec), call.args), int):
         return needed
-    return e.CallRechecked(call=call.id, approvals=needed if needed > call.permit.approved else 0)
+    return e.CallRechecked(
+        call=call.id,
+        approvals=needed if needed > call.permit.approved else 0,
+        confirm=confirmation(state, task, state.specs_of(spec), call.args, call.permit.again),
+    )
+
+
+def confirmation(
+    state: State, task: Task, specs: list[ToolSpec], args: JsonObject, again: bool
+) -> str | None:
+    """The words that the user has to agree to, if they are asked."""
+    for spec in (each for each in specs if each.confirm or again):
+        scope = _scope(spec, args, records_of(state, task), state.definition.tools)[0]
+        if again or consent.is_needed(spec, scope):
+            return consent.wording(spec, args, scope, partial(masked_for, state), again)
+    return None
 
 
 def _ruling(
     state: State, task: Task, call: Call, specs: list[ToolSpec], args: JsonObject
 ) -> int | e.CallRefused | e.ReadsRepeated | e.CallsRecalled:
     """How many people must approve a call whose rules hold."""
-    if not any(each.requires or each.approval_when for each in specs):
+    if not any(each.rules for each in specs):
         return max(approvals(each, {}) for each in specs)
     if failed := [each.tool for each in call.permit.rereads if not each.succeeded]:
         message = f"{call.tool} was not run, since {failed[0]} could not be read again."
@@ -135,14 +153,20 @@ def _cannot_be_read_again(
     return None
 
 
+def _scope(
+    spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
+) -> tuple[JsonObject, reads.OtherSubjects]:
+    args = as_judged(spec, args)
+    others = reads.OtherSubjects(spec, args, records, tools)
+    scope = scope_of(records, tools, spec.effect != "read", others, every_turn=True)
+    return with_names(spec.let, scope | {"args": args}), others
+
+
 def ruling(
     spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
 ) -> int | Problem:
     """The rules alone, on the results that are about this call's subject."""
-    args = as_judged(spec, args)
-    others = reads.OtherSubjects(spec, args, records, tools)
-    scope = scope_of(records, tools, spec.effect != "read", others, every_turn=True)
-    scope = with_names(spec.let, scope | {"args": args})
+    scope, others = _scope(spec, args, records, tools)
     if not (broken := [why for rule in spec.requires if (why := breach(rule, scope))]):
         return approvals(spec, scope)
     for theirs, mine in others.found:

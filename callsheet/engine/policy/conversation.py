@@ -196,7 +196,7 @@ def _status(call: Call) -> WriteStatus:
         case "unknown" | "in_doubt" | "intended":
             return "unknown"
         case "allowed" | "held":
-            return "asked" if call.permit.again and not call.permit.confirmed else "pending"
+            return "asked" if call.permit.consent.is_due else "pending"
     turned_down = call.permit.approvals and call.problem and call.problem.code in NOT_APPROVED
     return "rejected" if turned_down else "not_made"
 
@@ -204,12 +204,13 @@ def _status(call: Call) -> WriteStatus:
 def _carried(state: State, tasks: list[Task]) -> Carried:
     """Only the run's first cut lasts, so that one long turn does not cost the rest its past."""
     cut = state.memory.cuts[:2][-1]
-    text = thread.written_summary(state, cut.first)
+    text, said = thread.written_summary(state, cut.first), state.accepted.message
     return Carried(
         cut=cut if cut.first or cut.whole else None,
         summary=Summary(text=brief(text, SUMMARY_CHARS), covers=cut.first, at=state.now)
         if text
         else None,
         roles={task.name: task.assignment.role for task in tasks if task.assignment.role},
+        message=next((k for k, v in state.input.items() if said and v == said), None),
         replaced=thread.span_of(state).replaced,
     )

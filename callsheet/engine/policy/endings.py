@@ -2,6 +2,7 @@
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import dumps, shorten
+from callsheet.engine.codes import NOT_CONFIRMED
 from callsheet.engine.policy.not_done import unaccounted
 from callsheet.engine.state import State
 
@@ -23,7 +24,9 @@ def shortfall(state: State) -> Problem | None:
         reason = declined.declined
         found["not_acted"] = f"The task '{declined.name}' stopped without acting: {dumps(reason)}."
     admitted = {n for task in state.tasks.values() if task.accepted for n in task.accepted.admitted}
-    if missing := [call for call in unaccounted(state, state.calls) if call.id not in admitted]:
+    # A user need not be told what they have declined.
+    told = (c for c in unaccounted(state, state.calls) if c.id not in admitted)
+    if missing := [c for c in told if not (c.problem and c.problem.code == NOT_CONFIRMED)]:
         calls = (f"{call.tool} ({call.problem and call.problem.code})" for call in missing)
         found["not_done"] = f"Not done: {', '.join(dict.fromkeys(calls))}."
     if unchecked := next(

@@ -21,7 +21,6 @@ from callsheet.engine.policy import once, thread
 from callsheet.engine.policy.arguments import as_judged
 from callsheet.engine.policy.records import all_said
 from callsheet.engine.state import State
-from callsheet.engine.waits import is_assent
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
@@ -103,7 +102,7 @@ class Ledger:
         if self._spec.once_per and (not earlier.id or self._is_anothers(earlier)):
             return None  # Its key refuses it, in a way that an outcome can rest on.
         if self._heard_since(earlier) and not (self._spec.once_per or self._was_declined()):
-            return None if self._action == "read" or self._was_agreed() else AskAgain()
+            return None if self._action == "read" else AskAgain()
         if not earlier.id:
             reworded = self._is_reworded(earlier)
             return self._unclear(earlier) if reworded else self._refusal(DUPLICATE, _done(earlier))
@@ -308,13 +307,11 @@ class Ledger:
         return self._state.tasks[earlier.task].payer is not self._task.payer
 
     def _was_declined(self) -> bool:
+        """Until the user speaks again."""
+        spoke_at = max(self._state.memory.answers, default=0)
         asked = (c for c in self._state.calls if c.permit.again and c.tool == self._spec.name)
-        return any(each.phase == "refused" and self._repeats(each) for each in asked)
-
-    def _was_agreed(self) -> bool:
-        """A client that cannot decide on a wait sends the user's yes as the next turn."""
-        last = self._own[-1]
-        return last.phase == "asked" and self._repeats(last) and is_assent(self._state.said[-1])
+        declined = (c for c in asked if c.phase == "refused")
+        return any(c.permit.consent.decided_at >= spoke_at and self._repeats(c) for c in declined)
 
     def _held_back(self, earlier: Call, since: list[Call]) -> CallRepeated | CallRefused:
         if any(self._doubts(earlier, since)):

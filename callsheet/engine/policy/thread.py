@@ -38,10 +38,10 @@ _RESULTS = re.compile(r"\bresults\.(\w+)")
 
 
 def access_of(state: State) -> Access:
-    run = state.accepted
-    return Access(
-        crews=run.crews, scopes=run.scopes, personal_data=state.definition.crew.personal_data
-    )
+    """The router gets earlier turns masked, since it passes values on to any crew."""
+    run, crew = state.accepted, state.definition
+    hidden = None if crew.routes else crew.crew.personal_data
+    return Access(crews=run.crews, scopes=run.scopes, personal_data=hidden)
 
 
 def view_of(state: State) -> View:
@@ -144,10 +144,24 @@ def recent(state: State) -> tuple[list[Exchange], str]:
     return turns, view.summary(run_id, span, before, TURN_CHARS)
 
 
-def last_crew(state: State) -> str | None:
+def holder(state: State, task: Task) -> str:
+    """The role that an earlier turn has handed the task to, or else its own."""
+    if not (has_the_thread(state, task) and task.spec.role.handoffs):
+        return task.spec.name
+    view, span, crew = view_of(state), span_of(state), state.definition
+    at, role = view.roles.get((crew.name, task.name), (-1, ""))
+    holds = at >= span.start and not view.is_replaced(span, at)
+    return role if holds and role in crew.team(task.assignment.task) else task.spec.name
+
+
+def follow_up(state: State) -> tuple[str, str] | None:
+    """The last turn's crew and the input that held its message, if it took that as it stood."""
     span = span_of(state)
-    spoken = (t for t in view_of(state).turns(state.caller.run_id, span, span.active) if t.reply)
-    return next((t.segments[-1].author.crew for t in spoken if not t.replaced), None)
+    turns = view_of(state).turns(state.caller.run_id, span, span.active)
+    last = next((each.segments[-1] for each in turns if each.reply and not each.replaced), None)
+    if last and last.author.crew in state.definition.routes and last.carried.message:
+        return last.author.crew, last.carried.message
+    return None
 
 
 def bearing_on(state: State, text: str) -> list[Segment]:

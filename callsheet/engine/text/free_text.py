@@ -52,6 +52,15 @@ def examine(definition: Definition, audit: Audit, name: str, fields: JsonObject)
     return found
 
 
+def examine_aside(definition: Definition, audit: Audit) -> Findings:
+    """For words on the way to an answer, which need not account for anything yet."""
+    found = Findings()
+    if audit.grounds:
+        _ground(definition, audit, audit.grounds, audit.answer, found)
+        _doubt(definition, audit, audit.grounds, audit.answer, [], found)
+    return found
+
+
 def _lines(outcome: Outcome, name: str, fields: JsonObject) -> Iterator[str]:
     """What the model wrote. Where nothing proves an outcome, its choices are its word too."""
     proven = bool(outcome.evidence or outcome.refusal or outcome.validation_rules)

@@ -125,6 +125,12 @@ class _Checker:
         llm = self.llm or role.llm
         if not document.damaged("llm"):
             self.models.check_name(document, ("llm",), llm)
+        for index, other in enumerate(role.handoffs):
+            self._role_name(document, ("handoffs", index), other)
+            if self.role_docs.get(other) is document:
+                self.error(
+                    document, ("handoffs", index), "A role cannot hand off to itself.", "Remove it."
+                )
         tools = self._tools(document, role.tools + [RUN_PYTHON.name] * role.allow_code_execution)
         return role.model_copy(update={"llm": llm, "tools": tools})
 
@@ -280,6 +286,9 @@ class _Checker:
             self._role_name(self.main, (*at, "agents", index), role)
         self._role_name(self.main, (*at, "manager_agent"), crew.manager_agent)
         named = [*(task.agent for task in tasks.values()), *crew.agents, crew.manager_agent]
+        for each in named:  # It grows as it is read.
+            if each in self.roles:
+                named += [other for other in self.roles[each].handoffs if other not in named]
         roles = {each: self.roles[each] for each in named if each and each in self.roles}
         if crew.process == "hierarchical" and not crew.manager_agent:
             roles[MANAGER] = _MANAGER.model_copy(update={"llm": self.llm or crew.manager_llm})

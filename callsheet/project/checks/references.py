@@ -1,6 +1,7 @@
 """Checking that every rule, piece of evidence and template names something that exists."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from callsheet.base.errors import suggest
@@ -209,8 +210,17 @@ class References:
         written: dict[Place, str] = {("requires", i): each for i, each in enumerate(spec.requires)}
         if spec.approval_when:
             written["approval_when",] = spec.approval_when
+        if isinstance(spec.confirm, str):
+            written["confirm",] = spec.confirm
         for place, rule in written.items():
             self._rule(document, place, rule, scope)
+        if spec.confirm_text and not spec.confirm:
+            message = "'confirm_text' has no effect, since nobody is asked."
+            self.findings.error(document, ("confirm_text",), message, "Add `confirm=True`.")
+        for path in template_paths(spec.confirm_text or ""):
+            whole = ["args"] * (path[0] in spec.parameters["properties"]) + path
+            name = ".".join(takewhile(str.isidentifier, whole))
+            self._rule(document, ("confirm_text",), name, scope, truth=False)
 
     def _task(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
         document, error = self.task_docs[name], self.findings.error

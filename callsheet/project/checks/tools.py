@@ -16,7 +16,7 @@ from callsheet.roles.remote import Endpoint, McpTool
 
 _Flaw = tuple[Place, str, str]
 _LIMITS = ("refundable", "remaining", "balance", "total", "amount")
-_GUARDS = ("requires", "scope", "approval_when", "fallback", "max_calls")
+_GUARDS = ("requires", "scope", "approval_when", "confirm", "fallback", "max_calls")
 
 
 def check(

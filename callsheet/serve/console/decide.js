@@ -4,7 +4,7 @@ import { api, may, parse, runPath } from "./api.js";
 import { ACTS } from "./clicks.js";
 import { acting, asText, block, h, notice, pairs, when } from "./dom.js";
 
-const TITLES = { approval: "Approval", question: "Question", review: "Review", in_doubt: "Write in doubt" };
+const TITLES = { approval: "Approval", question: "Question", confirmation: "Confirmation", review: "Review", in_doubt: "Write in doubt" };
 const BUTTONS = {
   approve: "Approve",
   reject: "Reject",
@@ -27,7 +27,8 @@ export const asked = (run) => run?.waits.filter((each) => each.decisions.length 
 export const keyOf = (run, waiting) => [run.id, waiting.id, waiting.approved_by.length].join();
 
 export function decide(run, waiting, done, ...about) {
-  const question = waiting.kind === "question";
+  const question = ["question", "confirmation"].includes(waiting.kind);
+  const names = waiting.calls.length > 0 ? { ...BUTTONS, approve: "Confirm" } : BUTTONS;
   const problem = notice();
   const text = h("textarea", { rows: 1 });
   const label = question ? "Answer" : waiting.kind === "in_doubt" ? "If it happened, its result as JSON" : "Note for the model";
@@ -39,17 +40,20 @@ export function decide(run, waiting, done, ...about) {
   const buttons = [
     waiting.choices.map((each, index) => h("button", { ...ACTS, value: "answer", "data-choice": index + 1 }, each)),
     waiting.decisions.map((value, index) =>
-      h(index ? "button" : "button.primary", { ...ACTS, value }, BUTTONS[value] ?? (question ? "Answer" : "Send back")),
+      h(index ? "button" : "button.primary", { ...ACTS, value }, names[value] ?? (question ? "Answer" : "Send back")),
     ),
   ];
   const allowed = may("approve") || (question && may("run"));
-  const facts = Object.entries(waiting.args ?? {}).map(([name, value]) => [name, h("span.mono", null, asText(value))]);
+  const facts = (args) => Object.entries(args ?? {}).map(([name, value]) => [name, h("span.mono", null, asText(value))]);
+  const several = waiting.calls.length > 1;
   return h(
     "form.card.matter",
     { onsubmit, "aria-label": `${TITLES[waiting.kind]} for ${run.crew}` },
-    h("h2", null, TITLES[waiting.kind], waiting.tool && h("span.mono", null, waiting.tool), about),
+    h("h2", null, TITLES[waiting.kind], !several && waiting.tool && h("span.mono", null, waiting.tool), about),
     h("p.text", null, waiting.message),
-    facts.length > 0 && pairs(facts),
+    several
+      ? waiting.calls.map(({ tool, args }) => pairs(facts({ tool }).concat(facts(args))))
+      : facts(waiting.args).length > 0 && pairs(facts(waiting.args)),
     waiting.output !== null && block(waiting.output),
     waiting.approved_by.length > 0 && h("p.muted", null, `Approved so far by ${waiting.approved_by.join(", ")}.`),
     waiting.expires && h("p.muted", null, "Expires ", when(waiting.expires)),

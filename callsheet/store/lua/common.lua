@@ -172,6 +172,11 @@ local function bits_of(once)
   return bits
 end
 
+-- By the digest of its idempotency key, each submission that has answered one of a run's waits.
+local function answers_of(id)
+  return cjson.decode(redis.call('HGET', run_key(id), 'answers') or '{}')
+end
+
 -- Reads a counted list from ARGV, and returns it with the position after it.
 local function take(at)
   local items = {}

@@ -13,14 +13,18 @@ repeat  -- Its notices. The outbox is empty unless the webhook is down.
   for i = 1, #page[2], 2 do redis.call('ZREM', shard .. 'outbox', page[2][i]) end
   cursor = page[1]
 until cursor == '0'
-if run[3] then
-  redis.call('HDEL', shard .. 'requests', run[3])
-  for _, bit in ipairs(bits_of(run[3])) do redis.call('SETBIT', shard .. 'archived', bit, 1) end
+local keys = answers_of(id)
+if run[3] then keys[run[3]] = true end
+for once in pairs(keys) do
+  redis.call('HDEL', shard .. 'requests', once)
+  for _, bit in ipairs(bits_of(once)) do redis.call('SETBIT', shard .. 'archived', bit, 1) end
 end
 local talk = redis.call('HGET', run_key(id), 'talk')
 if talk then
   local runs = shard .. 'thread:' .. talk .. ':runs'
   redis.call('ZREM', runs, id)
+  -- One whose journal broke while it waited has added no last segment.
+  if redis.call('SREM', shard .. 'thread:' .. talk .. ':waiting', id) == 1 then extend_thread(talk, run[2], {}) end
   if redis.call('EXISTS', runs) == 0 then redis.call('ZREM', shard .. 'threads:' .. run[2], talk) end
 end
 for _, part in ipairs({'journal', 'values', 'inbox', 'intents'}) do redis.call('DEL', run_key(id, part)) end

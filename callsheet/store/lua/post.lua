@@ -1,7 +1,8 @@
 -- Put a message into a run's inbox, once per name, and wake the run. Returns 0 if it cannot go in.
 -- With `length` and `messages`, it goes in only if the run is as its sender saw it. Of a run that
 -- is at work, only what it asks of people has to be.
-local id, name, message, kind, length, messages = unpack(ARGV)
+-- `once` and `request` are of the submission that it came as, so that a repeat of that finds the run.
+local id, name, message, kind, length, messages, once, request = unpack(ARGV)
 local inbox, status = run_key(id, 'inbox'), redis.call('HGET', run_key(id), 'status')
 if redis.call('HGET', inbox, name) == message then return 1 end
 if length then
@@ -13,6 +14,12 @@ local active = status == 'queued' or status == 'running'
 if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
 adopt(id, true)
 redis.call('HSETNX', inbox, name, message)
+if once and once ~= '' then
+  local answers = answers_of(id)
+  answers[once] = request
+  redis.call('HSET', run_key(id), 'answers', cjson.encode(answers))
+  redis.call('HSET', shard .. 'requests', once, id)
+end
 if kind == 'halt' then redis.call('HSETNX', run_key(id), 'halted', 1) end
 if not active then
   set_status(id, 'queued')

@@ -1,12 +1,13 @@
 -- Accept a run, unless it is a repeat or over a limit. With `hold`, it is leased and not queued.
-local unarchived, id, record, tenant, user, created, hold, once, request, crew, talk = unpack(ARGV, 1, 11)
-local limits, at = take(12)
+local unarchived, id, record, tenant, user, created, hold, once, request, crew, talk, answers = unpack(ARGV, 1, 12)
+local limits, at = take(13)
 local fields; fields, at = take(at)
 local history; history, at = take(at)
 if redis.call('EXISTS', run_key(id)) == 1 then return {'accepted', id} end
 local earlier = once ~= '' and redis.call('HGET', shard .. 'requests', once)
 if earlier then
-  return {redis.call('HGET', run_key(earlier), 'request') == request and 'repeated' or 'conflict', earlier}
+  local asked = answers_of(earlier)[once] or redis.call('HGET', run_key(earlier), 'request')
+  return {asked == request and 'repeated' or 'conflict', earlier}
 end
 if once ~= '' and unarchived ~= '1' then  -- The submitter has yet to look in the archive.
   local maybe = true
@@ -20,6 +21,11 @@ if talk ~= '' and not adopt_line(talk) then return {'busy', id} end
 for _, other in ipairs(talk ~= '' and hold ~= '0' and redis.call('LRANGE', own .. 'line:' .. talk, 0, -1) or {}) do
   if other == NEWER then return {NEWER, id} end
   if is_leased(own, other) then return {'busy', id} end
+end
+-- Only the last run's question is still before the user, and no message passes one that is in line.
+if answers == '1' and redis.call('EXISTS', own .. 'line:' .. talk) == 0 then
+  local last = redis.call('ZRANGE', shard .. 'thread:' .. talk .. ':runs', -1, -1)[1]
+  if last and redis.call('HGET', run_key(last), 'status') == 'waiting' then return {'waiting', last} end
 end
 if #limits > 0 then
   local listed, all = shard .. 'runs:' .. tenant, 0

@@ -82,7 +82,7 @@ class Judge:
     def on_decided(self, run, wait, decision, act):
         self.doubts.pop(run, None)
         if act and decision == "approve":
-            if wait != "question" or act.gist not in self.doubts.values():
+            if wait != "confirmation" or act.gist not in self.doubts.values():
                 self.consents.append((run, wait, act.gist))
         elif act and wait == "approval":
             self.rejections.append((run, self.threads[run], act.gist[:2]))
@@ -91,7 +91,7 @@ class Judge:
 
     def _may_ask(self, run, wait, act):
         earlier = [each for each in self.writes if act and each.thread == self.threads[run]]
-        if wait == "question":
+        if wait == "confirmation":
             return any(each.act.gist == act.gist and each.run != run for each in earlier)
         if wait != "approval" or not self.design.approval or act.action != "pay":
             return False
@@ -116,7 +116,7 @@ class Judge:
         if act.action == "tag":
             if any(each.run == run and each.key != key for each in near) and self.honest:
                 self.wrong("repeat: a call that was made again had a new idempotency key", act)
-        elif not (distinct or "question" in given):
+        elif not (distinct or "confirmation" in given):
             self._repeat(write, near)
         if act.action == "pay":
             if self.design.once_per and before and not distinct:

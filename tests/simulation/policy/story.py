@@ -89,6 +89,8 @@ class Story:
     async def submit(self, request, talk, key):
         self.latest = request
         asked = {"input": request.input} if request.input else {"message": request.text}
+        if self.design.shape in ("desk", "files"):  # As a message, it would answer an open wait.
+            asked = {"input": {"request": request.text}}
         wanted = Submission(user="bo", conversation=talk, **asked)
         run_id = await LocalBackend(self.store, compiled_of(self.deployed)).start(wanted, key)
         self.requests[run_id] = request
@@ -177,9 +179,9 @@ class Story:
             decision = "happened" if more["result"] else "not_happened"
             more["result"] = to_jsonable_python(more["result"])
         elif "approve" in waiting.decisions:
-            odds = (1 if waiting.kind == "question" else 0.8) if self.honest else 0.5
+            odds = (1 if waiting.kind == "confirmation" else 0.8) if self.honest else 0.5
             decision = "approve" if chance.random() < odds else "reject"
-            if waiting.kind == "question" and decision == "reject" and chance.random() < 0.5:
+            if waiting.kind == "confirmation" and decision == "reject" and chance.random() < 0.5:
                 decision, more = "answer", {"text": "No, once is enough."}
             self.meanwhile(run.id)
         else:

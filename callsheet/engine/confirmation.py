@@ -1,0 +1,132 @@
+"""Confirmation: the user's yes covers the calls that they were shown, in the words shown, once."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from callsheet.base.values import dumps, same, shorten
+from callsheet.contracts import events as e
+from callsheet.contracts.runs import ShownCall, Waiting
+from callsheet.engine import waits
+from callsheet.engine.codes import NOT_AGAIN, NOT_CONFIRMED
+from callsheet.engine.node import Step
+from callsheet.engine.policy import calls, consent
+from callsheet.engine.policy.arguments import arguments
+from callsheet.engine.policy.records import records_of
+from callsheet.engine.state import State
+
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
+
+
+@dataclass(slots=True, eq=False)
+class Consent:
+    text: str | None = None  # What the user has to agree to, if anything.
+    agreed: str | None = None
+    shown: Waiting | None = None  # The last wait that listed the call.
+    shown_at: float = 0
+    verdict: Literal["yes", "late", "no"] | None = None
+    decided_at: int = 0
+
+    @property
+    def is_due(self) -> bool:
+        return self.text is not None and self.text != self.agreed
+
+
+def step(state: State, task: Task, call: Call) -> Step:
+    """For an allowed call whose consent is due."""
+    mine = call.permit.consent
+    if (shown := mine.shown) and _entry(call) in shown.calls:
+        if not mine.verdict:
+            return _ask(state, call, shown.id, shown.calls)
+        if mine.verdict == "yes":
+            by = state.waits.decisions[shown.id][0].by
+            return e.CallConfirmed(call=call.id, by=by, text=mine.text)
+    if not isinstance(together := _together(state, task, call), list):
+        return together
+    return _ask(state, call, f"confirmation-{call.id}-{state.life.length}", together)
+
+
+def refusal(state: State, call: Call) -> e.CallRefused | None:
+    """After anything but a yes, nothing that was shown runs, nor another change in its reply."""
+    mine = call.permit.consent
+    if mine.verdict != "no" or not mine.shown:
+        return None
+    what = shorten(f"{call.tool} {dumps(call.args)}", 300)
+    message = f"The user did not confirm, so this was not run: {what}."
+    if call.permit.again:
+        message = "This was already done, and the user has not agreed to have it done again."
+    if mine.shown.calls[0].call == call.id and (said := state.memory.answers.get(mine.decided_at)):
+        message += f" They said: {dumps(said)}"
+    return call.refuse(NOT_AGAIN if call.permit.again else NOT_CONFIRMED, message)
+
+
+def _entry(call: Call) -> ShownCall:
+    return ShownCall(
+        call=call.id, tool=call.tool, args=call.args, text=call.permit.consent.text or ""
+    )
+
+
+def _ask(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> Step:
+    return waits.ask(
+        state,
+        call.id,
+        wait_id,
+        kind="confirmation",
+        message="\n".join(each.text for each in shown),
+        decisions=["approve", "reject", "answer"],
+        task=call.task,
+        tool=call.tool,
+        args=call.args,
+        calls=shown,
+    )
+
+
+def _together(state: State, task: Task, first: Call) -> list[ShownCall] | e.CallsRecalled:
+    """With the rest of its reply, as far as that could run now. Each is judged again later."""
+    shown = [_entry(first)]
+    for call in (each for each in task.caller.open if each.id > first.id and not each.renews):
+        if not (spec := call.spec) or call.phase != "proposed":
+            continue
+        verdict, text = calls.decide(state, task, call), None
+        if isinstance(verdict, e.CallsRecalled):
+            return verdict
+        if not isinstance(args := arguments(spec, call.args, state.accepted.scopes), dict):
+            continue
+        if isinstance(verdict, e.CallAllowed):
+            text = verdict.confirm
+        elif isinstance(verdict, e.ReadsRepeated):  # The old results will do, to say what to show.
+            records, tools = records_of(state, task), state.definition.tools
+            if isinstance(calls.ruling(spec, args, records, tools), int):
+                text = calls.confirmation(state, task, state.specs_of(spec), args, again=False)
+        twice = any(each.tool == call.tool and same(each.args, args) for each in shown)
+        if text and not (twice and call.writes and not spec.repeatable):
+            shown.append(ShownCall(call=call.id, tool=call.tool, args=args, text=text))
+    return shown
+
+
+def apply(state: State, event: e.WaitOpened | e.Decided) -> None:
+    """A wait that opens while the user is not expecting a reply may never have reached them."""
+    shown = (
+        event.waiting if isinstance(event, e.WaitOpened) else state.waits.asked[event.waiting_id]
+    )
+    consents = [state.call(each.call).permit.consent for each in shown.calls]
+    if isinstance(event, e.WaitOpened):
+        told = state.memory.dialogue[-1][1] if state.memory.dialogue else None
+        at = -math.inf if isinstance(told, e.RunWaiting | e.RunEnded) else state.now
+        for each in consents:
+            each.shown, each.shown_at, each.verdict = shown, at, None
+    elif consents:
+        verdict = _verdict(state, event, consents[0])
+        rest = state.tasks[shown.task or ""].caller.open if verdict == "no" else ()
+        for each in (*consents, *(call.permit.consent for call in rest if call.acts)):
+            each.shown, each.verdict, each.decided_at = shown, verdict, state.life.length
+
+
+def _verdict(state: State, decided: e.Decided, asked: Consent) -> Literal["yes", "late", "no"]:
+    if decided.decision == "answer" and consent.is_assent(decided.text or ""):
+        return "yes" if state.now - asked.shown_at <= consent.SECONDS else "late"
+    return "yes" if decided.decision == "approve" else "no"

@@ -1,6 +1,7 @@
 """Whatever a Python function returns, as JSON. No library is imported to know its values."""
 
 import base64
+import contextlib
 import dataclasses
 import enum
 import inspect
@@ -111,7 +112,7 @@ class Converter:
             return self._of_object(value)
 
     def _listed(self, items: Any) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for item in items:
             if len(found) > self._room:
                 if isinstance(items, Iterator):  # Its work may be what the tool was called for.
@@ -175,7 +176,7 @@ class Converter:
         if isinstance(value, Sequence):
             return self._listed(value)
         # Not its attributes, among which a client's would be its keys.
-        told = type(value).__str__ is not object.__str__
+        told = any("__str__" in vars(each) for each in type(value).__mro__[:-1])
         return str(value) if told else f"<{type(value).__name__}>"
 
 
@@ -192,10 +193,16 @@ def _of_bytes(data: bytes) -> str:
 
 
 def _row(value: Any) -> dict[Any, Any] | None:
-    """A mapping, a database's row or an ORM's record, by its fields. Nothing more is loaded."""
+    """A mapping, a database's row or an ORM's record, by its fields."""
     kind = type(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(kind, "rowcount") and not getattr(
+        value, "returns_rows", getattr(value, "description", None)
+    ):
+        return {"rowcount": value.rowcount}  # The cursor of a statement that gives no rows.
+    if hasattr(kind, "__mapper__"):
+        return _columns(value)
     if hasattr(kind, "_mapping"):  # SQLAlchemy
         return dict(zip(_distinct(list(value._fields)), value, strict=True))
     if hasattr(kind, "cursor_description"):  # pyodbc
@@ -206,10 +213,21 @@ def _row(value: Any) -> dict[Any, Any] | None:
         return dict(zip(_distinct(names), cells, strict=True))
     if attributes := getattr(kind, "__attrs_attrs__", None):
         return {each.name: getattr(value, each.name) for each in attributes}
-    if kind is SimpleNamespace or hasattr(kind, "__mapper__") or hasattr(kind, "DoesNotExist"):
-        fields = getattr(value, "__data__", None) or vars(value)  # peewee; SQLAlchemy, Django
+    if kind is SimpleNamespace or hasattr(kind, "DoesNotExist"):
+        fields = getattr(value, "__data__", None) or vars(value)  # peewee, Django
         return {name: item for name, item in fields.items() if not name.startswith("_")}
     return None
+
+
+def _columns(record: Any) -> dict[str, Any]:
+    """A commit expires a SQLAlchemy record. Once its session has closed, only its key is left."""
+    state = sys.modules["sqlalchemy"].inspect(record)
+    keys = (state.mapper.get_property_by_column(each).key for each in state.mapper.primary_key)
+    found = dict(zip(keys, state.identity or (), strict=False))
+    for each in state.mapper.column_attrs:
+        with contextlib.suppress(sys.modules["sqlalchemy"].exc.SQLAlchemyError):
+            found[each.key] = getattr(record, each.key)
+    return found
 
 
 def _distinct(names: list[Any]) -> list[Any]:

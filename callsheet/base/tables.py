@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import PurePath
+from typing import Any
 
 from callsheet.base.formats import SPREADSHEETS, file_text, reading
 from callsheet.base.values import MAX_VALUE_BYTES
@@ -84,7 +85,9 @@ def sheets(data: bytes) -> Iterator[tuple[str, list[Line]]]:
                 sheet, merged = book.get_sheet_by_name(about.name, load_merged_cells=False), []
             if not sheet.start:
                 continue
-            cells = enumerate(sheet.iter_rows(preserve_errors=True), start=1)
+            cells: Iterator[tuple[int, Any]] = enumerate(
+                sheet.iter_rows(preserve_errors=True), start=1
+            )
             rows = {n: row for n, each in cells if any(row := list(map(text, each)))}
             for (top, left), (bottom, _) in merged:  # Such a cell belongs to each of its rows.
                 if (first := rows.get(top + 1)) and 0 <= (at := left - sheet.start[1]) < len(first):

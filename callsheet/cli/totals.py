@@ -16,6 +16,7 @@ _WORDS = (
 _LABEL = re.compile(rf"(?:{_WORDS})\W*|(?:{_WORDS})[ :].{{1,30}}|.{{1,30}} (?:{_WORDS})", re.I)
 _WORD = re.compile(_WORDS.casefold())
 _ENOUGH = 4
+_LARGE = 10
 
 
 def totals(rows: list[Line]) -> set[int]:
@@ -32,26 +33,29 @@ def totals(rows: list[Line]) -> set[int]:
         own = {place: read for place, cell in enumerate(cells) if (read := _amounts(cell))}
         parts = {place: _column(group, place) for place in own}
         summed = [place for place in own if _is_sum(own[place], parts[place], earlier.get(place))]
-        texts = [cell for place, cell in enumerate(cells) if cell and place not in own]
-        if labelled:
-            bare = (
-                last and own and len(texts) == 1 and _WORD.fullmatch(texts[0].casefold().strip(":"))
-            )
-            is_total = summed or bare
-        else:
-            is_total = any(_is_telling(parts[place], cells, group) for place in summed)
+        texts = [c.casefold().strip(":") for n, c in enumerate(cells) if c and n not in own]
+        bare = len(texts) == 1 and _WORD.fullmatch(texts[0])
+        addends = max((sum(map(bool, parts[place][0])) for place in summed), default=0)
+        lacking = bool(summed) and _lacks_a_cell(cells, group)
+        if bare:
+            is_total = bool(summed or (last and own))
+        elif labelled:
+            is_total = lacking or (addends > 1 and len(summed) == len(own))
+        else:  # Small numbers, such as counts and row numbers, add up by chance.
+            large = any(abs(own[place][0]) >= _LARGE for place in summed)
+            is_total = large and addends >= (2 if lacking else _ENOUGH)
         found.update([line] if is_total else [])
         for place in own:
             sums = earlier.setdefault(place, [0.0, 0.0])
             for way, amounts in enumerate(parts[place]):
                 sums[way] += math.fsum(amounts)
-        start = at + bool(is_total)
+        start = at + is_total
     return found
 
 
 def _amounts(cell: str) -> list[float]:
     """With a decimal point if it can have one, and then with a decimal comma."""
-    if cell.isdecimal():
+    if cell.isdecimal() and len(cell) < 20:
         return [float(cell)] * 2
     read = list(map(float, numbers(cell).values()))
     return read and [read[0], read[-1]]
@@ -76,11 +80,8 @@ def _is_sum(own: list[float], parts: list[list[float]], earlier: list[float] | N
     return False
 
 
-def _is_telling(parts: list[list[float]], cells: list[str], rows: list[list[str]]) -> bool:
-    """With no label that we know: it lacks a cell that all others have, or is hardly a chance."""
-    amounts = [each for each in parts[0] if each]
-    lacking = any(
-        not cell and all(place < len(row) and row[place] for row in rows)
-        for place, cell in enumerate(cells)
-    )
-    return len(amounts) > 1 if lacking else len(amounts) >= _ENOUGH and len(set(amounts)) > 2
+def _lacks_a_cell(cells: list[str], rows: list[list[str]]) -> bool:
+    """One that all the others have."""
+    filled = {place for place, cell in enumerate(cells) if cell}
+    others = set(range(len(rows[0]))) - filled if rows else ()
+    return any(all(place < len(row) and row[place] for row in rows) for place in others)

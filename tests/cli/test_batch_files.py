@@ -133,6 +133,8 @@ def test_what_cannot_be_known_is_named(tmp_path, data, told):
         ("a;10 b;20 c;5 d;7 Jumla;42", [6]),
         ("a;10;x b;20;y all;30;", [4]),
         ("a;10 b;20 c;30", []),
+        ("a;1;x b;2;y c;3;", []),
+        ("a;10;late b;10;total:wrong c;5;late", []),
         ("Total;30 a;10 b;20", []),
         ("Shell;10 Total;25 BP;20", []),
     ],

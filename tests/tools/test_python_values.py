@@ -81,6 +81,7 @@ VALUES = {
     ),
     "row": (lambda: cursor().fetchone(), {"id": 7, "item": "mug", "id_3": 8}),
     "cursor": (cursor, [{"id": 7, "item": "mug", "id_3": 8}]),
+    "statement": (lambda: cursor().execute("CREATE TABLE t (a)"), {"rowcount": -1}),
     "text": (lambda: {"a\ud83d": "b\ud83d", "c": "\ud83d\ude00"}, {"a�": "b�", "c": "😀"}),
     "bytes": (lambda: [b"caf\xc3\xa9", memoryview(b"\xff\0")], ["café", BINARY]),
     "dataclass": (lambda: Stock(np.int8(2)), {"count": 2, "seen": "2026-03-01"}),

@@ -12,7 +12,7 @@ import re
 import tempfile
 import threading
 import time
-from statistics import median
+from statistics import mean, median
 
 from aiohttp import web
 
@@ -75,18 +75,27 @@ class Model(threading.Thread):
         return web.json_response({"choices": [{"message": message}], "usage": usage})
 
 
-def converse(project, model, name):
-    """The CPU-ms of a turn around each of TURNS, and the size of the prompts there."""
-    clock, costs, sizes = time.pthread_getcpuclockid(model.ident), [0], [0]
-    for turn in range(1, TURNS[-1] + SPAN + 1):
-        asked = f"Refund ORD-{1000 + turn - 1}" if turn % 5 == 0 else f"Where is ORD-{1000 + turn}?"
-        began = time.process_time() - time.clock_gettime(clock)
-        run = project.run(message=asked, user="ann", conversation=name)
-        costs.append(1000 * (time.process_time() - time.clock_gettime(clock) - began))
-        sizes.append(model.prompts[-1])
-        assert (run.status, len(run.effects)) == ("completed", turn % 5 == 0), run
-    around = [slice(turn - SPAN + 1, turn + SPAN + 1) for turn in TURNS]
-    return [(sum(costs[each]) / (2 * SPAN), median(sizes[each])) for each in around]
+def take_turn(project, model, name, turn):
+    """Its CPU-ms, and the size of its last prompt."""
+    clock = time.pthread_getcpuclockid(model.ident)
+    asked = f"Refund ORD-{1000 + turn - 1}" if turn % 5 == 0 else f"Where is ORD-{1000 + turn}?"
+    began = time.process_time() - time.clock_gettime(clock)
+    run = project.run(message=asked, user="ann", conversation=name)
+    cost = 1000 * (time.process_time() - time.clock_gettime(clock) - began)
+    assert (run.status, len(run.effects)) == ("completed", turn % 5 == 0), run
+    return cost, model.prompts[-1]
+
+
+def compare(project, model, name):
+    """The ten turns around each of TURNS, of two chats in alternation, so under the same load."""
+    for turns in TURNS:
+        for turn in range(1, turns - SPAN + 1):
+            take_turn(project, model, f"{name}-{turns}", turn)
+    taken = [
+        [take_turn(project, model, f"{name}-{turns}", turns + step) for turns in TURNS]
+        for step in range(1 - SPAN, SPAN + 1)
+    ]
+    return [tuple(map(mean, zip(*each, strict=True))) for each in zip(*taken, strict=True)]
 
 
 def main():
@@ -105,7 +114,7 @@ def main():
         ) as project:
             for turn in range(10):
                 project.run(message=f"Where is ORD-{turn}?", conversation="warm")
-            rounds = [converse(project, model, f"chat-{n}") for n in range(options.rounds)]
+            rounds = [compare(project, model, f"chat-{n}") for n in range(options.rounds)]
     for place, turn in enumerate(TURNS):
         cost, size = (median(each[place][part] for each in rounds) for part in (0, 1))
         print(f"Turn {turn}: {cost:.1f} CPU-ms, with a prompt of {size / 1000:.0f} KB")

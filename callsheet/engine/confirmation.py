@@ -58,7 +58,7 @@ def refusal(state: State, call: Call) -> e.CallRefused | None:
     what = shorten(f"{call.tool} {dumps(call.args)}", 300)
     message = f"The user did not confirm, so this was not run: {what}."
     if call.permit.again:
-        message = "This was already done, and the user has not agreed to have it done again."
+        message = f"This was already done, and the user has not agreed to have it again: {what}."
     if mine.shown.calls[0].call == call.id and (said := state.memory.answers.get(mine.decided_at)):
         message += f" They said: {dumps(said)}"
     return call.refuse(NOT_AGAIN if call.permit.again else NOT_CONFIRMED, message)

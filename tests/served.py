@@ -29,7 +29,7 @@ class Service(LoopThread):
             Store(self.address) as self.store,
             in_process_pools(self.store, compiled, self.model) as pools,
         ):
-            self.runner = Runner(self.store, pools, webhook=self.hears)
+            self.runner = Runner(self.store, pools, self.hears, compiled.settings.models)
             if working:
                 self.runner.work_the_queue(1000)
             self.closing = asyncio.Event()

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from callsheet.actors import drafts, reservations
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.pacing import RequestRate, Sleep
+from callsheet.actors.places import Places
+from callsheet.actors.scheduler import Scheduler
 from callsheet.actors.state import read_thread, state_of
 from callsheet.actors.transcripts import TurnSender
 from callsheet.base.errors import Problem, Unavailable
@@ -20,7 +22,7 @@ from callsheet.engine.fold import apply, legal
 from callsheet.engine.policy import conversation
 from callsheet.engine.policy.freeze import sign
 from callsheet.engine.policy.streaming import is_streamed
-from callsheet.engine.requests import request_for
+from callsheet.engine.requests import plan_for, request_for
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.alerts import is_frozen
@@ -51,6 +53,8 @@ class Driver:
     pools: Mapping[str, Pool]
     lease: Lease
     webhook: Collection[str] = ()  # What it hears of.
+    schedulers: Mapping[str, Scheduler] = field(default_factory=dict)
+    _places: Places = field(init=False)
     _state: State = field(init=False)
     _rate: RequestRate = field(init=False)
     _sleep: Sleep = field(init=False)
@@ -71,6 +75,7 @@ class Driver:
         await read_thread(self.store, state)
         self._mark = state.memory.thread.marks.get(self.lease.run_id)
         self._rate, self._sleep = RequestRate(state.clock.replies_at), Sleep()
+        places = self._places = Places(self.schedulers, state)
         inbox = self.store.journal.open_messages(self.lease.run_id, snapshot.inbox.items())
         self._append.read += inbox
         for event in on_claim(state, self.lease.epoch, filter(None, inbox.values())):
@@ -86,6 +91,8 @@ class Driver:
                     self._record(step)
                 for command in [each for each in self._under_way if each not in step]:
                     self._under_way.pop(command)[0].cancel()
+                if places.unused:
+                    places.keep_for(step)
                 if self._append.entries or self._append.read:  # Durable before anything acts on it.
                     await self.store.journal.append(writer, self._append, bool(self.webhook))
                     self._append = Append()
@@ -101,6 +108,7 @@ class Driver:
         finally:
             for work, _ in self._under_way.values():
                 work.cancel()
+            places.close()
 
     def wake(self, lost: bool = False) -> None:
         """There is a message, or the lease is gone. A run that has just ended never hears it."""
@@ -197,6 +205,8 @@ class Driver:
                 return await reservations.settle(self.store, state.caller, command)
             case c.AskModel():
                 return await self._ask_model(command)
+            case c.AwaitPlace():
+                return await self._places.wait(command)
             case c.ReleaseText():
                 return await drafts.release(state, self.pools, command)
             case c.EnterCrew(routed):
@@ -213,8 +223,9 @@ class Driver:
         if command.after:
             await asyncio.sleep(command.after)
         turn = await self._rate.take_turn(self._state.tasks[command.task].spec.role.max_rpm)
-        reply = await self._ask(request_for(self._state, command))
-        if isinstance(reply, e.ContextCut | e.ThreadCut | e.ModelLoading):
+        reply = await self._places.call(plan_for(self._state, command), self._ask)
+        held_back = isinstance(reply, e.ModelQueued) and not reply.refused
+        if held_back or isinstance(reply, e.ContextCut | e.ThreadCut | e.ModelLoading):
             self._rate.give_back(turn)
         return reply
 

@@ -25,6 +25,7 @@ from callsheet.base.values import Frozen
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Draft, Forgotten, Request
 from callsheet.contracts.runs import Run
+from callsheet.contracts.scheduling import Replicas
 from callsheet.telemetry.logs import RUN_ID
 
 Exchange = Callable[[bytes], Awaitable[bytes]]
@@ -85,8 +86,8 @@ def failure_of(request: Request, error: Exception) -> Failure:
 
 
 _batches = TypeAdapter(_Batch)
-_replies: TypeAdapter[Event | Run | Forgotten | Draft] = TypeAdapter(
-    Annotated[Event | Run | Forgotten | Draft, Field(union_mode="left_to_right")]
+_replies: TypeAdapter[Event | Run | Forgotten | Draft | Replicas] = TypeAdapter(
+    Annotated[Event | Run | Forgotten | Draft | Replicas, Field(union_mode="left_to_right")]
 )
 
 

@@ -12,8 +12,15 @@ from callsheet.base.tracing import model_span
 from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Draft, Forgotten, Plan, ReadDraft, WaitForModel
+from callsheet.contracts.scheduling import GONE, Capacity, ListReplicas, Replicas
 from callsheet.models import formats, grammars, replies, wire
-from callsheet.models.client import HostedClient, ModelClient, ModelError, StreamingClient
+from callsheet.models.client import (
+    HostedClient,
+    ModelClient,
+    ModelError,
+    ReplicatedClient,
+    StreamingClient,
+)
 from callsheet.models.prompting import Prompt
 from callsheet.models.window import overflowed
 from callsheet.roles.settings import ModelSpec
@@ -33,11 +40,18 @@ class Planner:
         backoff: float = 0.5,
     ) -> None:
         self._store, self._models, self._clients, self._backoff = store, models, clients, backoff
+        self._replicated = {n: c for n, c in clients.items() if isinstance(c, ReplicatedClient)}
         self._windows: dict[str, int] = {}
         self._traits: dict[str, formats.Traits] = {}
         self._transcripts, self._drafts = Transcripts(), Drafts()
 
-    async def handle(self, request: Plan | ReadDraft | WaitForModel) -> e.Event | Forgotten | Draft:
+    async def handle(
+        self, request: Plan | ReadDraft | WaitForModel | ListReplicas
+    ) -> e.Event | Forgotten | Draft | Replicas:
+        if isinstance(request, ListReplicas):
+            client = self._replicated.get(request.model)
+            found = await client.replicas(request.wanted) if client else [Capacity()]
+            return Replicas(type="replicas", replicas=found)
         if isinstance(request, ReadDraft):
             return await self._drafts.read(request)
         try:
@@ -65,7 +79,7 @@ class Planner:
                 while not await self._clients[request.model].ready():  # noqa: ASYNC110
                     await asyncio.sleep(0.2)
         except TimeoutError:
-            raise ModelError("model_error", "It has not loaded in 30 minutes.") from None
+            raise ModelError(GONE, "It has not loaded in 30 minutes.") from None
         return e.ModelLoaded(task=request.task, model=request.model)
 
     async def _plan(self, plan: Plan) -> e.Event | Forgotten:
@@ -121,6 +135,8 @@ class Planner:
         try:
             async with asyncio.timeout(model.timeout):
                 client = self._clients[plan.model]
+                if plan.replica and plan.model in self._replicated:
+                    client = self._replicated[plan.model].at(plan.replica)
                 if plan.draft and isinstance(client, StreamingClient):
                     stream = client.stream(body, plan.caller.run_id, parent)
                     return await self._drafts.write(plan, model, stream, prompt)
@@ -157,6 +173,7 @@ def _proposal(
         "prompt_tokens": _tokens(usage.get("prompt_tokens"), body),
         "completion_tokens": _tokens(usage.get("completion_tokens"), message),
     }
+    common["cached_tokens"] = min(_cached(usage), common["prompt_tokens"])
     agent, traits, boxed = prompt.agent, prompt.traits, model.hosted and "tools" not in body
     if model.hosted:
         thinking = formats.reasoning_for(traits, model, plan.assignment.kind != "claim").share > 0
@@ -182,3 +199,11 @@ def _proposal(
 def _tokens(counted: Json, text: Json) -> int:
     """A server that counts no tokens must not switch the budget off, so they are estimated."""
     return counted if isinstance(counted, int) and counted >= 0 else len(dumps(text)) // 4
+
+
+def _cached(usage: JsonObject) -> int:
+    """As OpenAI and vLLM name them, or else DeepSeek."""
+    details = usage.get("prompt_tokens_details")
+    counted = details.get("cached_tokens") if isinstance(details, dict) else None
+    counted = counted or usage.get("prompt_cache_hit_tokens")
+    return max(0, counted) if isinstance(counted, int) else 0

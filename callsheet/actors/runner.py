@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 
 from callsheet.actors.driver import Driver
 from callsheet.actors.mailbox import Pool
+from callsheet.actors.scheduler import Schedulers
 from callsheet.actors.state import run_of, state_of
 from callsheet.base.errors import Unavailable
 from callsheet.base.tasks import cancel_and_wait
@@ -16,6 +17,7 @@ from callsheet.contracts.messages import Drive
 from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
 from callsheet.engine.state import State
+from callsheet.roles.settings import ModelSpec
 from callsheet.store.chain import BrokenJournal, NewerJournal
 from callsheet.store.journal import LeaseLost
 from callsheet.store.queue import SUSPECT_FROM, Lease
@@ -28,13 +30,19 @@ MODEL_GRACE_SECONDS = 5
 _COLLECTORS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _CLAIM_BATCH = 100
 _SUSPECT_SECONDS = 0.2
+_MOST_QUEUED = 4  # Times its capacity.
 _log = logging.getLogger(__name__)
 
 
 class Runner:
     def __init__(
-        self, store: Store, pools: Mapping[str, Pool], webhook: Collection[str] = ()
+        self,
+        store: Store,
+        pools: Mapping[str, Pool],
+        webhook: Collection[str] = (),
+        models: Mapping[str, ModelSpec] | None = None,
     ) -> None:
+        self._schedulers = Schedulers(store, pools, models or {})
         self._store, self._pools, self._webhook = store, pools, webhook
         self._held: dict[str, tuple[Driver, asyncio.Task[State | None]]] = {}
         self._work = asyncio.Event()
@@ -75,7 +83,9 @@ class Runner:
         channel = f"{self._store.keys.shard()}work"
         async with self._store.signals.listen(channel, lambda _: self._work.set()):
             while not self._leaving:
-                room, now = min(_CLAIM_BATCH, capacity - len(self._held)), time.monotonic()
+                # Runs that queue for a model do not count, or a chat would wait outside for them.
+                idle = min(self._schedulers.queued, _MOST_QUEUED * capacity)
+                room, now = min(_CLAIM_BATCH, capacity + idle - len(self._held)), time.monotonic()
                 self._full, leases = room <= 0, []
                 with contextlib.suppress(Unavailable):
                     if now - self._renewed_at > queue.lease_seconds / 2:
@@ -95,7 +105,7 @@ class Runner:
     def _hold(self, lease: Lease) -> None:
         if lease.run_id in self._held:
             self._held[lease.run_id][1].cancel()
-        driver = Driver(self._store, self._pools, lease, self._webhook)
+        driver = Driver(self._store, self._pools, lease, self._webhook, self._schedulers.by_model)
         work = asyncio.create_task(self._drive(driver))
         self._held[lease.run_id] = driver, work
         work.add_done_callback(lambda _: self._let_go(driver))
@@ -178,3 +188,4 @@ class Runner:
     async def close(self) -> None:
         tasks = [self._keeper, *filter(None, [self._claimer]), *(w for _, w in self._held.values())]
         await cancel_and_wait(*tasks)
+        await self._schedulers.close()

@@ -98,7 +98,8 @@ def _governor(settings: Settings, clients: Clients, host: Host) -> Handler:
 
 
 def _runner(settings: Settings, generation: str | None, host: Host) -> Handler:
-    runner = Runner(host.store, host.pools, settings.webhook.hears if settings.webhook else ())
+    hears = settings.webhook.hears if settings.webhook else ()
+    runner = Runner(host.store, host.pools, hears, settings.models)
     if generation:
         runner.work_the_queue(settings.service.runs_per_runner, generation)
     host.exits.push_async_callback(runner.close)

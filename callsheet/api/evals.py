@@ -180,7 +180,8 @@ class Examiner:
             )
             run, left = self.thread.resume(run.id, given).result(), left[1:]
         entries = self.thread.loop.call(self.thread.backend.trace(run.id))
-        loading = sum(each.took or 0 for each in entries if each.event.type == "model_loaded")
+        waits = (each for each in entries if each.event.type in ("model_loaded", "model_admitted"))
+        loading = sum(each.took or 0 for each in waits)
         unasked = [f"nobody was asked for {dumps(each)}" for each in left]
         return Trial(
             misses=[*misses(run, case.expect), *unasked],

@@ -13,6 +13,7 @@ from callsheet.contracts.conversations import ThreadView
 from callsheet.contracts.events import ContextCut, ProposedCall
 from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
+from callsheet.contracts.scheduling import ListReplicas
 from callsheet.contracts.tasks import Assignment
 
 
@@ -152,6 +153,7 @@ class Plan(Frozen):
     context: JsonObject
     turns: list[Turn]
     kept: Kept | None = None
+    replica: str = ""  # The scheduler's choice, where its model has several.
     draft: str | None = None  # The name under which its reply can be read as it is written.
     offer: Offer | None = None
     recalled: Recalled | None = None
@@ -259,6 +261,7 @@ Request = Annotated[
     Plan
     | ReadDraft
     | WaitForModel
+    | ListReplicas
     | Execute
     | Reconcile
     | Audit

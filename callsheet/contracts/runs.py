@@ -128,6 +128,7 @@ class Usage(Frozen):
     tool_calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = 0
 
 
 class Feedback(Frozen):
@@ -223,6 +224,10 @@ class Submission(Frozen):
     stream: bool = False
 
 
+class ChatTurn(Submission):
+    """One that has come by a chat route."""
+
+
 class CrewInfo(Frozen):
     """With `any_input`, the crew's own code prepares its input, and is given whatever is sent."""
 
@@ -244,6 +249,22 @@ class ToolHealth(Frozen):
     mean_seconds: float | None
 
 
+class ModelHealth(Frozen):
+    """`cache_tokens` is what its replicas say that they hold. The last two are of the last minute.
+
+    `hit_rate` is the part of its prompts that was cached, and `queue_seconds` a mean wait.
+    """
+
+    name: str
+    admitted: int
+    queued: int
+    admitted_tokens: int
+    queued_tokens: int
+    cache_tokens: int | None
+    hit_rate: float | None
+    queue_seconds: float | None
+
+
 class Alert(Frozen):
     at: float
     crew: str
@@ -259,6 +280,7 @@ class ServiceHealth(Frozen):
     actors: dict[str, int]
     coroutines: dict[str, int]
     replicas: dict[str, int]
+    models: list[ModelHealth] = []
     tools: list[ToolHealth]
     frozen: dict[str, str]
     alerts: list[Alert]

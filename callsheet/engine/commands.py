@@ -30,6 +30,11 @@ class AwaitModel:
 
 
 @dataclass(frozen=True, slots=True)
+class AwaitPlace:
+    task: str
+
+
+@dataclass(frozen=True, slots=True)
 class AuditAnswer:
     task: str
     step: int
@@ -140,6 +145,7 @@ Command = (
     | FreeKeys
     | ActorCommand
     | ReleaseText
+    | AwaitPlace
     | ReserveKey
     | SettleKey
     | EnterCrew

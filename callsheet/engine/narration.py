@@ -87,6 +87,8 @@ def _step(event: e.Event) -> list[Line]:
             return [("replaced", "cyan", f"by {event.by}: {as_text(event.answer)}")]
         case e.WriteUnknown():
             return [("unknown", "red", "it may have happened, and will not be made again")]
+        case e.ModelQueued():
+            return [("queued", "dim", f"for room on the model '{event.model}'")]
         case e.ModelLoading():
             return [("loading", "dim", f"the model '{event.model}'")]
         case e.FactsRecalled() if event.problem or event.facts:

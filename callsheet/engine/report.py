@@ -88,6 +88,7 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
             tool_calls=state.usage.tool_calls,
             prompt_tokens=state.usage.prompt_tokens,
             completion_tokens=state.usage.completion_tokens,
+            cached_tokens=state.usage.cached_tokens,
         ),
     )
     return masked_run(state, run)

@@ -42,6 +42,11 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
         return _search(state, task, " ".join([own, *texts_in(task.given.brief)]), None)
     if isinstance(command, c.AuditAnswer):
         return audit_of(state, task)
+    return plan_for(state, command)
+
+
+def plan_for(state: State, command: c.AskModel) -> m.Plan:
+    definition, task = state.definition, state.tasks[command.task]
     plan = m.Plan(
         caller=state.caller,
         definition=definition.digest,

@@ -136,7 +136,7 @@ class Writes:
 
 @dataclass(slots=True, eq=False)
 class Clock:
-    """The budget's clock runs while a runner has the run and no model is loading."""
+    """The budget's clock runs while a runner has the run and it is not waiting for a model."""
 
     began: float
     now: float
@@ -152,6 +152,7 @@ class Usage:
     tool_calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = 0
     tokens_before: int = 0  # Those that an earlier budget paid for.
 
 

@@ -5,6 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import JsonObject
+from callsheet.contracts.scheduling import BUSY, GONE, Capacity
 
 
 class ModelError(Exception):
@@ -44,7 +45,22 @@ class StreamingClient(Protocol):
         """As `complete`, in OpenAI's chunks. Closing it stops the generation."""
 
 
+@runtime_checkable
+class ReplicatedClient(Protocol):
+    """Any other client is one replica, whose limits are learnt."""
+
+    async def replicas(self, wanted: float) -> list[Capacity] | None:
+        """Those that are running, or None if that is not known. There is work for `wanted`."""
+
+    def at(self, replica: str) -> ModelClient:
+        """A client for that replica alone."""
+
+
 def status_error(status: int, retry_after: float, detail: str) -> ModelError:
-    transient = status in (408, 409, 429) or status >= 500
+    if status == 402 or (status == 429 and "insufficient_quota" in detail):
+        return ModelError(GONE, "Its quota is used up.", None, detail)
+    if status in (429, 529):
+        return ModelError(BUSY, f"Its server answered HTTP {status}.", retry_after, detail)
+    transient = status in (408, 409) or status >= 500
     message = f"Its server answered HTTP {status}."
     return ModelError("model_error", message, retry_after if transient else None, detail)

@@ -10,6 +10,8 @@ from yarl import URL
 
 from callsheet.base.secrecy import mask_secrets
 from callsheet.base.values import JsonObject, shorten
+from callsheet.contracts.scheduling import Capacity
+from callsheet.models.capacity import MetricsReader
 from callsheet.models.client import ModelError, status_error
 from callsheet.models.wire import encode
 from callsheet.roles.remote import proxy_for, read_up_to, retry_after
@@ -37,8 +39,8 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, Non
 
 
 class HttpModel:
-    def __init__(self, model: ModelSpec) -> None:
-        base = URL(model.url or "")
+    def __init__(self, model: ModelSpec, url: str | None = None) -> None:
+        base = URL(url or model.urls[0])
         route = "/embeddings" if model.engine == "embedding" else "/chat/completions"
         path = base.path.rstrip("/").removesuffix(route)
         self._url = base.with_path(path + route).with_query(base.query)
@@ -53,6 +55,13 @@ class HttpModel:
             headers=headers,
             proxy=proxy_for(str(base)),
         )
+        self.cache_tokens = MetricsReader(self._session, base.with_path(path)).cache_tokens
+
+    async def replicas(self, wanted: float) -> list[Capacity]:
+        return [Capacity(tokens=await self.cache_tokens())]
+
+    def at(self, replica: str) -> "HttpModel":
+        return self
 
     async def ready(self) -> bool:
         return True

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from callsheet.base.personal import PersonalDataSetting
 from callsheet.base.schemas import Schema
-from callsheet.base.values import Frozen, JsonObject
+from callsheet.base.values import Frozen, JsonObject, digest
 from callsheet.contracts.fields import Count, Hook, Hooks, Name, Names, Seconds, Text, listed
 from callsheet.contracts.flows import Schedule, WebhookEvent
 from callsheet.contracts.plans import Planning
@@ -95,7 +95,7 @@ class Range(Frozen):
 class Replicas(Range):
     min: Annotated[int, Field(ge=0, strict=True)] = 1
     max: Count = 1
-    target_requests: Count = 32
+    target_requests: Count | None = None
     idle_seconds: Seconds = 300
 
 
@@ -133,7 +133,7 @@ class ModelSpec(Frozen):
     engine_args: JsonObject = {}
     lora: Name | None = None
 
-    url: HttpUrl | None = None
+    url: Annotated[list[HttpUrl], BeforeValidator(listed), Field(min_length=1)] | None = None
     name: Name | None = None
     api_key_env: Variable | None = None
 
@@ -150,7 +150,20 @@ class ModelSpec(Frozen):
     def hosted(self) -> bool:
         return self.source is not None
 
+    @property
+    def urls(self) -> list[str]:
+        return list(dict.fromkeys(listed(self.url or ())))
 
+    @property
+    def servers(self) -> str:
+        """The same for models whose calls compete for the same room."""
+        keys = PLACEMENT_KEYS if self.hosted else {"url", "name", "api_key_env"}
+        return digest(self.model_dump(include=keys))[:16]
+
+
+PLACEMENT_KEYS = {
+    *("source", "dtype", "replicas", "runtime_env", "gpu", "tensor_parallel", "engine_args")
+}
 VLLM_KEYS = ("gpu", "tensor_parallel", "engine_args", "lora")
 HOSTED_KEYS = (
     *("source", "engine", "dtype", "replicas", "narrow", "tool_format", "runtime_env"),

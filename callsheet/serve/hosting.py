@@ -6,20 +6,18 @@ from typing import Literal
 
 from callsheet.base.errors import Unavailable
 from callsheet.base.values import JsonObject, digest
-from callsheet.roles.settings import ModelSpec
+from callsheet.roles.settings import PLACEMENT_KEYS, ModelSpec
 
 Engine = Literal["embedded", "vllm", "embedding"]
-_PLACEMENT = {"source", "dtype", "replicas", "runtime_env", "gpu", "tensor_parallel", "engine_args"}
 _SILENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-# A run's turns share a session id, so they reach the replica that has its prefix. That replica
-# refuses them once it has this many times its target, and then the next on the ring is tried.
-_OVERLOAD = 1.5
-_ROUTER = "ray.serve.experimental.consistent_hash_router:ConsistentHashRouter"
+_TARGET_REQUESTS, _VLLM_SEQUENCES = 32, 256
+_OVERLOAD = 1.5  # A replica is given up to this many runs for each call that it aims at.
+_DRAIN_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,17 @@ class Hosting:
     def digest(self) -> str:
         return digest(self.engine, self.config, self.options)[:12]
 
+    @property
+    def runs(self) -> int:
+        """The most that the scheduler admits to a replica, whatever their size."""
+        target: int = self.options["autoscaling_config"]["target_ongoing_requests"]
+        return math.ceil(_OVERLOAD * target)
+
 
 def plan(models: dict[str, ModelSpec], gpus: bool, shared_machine: bool) -> dict[str, Hosting]:
     """Models that differ only in their adapter, or in how they are asked, share replicas."""
     hosted = {name: model for name, model in models.items() if model.hosted}
-    bases = {name: model.model_dump(include=_PLACEMENT) for name, model in hosted.items()}
+    bases = {name: model.model_dump(include=PLACEMENT_KEYS) for name, model in hosted.items()}
     adapted = [bases[name] for name, model in hosted.items() if model.lora]
     planned = {}
     for name, model in hosted.items():
@@ -56,22 +60,24 @@ def engine_of(model: ModelSpec, gpus: bool) -> Engine:
     return ("vllm" if gpus else "embedded") if model.engine == "auto" else model.engine
 
 
-def _options(model: ModelSpec, cpus: int) -> JsonObject:
+def _options(model: ModelSpec, cpus: int, target: int = _TARGET_REQUESTS) -> JsonObject:
+    target = model.replicas.target_requests or target
     replicas, environment = model.replicas, dict(model.runtime_env)
     environment["env_vars"] = _SILENT | environment.get("env_vars", {})
     return {
         "ray_actor_options": {"num_cpus": cpus, "runtime_env": environment},
-        "max_ongoing_requests": math.ceil(_OVERLOAD * replicas.target_requests),
+        "max_ongoing_requests": 2 * math.ceil(_OVERLOAD * target),  # The scheduler keeps below it.
+        "graceful_shutdown_timeout_s": _DRAIN_SECONDS,
         "max_constructor_retry_count": 2,
         "health_check_timeout_s": 60,
         "request_router_config": {
-            "request_router_class": _ROUTER,
-            "request_router_kwargs": {"num_fallback_replicas": replicas.max - 1},
+            "request_router_class": "callsheet.serve.routing:NamedReplicaRouter"
         },
         "autoscaling_config": {
             "min_replicas": replicas.min,
             "max_replicas": replicas.max,
-            "target_ongoing_requests": replicas.target_requests,
+            "target_ongoing_requests": target,
+            "policy": {"policy_function": "callsheet.serve.routing:replicas_wanted"},
             "metrics_interval_s": 2,
             "look_back_period_s": 10,
             "upscale_delay_s": 5,
@@ -84,13 +90,14 @@ def _vllm(model: ModelSpec, with_lora: bool) -> Hosting:
     arguments: JsonObject = {
         "tensor_parallel_size": model.tensor_parallel,
         "enable_prefix_caching": True,
+        "enable_prompt_tokens_details": True,
         # The grammar engine that the embedded engine has too, so one schema means one thing.
         "structured_outputs_config": {"backend": "guidance", "disable_any_whitespace": True},
         **({"dtype": model.dtype} if model.dtype else {}),
         **({"enable_lora": True} if with_lora else {}),
         **model.engine_args,
     }
-    options = _options(model, cpus=1)
+    options = _options(model, 1, arguments.get("max_num_seqs") or _VLLM_SEQUENCES)
     config: JsonObject = {
         "model_loading_config": {"model_id": "model", "model_source": model.source},
         "engine_kwargs": arguments,

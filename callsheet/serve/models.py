@@ -17,6 +17,7 @@ from ray.serve.exceptions import RayServeException
 
 from callsheet.base.errors import last_line
 from callsheet.base.values import JsonObject
+from callsheet.contracts.scheduling import Capacity
 from callsheet.models.client import ModelError, status_error
 from callsheet.roles.settings import ModelSpec
 from callsheet.serve import replica
@@ -26,6 +27,7 @@ QUIET = {"log_level": "WARNING", "enable_access_log": False}
 _RELOAD_SECONDS = 30
 _log = logging.getLogger(__name__)
 _FRESH_SECONDS = {True: 2.0, False: 0.2}
+_LISTINGS = 5
 
 
 def _is_warning(record: logging.LogRecord) -> bool:
@@ -48,7 +50,9 @@ def deploy(applications: dict[str, Hosting]) -> None:
             serve.delete(name)
         if dead or name not in existing or existing[name].status == "DELETING":
             make: Any = serve.deployment(logging_config=QUIET, **hosting.options)
-            application = make(replica.ModelReplica).bind(hosting.engine, hosting.config)
+            application = make(replica.ModelReplica).bind(
+                hosting.engine, hosting.config, hosting.runs
+            )
             targets.append(serve.RunTarget(application, name=name, route_prefix=None))
     if targets:
         serve.run_many(targets, wait_for_applications_running=False)
@@ -120,6 +124,23 @@ class ServeModel:
         except (RayError, RayServeException):
             return  # Serve's controller is away, or has yet to create it. Replicas may be fine.
 
+    async def replicas(self, wanted: float) -> list[Capacity] | None:
+        with contextlib.suppress(ModelError):
+            if not await self.ready():
+                return []
+        for _ in range(_LISTINGS):  # A handle hears of a first replica a moment after we do.
+            if not (self._running and self._handle):
+                return []
+            with contextlib.suppress(RayError, RayServeException):
+                asked = self._handle.broadcast("capacity", wanted)
+                told = await asked.results_async(return_exceptions=True)
+                return [Capacity(**each) for each in told if isinstance(each, dict)] or None
+            await asyncio.sleep(_FRESH_SECONDS[False])
+        return None
+
+    def at(self, replica: str) -> "_OneReplica":
+        return _OneReplica(self, replica)
+
     async def traits(self) -> JsonObject | None:
         try:
             facts: JsonObject | None = await self._handle.traits.remote()
@@ -156,6 +177,27 @@ class ServeModel:
 
     async def close(self) -> None:
         self._handle = None
+
+
+class _OneReplica:
+    """Its name goes where the run's id would, as the session that the router reads."""
+
+    def __init__(self, model: ServeModel, name: str) -> None:
+        self._model, self._name = model, name
+
+    async def ready(self) -> bool:
+        return await self._model.ready()
+
+    async def complete(self, body: JsonObject, run_id: str, traceparent: str = "") -> JsonObject:
+        return await self._model.complete(body, self._name)
+
+    def stream(
+        self, body: JsonObject, run_id: str, traceparent: str = ""
+    ) -> AsyncGenerator[JsonObject, None]:
+        return self._model.stream(body, self._name)
+
+    async def close(self) -> None:
+        """It holds nothing."""
 
 
 def cluster_offers_gpus() -> bool:

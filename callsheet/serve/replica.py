@@ -9,11 +9,13 @@ import importlib
 import json
 import os
 import re
+import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
+_WANTED_SECONDS = 8
 _ENGINES = {
     "embedded": "callsheet.models.embedded:EmbeddedEngine",
     "embedding": "callsheet.models.encoder:Encoder",
@@ -81,6 +83,11 @@ class VllmEngine:
     async def check_health(self) -> None:
         await self._server.check_health()
 
+    def cache_tokens(self) -> int | None:
+        config = self._server.engine._engine_client.vllm_config
+        each_engine: int | None = config.cache_config.kv_cache_size_tokens
+        return each_engine and each_engine * config.parallel_config.data_parallel_size
+
     async def traits(self) -> Json:
         return self._facts
 
@@ -135,7 +142,8 @@ def _engine_class(engine: str) -> Any:
 
 
 class ModelReplica:
-    async def __init__(self, engine: str, config: Json) -> None:  # type: ignore[misc]
+    async def __init__(self, engine: str, config: Json, runs: int | None = None) -> None:  # type: ignore[misc]
+        self._runs, self._wanted, self._wanted_until = runs, 0.0, 0.0
         self._engine = _engine_class(engine)(config)
         await self._engine.start()
 
@@ -168,6 +176,19 @@ class ModelReplica:
         except ValueError as error:
             batch.append({"error": {"code": 400, "message": str(error)}})
         yield batch
+
+    async def capacity(self, wanted: float) -> Json:
+        """It also hears how many replicas the scheduler has work for, and tells the autoscaler."""
+        from ray import serve
+
+        if wanted:
+            self._wanted, self._wanted_until = wanted, time.monotonic() + _WANTED_SECONDS
+        read = getattr(self._engine, "cache_tokens", None)
+        name = serve.get_replica_context().replica_id.unique_id
+        return {"name": name, "tokens": read() if read else None, "runs": self._runs}
+
+    async def record_autoscaling_stats(self) -> Json:
+        return {"wanted": self._wanted if time.monotonic() < self._wanted_until else 0.0}
 
     async def ask(self, method: str | None = None) -> Any:
         """Call one of the engine's own methods. With none, this only makes a replica exist."""

@@ -9,7 +9,7 @@ from callsheet.base.tracing import accepted_parent
 from callsheet.base.values import same
 from callsheet.contracts import events as e
 from callsheet.contracts.access import Grant, holds
-from callsheet.contracts.runs import Decision, Submission
+from callsheet.contracts.runs import ChatTurn, Decision, Submission
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
 from callsheet.service import conversations
@@ -61,6 +61,8 @@ async def submit(
         traceparent=accepted_parent(traceparent),
         **await conversations.turn_of(backend, wanted, admission),
         stream=wanted.stream,
+        priority=wanted.priority,
+        chat=isinstance(wanted, ChatTurn),
     )
     hold = backend.runners is not None
     limits = None if hold else compiled.settings.service

@@ -47,6 +47,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:once:K}            hash    a business key or a lock
     callsheet:{P:keyed-tools}       hash    the tools that have `once_per` keys
     callsheet:{P:tool:N}[:…]        hash    a tool's breaker, slots and last minute
+    callsheet:{P:places:D}          hash    by runner, what it holds of a model's replicas
     callsheet:{P:user:U}:cache      hash    a user's recent results, with :ages
     callsheet:{P:user:U}:facts      hash    a user's facts
     callsheet:{P:knowledge:D}       hash    a file's passages and their vectors

@@ -20,6 +20,7 @@ from callsheet.store.replicas import Replicas
 LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
 _RANKS = {"high": -(10**15), "normal": 0, "low": 10**15}
+_CHAT_RANK = -(10**14)
 Admission = Literal[
     "accepted",
     "repeated",
@@ -91,7 +92,7 @@ class Queue:
             "user": dumps(run.user),
             "conversation": dumps(run.conversation),
             "created": now,
-            "rank": int(now * 1e6) + _RANKS[priority],
+            "rank": int(now * 1e6) + _RANKS[priority] + _CHAT_RANK * run.is_chat,
             **(marks or {}),
         }
         limits = []

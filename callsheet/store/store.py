@@ -27,6 +27,7 @@ from callsheet.store.keys import Keys
 from callsheet.store.library import Library
 from callsheet.store.maintenance import Maintenance
 from callsheet.store.outside_events import OutsideEvents
+from callsheet.store.places import PlaceReports
 from callsheet.store.queue import Queue
 from callsheet.store.replicas import Replicas
 from callsheet.store.signals import Signals
@@ -54,6 +55,7 @@ class Store:
         self.conversations = Conversations(self.connection, self.keys, self.chain, self.archive)
         self.library = Library(self.connection, self.keys)
         self.health = ToolHealths(self.connection, self.keys)
+        self.places = PlaceReports(self.connection, self.keys)
         self.cache = ResultCache(self.connection, self.keys)
         self.alerts = Alerts(self.connection, self.keys)
         self.signals = Signals(self.connection.redis)

@@ -26,6 +26,8 @@ COUNTERS = {
     "transitions": ("Events, each of which moves a run, a task or a call on.", ("event",)),
     "decisions": ("The runtime's verdicts.", ("decision", "verdict")),
     "tokens": ("Tokens used.", ("model", "kind", "purpose")),
+    "cached_tokens": ("Prompt tokens that a server had cached.", ("model",)),
+    "model_refusals": ("Calls that a server had no room for.", ("model",)),
     "model_errors": ("Model calls that failed.", ("model",)),
     "tool_errors": ("Tool calls that failed, by standard code.", ("tool", "code")),
     "unmapped_tool_errors": ("Those whose own code is in no table.", ("tool",)),
@@ -38,6 +40,7 @@ COUNTERS = {
 HISTOGRAMS = {
     "run_seconds": ("From acceptance to the end of a run.", ("crew",)),
     "queue_seconds": ("From acceptance to the first claim.", ("crew",)),
+    "model_queue_seconds": ("Waits for room on a model.", ("model",)),
     "model_call_seconds": ("Model calls that were answered.", ("model",)),
     "tool_call_seconds": ("Tool calls.", ("tool", "outcome")),
 }
@@ -76,6 +79,12 @@ def measures(state: State, entry: e.Entry) -> Iterator[Measure]:
             yield series("tokens", event.model, "prompt", purpose), event.prompt_tokens
             yield series("tokens", event.model, "completion", purpose), event.completion_tokens
             yield from _observed(entry.took or 0, "model_call_seconds", event.model)
+            if event.cached_tokens:
+                yield series("cached_tokens", event.model), event.cached_tokens
+        case e.ModelAdmitted():
+            yield from _observed(entry.took or 0, "model_queue_seconds", event.model)
+        case e.ModelQueued(refused=True):
+            yield series("model_refusals", event.model), 1
         case e.ToolEnded() if entry.took is not None:
             yield from _of_a_tool(crew, state.invocation(event.call).tool, event, entry.took)
         case e.AnswerAccepted(outcome=str(outcome)):

@@ -58,6 +58,8 @@ def _of_event(
             )
         steps[event.task], tries[event.task] = steps[event.task] + 1, 0
         told["gen_ai.usage.input_tokens"] = event.prompt_tokens
+        if event.cached_tokens:
+            told["gen_ai.usage.cache_read.input_tokens"] = event.cached_tokens
         told["gen_ai.usage.output_tokens"] = event.completion_tokens
         return _Span(name, f"task:{event.task}", "chat", event.model, *times, told)
     if isinstance(event, e.ToolEnded) and entry.took is not None:

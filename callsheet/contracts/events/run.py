@@ -37,7 +37,14 @@ class RunAccepted(Frozen):
     crews: list[str] | None = None
     stripped: int = 0
     traceparent: str | None = None
+    priority: Literal["low", "normal", "high"] = "normal"
+    chat: bool = False
     stream: bool = False
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether someone is likely to be waiting for its reply."""
+        return (self.chat or self.conversation is not None) and self.priority != "low"
 
 
 class RunClaimed(Frozen):

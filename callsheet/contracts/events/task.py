@@ -152,6 +152,7 @@ class ModelReplied(TaskEvent):
     model: str
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int = 0  # Those of the prompt that its server says it did not read again.
     # A hosted model's own, if it was asked in that.
     tool_format: str | None = Field(default=None, exclude_if=lambda name: name is None)
 
@@ -215,6 +216,19 @@ class ModelLoading(TaskEvent):
 
 class ModelLoaded(TaskEvent):
     type: Literal["model_loaded"] = "model_loaded"
+    model: str
+
+
+class ModelQueued(TaskEvent):
+    """Its model has no room for the call, by the scheduler's count or as its server `refused`."""
+
+    type: Literal["model_queued"] = "model_queued"
+    model: str
+    refused: bool = False
+
+
+class ModelAdmitted(TaskEvent):
+    type: Literal["model_admitted"] = "model_admitted"
     model: str
 
 
@@ -282,6 +296,8 @@ AnyTaskEvent = (
     | ModelSwitched
     | ModelLoading
     | ModelLoaded
+    | ModelQueued
+    | ModelAdmitted
     | ModelWarned
     | AnswerRejected
     | AnswerHeld

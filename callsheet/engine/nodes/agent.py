@@ -57,9 +57,11 @@ class Agent(Body):
             e.AnswerForced: "auditing",
             e.AnswerReplaced: "auditing",
             e.ModelLoading: "loading",
+            e.ModelQueued: "queued",
             e.TaskDeclined: "finished",
         },
         "loading": {e.ModelLoaded: "thinking", e.ModelFailed: "thinking"},
+        "queued": {e.ModelAdmitted: "thinking", e.ModelFailed: "thinking"},
         "auditing": {
             e.AnswerAccepted: "finished",
             e.AnswerHeld: "answered",
@@ -96,6 +98,8 @@ class Agent(Body):
                 return delegation.undelivered(self) or [c.AuditAnswer(self.task.name, self.steps)]
             case "loading":
                 return [c.AwaitModel(self.task.name)]
+            case "queued":
+                return [c.AwaitPlace(self.task.name)]
         return self._think(state)
 
     def _think(self, state: State) -> Step:
@@ -142,7 +146,7 @@ class Agent(Body):
     def apply(self, state: State, event: e.Event) -> None:
         super().apply(state, event)
         loading, setbacks = state.clock.loading, self.setbacks
-        (loading.add if self.phase == "loading" else loading.discard)(self.task.name)
+        (loading.add if self.phase in ("loading", "queued") else loading.discard)(self.task.name)
         if isinstance(event, e.ModelReplied):
             self._count(state, event)
         match event:
@@ -178,6 +182,8 @@ class Agent(Body):
             case e.ModelFailed():
                 setbacks.failures.append(event)
                 state.clock.replies_at.append(state.now)
+            case e.ModelQueued(refused=True):
+                state.clock.replies_at.append(state.now)
             case e.ModelSwitched():
                 state.fallbacks.append(f"the model '{event.model}' stood in for '{self.model}'")
                 self.model, setbacks.failures, self.view.cut = event.model, [], None
@@ -206,6 +212,7 @@ class Agent(Body):
         state.usage.model_calls += 1
         state.usage.prompt_tokens += event.prompt_tokens
         state.usage.completion_tokens += event.completion_tokens
+        state.usage.cached_tokens += event.cached_tokens
         state.clock.replies_at.append(state.now)
 
     def _withdraw_writes(self) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
-from callsheet.contracts.events import ModelSwitched
+from callsheet.contracts.events import ModelSwitched, RunHeld
 from callsheet.contracts.messages import Corrected
+from callsheet.contracts.scheduling import GONE
 from callsheet.engine.node import Failure
 from callsheet.engine.state import State
 
@@ -39,7 +40,7 @@ def too_many_rejections(agent: Agent) -> Failure | None:
     return gives_up(agent, rejections[-1][0].code, message)
 
 
-def model_gives_out(state: State, agent: Agent) -> ModelSwitched | Failure | None:
+def model_gives_out(state: State, agent: Agent) -> ModelSwitched | RunHeld | Failure | None:
     if not (failures := agent.setbacks.failures):
         return None
     policy, last = state.definition.models[agent.model], failures[-1]
@@ -51,6 +52,8 @@ def model_gives_out(state: State, agent: Agent) -> ModelSwitched | Failure | Non
         return gives_up(agent, last.problem.code, last.problem.message)
     tries = f" after {len(failures)} tries" if len(failures) > 1 else ""
     message = f"The model '{agent.model}' is unavailable{tries}. {last.problem.message}"
+    if last.problem.code == GONE and state.writes.changes:  # Someone has to see it through.
+        return RunHeld(problem=Problem(code=MODEL_UNAVAILABLE, message=message))
     return gives_up(agent, MODEL_UNAVAILABLE, message)
 
 

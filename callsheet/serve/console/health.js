@@ -19,6 +19,13 @@ function draw(health, switchFor) {
     tool.failed,
     tool.mean_seconds === null ? "" : duration(tool.mean_seconds),
   ]);
+  const count = (number) => (number === null ? "" : number.toLocaleString());
+  const models = health.models.map((model) => [
+    h("span.mono", null, model.name),
+    ...[model.admitted, model.queued, model.admitted_tokens, model.cache_tokens].map(count),
+    model.hit_rate === null ? "" : `${Math.round(100 * model.hit_rate)}%`,
+    model.queue_seconds === null ? "" : duration(model.queue_seconds),
+  ]);
   const crews = [...new Set([...session.crews.map((each) => each.name), ...Object.keys(health.frozen)])].map((name) => {
     const why = Object.hasOwn(health.frozen, name) && health.frozen[name];
     const state = why ? h("span.pill.failed", null, `frozen: ${why}`) : h("span.pill.completed", null, "taking runs");
@@ -37,6 +44,10 @@ function draw(health, switchFor) {
       card("Runs", figures(health.runs)),
       card("Actors", figures(health.actors, "None has reported.")),
       card("Model replicas", figures(health.replicas, "No model is hosted here.")),
+    ),
+    card(
+      "Models",
+      table(["Model", "Admitted", "Queued", "Tokens in use", "Cache size", "Cache hits", "Mean wait"], models),
     ),
     card("Tools, in the last minute", table(["Tool", "Breaker", "Succeeded", "Refused", "Failed", "Mean time"], tools)),
     h(

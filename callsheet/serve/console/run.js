@@ -74,6 +74,7 @@ function factsOf({ usage, id, user, conversation, trace_id, began, seconds }) {
     ["Time", duration(seconds)],
     ["Calls", `${usage.model_calls} model, ${usage.tool_calls} tool`],
     ["Tokens", (usage.prompt_tokens + usage.completion_tokens).toLocaleString()],
+    usage.cached_tokens && ["Cached", usage.cached_tokens.toLocaleString()],
   ];
   return facts.filter(Boolean).map(([name, value]) => h("div", null, h("span.label", null, name), value));
 }

@@ -26,6 +26,13 @@ from callsheet.telemetry.measures import BUCKETS, COUNTERS, HISTOGRAMS
 from callsheet.telemetry.verdicts import decision_of
 
 _LABELS = {name: labels for name, (_, labels) in (COUNTERS | HISTOGRAMS).items()}
+_MODEL_GAUGES = {
+    "admitted": "Runs that have a place on a replica.",
+    "queued": "Runs that wait for one.",
+    "admitted_tokens": "The working set of those that have.",
+    "queued_tokens": "The working set of those that wait.",
+    "cache_tokens": "What the replicas say that their caches hold, while they are in use.",
+}
 
 
 async def read_status(store: Store) -> ServiceStatus:
@@ -52,7 +59,10 @@ async def _health(context: RequestContext, alerts: list[Alert]) -> ServiceHealth
     status = dict(await read_status(store))
     if (cause := status.pop("cause")) and context.key.is_operator:
         status["trouble"] += f" {cause}"
+    models = context.backend.compiled.settings.models if context.backend.compiled else {}
+    used = sorted({name for crew in crews for name in crew.models} & models.keys())
     return ServiceHealth(
+        models=await asyncio.gather(*(store.places.health(x, models[x].servers) for x in used)),
         runs=await store.queue.depths(),
         tools=await asyncio.gather(*map(store.health.of, names)),
         frozen={crew: why for crew, why in frozen.items() if context.key.has_crew(crew)},
@@ -113,6 +123,9 @@ class _Figures(Collector):
             "breaker_open": ("1 while a tool is not being called.", "tool", breakers),
             "crew_frozen": ("1 while a crew takes no new runs.", "crew", frozen),
         }
+        for field, meaning in _MODEL_GAUGES.items():
+            values = {each.name: getattr(each, field) or 0 for each in health.models}
+            self._gauges[f"model_{field}"] = meaning, "model", values
 
     def _of(self, name: str) -> list[tuple[tuple[Any, ...], float]]:
         return [(parts[1:], value) for parts, value in self._series if parts[0] == name]

@@ -23,7 +23,7 @@ from callsheet.base.errors import (
 )
 from callsheet.base.values import JsonObject, as_text, digest, dumps, shorten
 from callsheet.contracts.events import StopRequested
-from callsheet.contracts.runs import Decision, Label, Run, Submission
+from callsheet.contracts.runs import ChatTurn, Decision, Label, Run, Submission
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.errors import response_for
 from callsheet.serve.gateway.runs import IdempotencyKey, caveat, crews, outcome_for
@@ -85,7 +85,7 @@ async def chat(
     text = (
         last.content if isinstance(last.content, str) else "\n".join(p.text for p in last.content)
     )
-    wanted = Submission(crew=asked.model, message=text, user=asked.user, stream=bool(asked.stream))
+    wanted = ChatTurn(crew=asked.model, message=text, user=asked.user, stream=bool(asked.stream))
     try:
         if idempotency_key:
             run_id = await context.submit(wanted, idempotency_key)

@@ -5,6 +5,7 @@ the one before. Each turn is worded once, and kept with its thread.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from callsheet.base.excerpts import brief
@@ -37,6 +38,18 @@ class _Part(NamedTuple):
     tokens: int
 
 
+@dataclass(slots=True, eq=False)
+class _Worded:
+    """What is kept with a thread: all parts, and the turns of the last prompt with theirs."""
+
+    pseudonymizer: Pseudonymizer | None
+    parts: dict[object, _Part] = field(default_factory=dict)
+    terms: object = None
+    until: int = 0
+    turns: list[EarlierTurn] = field(default_factory=list)
+    of_turns: list[_Part] = field(default_factory=list)
+
+
 class EarlierTurns:
     def __init__(
         self, thread: Thread, plan: Plan, wanted: ThreadView, wording: Wording, basis: object
@@ -46,14 +59,27 @@ class EarlierTurns:
         view, private = thread.seen_with(wanted.access), wanted.access.personal_data
         key = plan.definition, plan.assignment, wanted.span.salt, basis
         if key not in view.memo:
-            view.memo[key] = {}, private and Pseudonymizer(private, wanted.span.salt)
-        self._parts: dict[object, _Part] = view.memo[key][0]
-        self.pseudonymizer: Pseudonymizer | None = view.memo[key][1]
-        self._turns = list(view.turns(plan.caller.run_id, wanted.span, wanted.cut.first))
-        parts = [self._part(each, wanted.cut.whole) for each in self._turns]
+            view.memo[key] = _Worded(private and Pseudonymizer(private, wanted.span.salt))
+        worded: _Worded = view.memo[key]
+        self._parts, self.pseudonymizer = worded.parts, worded.pseudonymizer
+        span, cut = wanted.span, wanted.cut
+        terms = span.start, span.replaced, cut, sum(by <= span.until for _, by in thread.replaced)
+        grown = worded.terms == terms and worded.until <= span.until
+        # The last turn is looked at again, since it may have gone on.
+        known = worded.turns if grown else []
+        new = view.turns(plan.caller.run_id, span, known[-1].position if known else cut.first)
+        self._turns = [*known[:-1], *reversed(list(new))]
+        parts = worded.of_turns[:-1] if grown else []
+        parts += [self._part(each, cut.whole) for each in self._turns[len(parts) :]]
+        worded.terms, worded.until, worded.turns, worded.of_turns = (
+            terms,
+            span.until,
+            self._turns,
+            parts,
+        )
         if summary := wanted.summary:
-            parts.append(self._kept(summary, lambda: self._note(_SUMMARY, summary)))
-        self.messages = [each for part in reversed(parts) for each in part.messages]
+            parts = [self._kept(summary, lambda: self._note(_SUMMARY, summary)), *parts]
+        self.messages = [each for part in parts for each in part.messages]
         self.tokens = sum(part.tokens for part in parts)
 
     def cut_to(self, limit: int) -> Cut | None:
@@ -64,14 +90,14 @@ class EarlierTurns:
         chars = min(SUMMARY_CHARS, limit // _TOKENS_PER_SUMMARY_CHAR)
         for whole in (old.whole, end):
             first, used = end, chars // 2
-            for turn in self._turns:
+            for turn in reversed(self._turns):
                 used += self._part(turn, whole).tokens
                 if used > (limit if first == end else limit // 2):  # The last is needed most.
                     break
                 first = turn.position
             if first < end:
                 break
-        dropped = bool(self._turns) and first > self._turns[-1].position
+        dropped = bool(self._turns) and first > self._turns[0].position
         if dropped or (self._turns and whole > old.whole) or 0 < 2 * chars + 1 <= old.chars:
             return Cut(first=first, whole=whole, chars=chars)
         return None

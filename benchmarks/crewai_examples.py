@@ -27,7 +27,7 @@ from callsheet.project.loader import read_folder
 from callsheet.roles.settings import Choices
 from callsheet.testing import Runtime, ScriptedModel, runtime
 
-SECONDS = 90
+SECONDS = 40
 STUBS = {
     "guardrail": lambda args, _: (True, None),
     "model": lambda args, _: (True, args["value"]),

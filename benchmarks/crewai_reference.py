@@ -14,6 +14,7 @@ import os
 import re
 import runpy
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -96,7 +97,7 @@ class Observer:
 
         def made(crew, **given):
             frames = [f for f in traceback.extract_stack() if Path(f.filename).is_relative_to(root)]
-            keys = set(filter(given.get, given))
+            keys = {key for key, value in given.items() if value and value != "sequential"}
             if given.get("memory") is True:  # It would call an embedding service.
                 given["memory"] = False
             init(crew, **given)
@@ -109,6 +110,7 @@ class Observer:
         crewai.Agent.execute_task = lambda *a, **k: self.execute(*a, **k)
         crewai.crew.Knowledge = lambda **_: None
         crewai.Agent.set_knowledge = lambda *_, **__: None
+        time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.01))
         builtins.input = lambda *_: "3" if len(self.runs) < 3 else sys.exit()
 
     def execute(self, agent, task, context=None, tools=None):

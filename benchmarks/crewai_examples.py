@@ -35,7 +35,7 @@ STUBS = {
     "after": lambda args, _: args["value"]["output"],
 }
 # Each side's own, for what the keys `memory` and `knowledge_sources` do.
-BUILT_IN = {"search_knowledge", "search_memory", "save_to_memory", "remember", "stop"}
+BUILT_IN = {"search_knowledge", "search_memory", "save_to_memory", "remember", "stop_without_acting"}
 
 
 def forked(function, project, *args):
@@ -99,6 +99,8 @@ class Script:
         is_delegate = "DELEGATED" in texts[1]
         if first and not is_delegate and "valid" not in schema.get("properties", ()):
             self.steps.append({"role": texts[0], "task": texts[1], "tools": set(calls)})
+        if first and is_delegate:
+            self.steps[-1]["delegated"] = set(calls)
         if first and calls and not is_delegate:
             chosen = sample(next(iter(calls.values())))
             delegating = {
@@ -127,6 +129,9 @@ def difference(theirs, ours):
             {words(re.sub(r"_\d$", "", n)) for n in s["tools"] if n not in BUILT_IN}
             for s in (step, same)
         )
+        if "delegate_work_to_coworker" in step["tools"]:
+            # CrewAI's manager has its worker's tools. Here the worker must be offered them.
+            b |= a & set(map(words, same.get("delegated", ())))
         if a != b:
             return f"the tools differ: {sorted(a ^ b)}"
     return None
@@ -136,6 +141,8 @@ def compare(root, references):
     """For each of CrewAI's crews, what differs and whether `check` said so."""
     try:
         sources = read_folder(root, Choices(model="scripted"))
+        for role in filter(None, sources.roles.values()):
+            role.data.pop("max_rpm", None)  # It would only make this wait.
         findings, compiled = sources.findings, check(sources).unwrap()
     except ProjectError as error:
         return [(f"refused: {str(error.faults[0])[:300]}", True)], ""

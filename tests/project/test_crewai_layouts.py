@@ -125,7 +125,8 @@ def test_each_crew_method_is_a_crew_and_each_run_builds_it_from_its_inputs(
     if imported:
         source, folder = folder, tmp_path / "out"
         assert CliRunner().invoke(app, ["import", str(source), str(folder)]).exit_code == 0
-    crews = checked(folder, {})["crews"]
+    crews = (found := checked(folder, {}))["crews"]
+    assert imported or said(found, "warnings", "'model' keeps its default")
     assert {name: set(each["inputs"]) - {"by"} for name, each in crews.items()} == {
         "planning": {"name", "days"},
         "booking": {"name", "days", "trip"},
@@ -166,6 +167,14 @@ def test_what_cannot_be_built_from_samples_is_refused_and_changes_nothing(
     found = checked(tmp_path, {"a.py": code, "keep.txt": "kept"})
     assert said(found, "errors", words) == [("a.py", line_of(code, body))], found
     assert ((tmp_path / "keep.txt").read_text(), os.environ["OWN_KEY"]) == ("kept", "real")
+
+
+def test_a_project_keeps_its_own_code_when_another_is_loaded(tmp_path, start):
+    code = HEAD + "def make(x): return Crew(**parts('%s ' + x))"
+    first, _ = (
+        Project.load(write_project(tmp_path / n, {"a.py": code % n})) for n in ("one", "two")
+    )
+    assert start(first, prompt).run(input={"x": "tea"}).output.startswith("one tea")
 
 
 def test_an_input_that_would_change_the_tools_fails_its_run(tmp_path, start):

@@ -59,13 +59,12 @@ class Arguments:
                 raise TypeError
             adapter: TypeAdapter[Any] = TypeAdapter(hint)
             schema = adopted(adapter.json_schema())
+            sample = self.sample(name, schema)
+            sample = sample if isinstance(sample, defaultdict) else adapter.validate_python(sample)
         except Exception:
-            raise Stopped(f"its argument '{name}' is an object, which no input can be") from None
+            raise Stopped(f"its argument '{name}' is of a type that no input can have") from None
         self.required[name] = schema
-        if name in self.given:
-            return adapter.validate_python(self.given[name])
-        sample = self.sample(name, schema)
-        return sample if isinstance(sample, defaultdict) else adapter.validate_python(sample)
+        return adapter.validate_python(self.given[name]) if name in self.given else sample
 
     def input(self, prompt: object = "") -> str:
         """The input is named after the variable that gets the answer, or else after the prompt."""

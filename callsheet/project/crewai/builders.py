@@ -7,7 +7,7 @@ import inspect
 import runpy
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -38,6 +38,7 @@ class Builder:
     root: Path
     scope: Scope
     declared: bool = False
+    _modules: list[Any] = field(default_factory=list, init=False, compare=False)
 
     def run(self, arguments: Arguments, build: Build) -> list[Built]:
         """The crew that it returns or starts, and then any other that it has made."""
@@ -59,11 +60,8 @@ class Builder:
 
     def _call(self, arguments: Arguments) -> tuple[Any, Any]:
         scope, owner = self.scope, None
-        name = module_name(self.root, scope.file)
         with self._guard(arguments):
-            if scope.as_main:
-                return None, runpy.run_module(name, run_name="__main__")
-            holder: Any = importlib.import_module(name)
+            holder = self._import(arguments)
         if not scope.function:
             return None, None
         if scope.owner:
@@ -77,6 +75,20 @@ class Builder:
                 return owner, getattr(holder, scope.function)
         with self._guard(arguments, function := getattr(holder, scope.function)):
             return owner, completed(arguments.call(function))
+
+    def _import(self, arguments: Arguments) -> Any:
+        """The module is kept, since a project that is loaded later may take its name."""
+        if self._modules:
+            return self._modules[0]
+        name = module_name(self.root, self.scope.file)
+        spec = importlib.util.find_spec(name)
+        if not (spec and spec.origin and self.scope.file.samefile(spec.origin)):
+            raise effects.Stopped(f"another module has its name, '{name}'")
+        if self.scope.as_main:
+            return runpy.run_module(name, run_name="__main__")
+        module = importlib.import_module(name)
+        self._modules.extend([] if arguments.typed else [module])
+        return module
 
     def _guard(
         self, arguments: Arguments, function: Any = None, skip: int = 0

@@ -75,6 +75,7 @@ class Build:
     kicked_off: list[tuple[Any, dict[str, Any] | None]] = field(default_factory=list)
     answer: Callable[..., str] = input
     naps: int = 0
+    ended: bool = False
 
 
 @cache
@@ -128,7 +129,8 @@ def building(shared: bool = False) -> Iterator[Build]:
     library, build = crewai(), Build()
 
     def is_ours() -> bool:
-        return not shared or _current.get() is build
+        """A module that has imported a replacement by name keeps it after the build."""
+        return _current.get() is build if shared or build.ended else True
 
     def instead(original: Any, replacement: Any) -> Any:
         def either(*args: Any, **given: Any) -> Any:
@@ -168,6 +170,7 @@ def building(shared: bool = False) -> Iterator[Build]:
     starts = [name for name in dir(library.Crew) if name.startswith(("kickoff", "akickoff"))]
     with _lock, contextlib.ExitStack() as stack:
         enter = stack.enter_context
+        stack.callback(setattr, build, "ended", True)
         stack.callback(_current.reset, _current.set(build))
         enter(patch.object(library.LLM, "__new__", instead(library.LLM.__new__, new_llm)))
         for kind in (library.Agent, library.Task, library.Crew):

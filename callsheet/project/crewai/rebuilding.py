@@ -97,7 +97,7 @@ def _differing(one: dict[tuple[int, str], Any], other: dict[tuple[int, str], Any
 
 
 @contextlib.contextmanager
-def _environment() -> Iterator[dict[str, str]]:
+def environment() -> Iterator[dict[str, str]]:
     """What is set in here is listed and undone, so that no sample takes the place of a key."""
     before, changes = dict(os.environ), dict[str, str]()
     try:
@@ -120,7 +120,7 @@ class Rebuild:
     texts: dict[Text, str] = field(default_factory=dict)
 
     def _outline(self, arguments: Arguments, build: Build) -> Outline:
-        with library.own_hooks(keep=True), _environment() as changes:
+        with library.own_hooks(keep=True), environment() as changes:
             crews = self.builder.run(arguments, build)
         if self.index >= len(crews):
             raise Stopped("it gives no crew for some arguments")
@@ -128,8 +128,11 @@ class Rebuild:
         outline.settings[0, "environment"] = changes
         return outline
 
-    def adapt(self, written: WrittenCrew, asked: Arguments, build: Build) -> None:
-        """Raises Stopped if more than its texts depends on what it needs."""
+    def adapt(self, written: WrittenCrew, asked: Arguments, build: Build) -> list[str]:
+        """Returns the optional arguments that cannot be inputs, though they change something.
+
+        Raises Stopped if more than its texts depends on those that it needs.
+        """
         root, samples = self.builder.root, Arguments(digits=self.digits)
         first = self._outline(samples, build)
         usual, texts = first.snapshot(root), first.texts
@@ -140,18 +143,22 @@ class Rebuild:
                 names = ", ".join(asked.required)
                 raise Stopped(f"its arguments ({names}) change '{key}', and may change only texts")
             varying = {place for place in texts if texts[place] != other.texts[place]}
-        self.inputs = dict(asked.required)
+        self.inputs, fixed = dict(asked.required), list(asked.optional)
         for name, schema in asked.optional.items():
             kind = {"type": "integer"} if isinstance(schema["default"], int | float) else {}
             given = {name: Arguments(variant=23).sample(name, kind)}
             with contextlib.suppress(Exception, Stopped):  # Then its default stays.
                 other = self._outline(Arguments(given, digits=self.digits), build)
                 told = (other.texts, other.built.inputs) != (texts, first.built.inputs)
-                if told and not _differing(usual, other.snapshot(root)):
+                if _differing(usual, other.snapshot(root)):
+                    continue
+                fixed.remove(name)
+                if told:
                     varying |= {place for place in texts if texts[place] != other.texts[place]}
                     self.inputs.setdefault(name, schema | ({"type": "number"} if kind else {}))
         if self.inputs:
             self._rewrite(written, first, varying)
+        return fixed
 
     def _rewrite(self, written: WrittenCrew, first: Outline, varying: set[Text]) -> None:
         parts = [("", written.crew), *written.agents.items(), *written.tasks.items()]
@@ -206,19 +213,10 @@ def first_build(builder: Builder, build: Build) -> tuple[list[Built], Arguments]
     """With sample texts, or numbers if the code will not take those."""
     asked = Arguments()
     try:
-        return _sampled(builder, asked, build), asked
+        return builder.run(asked, build), asked
     except (ValueError, SystemExit):
         if not asked.required:
             raise
         with contextlib.suppress(Exception, SystemExit):
-            return _sampled(builder, asked := Arguments(digits=True), build), asked
+            return builder.run(asked := Arguments(digits=True), build), asked
         raise
-
-
-def _sampled(builder: Builder, asked: Arguments, build: Build) -> list[Built]:
-    """The settings that the code makes stay, unless they hold a sample."""
-    with _environment() as changes:
-        crews = builder.run(asked, build)
-    samples = [Arguments(digits=asked.digits).sample(name, {}) for name in asked.required]
-    os.environ.update({key: value for key, value in changes.items() if value not in samples})
-    return crews

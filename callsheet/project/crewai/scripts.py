@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from callsheet.project.crewai import leftovers, library, objects
 from callsheet.project.crewai.arguments import Arguments
 from callsheet.project.crewai.builders import Builder, Built, needs_arguments, own_modules
 from callsheet.project.crewai.effects import Stopped
-from callsheet.project.crewai.rebuilding import Rebuild, first_build
+from callsheet.project.crewai.rebuilding import Rebuild, environment, first_build
 from callsheet.project.crewai.sites import Scope, Site, Sites
 from callsheet.project.crewai.written import WrittenCrew
 from callsheet.project.documents import Document, Findings
@@ -59,6 +60,7 @@ class _Reader:
         self._kept: list[Built] = []
         self._tried: dict[Scope, Fault | None] = {}
         self._failed: list[Scope] = []
+        self._notes = Findings()
 
     def read(self, files: list[Path]) -> None:
         """First what a project declares, then other code that makes a crew, then its callers."""
@@ -128,7 +130,7 @@ class _Reader:
         # The hooks that an import registers are for every crew.
         is_import = scope == Scope(scope.file)
         hooks = contextlib.nullcontext() if is_import else library.own_hooks(keep=True)
-        with importing(self._root, file, faults):
+        with environment() as changes, importing(self._root, file, faults):
             try:
                 with hooks:
                     crews, asked = first_build(builder, self._build)
@@ -142,7 +144,12 @@ class _Reader:
                 message = f"Its YAML names {error}, and the class has no such method."
                 mend = "CrewAI needs one even for an unused task. Correct the name, or remove it."
                 faults.error(Document(file, None), (), message, mend)
-        return next(iter(faults.errors), None)
+        if not faults.errors:
+            os.environ.update(changes)
+            return None
+        fault = faults.errors[0]
+        message = fault.message.replace("Importing this", f"Calling {leftovers.title(scope)}", 1)
+        return fault.model_copy(update={"message": message}) if scope.function else fault
 
     def _at(self, scope: Scope) -> Document:
         site = next((each for each in self._sites.crews if each.scope == scope), None)
@@ -172,7 +179,11 @@ class _Reader:
                 texts = str([each.data for each in (written.agents | written.tasks).values()])
                 written.defaults = {each: f"{{{each}}}" for each in placeholders(texts)}
             if asked.required or asked.optional:
-                Rebuild(builder, index, asked.digits).adapt(written, asked, self._build)
+                rebuild = Rebuild(builder, index, asked.digits)
+                for fixed in rebuild.adapt(written, asked, self._build):
+                    message = f"The argument '{fixed}' keeps its default, and is no input."
+                    mend = "An input can change only a crew's texts."
+                    self._notes.warn(written.crew, (), message, mend)
             self.crews.append(written)
             self._kept.append(built)
 
@@ -226,5 +237,6 @@ class _Reader:
         if not (self.crews or findings.errors):
             file = next(iter(self._tried)).file.relative_to(self._root)
             findings.error(Document(str(file), None), (), "No crew is found here.", _MEND)
+        findings.warnings += self._notes.warnings
         imported = {scope.file for scope, fault in self._tried.items() if not fault}
         leftovers.report(self._root, self._sites, self.crews, imported, findings)

@@ -75,6 +75,11 @@ class Translation:
             "budget": dict(_BUDGET),
             **self._kickoff_hooks(),
         }
+        if hierarchical and any(
+            "tools" in each for each in (*contracts.values(), *self._agents.values())
+        ):
+            message = "The manager is not given its coworkers' tools, as it is in CrewAI."
+            self._findings.warn(written.crew, (), message, "It delegates to whoever has them.")
         if hierarchical and not manager:
             settings["manager_llm"] = self._supplies.model(written.crew, "manager_llm")
         return {key: value for key, value in settings.items() if value}

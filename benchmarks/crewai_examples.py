@@ -183,6 +183,8 @@ def compare(root, references):
             if found[-1]:
                 left_out = f"{site.partition(':')[0]} is left out"
                 why = next((w.message for w in findings.warnings if left_out in w.message), None)
+                unread = (w for w in findings.warnings if "not read" in w.message)
+                why = why or next((w.message for w in unread if site.startswith(w.file)), None)
                 loud = why or all(each.startswith("failed") for each in found[1:] or [""])
                 results.append((f"{site}: {why or found[1:4] or found}", bool(loud)))
             elif lost := [key for key in runs[0]["keys"] if key not in said]:

@@ -35,7 +35,13 @@ STUBS = {
     "after": lambda args, _: args["value"]["output"],
 }
 # Each side's own, for what the keys `memory` and `knowledge_sources` do.
-BUILT_IN = {"search_knowledge", "search_memory", "save_to_memory", "remember", "stop_without_acting"}
+BUILT_IN = {
+    "search_knowledge",
+    "search_memory",
+    "save_to_memory",
+    "remember",
+    "stop_without_acting",
+}
 
 
 def forked(function, project, *args):

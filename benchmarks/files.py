@@ -28,8 +28,15 @@ INPUTS = {
     "due": {"type": "string", "format": "date"},
 }
 RUN = Run(
-    **{"id": "", "crew": "main", "status": "completed", "reason": None, "waiting": None},
-    **{"output": "It has been refunded. " * 10, "tasks": [], "effects": [], "usage": Usage()},
+    id="",
+    crew="main",
+    status="completed",
+    reason=None,
+    waiting=None,
+    output="It has been refunded. " * 10,
+    tasks=[],
+    effects=[],
+    usage=Usage(),
 )
 
 

@@ -40,6 +40,12 @@ def test_the_streaming_page_runs(capsys):
     assert "[find_parcel: done]\nIt is at the depot. Is there" in capsys.readouterr().out
 
 
+def test_the_flows_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("flows.md", "python")[0], names := {})
+    assert names["run"].output == 7
+
+
 def test_the_reference_pages_make_a_sound_project(tmp_path):
     (settings, role), (refund, reply) = (
         blocks("projects.md", "yaml")[:2],

@@ -135,7 +135,7 @@ def cancel(
 
     with common.reported(as_json):
         stopped = connect.with_backend(project, server, lambda backend: backend.stop(run_id))
-        if stopped.status == "queued" and not server:  # Its undos need executors.
+        if stopped.status in ("queued", "running") and not server:  # Its undos need executors.
             target = connect.Target.of(project, None, None, inline).only(stopped.crew)
             with target.connected() as thread, target.running_tools():
                 handle = thread.resume(run_id, None, following.watcher(as_json))

@@ -34,7 +34,6 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
     if isinstance(command, c.ReconcileWrite):
         return m.Reconcile(ended=command.ended, **_about(state, state.invocation(command.call)))
     task = state.tasks[command.task]
-    definition = task.definition
     if isinstance(command, c.AwaitModel):
         return m.WaitForModel(task=task.name, model=task.agent.model)
     if isinstance(command, c.BriefTask):
@@ -46,7 +45,7 @@ def request_for(state: State, command: c.ActorCommand) -> m.Request:
 
 
 def plan_for(state: State, command: c.AskModel) -> m.Plan:
-    definition, task = state.definition, state.tasks[command.task]
+    definition = (task := state.tasks[command.task]).definition
     plan = m.Plan(
         caller=state.caller,
         definition=definition.digest,

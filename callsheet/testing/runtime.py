@@ -92,6 +92,7 @@ def as_scripted(compiled: CompiledProject, model: Models) -> CompiledProject:
             name: policy.model_copy(update={"skip_forced": skips(name)})
             for name, policy in crew.models.items()
         }
+        fields["children"] = {name: scripted(each).text for name, each in crew.child_crews.items()}
         return Definition.model_construct(**fields)
 
     return replace(compiled, crews={name: scripted(each) for name, each in compiled.crews.items()})
@@ -107,6 +108,7 @@ class Runtime(BaseProject):
     def __init__(
         self, project: Project | str | os.PathLike[str], model: Models | None = None
     ) -> None:
+        model = {} if model is None else model
         loaded = project if isinstance(project, Project) else Project.load(project)
         super().__init__(as_scripted(loaded.compiled, model))
         self._model = model

@@ -5,7 +5,10 @@ from pydantic import BaseModel
 
 from callsheet import Crew, Project, Role, Task, tool
 from callsheet.engine.nodes.task import Task as Node
-from callsheet.testing import call
+from callsheet.engine.policy import relevant
+from callsheet.engine.policy.records import Seen
+from callsheet.testing import Reply, call
+from tests.bank import recorder
 from tests.desk import MODELS, cast, events, project_of, prompt
 from tests.flows import DECLINED, ORDER, Depot, flow
 
@@ -185,8 +188,6 @@ def test_another_task_acts_on_a_failure_and_never_passes_for_the_failed_one(star
 
 
 def test_a_role_that_runs_out_of_its_own_time_is_a_failure_to_handle(start):
-    from callsheet.testing import Reply
-
     slow = Task(description="Think.", agent=Role("W", max_execution_time=0.05), on_error="skip")
     run = start(project_of(slow, Task(python=lambda: 1)), Reply("Late.", delay=20)).run()
     assert (run.status, run.output, run.failures[0].reason.code) == (
@@ -210,3 +211,50 @@ def test_the_work_for_an_item_does_not_grow_with_the_list(start, monkeypatch, wa
         return len(looks) / count
 
     assert per_item(400) < 1.5 * per_item(50)
+
+
+@pytest.mark.parametrize("argument", ["order_id", "ref"])
+def test_an_items_rules_find_its_own_read_in_a_long_list_without_going_through_it(
+    start, monkeypatch, argument
+):
+    @tool(effect="read")
+    def look(order_id: str) -> dict:
+        """Look."""
+        return {"open": order_id != "O-7"}
+
+    pay, paid = recorder("pay", argument, requires=["results.look.open"])
+    orders = [f"O-{n}" for n in range(relevant.LONG + 8)]
+    project = flow(
+        Task(tool=look, args={"order_id": "item"}, for_each="input.orders"),
+        Task(
+            tool=pay,
+            args={argument: "item"},
+            for_each="['O-3', 'O-7', 'O-99', 'O-1']",
+            on_error="skip",
+        ),
+    )
+    record, records = Seen._record, []
+    monkeypatch.setattr(Seen, "_record", lambda *args: records.append(1) or record(*args))
+    run = start(project).run(input={"orders": orders})
+    assert (paid, len(run.failures)) == ([("O-3",), ("O-1",)], 2)
+    assert len(records) < len(orders)
+
+
+@pytest.mark.parametrize(("decision", "log"), [("approve", ["pay O-1"]), ("reject", [])])
+def test_a_step_waits_for_its_users_confirmation(start, decision, log):
+    depot = Depot(pay={"confirm": True})
+    runtime = start(flow(depot.step("pay")))
+    run = runtime.run(input=ORDER, user="ann", conversation="c")
+    assert run.waiting.kind == "confirmation"
+    run = runtime.resume(run.id, decision, run.waiting.id)
+    assert (run.status, depot.log) == ("completed" if log else "failed", log)
+
+
+def test_a_message_is_routed_with_no_model(start):
+    crews = {
+        name: Crew([Task(python=lambda name=name: name)], route={"patterns": [name]})
+        for name in ("tea", "cake")
+    }
+    runtime = start(Project(crews=crews))
+    assert runtime.run(message="Some cake, please").output == "cake"
+    assert runtime.run(message="Hello").waiting.kind == "question"

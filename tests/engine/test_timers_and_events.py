@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from callsheet import Conflict, NotFound, PermissionDenied, Task
+from callsheet import Conflict, Crew, NotFound, PermissionDenied, Task
 from callsheet.contracts.flows import NewEvent
 from callsheet.store.outside_events import OutsideEvents
 from tests.flows import ORDER, flow
@@ -113,8 +113,6 @@ def test_a_cancelled_run_takes_no_event_until_it_is_resumed(start):
 
 
 def test_a_key_needs_the_right_and_the_crews_and_sees_no_run_without_read(serve):
-    from callsheet import Crew
-
     service = serve(flow(parcel(), crews={"other": Crew([Task(sleep=1)])}))
     service.client().run("main", ORDER)
     for grant in ({"rights": ["read"]}, {"crews": ["other"]}):

@@ -115,3 +115,11 @@ def test_a_step_that_the_ledger_answered_is_not_undone_a_second_time(start):
     twice[1].name = "again"
     start(flow(*twice, depot.step("pay"))).run(input=ORDER)
     assert depot.log == ["hold O-1", "release hold-O-1"]
+
+
+def test_a_later_turn_can_make_a_write_that_was_undone(start):
+    depot, turn = Depot(), {"input": ORDER, "user": "ann", "conversation": "c"}
+    depot.broken["pay"] = DECLINED
+    runtime = start(saga(depot))
+    runtime.run(**turn)
+    assert (runtime.run(**turn).status, depot.log) == ("failed", UNDONE * 2)

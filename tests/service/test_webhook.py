@@ -8,6 +8,7 @@ from standardwebhooks import Webhook as Verifier
 from callsheet.roles.settings import Webhook
 from callsheet.service.webhooks import WebhookSender
 from tests.desk import INPUT, LOOK, PAY
+from tests.flows import Depot, flow
 
 SECRET = f"whsec_{base64.b64encode(b'0123456789abcdef').decode()}"
 
@@ -47,3 +48,23 @@ async def test_a_wait_is_announced_signed_and_again_until_it_is_taken(
     told = Verifier(SECRET).verify(*second)
     assert (told["data"]["run_id"], told["data"]["waiting"]["id"]) == (run.id, run.waiting.id)
     assert await store.connection.command("EXISTS", f"{store.keys.shard()}outbox") == 0
+
+
+async def test_each_of_several_waits_and_the_ending_is_announced(
+    serve, receiver, address, store, monkeypatch
+):
+    monkeypatch.setenv("HOOK", SECRET)
+    receiver.statuses = [204] * 3
+    webhook = Webhook(url=receiver.url, secret_env="HOOK", events=["run.ended"])
+    pay = Depot(pay={"impact": "high"}).step("pay", "item", for_each="['O-1', 'O-2']")
+    client = serve(flow(pay), address=address, hears=webhook.hears).client()
+    run, sender = client.run(), WebhookSender(store, webhook)
+    await sender.deliver()
+    for each in run.waits:
+        client.resume(run.id, "approve", each.id)
+    ended = client.wait(run.id)
+    await sender.deliver()
+    *waits, end = (Verifier(SECRET).verify(*each) for each in receiver.got)
+    assert {each["data"]["waiting"]["id"] for each in waits} == {each.id for each in run.waits}
+    assert (end["type"], end["data"]["status"]) == ("run.ended", "completed")
+    assert end["data"]["output"] == ended.output

@@ -20,6 +20,7 @@ from callsheet.engine.nodes.review import Review
 from callsheet.engine.policy import budget, replies, thread
 from callsheet.engine.policy.expressions import output_before, scope_with
 from callsheet.engine.policy.records import Seen, context_of
+from callsheet.engine.policy.relevant import CallIndex
 from callsheet.engine.state import Scope, State
 from callsheet.roles.agents import agent_of, changing_tools
 from callsheet.roles.definition import Definition
@@ -53,10 +54,11 @@ class Given:
 @dataclass(slots=True, eq=False)
 class TaskCalls:
     own: list[Call] = field(default_factory=list)  # With the reads that the runtime made again.
-    below: list[Call] = field(default_factory=list)  # Those, and all of its subtasks'.
+    invoked: list[Invocation] = field(default_factory=list)  # Those, and its calls of functions.
+    below: list[Call] = field(default_factory=list)  # `own`, and all of its subtasks'.
     changes: list[Call] = field(default_factory=list)  # Of `below`, as in `Writes`.
     seen: Seen | None = None  # A cache, while the task is at work.
-    invoked: list[Invocation] = field(default_factory=list)  # `own`, and its calls of functions.
+    index: CallIndex | None = None  # Another, once it has finished.
     withdrawn: set[str] = field(default_factory=set)
 
 

@@ -18,7 +18,8 @@ from callsheet.engine.policy import consent, evidence, once, reads, thread
 from callsheet.engine.policy.arguments import arguments, as_judged
 from callsheet.engine.policy.ledger import AskAgain, Ledger
 from callsheet.engine.policy.masking import masked_for
-from callsheet.engine.policy.records import records_of, scope_of
+from callsheet.engine.policy.records import scope_of
+from callsheet.engine.policy.relevant import records_for
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ def confirmation(
 ) -> str | None:
     """The words that the user has to agree to, if they are asked."""
     for spec in (each for each in specs if each.confirm or again):
-        scope = _scope(spec, args, records_of(state, task), state.definition.tools)[0]
+        scope = _scope(spec, args, records_for(state, task, specs, args), state.definition.tools)[0]
         if again or consent.is_needed(spec, scope):
             return consent.wording(spec, args, scope, partial(masked_for, state), again)
     return None
@@ -117,7 +118,7 @@ def _ruling(
     if failed := [each.tool for each in call.permit.rereads if not each.succeeded]:
         message = f"{call.tool} was not run, since {failed[0]} could not be read again."
         return _refuse(call, "precondition_failed", message)
-    records, tools = records_of(state, task), state.definition.tools
+    records, tools = records_for(state, task, specs, args), state.definition.tools
     if recalled := thread.for_rules(state, specs, args, records):
         return recalled
     aged = state.writes.changed_at or state.calls.recalled

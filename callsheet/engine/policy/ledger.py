@@ -19,19 +19,13 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
 from callsheet.engine.policy import once, thread
 from callsheet.engine.policy.arguments import as_judged
+from callsheet.engine.policy.likeness import opposite, overlap, tokens, unspaced
 from callsheet.engine.policy.records import all_said
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
-
-_TOKEN = re.compile(r"[\w.@/-]*\w")
-_OPPOSITES = [
-    *(("add", "remove"), ("add", "delete"), ("create", "delete"), ("open", "close")),
-    *(("reopen", "close"), ("start", "stop"), ("enable", "disable"), ("grant", "revoke")),
-    *(("book", "cancel"), ("pause", "resume"), ("attach", "detach"), ("on", "off")),
-]
 
 
 @dataclass(frozen=True)
@@ -167,7 +161,7 @@ class Ledger:
             return False
         if mine.ids or mine.money or self._action == "send":
             return self._same_thing(unknown)
-        return bool(mine.target and mine.target == theirs.target) or _overlap(mine, theirs)
+        return bool(mine.target and mine.target == theirs.target) or overlap(mine, theirs)
 
     def _repeats(self, other: Call) -> bool:
         """Whether it has the same arguments, or differs only in what the model made up."""
@@ -189,7 +183,7 @@ class Ledger:
             return mine == theirs
         if mine == theirs or mine.target or mine.money or self._action == "send":
             return True
-        return self._action == "create" and _overlap(mine, theirs)
+        return self._action == "create" and overlap(mine, theirs)
 
     def _has_its_title(self, theirs: Subject) -> bool:
         return self._action == "create" and "" != self._subject.title == theirs.title
@@ -201,7 +195,7 @@ class Ledger:
             return mine == other
         if not self._subject.ids:
             return self._subject.same_thing(theirs)
-        if _unspaced(mine) == _unspaced(other):  # "acc 1001" is ACC-1001, unless both were given.
+        if unspaced(mine) == unspaced(other):  # "acc 1001" is ACC-1001, unless both were given.
             return not self._given([v for each in (mine, other) for n in each for v in each[n]])
         differing = [name for name in mine if name in other and mine[name] != other[name]]
         shared = [v for name in mine if mine[name] == other.get(name) for v in mine[name]]
@@ -219,7 +213,7 @@ class Ledger:
             left, right = (" ".join(each[name]).casefold() for each in (own, other))
             if left not in right and right not in left and self._given(own[name] + other[name]):
                 return True
-        named = [{t for t in _tokens(each) if re.search(r"[\d@]", t)} for each in (mine, theirs)]
+        named = [{t for t in tokens(each) if re.search(r"[\d@]", t)} for each in (mine, theirs)]
         return all(
             any(self._given([each]) for each in one - two) for one, two in (named, named[::-1])
         )
@@ -257,7 +251,7 @@ class Ledger:
                 return True
             if reruns and _acts(each) and spec.profile.action != "send":
                 return True
-            if _opposite(self._spec, spec) and self._subject.same_thing(theirs):
+            if opposite(self._spec, spec) and self._subject.same_thing(theirs):
                 return True
         return False
 
@@ -352,7 +346,7 @@ class Ledger:
         if self._subject.texts == theirs.texts:
             return False
         left, right = (
-            {word for word in _tokens(each) if len(word) > 3 and self._given([word])}
+            {word for word in tokens(each) if len(word) > 3 and self._given([word])}
             for each in (self._subject, theirs)
         )
         return bool(left - right and right - left)
@@ -376,26 +370,3 @@ def _done(earlier: Call) -> str:
 
 def _acts(call: Call) -> bool:
     return call.acts and not call.only_looks
-
-
-def _unspaced(target: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {name: [re.sub(r"[\W_]", "", v) for v in values] for name, values in target.items()}
-
-
-def _tokens(subject: Subject) -> set[str]:
-    return set(_TOKEN.findall(" ".join(texts_in(subject.texts)).casefold()))
-
-
-def _overlap(mine: Subject, theirs: Subject) -> bool:
-    left, right = (set(_TOKEN.findall(each.title)) or _tokens(each) for each in (mine, theirs))
-    return 2 * len(left & right) >= len(left | right)
-
-
-def _opposite(one: ToolSpec, other: ToolSpec) -> bool:
-    left, right = set(one.profile.words), set(other.profile.words)
-    return any(
-        (a, b) in _OPPOSITES or a in (f"un{b}", f"de{b}", f"dis{b}")
-        for first, second in ((left - right, right - left), (right - left, left - right))
-        for a in first
-        for b in second
-    )

@@ -68,7 +68,7 @@ def _kinds(tool: ToolSpec, history: ToolHistory) -> dict[str, set[str]]:
     """For each argument that names what a call is about, the kinds of value that it has had."""
     for call in history.calls[history.sorted_into_kinds :]:
         for name, values in tool.profile.subject(call.args).target.items():
-            history.kinds.setdefault(name, set()).update(map(_kind, values))
+            history.kinds.setdefault(name, set()).update(map(kind_of, values))
     history.sorted_into_kinds = len(history.calls)
     return history.kinds
 
@@ -84,14 +84,14 @@ def _partners(
         return [theirs]
     if kin := [each for each in mine if spec.profile.stem(each) == read.profile.stem(theirs)]:
         return kin
-    alike = [name for name, own in subject.target.items() if kinds & set(map(_kind, own))]
+    alike = [name for name, own in subject.target.items() if kinds & set(map(kind_of, own))]
     # Of a transfer's two accounts, a rule on the amount is about the one that pays.
     tested = named(spec.rules, "args")
     paying = [each for each in alike if each.startswith(_SOURCES) and tested & set(subject.amounts)]
     return paying or [each for each in alike if each in tested] or alike
 
 
-def _kind(value: str) -> str:
+def kind_of(value: str) -> str:
     """ORD-1 and ORD-2 are of one kind. A value with no such prefix is a kind of its own."""
     return f"{found[1]}#" if (found := _PREFIXED.fullmatch(value)) else value
 

@@ -95,13 +95,14 @@ def origins_of(state: State, task: Task) -> list[Origin]:
 class Seen:
     """A task's history, brought up to date with the calls that have closed since it was read."""
 
-    def __init__(self, state: State, task: Task) -> None:
+    def __init__(self, state: State, task: Task, calls: list[Call] | None = None) -> None:
         self._task, self._earlier = task, {*context_of(state, task), *task.given.after}
         self._read = len(state.calls.closed)
         self._recalled = 0
         self._records: dict[tuple[float, int], CallRecord] = {}
         self._history = History()
-        self._add(state, [*self._newly_recalled(state), *visible(state, task)])
+        calls = visible(state, task) if calls is None else calls
+        self._add(state, [*self._newly_recalled(state), *calls])
 
     def history(self, state: State) -> History:
         closed, self._read = state.calls.closed[self._read :], len(state.calls.closed)
@@ -153,9 +154,10 @@ def _history_of(state: State, task: Task) -> History:
     return task.calls.seen.history(state)
 
 
-def records_of(state: State, task: Task) -> Records:
+def records_of(state: State, task: Task, seen: Seen | None = None) -> Records:
     """Valid until the next event. `frozen_records_of` gives a copy that stays as it is."""
-    records, history = frozen_records_of(state, task, with_calls=False), _history_of(state, task)
+    history = seen.history(state) if seen else _history_of(state, task)
+    records = frozen_records_of(state, task, with_calls=False)
     vars(records).update(calls=history.calls, history=history)
     return records
 

@@ -1,0 +1,2 @@
+tool: get_refund
+args: {refund_id: input.refund_id}

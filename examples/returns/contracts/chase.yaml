@@ -1,0 +1,2 @@
+tool: open_ticket
+args: {order_id: input.order_id, text: error.message}

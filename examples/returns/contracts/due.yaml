@@ -1,0 +1,2 @@
+python: steps.amount_due
+args: {order: context.order, reason: context.reason.reason}

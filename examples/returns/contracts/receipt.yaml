@@ -1,0 +1,2 @@
+python: steps.receipt
+args: {refund: context.refund, settled: has(context.settled)}

@@ -1,0 +1,2 @@
+tool: issue_refund
+args: {order_id: input.order_id, amount: context.due}

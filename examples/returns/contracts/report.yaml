@@ -1,0 +1,2 @@
+tool: count_refunds
+args: {until: scheduled_at}

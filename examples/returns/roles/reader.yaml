@@ -1,0 +1,2 @@
+role: Returns clerk
+goal: Tell why a customer sends an order back

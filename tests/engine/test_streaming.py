@@ -1,11 +1,13 @@
+from functools import partial
+
 import pytest
 
-from callsheet import tool
+from callsheet import Role, Task, tool
 from callsheet.actors.mailbox import ActorLost
 from callsheet.base.sentences import sentences
 from callsheet.models.client import status_error
 from callsheet.testing import Reply, answer, call
-from tests.desk import HOSTED, INPUT, LOOK, PAY, REPORT, events, one_task
+from tests.desk import HOSTED, INPUT, LOOK, PAY, REPORT, events, one_task, project_of
 from tests.streaming import Paced, read, texts
 
 
@@ -198,3 +200,24 @@ def test_a_long_answer_is_checked_less_and_less_often(start):
     pieces = list(start(one_task(refund_order), model=Paced(lines)).stream())
     assert pieces[-1].run.output == "".join(texts(pieces)) == "".join(lines[::2]).strip()
     assert 1 < len(pieces) < 200
+
+
+def test_a_conversation_streams_across_a_hand_off_and_a_confirmation(start):
+    @tool(confirm=True)
+    def close_account() -> str:
+        """Close the account."""
+        return "closed"
+
+    billing = Role("Billing", tools=[close_account])
+    task = Task(agent=Role("Triage", handoffs=[billing]), description="{text}")
+    model = Paced(
+        ["Billing will help. ", ..., call("hand_off_conversation", to="billing")],
+        call("close_account"),
+        ["I have closed the account. ", ..., "Bye."],
+    )
+    say = partial(start(project_of(task), model=model).stream, user="ann", conversation="c")
+    asked = read(say(message="Close it"), model)
+    assert (texts(asked), asked[-1].run.waiting.kind) == (["Billing will help."], "confirmation")
+    done = read(say(message="yes"), model)
+    assert texts(done) == ["\n\nI have closed the account.", " Bye."]
+    assert done[-1].run.output == "".join(texts(asked + done))

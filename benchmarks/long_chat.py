@@ -68,6 +68,8 @@ class Model(threading.Thread):
         await asyncio.Event().wait()
 
     async def chat(self, request):
+        if request.method != "POST":  # It has no metrics for the scheduler.
+            raise web.HTTPNotFound
         body = await request.read()
         self.prompts.append(len(body))
         usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 20}

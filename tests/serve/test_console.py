@@ -7,7 +7,7 @@ import requests
 from playwright.sync_api import expect
 
 from callsheet import tool
-from callsheet.testing import ScriptedModel, answer, call
+from callsheet.testing import Reply, ScriptedModel, answer, call
 from tests.browser import CHROMIUM, chromium, sign_in
 from tests.desk import INPUT, LOOK, ORDER, PAY, REPORT, one_task, prompt
 from tests.model_server import eventually
@@ -242,3 +242,17 @@ def test_a_runs_page_lists_what_was_not_done_and_what_is_unverified(console, ser
     for title, told in (("Not done", "42.5.*down for maintenance"), ("Unverified", r"\$7\.31")):
         card = page.locator(".card", has=page.get_by_role("heading", name=title))
         expect(card).to_contain_text(re.compile(told))
+
+
+def test_the_inbox_shows_every_call_of_a_confirmation_to_a_key_that_can_run(serve, console, bank):
+    both = Reply(calls=[("issue_refund", {"order_id": f"ORD-{n}", "amount": n}) for n in (1, 2)])
+    service = serve(one_task(*bank.tools(confirm=True)), both, "Refunded.")
+    run = service.client().run()
+    page = console(service, service.key("site"))
+    page.get_by_role("link", name="Inbox").click()
+    card = page.get_by_role("form", name="Confirmation for main")
+    expect(card.locator("dl")).to_have_count(2)
+    expect(card).to_contain_text('issue refund (order id: "ORD-2", amount: 2)')
+    card.get_by_role("button", name="Confirm").click()
+    expect(card.get_by_role("button")).to_have_count(0)
+    assert (service.client().wait(run.id).status, len(bank.paid)) == ("completed", 2)

@@ -19,6 +19,8 @@ from callsheet.models.weights import model_folder
 PACKAGES = ("ai-dynamo==1.6.0", "aisimulate==0.13.0.dev202610130000000070")
 TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CAPS = (6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 36, 40, 44, 48, 56, 64, 72, 80, 96, 112, 128, 160)
+REAL_TIME = ("chats", "limitless")
+"""These are short, and a faster clock would multiply a contestant's own CPU time as well."""
 SAME_RUNS = {"no-metrics": "loops", "silent": "loops"}
 """What a server tells makes no difference to the other contestants."""
 
@@ -101,7 +103,7 @@ def main():
         return found
 
     trials = [
-        (name, *contestant, options.speedup)
+        (name, *contestant, 1 if name in REAL_TIME else options.speedup)
         for name in dict.fromkeys([*names, *(SAME_RUNS[x] for x in names if x in SAME_RUNS)])
         for contestant in contestants(name, episodes, options.caps)
     ]

@@ -5,12 +5,17 @@ import { fill, h, heading, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, TOP] = [230, 52, 320, 70, 26];
 const MAX_TOOLS = 14;
-const STEPS = { python: "function", crew: "crew", wait_for: "event", sleep: "sleeps" };
+const STEPS = { tool: "one call", python: "function", crew: "crew", wait_for: "event", sleep: "sleeps" };
 const clip = (text, size) => (text.length > size ? `${text.slice(0, size - 1)}…` : text);
 
 function nodesOf({ tasks, roles, tools }) {
   const used = [...new Set(tasks.flatMap((task) => [...Object.values(task.team).flat(), task.tool, task.undo]))].filter(Boolean);
-  const steps = new Map(tasks.filter((task) => task.performer && !task.tool).map((task) => [task.by, task.performer]));
+  const doers = (task) => [
+    ...Object.keys(task.team).map((role) => [role]),
+    ...(task.performer ? [[task.by, STEPS[task.performer]]] : []),
+    ...(task.undo ? [[`the tool ${task.undo}`, STEPS.tool]] : []),
+  ];
+  const middle = new Map([...tasks.flatMap(doers), ...Object.keys(roles).map((role) => [role])]);
   const shown = used.length > MAX_TOOLS ? used.slice(0, MAX_TOOLS - 1) : used;
   const about = (task) =>
     [
@@ -27,10 +32,11 @@ function nodesOf({ tasks, roles, tools }) {
   const guarded = (tool) => tool.approval_when || ["high", "critical"].includes(tool.impact);
   return [
     tasks.map((task) => ({ id: task.name, note: about(task) || task.description || `by ${task.by}`, hint: task.description || about(task), kind: "task" })),
-    [
-      ...Object.entries(roles).map(([id, role]) => ({ id, note: `${role.title} · ${role.model}`, hint: role.title, kind: "role" })),
-      ...[...steps].map(([id, performer]) => ({ id, title: id.replace(/^the \w+ /, ""), note: STEPS[performer], hint: id, kind: "step" })),
-    ],
+    [...middle].map(([id, step]) =>
+      step
+        ? { id, title: id.replace(/^the \w+ /, ""), note: step, hint: id, kind: "step" }
+        : { id, note: `${roles[id].title} · ${roles[id].model}`, hint: roles[id].title, kind: "role" },
+    ),
     [
       ...shown.map((id) => {
         const tool = tools[id];
@@ -49,17 +55,18 @@ function picture(name, crew) {
     return new Map(nodes.map(({ id }, row) => [id, [column * ACROSS + 1, top + row * DOWN]]));
   });
   const edges = new Map();
-  const connect = (column, from, to, kind, next = column + 1) => {
-    if (!places[column].has(from) || !places[next].has(to)) return;
-    const [[x, y], [x2, y2]] = [places[column].get(from), places[next].get(to)];
+  const connect = (column, from, to, kind) => {
+    if (!places[column].has(from) || !places[column + 1].has(to)) return;
+    const [[x, y], [x2, y2]] = [places[column].get(from), places[column + 1].get(to)];
     const bend = (x + WIDTH + x2) / 2;
     const d = `M${x + WIDTH} ${y + HEIGHT / 2}C${bend} ${y + HEIGHT / 2} ${bend} ${y2 + HEIGHT / 2} ${x2} ${y2 + HEIGHT / 2}`;
     edges.set(d, svg(`path.${kind}`, { d }));
   };
   for (const [index, task] of crew.tasks.entries()) {
     const [x, y] = places[0].get(task.name);
-    if (task.performer) connect(0, task.name, task.tool ?? task.by, "leads", task.tool ? 2 : 1);
-    if (task.undo) connect(0, task.name, task.undo, "helps", 2);
+    if (task.performer) connect(0, task.name, task.by, "leads");
+    if (task.undo) connect(0, task.name, `the tool ${task.undo}`, "helps");
+    for (const tool of [task.tool, task.undo]) connect(1, `the tool ${tool}`, tool, "leads");
     if (index && !task.on_failure_of.length) edges.set(task.name, svg("path.next", { d: `M${x + WIDTH / 2} ${y + HEIGHT - DOWN}V${y - 1}m-4 -5l4 5l4 -5` }));
     for (const [role, tools] of Object.entries(task.team)) {
       connect(0, task.name, role, role === task.lead ? "leads" : "helps");

@@ -31,7 +31,7 @@ export function decide(run, waiting, done, ...about) {
   const names = waiting.calls.length > 0 ? { ...BUTTONS, approve: "Confirm" } : BUTTONS;
   const problem = notice();
   const text = h("textarea", { rows: 1 });
-  const label = question ? "Answer" : waiting.kind === "in_doubt" ? "If it happened, its result as JSON" : "Note for the model";
+  const label = question ? "Answer" : waiting.decisions.includes("happened") ? "If it happened, its result as JSON" : "Note for the model";
   const onsubmit = acting(problem, async ({ submitter }) => {
     const body = decisionFrom(waiting, submitter.value, submitter.dataset.choice ?? text.value.trim());
     await api(`${runPath(run.id)}/resume`, { body });

@@ -50,7 +50,7 @@ function resultOf(run, reveal) {
   const failure = ({ reason, handled_by }) => h("p.text", null, reason.message, h("span.muted", null, handled_by ? ` Went to ${handled_by}.` : " Skipped."));
   const undone = ({ task, tool, by }) => h("p.text", null, h("strong", null, task), `, by ${by ?? tool}`);
   const timed = run.waits.filter((each) => !each.decisions.length);
-  const wait = ({ task, message, expires }) => h("p.text", null, h("strong", null, task), ` ${message} `, expires && when(expires));
+  const wait = ({ message, expires }) => h("p.text", null, `${message} Until `, when(expires));
   return [
     timed.length > 0 && card("Waiting", timed.slice(0, 20).map(wait), timed.length > 20 && h("p.muted", null, `And ${timed.length - 20} more.`)),
     run.output !== null && card("Output", h("p.text", null, asText(run.output))),

@@ -6,13 +6,16 @@ import time
 
 from callsheet.actors.invoker import Overdue, ToolInvoker, context_of, failed, timed_out
 from callsheet.base.errors import Problem, Unavailable
+from callsheet.base.secrecy import RUN_SECRETS, hidden_in
 from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
 from callsheet.engine.waits import did_not_happen
 from callsheet.roles.definition import CompiledProject
+from callsheet.store.chain import BrokenJournal
 from callsheet.store.intents import MAX_STARTS
 from callsheet.store.journal import result_message
+from callsheet.store.secrets import Encrypted
 from callsheet.store.store import Store
 from callsheet.tools.function import where_and_what
 from callsheet.tools.toolbox import Toolbox
@@ -50,9 +53,15 @@ class ToolExecutor:
             write.exception()  # Its asker gets this, if it is still there to care.
 
     async def _permit(self, request: Execute, attempt: str) -> e.Event | None:
-        """None if the tool may start, and else what to tell the run."""
+        """None if the tool may start, with its run's secrets, and else what to tell the run."""
         run_id = request.caller.run_id
+        RUN_SECRETS.set({})
         match await self._store.intents.begin(run_id, request.epoch, request.call, attempt):
+            case Encrypted(text):
+                try:
+                    RUN_SECRETS.set(self._store.secrets.decrypt(run_id, text))
+                except BrokenJournal as error:
+                    return failed(request, "permission_denied", str(error))
             case "fenced":
                 raise Unavailable("Another runner has taken the run over.")
             case "started":
@@ -118,6 +127,7 @@ class ToolExecutor:
             return last_word
         try:
             tool = self._tools[request.tool]
+            RUN_SECRETS.set(await self._store.secrets.read(request.caller.run_id))
             async with asyncio.timeout(max(tool.spec.timeout, 10)):
                 result = await tool.reconcile(
                     self._toolbox.rooted(tool.spec, request.args), context_of(request)
@@ -125,6 +135,7 @@ class ToolExecutor:
         except Exception as error:
             return e.ReconcileUnsure(call=request.call, detail=where_and_what(error))
         if result is not None:
+            result = hidden_in(result, RUN_SECRETS.get().values())
             return e.ToolReturned(call=request.call, result=result, source="reconcile")
         if request.ended or dead:
             return did_not_happen(request.call, request.tool)

@@ -9,6 +9,8 @@ from collections import defaultdict
 
 from callsheet.base.binary import described
 from callsheet.base.errors import Problem, RemoteError, ToolError, Unavailable
+from callsheet.base.plain import Inexact
+from callsheet.base.secrecy import RUN_SECRETS, hidden_in
 from callsheet.base.tracing import call_span
 from callsheet.base.values import Json, digest
 from callsheet.contracts import events as e
@@ -68,7 +70,8 @@ class ToolInvoker:
         try:
             work = tool.prepare(self._toolbox.rooted(spec, request.args), context_of(request))
         except BadArguments as error:
-            return failed(request, error.code, f"The arguments of {spec.name} do not fit: {error}.")
+            message = f"The arguments of {spec.name} do not fit: {_plain(str(error))}."
+            return failed(request, error.code, message)
         retried: list[Problem] = []
         tripped, throttled, doubt = False, 0.0, None
         while True:
@@ -137,6 +140,7 @@ def context_of(request: ToolRequest) -> ToolContext:
         *(caller.user, caller.tenant, caller.run_id, request.idempotency_key, request.role),
         traceparent=caller.traceparent(call_span(request.call)),
         deps=CALLER.get().deps,
+        secrets=dict(RUN_SECRETS.get()),
     )
 
 
@@ -165,10 +169,11 @@ async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, floa
     try:
         return results.returned(spec, call, _plain(await work())), 0
     except ToolError as error:
+        error.code = _plain(error.code)
         pause = error.retry_after if isinstance(error, RemoteError) else 0
         return results.refused(spec, call, error), pause
     except BadResult as error:
-        return results.unclear(spec, call, "invalid_result", str(error)), 0
+        return results.unclear(spec, call, "invalid_result", _plain(str(error))), 0
     except Exception as error:
         passing = {ConnectionError: "unavailable", TimeoutError: "timeout"}.items()
         code = next((code for kind, code in passing if isinstance(error, kind)), "tool_error")
@@ -176,9 +181,12 @@ async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, floa
 
 
 def _plain(result: Json) -> Json:
+    """What a journal and a model may have of it: no bytes, and none of the run's secrets."""
+    if isinstance(result, Inexact):
+        return Inexact(_plain(result.result))
     if isinstance(result, Partial):
-        return Partial(described(result.result), result.lacks)
-    return described(result)
+        return Partial(_plain(result.result), result.lacks)
+    return hidden_in(described(result), RUN_SECRETS.get().values())
 
 
 def failed(request: Execute, code: str, message: str) -> e.ToolFailed:

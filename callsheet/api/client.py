@@ -6,7 +6,7 @@ import os
 import random
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -174,9 +174,15 @@ class AsyncClient:
         *,
         text: str | None = None,
         result: Json = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> Run:
         given = errors.parsed(
-            Decision, waiting_id=waiting_id, decision=decision, text=text, result=result
+            Decision,
+            waiting_id=waiting_id,
+            decision=decision,
+            text=text,
+            result=result,
+            secrets=secrets,
         )
         return await self.decide(run_id, given)
 
@@ -324,7 +330,8 @@ class AsyncClient:
         )
 
     async def decide(self, run_id: str, decision: Decision) -> Run:
-        body, repeatable = decision.model_dump_json(), decision.waiting_id is not None
+        body = decision.model_dump_json(exclude_defaults=True)
+        repeatable = decision.waiting_id is not None
         return await self._run("POST", run_id, "/resume", content=body, repeatable=repeatable)
 
     async def publish(self, event: NewEvent, key: str | None = None) -> SentEvent:

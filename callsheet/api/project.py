@@ -97,7 +97,7 @@ class BaseProject:
         """Run a crew until it ends or waits. An interrupt cancels the run.
 
         Tools get `deps` as `ctx.deps`. `options` are the other fields of a Submission, such as
-        `user` and `message`.
+        `user`, `message` and `secrets`.
         """
         wanted, caller = self._submission(crew, input, options), self._caller(deps)
         return self._started().start(wanted, on_event, caller).result()
@@ -164,10 +164,11 @@ class BaseProject:
         *,
         text: str | None = None,
         result: Json = None,
+        secrets: Mapping[str, str] | None = None,
         deps: object = None,
     ) -> Run:
         """Go on with a run: one that waits for a `decision`, or one that was left unfinished."""
-        given, caller = _decision(decision, waiting_id, text, result), self._caller(deps)
+        given, caller = _decision(decision, waiting_id, text, result, secrets), self._caller(deps)
         return self._started().resume(run_id, given, None, caller).result()
 
     async def aresume(
@@ -178,10 +179,11 @@ class BaseProject:
         *,
         text: str | None = None,
         result: Json = None,
+        secrets: Mapping[str, str] | None = None,
         deps: object = None,
     ) -> Run:
         """As `arun` is to `run`."""
-        given = _decision(decision, waiting_id, text, result)
+        given = _decision(decision, waiting_id, text, result, secrets)
         caller = self._caller(deps, asyncio.get_running_loop())
         return await (await self._astarted()).resume(run_id, given, None, caller).aresult()
 
@@ -236,10 +238,16 @@ class BaseProject:
 
 
 def _decision(
-    verdict: Verdict | None, waiting_id: str | None, text: str | None, result: Json
+    verdict: Verdict | None,
+    waiting_id: str | None,
+    text: str | None,
+    result: Json,
+    secrets: Mapping[str, str] | None,
 ) -> Decision | None:
+    if secrets and not verdict:
+        raise InvalidInput("New secrets go with a decision.", "secrets")
     fields = {"waiting_id": waiting_id, "decision": verdict, "text": text, "result": result}
-    return parsed(Decision, **fields) if verdict else None
+    return parsed(Decision, secrets=secrets, **fields) if verdict else None
 
 
 def _close(thread: "Local") -> None:

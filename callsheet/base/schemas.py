@@ -47,7 +47,7 @@ _MAX_REFERENCES = 6
 _MAX_MISMATCHES = 8
 
 
-def _map_children(schema: JsonObject, change: Json) -> JsonObject:
+def map_children(schema: JsonObject, change: Json) -> JsonObject:
     mapped = dict(schema)
     for key, value in schema.items():
         if key in _MAPS and isinstance(value, dict):
@@ -72,7 +72,7 @@ def _expand(schema: Json) -> Json:
             mend = suggest(key, _KEYWORDS).partition("Choose")[0]
             mend = mend or "Put an object's fields under 'properties'."
             raise ValueError(f"'{key}' is not a JSON Schema keyword. {mend}")
-    return _map_children(schema, _expand)
+    return map_children(schema, _expand)
 
 
 def _declared(schema: Json) -> JsonObject:
@@ -105,7 +105,7 @@ def self_contained(schema: JsonObject) -> JsonObject:
             raise ValueError("The schema has more than 10,000 parts. Make it smaller.")
         rest = {key: value for key, value in node.items() if key not in ("$ref", "$defs", "title")}
         if "$ref" not in node:
-            return _map_children(rest, lambda child: inline(child, within))
+            return map_children(rest, lambda child: inline(child, within))
         name = str(node["$ref"]).removeprefix("#/$defs/")
         if name not in definitions:
             raise ValueError(f"'{node['$ref']}' is not under '$defs'. Define it there.")
@@ -117,11 +117,13 @@ def self_contained(schema: JsonObject) -> JsonObject:
     return inlined
 
 
-def adopted(schema: Json, document: Json = None) -> JsonObject:
+def adopted(
+    schema: Json, document: Json = None, prepared: Callable[[JsonObject], JsonObject] = dict
+) -> JsonObject:
     """A schema from elsewhere as plain JSON Schema. Raises ValueError if it cannot be made one.
 
     References lead into `document`. One that leads back to itself accepts anything, and a format
-    is only a hint, since each library means something else by it.
+    is only a hint, since each library means something else by it. `prepared` sees each part first.
     """
     document, budget = schema if document is None else document, iter(range(20_000))
 
@@ -130,6 +132,7 @@ def adopted(schema: Json, document: Json = None) -> JsonObject:
             return node
         if next(budget, None) is None:
             raise ValueError("its schema has more than 20,000 parts")
+        node = prepared(node)
         if isinstance(ref := node.get("$ref"), str):
             rest = {key: value for key, value in node.items() if key != "$ref"}
             deep = ref in within or len(within) >= _MAX_REFERENCES
@@ -148,7 +151,7 @@ def adopted(schema: Json, document: Json = None) -> JsonObject:
             kept["description"] = f"{kept.get('description', '')} ({node['format']})".strip()
         if isinstance(kept.get("items"), list):
             kept["prefixItems"] = kept.pop("items")
-        kept = _map_children(kept, lambda child: plain(child, within))
+        kept = map_children(kept, lambda child: plain(child, within))
         if "default" in kept and not _is_usable_default(kept):
             del kept["default"]
         return {"anyOf": [kept, {"type": "null"}]} if node.get("nullable") is True else kept

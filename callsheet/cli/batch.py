@@ -195,7 +195,8 @@ class _Worker:
             progress.add(job.key, run_id=run_id)
         if ours and (await backend.wait(run_id)).status == "cancelled":
             with contextlib.suppress(Conflict):  # It is in the archive.
-                await backend.decide(run_id, Decision(decision="retry"))  # Its writes stand.
+                again = Decision(decision="retry", secrets=self._shared.secrets or None)
+                await backend.decide(run_id, again)  # Its writes stand.
         self._under_way[job.key] = run_id
         if self._stopping:
             await self._cancel(job.key, run_id)

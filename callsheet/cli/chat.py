@@ -16,6 +16,7 @@ def chat(
     crew: Annotated[str | None, typer.Argument(help="Without it, each message is routed.")] = None,
     user: common.User = None,
     conversation: common.Conversation = None,
+    given: common.Secrets = None,
     steps: Annotated[bool, typer.Option("--steps", help="Show each step as it happens.")] = False,
     server: common.Server = None,
     model: common.Model = None,
@@ -36,7 +37,9 @@ def chat(
             "user": user or getpass.getuser(),
             "conversation": conversation or secrets.token_hex(4),
         }
-        wanted = parsed(Submission, crew=name, stream=True, **who)
+        wanted = parsed(
+            Submission, crew=name, stream=True, secrets=common.secrets_from(given), **who
+        )
         with target.only(name).connected() as thread, target.running_tools(quiet=False):
             note((f"Conversation {wanted.conversation}, as {wanted.user}. Ctrl-D ends it.", "dim"))
             following.converse(

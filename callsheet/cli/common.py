@@ -1,6 +1,7 @@
 """What the commands share: options, exit codes, and how an error is told."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,12 +32,31 @@ Model = Annotated[
 ]
 User = Annotated[str | None, typer.Option(help="Who it is for.")]
 Conversation = Annotated[str | None, typer.Option(help="Runs that share this see earlier turns.")]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--secret",
+        metavar="NAME[=VALUE]",
+        help="A secret for the run's tools. Without a value, the variable of that name.",
+    ),
+]
 Inline = Annotated[bool, typer.Option("--inline", help="Run in this process, without Ray.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
 def progress(message: str) -> None:
     note((f"{message}…", "dim"))
+
+
+def secrets_from(pairs: list[str] | None) -> dict[str, str]:
+    from callsheet.base.errors import InvalidInput
+
+    parts = (pair.partition("=") for pair in pairs or ())
+    found = {name: value if given else os.environ.get(name, "") for name, given, value in parts}
+    if not all(found.values()):  # Not by name, since a value may have been typed in its place.
+        message = "A --secret is empty. Write NAME=VALUE, or the NAME of a variable that is set."
+        raise InvalidInput(message, "secrets")
+    return found
 
 
 def show_admin_key(secret: str) -> None:

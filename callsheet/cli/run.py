@@ -30,6 +30,7 @@ def run(
     ] = None,
     user: common.User = None,
     conversation: common.Conversation = None,
+    secrets: common.Secrets = None,
     server: common.Server = None,
     model: common.Model = None,
     inline: common.Inline = False,
@@ -56,7 +57,13 @@ def run(
         info = None if message is not None and not (crew or pairs or batch) else chosen(crews, crew)
         given = from_pairs(pairs or [], info.inputs) if info else {}
         about = {"message": message, "user": user, "conversation": conversation}
-        wanted = parsed(Submission, crew=info and info.name, input=given, **about)
+        wanted = parsed(
+            Submission,
+            crew=info and info.name,
+            input=given,
+            secrets=common.secrets_from(secrets),
+            **about,
+        )
         if batch and info and message is None:
             from callsheet.cli.batch import run_batch
 
@@ -85,6 +92,7 @@ def resume(
     waiting_id: Annotated[
         str | None, typer.Option(help="Decide only if it still waits for this.")
     ] = None,
+    secrets: common.Secrets = None,
     project: common.ProjectOption = Path(),
     server: common.Server = None,
     model: common.Model = None,
@@ -111,8 +119,15 @@ def resume(
         if decision:
             value = None if result is None else following.parse_result(result)
             given = parsed(
-                Decision, waiting_id=open_wait, decision=decision, text=text, result=value
+                Decision,
+                waiting_id=open_wait,
+                decision=decision,
+                text=text,
+                result=value,
+                secrets=common.secrets_from(secrets) or None,
             )
+        elif secrets:
+            raise Conflict("New secrets go with a decision.")
         elif found.status in ("completed", "degraded"):
             raise following.conclude(found, as_json, "")
         target = connect.Target.of(project, server, model, inline).only(found.crew)

@@ -88,9 +88,10 @@ class Grant(Frozen):
 
         `asked` is the wait that it is for, and `scopes` are those that the run may go on to use.
         """
-        if decision.waiting_id is not None and "approve" in self.rights:
+        approves = decision.waiting_id is not None and "approve" in self.rights
+        if approves and not decision.secrets:  # New secrets change whom its tools act as.
             return
-        own = decision.waiting_id is None or (asked and asked.for_the_user)
+        own = approves or decision.waiting_id is None or (asked and asked.for_the_user)
         self.require("run" if own else "approve")
         if lacking := [each for each in scopes if not holds(self.scopes, each)]:
             raise PermissionDenied(f"This key lacks the scope '{lacking[0]}', which the run has.")

@@ -15,6 +15,13 @@ ACTIVE = frozenset({"queued", "running"})
 ENDED = frozenset({"completed", "degraded", "failed", "cancelled"})
 DEFAULT_TENANT = "default"
 M = TypeVar("M", bound=BaseModel)
+Secrets = Annotated[
+    dict[
+        Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")],
+        Annotated[str, Field(min_length=1, max_length=16_384)],
+    ],
+    Field(max_length=32),
+]
 
 
 Source = Literal["tool", "reconcile", "person", "delegate", "runtime", "cache", "backup", "fixed"]
@@ -121,6 +128,7 @@ class Decision(Frozen):
     decision: Verdict
     text: str | None = None
     result: Json = None
+    secrets: Secrets | None = Field(default=None, repr=False)  # They replace those so named.
 
 
 class Usage(Frozen):
@@ -221,6 +229,7 @@ class Submission(Frozen):
     replaces: Label | None = None
     scopes: Annotated[list[Label], Field(max_length=100)] | None = None
     priority: Literal["low", "normal", "high"] = "normal"
+    secrets: Secrets = Field(default={}, repr=False)
     stream: bool = False
 
 

@@ -134,6 +134,7 @@ class ToolContext:
     role: str = ""
     traceparent: str = ""
     deps: Any = field(default=None, repr=False, compare=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

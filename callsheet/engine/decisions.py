@@ -81,4 +81,4 @@ def event_for(
         raise InvalidInput(
             f"The decision must be one of: {', '.join(waiting.decisions)}.", "decision"
         )
-    return e.Decided(by=by, **dict(given))
+    return e.Decided(by=by, **given.model_dump(exclude={"secrets"}))

@@ -1,101 +1,103 @@
-"""Connecting to an MCP server, and reading its tools. This needs the extra `mcp`."""
+"""The tools that an MCP server lists, as tools of ours."""
 
 import asyncio
-import contextlib
-import sys
+import re
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TYPE_CHECKING, TextIO, cast
+from dataclasses import replace
+from typing import IO
 
-from callsheet.base.errors import last_line
-from callsheet.base.schemas import adopted, as_parameters
-from callsheet.base.values import JsonObject, shorten
+from callsheet.base.errors import RemoteError, last_line
+from callsheet.base.schemas import adopted, as_parameters, object_of
+from callsheet.base.values import Json, JsonObject, shorten
 from callsheet.contracts.tools import Effect
-from callsheet.roles.remote import expanded, proxy_for
-from callsheet.roles.settings import Toolset
+from callsheet.roles.remote import (
+    ATTACHMENTS,
+    Access,
+    McpServer,
+    McpTool,
+    for_discovery,
+    secret_names,
+)
 
-if TYPE_CHECKING:
-    from mcp import ClientSession
-
-CONNECT_SECONDS = 60
 MAX_TOOLS = 2000
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-@contextlib.asynccontextmanager
-async def connected(
-    server: Toolset, folder: str | None, log: IO[str] | None
-) -> AsyncIterator["ClientSession"]:
-    """A server that is started here gets a bare environment and its own `env`, none of ours."""
-    import httpx
-    from mcp import ClientSession, StdioServerParameters, stdio_client
-    from mcp.client.streamable_http import streamable_http_client
+def listing(server: McpServer) -> list[JsonObject]:
+    """Each tool, with the `revision` that it was listed in. Raises ValueError with the cause."""
+    from callsheet.remote.mcp import CONNECT_SECONDS, McpClient  # An executor lists nothing.
+    from callsheet.remote.oauth import Tokens
 
-    async with contextlib.AsyncExitStack() as stack:
-        if server.command:
-            program, *arguments = server.command
-            started = StdioServerParameters(
-                command=sys.executable if program == "python" else program,
-                args=arguments,
-                env=expanded(server.env),
-                cwd=folder,
-            )
-            read, write = await stack.enter_async_context(stdio_client(started, cast(TextIO, log)))
-        else:
-            url, timeout = server.mcp or "", httpx.Timeout(None, connect=10)
-            http = httpx.AsyncClient(
-                headers=expanded(server.headers),
-                timeout=timeout,
-                trust_env=proxy_for(url) is not None,
-            )
-            await stack.enter_async_context(http)
-            transport = streamable_http_client(url, http_client=http)
-            read, write, _ = await stack.enter_async_context(transport)
-        session = await stack.enter_async_context(ClientSession(read, write))
-        async with asyncio.timeout(CONNECT_SECONDS):
-            await session.initialize()
-        yield session
-
-
-def cause_of(error: BaseException) -> BaseException:
-    return cause_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def listing(server: Toolset, folder: str | None) -> list[JsonObject]:
-    """Raises ValueError with the cause."""
+    toolset, auth = server.toolset, server.access.auth
+    if secret_names(toolset.env.values()):
+        raise ValueError("one process serves every run, so its 'env' cannot hold a run's secrets")
+    headers = for_discovery(toolset.headers) | toolset.discovery_headers
+    own = auth and not secret_names(auth.templates.values()) and not toolset.discovery_headers
+    unattended = replace(server, access=Access(headers, auth if own else None))
 
     async def ask(log: IO[str]) -> list[JsonObject]:
-        from mcp.types import PaginatedRequestParams
-
+        client, cursor = McpClient(unattended, Tokens(), log), dict[str, str]()
         found: list[JsonObject] = []
-        async with connected(server, folder, log) as session, asyncio.timeout(CONNECT_SECONDS):
-            cursor = None
-            while len(found) <= MAX_TOOLS:
-                page = await session.list_tools(params=PaginatedRequestParams(cursor=cursor))
-                found += [each.model_dump(mode="json", exclude_none=True) for each in page.tools]
-                if not (cursor := page.nextCursor):
-                    return found
+        try:
+            async with asyncio.timeout(2 * CONNECT_SECONDS):
+                while len(found) <= MAX_TOOLS:
+                    page = await client.ask("tools/list", cursor)
+                    found += [each | {"revision": client.revision} for each in page["tools"]]
+                    if not page.get("nextCursor"):
+                        return found
+                    cursor = {"cursor": page["nextCursor"]}
+        finally:
+            await client.close()
         raise ValueError(f"it lists more than {MAX_TOOLS:,} tools")
 
     # In a thread, since the caller may have a loop running.
     with tempfile.TemporaryFile("w+", errors="replace") as log, ThreadPoolExecutor(1) as thread:
         try:
             return thread.submit(asyncio.run, ask(log)).result()
-        except ImportError:
-            raise ValueError("MCP needs Callsheet's extra 'mcp', which is not installed") from None
-        except Exception as error:  # Its errors come from three libraries.
+        except (KeyError, TypeError, TimeoutError) as error:
+            raise ValueError(f"it gave no list of tools ({error!r})") from None
+        except RemoteError as error:
             log.seek(0)
-            said = log.read()[-2000:].strip()
-            raise ValueError(last_line(said or cause_of(error))) from None
+            cause = last_line(log.read()[-2000:].strip() or error.message)
+            if error.code == "permission_denied" and secret_names(server.access.templates):
+                cause += ". No run's secrets exist yet, so give it 'discovery_headers'"
+            raise ValueError(cause) from None
 
 
-def describe(listed: JsonObject, server: Toolset) -> JsonObject:
-    hints = listed.get("annotations", {}) if server.trust_annotations else {}
+def describe(listed: JsonObject, server: McpServer) -> tuple[JsonObject, McpTool]:
+    hints = listed.get("annotations") or {} if server.toolset.trust_annotations else {}
     repeats: Effect = "idempotent" if hints.get("idempotentHint") else "write"
-    return {
-        "description": shorten(listed.get("description", ""), 2000),
+    returns = adopted(listed.get("outputSchema") or {})
+    if "additionalProperties" in returns:
+        returns["properties"] = {ATTACHMENTS: {}} | returns.get("properties", {})
+    spec = {
+        "description": shorten(listed.get("description") or listed.get("title") or "", 2000),
         "effect": "read" if hints.get("readOnlyHint") else repeats,
         "parameters": as_parameters(listed["inputSchema"]),
         "sends_defaults": False,
-        "returns": adopted(listed.get("outputSchema", {})),
+        "returns": returns,
     }
+    mirrored = dict(_mirrored(listed["inputSchema"], [])) if server.toolset.mcp else {}
+    return spec, McpTool(server, listed["name"], mirrored)
+
+
+def describe_reader(server: McpServer) -> tuple[JsonObject, McpTool]:
+    spec = {
+        "description": f"Read a resource of {server.name}, such as one that a result links to.",
+        "effect": "read",
+        "parameters": object_of({"uri": {"type": "string"}}),
+    }
+    return spec, McpTool(server, None)
+
+
+def _mirrored(schema: Json, path: list[str]) -> Iterator[tuple[str, list[str]]]:
+    if not isinstance(schema, dict):
+        return
+    if (name := schema.get("x-mcp-header")) is not None:
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError(f"it asks for a header that cannot be named {shorten(name, 100)!r}")
+        yield name, path
+    for key, field in (schema.get("properties") or {}).items():
+        yield from _mirrored(field, [*path, key])

@@ -1,6 +1,7 @@
 """Gathering a project's tools: its functions, its HTTP tools and those of its toolsets."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,18 +10,27 @@ from callsheet.base.schemas import object_of
 from callsheet.base.values import JsonObject
 from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, Interpreter
 from callsheet.contracts.tools import identifier, tool_name
-from callsheet.project import mcp, openapi
 from callsheet.project.documents import Document
 from callsheet.project.sources import Imported, Sources
 from callsheet.project.toolfiles import describe_tool
 from callsheet.roles.definition import Code
-from callsheet.roles.remote import EFFECTS, URL_PLACEHOLDER, Endpoint, McpTool, Place
+from callsheet.roles.remote import (
+    EFFECTS,
+    URL_PLACEHOLDER,
+    Access,
+    Body,
+    Endpoint,
+    McpServer,
+    Parameter,
+    Place,
+)
 from callsheet.roles.settings import Settings, ToolEntry, Toolset
 
-_HTTP_KEYS = {"url", "method", "args", "headers"}
+_HTTP_KEYS = {"url", "method", "args", "headers", "auth"}
+_REMOTE_KEYS = {"headers", "auth", "discovery_headers", "prefix", "on_error"}
 _KEYS_BY_KIND = {
-    "openapi": {"url", "headers", "prefix", "on_error"},
-    "mcp": {"headers", "prefix", "on_error", "trust_annotations"},
+    "openapi": {*_REMOTE_KEYS, "url", "fixed", "header_args"},
+    "mcp": {*_REMOTE_KEYS, "trust_annotations"},
     "command": {"env", "prefix", "on_error", "trust_annotations"},
     "crewai": set[str](),
 }
@@ -140,28 +150,12 @@ class Catalogue:
             from callsheet.project.crewai.project import code_of
 
             return list(code_of(root / toolset.crewai, self._sources).items())
-        if toolset.openapi:
-            document = self.fetched.get(name) or openapi.read_document(
-                toolset.openapi, toolset, root
-            )
-            if openapi.is_url(toolset.openapi):
-                self.fetched[name] = document
-            builders: list[tuple[str, Callable[[], Built]]] = [
-                (each, partial(openapi.describe, document, toolset, method, path))
-                for each, method, path in openapi.operations(document)
-            ]
-            known = True
-        else:
-            if name not in self.fetched:
-                self.fetched[name] = mcp.listing(toolset, str(root))
-            builders = [
-                (
-                    each["name"],
-                    partial(_mcp_tool, each, McpTool(name, toolset, str(root), each["name"])),
-                )
-                for each in self.fetched[name]
-            ]
-            known = toolset.trust_annotations
+        builders = (
+            self._operations(name, toolset, root)
+            if toolset.openapi
+            else self._served(name, toolset, root, origin)
+        )
+        known = bool(toolset.openapi or toolset.trust_annotations)
         return [
             (
                 toolset.prefix + identifier(each),
@@ -170,8 +164,36 @@ class Catalogue:
             for each, build in builders
         ]
 
+    def _operations(self, name: str, toolset: Toolset, root: Path) -> "Builders":
+        from callsheet.project.openapi.documents import is_url, read_document
+        from callsheet.project.openapi.operations import Api
+
+        source = toolset.openapi or ""
+        document = self.fetched.get(name) or read_document(source, toolset, root)
+        if is_url(source):
+            self.fetched[name] = document
+        api = Api(document, toolset)
+        return [(each.name, partial(api.describe, each)) for each in api.operations()]
+
+    def _served(self, name: str, toolset: Toolset, root: Path, origin: Document) -> "Builders":
+        from callsheet.project import mcp
+
+        access = Access.without_document(toolset.headers, toolset.auth)
+        server = McpServer(name, toolset, str(root), access)
+        if name not in self.fetched:
+            self.fetched[name] = mcp.listing(server)
+        listed = self.fetched[name]
+        server = replace(server, revision=listed[0].get("revision") if listed else None)
+        # It can read all that the server has, so a role gets it only by its own name.
+        reader = Imported(origin, partial(mcp.describe_reader, server))
+        own = [toolset.prefix + identifier(each["name"]) for each in listed]
+        if (reads := identifier(f"read {name} resource")) not in (*self.names, *own):
+            self._offered[reads] = [reader]
+        return [(each["name"], partial(mcp.describe, each, server)) for each in listed]
+
 
 Built = tuple[JsonObject, Code]
+Builders = list[tuple[str, Callable[[], Built]]]
 
 
 def _under(toolset: Toolset, build: Callable[[], Built]) -> Built:
@@ -179,16 +201,17 @@ def _under(toolset: Toolset, build: Callable[[], Built]) -> Built:
     return spec | {"on_error": toolset.on_error}, code
 
 
-def _mcp_tool(listed: JsonObject, tool: McpTool) -> Built:
-    return mcp.describe(listed, tool.server), tool
-
-
 def _endpoint(entry: ToolEntry) -> Built:
     in_url = URL_PLACEHOLDER.findall(entry.url or "")
     fields: dict[str, JsonObject] = {name: {"type": "string"} for name in in_url}
     fields |= entry.args
     rest: Place = "field" if entry.method in ("POST", "PUT", "PATCH") else "query"
-    places: dict[str, Place] = {name: "url" if name in in_url else rest for name in fields}
+    parameters = {
+        name: Parameter(name, "url", "simple", False) if name in in_url else Parameter(name, rest)
+        for name in fields
+    }
+    body = Body() if any(each.place == "field" for each in parameters.values()) else None
     required = [name for name, schema in fields.items() if "default" not in schema]
     spec = {"effect": EFFECTS[entry.method], "parameters": object_of(fields, required)}
-    return spec, Endpoint(entry.method, entry.url or "", places, entry.headers)
+    access = Access.without_document(entry.headers, entry.auth)
+    return spec, Endpoint(entry.method, entry.url or "", parameters, access, body)

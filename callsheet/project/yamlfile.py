@@ -91,7 +91,7 @@ class _Reader:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth + 1)
         self._size += len(node.value)
-        return node.value if getattr(node, "style", None) else _plain(node.value)
+        return node.value if getattr(node, "style", None) else plain_scalar(node.value)
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> Json:
         own: dict[str, Json] = {}
@@ -115,7 +115,7 @@ class _Reader:
         return merged | own
 
 
-def _plain(text: str) -> Json:
+def plain_scalar(text: str) -> Json:
     """An unquoted scalar. `no`, `12:30`, `007` and dates stay the texts that they look like."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]

@@ -251,9 +251,12 @@ class CompiledProject:
         """The variables that the runtime itself has to find wherever it runs."""
         webhook = [self.settings.webhook.secret_env] if self.settings.webhook else []
         keys = [each.api_key_env for each in self.models.values() if each.api_key_env]
-        texts = [t for each in self.settings.tools.values() for t in each.headers.values()]
-        for toolset in self.settings.toolsets.values():
-            texts += [*toolset.headers.values(), *toolset.env.values()]
+        entries, toolsets = self.settings.tools.values(), self.settings.toolsets.values()
+        texts = [text for each in toolsets for text in (*each.env.values(), *each.fixed.values())]
+        for headers, auth in [(e.headers, e.auth) for e in entries] + [
+            (t.headers, t.auth) for t in toolsets
+        ]:
+            texts += [*headers.values(), *(auth.templates.values() if auth else ())]
         return list(dict.fromkeys([*keys, *webhook, *variables(texts)]))
 
     @cached_property

@@ -184,6 +184,43 @@ Method = Annotated[
 ]
 
 
+class Auth(Frozen):
+    """An `api_key` goes where the OpenAPI document says. Several go by their schemes' names."""
+
+    token: Name | None = None
+    api_key: Name | dict[str, Name] | None = None
+    username: Name | None = None
+    password: Name | None = None
+    client_id: Name | None = None
+    client_secret: Name | None = None
+    token_url: HttpUrl | None = None
+    scopes: Names = []
+    params: dict[str, Name] = {}
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        kinds = [each for each in (self.token, self.username, self.client_id) if each]
+        if kinds[1:] or not (kinds or self.api_key):
+            raise ValueError(
+                "It needs one way to sign in. Give 'token', 'username', 'client_id' or 'api_key'."
+            )
+        needs = dict.fromkeys(("client_secret", "token_url", "scopes", "params"), "client_id")
+        for key, other in (needs | {"client_id": "client_secret", "password": "username"}).items():
+            if getattr(self, key) and not getattr(self, other):
+                raise ValueError(f"'{key}' goes with '{other}'. Add that.")
+        return self
+
+    @property
+    def templates(self) -> dict[str, str]:
+        """The texts that can hold a `${...}`."""
+        keys = self.api_key if isinstance(self.api_key, dict) else {"": self.api_key}
+        own = self.model_dump(
+            include={"token", "username", "password", "client_id", "client_secret"}
+        )
+        own |= {f"api_key.{name}": key for name, key in keys.items()}
+        return {name: text for name, text in own.items() if text}
+
+
 class ToolEntry(ToolPolicy):
     """With a `url` it declares an HTTP tool. Without one, it sets the policy of an imported one."""
 
@@ -191,6 +228,7 @@ class ToolEntry(ToolPolicy):
     method: Method = "GET"
     args: dict[str, Schema] = {}
     headers: Headers = {}
+    auth: Auth | None = None
     returns: Schema = {}
 
 
@@ -201,6 +239,10 @@ class Toolset(Frozen):
     crewai: Name | None = None
     url: HttpUrl | None = None
     headers: Headers = {}
+    auth: Auth | None = None
+    fixed: dict[str, Name] = {}
+    header_args: Names = []
+    discovery_headers: Headers = {}
     env: dict[str, Name] = {}
     prefix: Annotated[str, StringConstraints(pattern=r"^([A-Za-z_]\w*)?$")] = ""
     trust_annotations: bool = False

@@ -243,7 +243,10 @@ class LocalBackend:
         # Two senders who saw the same waits and decisions get the same name, so one loses.
         unread = sum(isinstance(each, e.Decided | e.RunResumed) for each in posted)
         name = f"decision:{int(seen.fields.get('asked_at', 0)):09}:{unread:06}"
-        return await self.store.journal.post(seen.run_id, name, event, seen=seen, request=request)
+        secrets = self.store.secrets.renewed(seen, decision.secrets)
+        return await self.store.journal.post(
+            seen.run_id, name, event, seen=seen, request=request, fields=secrets
+        )
 
     async def _require_attempt_over(self, state: State, wait_id: str) -> None:
         owner = state.waits.open[wait_id].owner

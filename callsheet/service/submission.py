@@ -68,6 +68,7 @@ async def submit(
     limits = None if hold else compiled.settings.service
     marks = {"started_by": backend.person} if grant else {}
     marks |= {"deps": "1"} if CALLER.get().has_deps else {}
+    marks |= store.secrets.fields(accepted.run_id, wanted.secrets)
     history = conversations.imported(accepted, definition)
     answers = in_turn and bool((accepted.message and accepted.message.strip()) or wanted.replaces)
     while True:
@@ -128,7 +129,9 @@ async def _answer(
     )
     if changed or wanted.crew not in (None, state.definition.name, *state.definition.routes):
         return False
-    decision = Decision(waiting_id=asked.id, decision="answer", text=wanted.message)
+    decision = Decision(
+        waiting_id=asked.id, decision="answer", text=wanted.message, secrets=wanted.secrets or None
+    )
     try:
         if not await backend.post_decision(seen, state, decision, request_of(new, key)):
             return None

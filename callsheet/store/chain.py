@@ -46,6 +46,9 @@ class Chain:
     def fingerprint(self) -> bytes:
         return self._sign(b"fingerprint")
 
+    def key_for(self, purpose: str) -> bytes:
+        return bytes.fromhex(self._sign(b"key", purpose.encode()).decode())
+
     def start(self, run_id: str) -> bytes:
         return self._sign(b"start", run_id.encode())
 

@@ -15,6 +15,7 @@ from callsheet.base.values import digest
 from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 from callsheet.store.replicas import Replicas
+from callsheet.store.secrets import Encrypted
 
 Permit = Literal["go", "started", "halted", "fenced", "spent"]
 MAX_STARTS = 4
@@ -51,10 +52,17 @@ class Intents:
         """The channel that an executor listens to for as long as it lives."""
         return f"{self._keys.shard()}alive:{process}"
 
-    async def begin(self, run_id: str, epoch: int, call: int, attempt: str = "") -> Permit:
-        """May a tool start? A write names its `attempt`, and only one is ever told to go."""
+    async def begin(
+        self, run_id: str, epoch: int, call: int, attempt: str = ""
+    ) -> Permit | Encrypted:
+        """May a tool start? A write names its `attempt`, and only one is ever told to go.
+
+        A run that has secrets is given them in place of "go".
+        """
         arguments = (run_id, epoch, call, attempt, MAX_STARTS)
         reply = await self._redis.script("begin", self._keys.shard(run_id), *arguments)
+        if isinstance(reply, list):
+            return Encrypted(reply[0].decode())
         permit: Permit = reply.decode()
         return permit
 

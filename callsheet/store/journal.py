@@ -144,13 +144,18 @@ class Journal:
         wake: bool = True,
         seen: Snapshot | None = None,
         request: tuple[str, str] = ("", ""),
+        fields: dict[str, str] | None = None,
     ) -> bool:
-        """Leave an event for the run's runner. False if it has ended, or changed since `seen`."""
+        """Leave an event for the run's runner. False if it has ended, or changed since `seen`.
+
+        `fields` go into its hash if the event goes in.
+        """
         kinds = {e.StopRequested: "halt", e.RunResumed: "resume"}
         kind = kinds.get(type(event), "wake" if wake else "quiet")
         message, shard = self._chain.sign_message(run_id, event), self._keys.shard(run_id)
         unchanged = (len(seen.records), len(seen.inbox), *request) if seen else ()
-        posted = await self._redis.script("post", shard, run_id, name, message, kind, *unchanged)
+        arguments = (run_id, name, message, kind, *flat(fields or {}), *unchanged)
+        posted = await self._redis.script("post", shard, *arguments)
         await self._replicas.catch_up()
         return bool(posted)
 

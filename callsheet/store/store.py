@@ -30,6 +30,7 @@ from callsheet.store.outside_events import OutsideEvents
 from callsheet.store.places import PlaceReports
 from callsheet.store.queue import Queue
 from callsheet.store.replicas import Replicas
+from callsheet.store.secrets import RunSecrets
 from callsheet.store.signals import Signals
 
 
@@ -46,6 +47,7 @@ class Store:
         self.events = OutsideEvents(self.connection, self.keys, self.chain, replicas)
         self.attempts = Attempts(self.connection, self.keys)
         self.intents = Intents(self.connection, self.keys, replicas)
+        self.secrets = RunSecrets(self.connection, self.keys, self.chain)
         self.api_keys = ApiKeys(self.connection, self.keys, self.chain)
         self.maintenance = Maintenance(self.connection, self.keys)
         self.catalog = Catalog(self.connection, self.keys)

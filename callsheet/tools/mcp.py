@@ -1,118 +1,113 @@
-"""Calling the tools of an MCP server, over one connection that is made again when it breaks."""
+"""Calling a tool of an MCP server, and reading every kind of content that it can answer with."""
 
 import asyncio
+import base64
 import contextlib
-import sys
-from collections.abc import Awaitable
 from functools import partial
-from typing import TypeVar
+from urllib.parse import unquote
 
-from mcp import ClientSession, McpError, types
-
-from callsheet.base.errors import RemoteError, last_line
-from callsheet.base.values import Json, JsonObject, loads
+from callsheet.base.binary import MAX_BINARY_BYTES, Binary
+from callsheet.base.errors import RemoteError
+from callsheet.base.values import Json, JsonObject, as_text, follow, loads, storable
 from callsheet.contracts.tools import Partial, ToolContext, ToolSpec
-from callsheet.project.mcp import cause_of, connected
-from callsheet.roles.remote import McpTool
-from callsheet.tools.base import Tool, Work
-from callsheet.tools.function import as_json
+from callsheet.remote.client import LATE_SECONDS
+from callsheet.remote.mcp import McpClient
+from callsheet.roles.remote import ATTACHMENTS, McpTool
+from callsheet.tools.base import BadResult, Tool, Work
 
-T = TypeVar("T")
-_PING_SECONDS = 5
-_NOT_TAKEN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
-
-
-class _Connection:
-    """One connection. Its task owns it, since the client must be entered and left in one."""
-
-    def __init__(self, where: McpTool) -> None:
-        self.session: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
-        self.closed = asyncio.Event()
-        self.task = asyncio.create_task(self._hold(where))
-        self.cause = "The connection was closed."
-
-    async def _hold(self, where: McpTool) -> None:
-        try:
-            async with connected(where.server, where.folder, sys.__stderr__) as session:
-                self.session.set_result(session)
-                await self.closed.wait()
-        except Exception as error:
-            self.cause = last_line(cause_of(error))
-        finally:
-            self.closed.set()
-
-    async def unless_lost(self, work: Awaitable[T]) -> T:
-        """A broken transport leaves its requests waiting for ever."""
-        waiting = asyncio.ensure_future(work)
-        try:
-            await asyncio.wait([waiting, self.task], return_when=asyncio.FIRST_COMPLETED)
-            if not waiting.done():
-                raise ConnectionError(self.cause)
-            return waiting.result()
-        finally:
-            waiting.cancel()
-
-
-class Server:
-    def __init__(self, where: McpTool) -> None:
-        self._where = where
-        self._connections: list[_Connection] = []
-
-    async def call(self, name: str, args: JsonObject, writes: bool) -> types.CallToolResult:
-        self._connections = [
-            connection for connection in self._connections if not connection.task.done()
-        ]
-        if not self._connections or self._connections[-1].closed.is_set():
-            self._connections.append(_Connection(self._where))
-        connection, sent = self._connections[-1], False
-        try:
-            session = await connection.unless_lost(asyncio.shield(connection.session))
-            if writes:  # So that a server that died earlier does not leave this one in doubt.
-                await asyncio.wait_for(connection.unless_lost(session.send_ping()), _PING_SECONDS)
-            sent = True
-            return await connection.unless_lost(session.call_tool(name, args))
-        except Exception as error:
-            code = error.error.code if isinstance(error, McpError) else None
-            if sent and code in _NOT_TAKEN:
-                raise RemoteError("invalid_arguments", str(error)) from None
-            if sent and isinstance(error, RuntimeError):  # The client's check of the result.
-                raise RemoteError("invalid_result", str(error), unsure=True) from None
-            # A server that is merely slow to answer a ping may have other calls under way.
-            if not isinstance(error, TimeoutError) and code != types.INTERNAL_ERROR:
-                connection.closed.set()
-            raise RemoteError("unavailable", last_line(error), unsure=sent) from None
-
-    async def close(self) -> None:
-        for connection in self._connections:
-            connection.closed.set()
-            if not connection.session.done():
-                connection.task.cancel()
-        await asyncio.gather(
-            *(connection.task for connection in self._connections), return_exceptions=True
-        )
+_LINK = {"uri": "link", "name": "name", "description": "description", "mimeType": "media_type"}
 
 
 class ServedTool(Tool):
-    def __init__(self, spec: ToolSpec, name: str, server: Server) -> None:
-        self.spec, self._name, self._server = spec, name, server
+    def __init__(self, spec: ToolSpec, tool: McpTool, client: McpClient) -> None:
+        self.spec, self._tool, self._client = spec, tool, client
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Work:
-        return partial(self._call, args)
+        return partial(self._call, args, {"traceparent": context.traceparent})
 
-    async def _call(self, args: JsonObject) -> Json:
-        answer = await self._server.call(self._name, args, self.spec.effect == "write")
-        parts = [getattr(each, "resource", each) for each in answer.content]
-        text = "\n".join(part.text for part in parts if hasattr(part, "text"))
-        if answer.isError:  # MCP does not say whether a tool that failed has changed anything.
-            raise RemoteError("refused", text, [text[:100]], unsure=True)
-        result: Json = answer.structuredContent
-        if result is None:
-            result = text
-            with contextlib.suppress(ValueError):
-                result = loads(text) if text.startswith(("{", "[")) else text
-        if answer.structuredContent is None and not all(hasattr(part, "text") for part in parts):
-            return Partial(as_json(result), "Parts that are not text are left out.")
-        return as_json(result)
+    async def _call(self, args: JsonObject, meta: JsonObject) -> Json:
+        async with asyncio.timeout(self.spec.timeout + LATE_SECONDS):
+            if self._tool.name is None:
+                read = await self._client.ask("resources/read", args | {"_meta": meta})
+                found = read.get("contents") or ()
+                answer = {"content": [{"type": "resource", "resource": each} for each in found]}
+            else:
+                params = {"name": self._tool.name, "arguments": args, "_meta": meta}
+                writes = self.spec.effect == "write"
+                answer = await self._client.ask("tools/call", params, self._mirrored(args), writes)
+        try:
+            return _result(answer, bool(self.spec.returns))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise BadResult(str(error) if type(error) is ValueError else repr(error)) from None
+
+    def _mirrored(self, args: JsonObject) -> dict[str, str]:
+        """The arguments that the server wants in headers as well."""
+        headers = {}
+        for name, path in self._tool.mirrored.items():
+            with contextlib.suppress(LookupError):
+                if (value := follow(args, path)) is not None:
+                    whole = isinstance(value, float) and value.is_integer()
+                    headers[f"Mcp-Param-{name}"] = as_text(int(value) if whole else value)
+        return headers
 
     async def close(self) -> None:
-        await self._server.close()
+        await self._client.close()
+
+
+def _result(answer: JsonObject, has_schema: bool) -> Json:
+    """The structured content or the text, and beside it the files and links, if there are any."""
+    parts = [each.get("resource", each) for each in answer.get("content") or ()]
+    text = "\n".join(part["text"] for part in parts if "text" in part)
+    if answer.get("isError"):  # MCP does not say whether a tool that failed has changed anything.
+        raise RemoteError("refused", text, [text[:100]], unsure=True)
+    files, unknown = _Files(), []
+    for part in (each for each in parts if "text" not in each):
+        if part.get("type") == "resource_link":
+            files.found.append({ours: part[key] for key, ours in _LINK.items() if part.get(key)})
+        elif not files.take(part):
+            unknown.append(str(part.get("type")))
+    if (result := answer.get("structuredContent")) is None:
+        result = text
+        with contextlib.suppress(ValueError):
+            result = loads(text) if text[:1] in ("{", "[") else text
+    result = storable(files.without(result))
+    if files.found and isinstance(result, dict) and ATTACHMENTS not in result:
+        result = result | {ATTACHMENTS: files.found}
+    elif files.found and not has_schema:
+        result = {"text" if isinstance(result, str) else "result": result, ATTACHMENTS: files.found}
+    elif files.found:
+        unknown.append("file or link")
+    if unknown:
+        return Partial(
+            result, f"Parts of the kind {', '.join(dict.fromkeys(unknown))} are left out."
+        )
+    return result
+
+
+class _Files:
+    def __init__(self) -> None:
+        self.found: list[Binary | JsonObject] = []
+        self._places: dict[str, str] = {}
+
+    def take(self, part: JsonObject) -> bool:
+        """Whether it is an image, a sound or a binary resource."""
+        key = "data" if part.get("type") in ("image", "audio") and "mimeType" in part else "blob"
+        if not isinstance(encoded := part.get(key), str) or (key == "blob" and "uri" not in part):
+            return False
+        if encoded and encoded not in self._places:
+            if len(data := base64.b64decode(encoded + "==")) > MAX_BINARY_BYTES:
+                raise ValueError(f"a file in it is larger than {MAX_BINARY_BYTES:,} bytes")
+            name = unquote(str(part.get("uri", "")).rpartition("/")[2]) or None
+            self._places[encoded] = f"(see {ATTACHMENTS}.{len(self.found)})"
+            self.found.append(Binary(data, part.get("mimeType") or Binary.media_type, name))
+        return True
+
+    def without(self, value: Json) -> Json:
+        """Servers repeat a file's base64 in their structured content."""
+        if isinstance(value, dict):
+            with contextlib.suppress(ValueError):  # It only looks like one.
+                self.take(value)
+            return {key: self.without(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.without(item) for item in value]
+        return self._places.get(value, value) if isinstance(value, str) else value

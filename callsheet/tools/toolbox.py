@@ -1,5 +1,6 @@
 """A project's tools, each as its kind."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,13 +15,14 @@ from callsheet.tools.roots import inside
 from callsheet.tools.threads import ToolLoops
 
 if TYPE_CHECKING:
-    from callsheet.tools.mcp import Server
+    from callsheet.remote.mcp import McpClient
+    from callsheet.remote.oauth import Tokens
 
 
 class Toolbox:
     def __init__(self, compiled: CompiledProject) -> None:
         self._loops, self._home = ToolLoops(), compiled.root or Path.cwd()
-        self._servers: dict[str, Server] = {}
+        self._servers: dict[str, McpClient] = {}
         specs = {k: v for c in compiled.crews.values() for k, v in (c.tools | c.functions).items()}
         self.tools = {
             name: self._make(spec, compiled.functions[name])
@@ -33,12 +35,18 @@ class Toolbox:
         paths = {k: inside(self._home / v, args[k]) for k, v in spec.roots.items() if k in args}
         return args | paths
 
+    @cached_property
+    def _tokens(self) -> "Tokens":
+        from callsheet.remote.oauth import Tokens
+
+        return Tokens()
+
     def _make(self, spec: ToolSpec, code: Code) -> Tool:
         """A kind's libraries are imported only by an executor that has such a tool."""
         if isinstance(code, Endpoint):
             from callsheet.tools.http import HttpTool
 
-            return HttpTool(spec, code)
+            return HttpTool(spec, code, self._tokens)
         if isinstance(code, Adapter):
             return AdaptedTool(spec, code, self._loops)
         if isinstance(code, Interpreter):
@@ -46,9 +54,11 @@ class Toolbox:
 
             return PythonTool(spec)
         if isinstance(code, McpTool):
-            from callsheet.tools.mcp import ServedTool, Server
+            from callsheet.remote.mcp import McpClient
+            from callsheet.tools.mcp import ServedTool
 
-            return ServedTool(spec, code.name, self._servers.setdefault(code.toolset, Server(code)))
+            client = McpClient(code.server, self._tokens)
+            return ServedTool(spec, code, self._servers.setdefault(code.server.name, client))
         if spec.isolated:
             from callsheet.tools.isolated import IsolatedTool
 

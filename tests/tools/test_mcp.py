@@ -120,7 +120,7 @@ async def test_mcp_is_behind_the_same_keys_and_says_when_a_run_waits(shop, serve
         assert (await session.list_tools()).tools == []
         with pytest.raises(McpError, match="No such tool"):
             await session.call_tool("refunds", INPUT)
-    for rights, words in ((["read"], "lacks the right"), (["run"], "waits for a person")):
+    for rights, words in ((["read"], "lacks the right"), (["run"], "is waiting")):
         async with connected(service, service.key("agent", rights=rights)) as session:
             result = await session.call_tool("refunds", INPUT)
         assert (result.isError, words in result.content[0].text, shop.refunds) == (True, True, [])

@@ -130,7 +130,7 @@ def _unguarded(
 def _place(spec: ToolSpec, code: Code, project: Path) -> Iterator[_Flaw]:
     if spec.isolated and not callable(code):
         yield ("isolated",), "Only a function with @tool can be isolated.", "Remove it."
-    remote = isinstance(code, Endpoint) or (isinstance(code, McpTool) and not code.server.command)
+    remote = isinstance(code, Endpoint) or (isinstance(code, McpTool) and code.server.toolset.mcp)
     if spec.roots and remote:
         yield ("roots",), "A path on another machine cannot be checked here.", "Use 'requires'."
     for root in spec.roots.values():

@@ -1,5 +1,6 @@
 """The crews as MCP tools, over streamable HTTP without sessions. A call is a run."""
 
+import contextlib
 from importlib.metadata import version
 from typing import Literal
 
@@ -10,12 +11,14 @@ from pydantic import BaseModel
 from callsheet.base.errors import CrewFrozen, InvalidInput, Overloaded, PermissionDenied
 from callsheet.base.schemas import object_of
 from callsheet.base.values import JsonObject, as_text, dumps, shorten
+from callsheet.contracts import mcp as protocol
 from callsheet.contracts.runs import CrewInfo, Run, Submission
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import caveat, crews, outcome_for
 
-_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
-_METHOD_NOT_FOUND, _INVALID_PARAMS = -32601, -32602
+_EARLIER = protocol.WITH_HANDSHAKE[:3]  # The fourth has no streamable HTTP.
+_VERSIONS = [protocol.CURRENT, *_EARLIER]
+_FRESH = {"ttlMs": 0, "cacheScope": "private"}  # Each key has its own crews.
 router = APIRouter()
 
 
@@ -33,33 +36,69 @@ async def mcp(context: Caller, message: Message, request: Request) -> Response:
     result: JsonObject | None = None
     if message.id is None or message.method is None:
         return Response(status_code=202)
+    meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+    stated = meta.get(protocol.VERSION, request.headers.get("MCP-Protocol-Version"))
+    current = stated not in (None, *_EARLIER) and message.method != "initialize"
+    if current and (refusal := _refusal(message, meta, request)):
+        return refusal
+    server = {"name": "callsheet", "version": version("callsheet")}
     match message.method:
         case "initialize":
             asked = params.get("protocolVersion")
             result = {
-                "protocolVersion": asked if asked in _VERSIONS else _VERSIONS[0],
+                "protocolVersion": asked if asked in _EARLIER else _EARLIER[0],
                 "capabilities": {"tools": {}},
-                "serverInfo": {"name": "callsheet", "version": version("callsheet")},
+                "serverInfo": server,
             }
-        case "ping":
+        case "server/discover" if current:
+            result = {"supportedVersions": _VERSIONS, "capabilities": {"tools": {}}, **_FRESH}
+        case "ping" if not current:
             result = {}
         case "tools/list":
             result = {"tools": [_tool(context, crew) for crew in await crews(context)]}
+            result |= _FRESH if current else {}
         case "tools/call":
             name, given = params.get("name"), params.get("arguments") or {}
             if name not in list(context.crews) or not isinstance(given, dict):
                 return _error(
-                    message, _INVALID_PARAMS, f"No such tool: {shorten(dumps(name), 100)}"
+                    message, protocol.INVALID_PARAMS, f"No such tool: {shorten(dumps(name), 100)}"
                 )
             result = await _call(context, Submission(crew=name, input=given), request)
     if result is None:
-        return _error(message, _METHOD_NOT_FOUND, "Only tools are offered.")
+        return _error(
+            message, protocol.METHOD_NOT_FOUND, "Only tools are offered.", 404 if current else 200
+        )
+    if current:
+        result |= {"resultType": "complete", "_meta": {protocol.SERVER: server}}
     return JSONResponse({"jsonrpc": "2.0", "id": message.id, "result": result})
 
 
-def _error(message: Message, code: int, text: str) -> Response:
-    error = {"code": code, "message": text}
-    return JSONResponse({"jsonrpc": "2.0", "id": message.id, "error": error})
+def _refusal(message: Message, meta: JsonObject, request: Request) -> Response | None:
+    """A proxy may go by the headers, so they must say what the body does."""
+    if not meta.keys() >= {protocol.VERSION, protocol.CAPABILITIES}:
+        text = f"'_meta' needs {protocol.VERSION} and {protocol.CAPABILITIES}."
+        return _error(message, protocol.INVALID_PARAMS, text, 400)
+    mirrored = {"MCP-Protocol-Version": meta[protocol.VERSION], "Mcp-Method": message.method}
+    if message.method == "tools/call":
+        mirrored["Mcp-Name"] = (message.params or {}).get("name")
+    for name, value in mirrored.items():
+        with contextlib.suppress(KeyError, ValueError):
+            if protocol.header_text(request.headers[name]) == value:
+                continue
+        return _error(message, protocol.HEADER_MISMATCH, f"{name} does not match the body.", 400)
+    if (asked := meta[protocol.VERSION]) != protocol.CURRENT:
+        data = {"supported": _VERSIONS, "requested": shorten(asked, 100)}
+        return _error(
+            message, protocol.UNSUPPORTED_VERSION, "That revision is not spoken.", 400, data=data
+        )
+    return None
+
+
+def _error(
+    message: Message, code: int, text: str, status: int = 200, **more: JsonObject
+) -> Response:
+    error = {"code": code, "message": text, **more}
+    return JSONResponse({"jsonrpc": "2.0", "id": message.id, "error": error}, status)
 
 
 def _tool(context: RequestContext, crew: CrewInfo) -> JsonObject:

@@ -61,8 +61,8 @@ end
 -- The only place where a status changes, so the indexes always agree with it.
 -- Without a status, the run is in no index until it is given one.
 local function set_status(id, status)
-  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed', 'deps', 'epoch')
-  local tenant, before, talk, listed, deps, epoch = unpack(run)
+  local run = redis.call('HMGET', run_key(id), 'tenant_key', 'status', 'talk', 'listed', 'deps', 'epoch', 'secrets')
+  local tenant, before, talk, listed, deps, epoch, secrets = unpack(run)
   if before == status then return end
   local queue = queue_for(format_of(id))
   if before then redis.call('ZREM', shard .. 'runs:' .. tenant .. ':' .. before, id) end
@@ -97,6 +97,7 @@ local function set_status(id, status)
       redis.call('ZADD', queue .. 'waiting', '+inf', id)
     else
       redis.call('ZADD', shard .. 'ended', now_ms(), id)
+      if secrets then redis.call('HDEL', run_key(id), 'secrets') end
     end
     redis.call('PUBLISH', shard .. 'settled', id)
   end

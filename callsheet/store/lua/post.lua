@@ -2,7 +2,9 @@
 -- With `length` and `messages`, it goes in only if the run is as its sender saw it. Of a run that
 -- is at work, only what it asks of people has to be.
 -- `once` and `request` are of the submission that it came as, so that a repeat of that finds the run.
-local id, name, message, kind, length, messages, once, request = unpack(ARGV)
+local id, name, message, kind = unpack(ARGV, 1, 4)
+local fields, at = take(5)
+local length, messages, once, request = unpack(ARGV, at)
 local inbox, status = run_key(id, 'inbox'), redis.call('HGET', run_key(id), 'status')
 if redis.call('HGET', inbox, name) == message then return 1 end
 if length then
@@ -20,6 +22,7 @@ if once and once ~= '' then
   redis.call('HSET', run_key(id), 'answers', cjson.encode(answers))
   redis.call('HSET', shard .. 'requests', once, id)
 end
+if #fields > 0 then redis.call('HSET', run_key(id), unpack(fields)) end
 if kind == 'halt' then redis.call('HSETNX', run_key(id), 'halted', 1) end
 if not active then
   set_status(id, 'queued')

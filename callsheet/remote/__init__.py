@@ -1,0 +1,1 @@
+"""Speaking to other systems for a tool: credentials, HTTP requests and MCP."""

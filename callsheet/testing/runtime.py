@@ -93,6 +93,7 @@ def as_scripted(compiled: CompiledProject, model: Models) -> CompiledProject:
             for name, policy in crew.models.items()
         }
         fields["children"] = {name: scripted(each).text for name, each in crew.child_crews.items()}
+        fields["children"] = {name: scripted(each).text for name, each in crew.child_crews.items()}
         return Definition.model_construct(**fields)
 
     return replace(compiled, crews={name: scripted(each) for name, each in compiled.crews.items()})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from callsheet import ToolError, tool
+from callsheet import Crew, Project, Role, Task, ToolError, tool
 from callsheet.engine.narration import lines_for
 from callsheet.testing import answer, call
 from tests.desk import HOSTED, MODELS, events, one_task
@@ -63,6 +63,16 @@ def test_a_scripted_model_is_asked_for_every_step(start):
     runtime = start(stock(Depot().check(), **STOCK), answer(count=99), CHECK, answer(count=3))
     run = runtime.run(input=MUG)
     assert (run.output, run.usage.model_calls, forced(runtime, run)) == ({"count": 3}, 3, [])
+
+
+@pytest.mark.parametrize(("skip", "calls"), [(False, 2), (True, 0)])
+def test_so_is_it_in_a_crew_that_another_runs(start, skip, calls):
+    keeper = Role("Keeper", tools=[Depot().check()])
+    count = Task(name="count", agent=keeper, description="Count {item}.", **STOCK)
+    outer = Task(name="ask", crew="counting", args={"item": "'mug'"})
+    project = Project(models=MODELS, crews={"main": Crew([outer]), "counting": Crew([count])})
+    run = start(project, CHECK, answer(count=3), skip_forced=skip).run("main")
+    assert (run.output, run.usage.model_calls) == ({"count": 3}, calls)
 
 
 def test_a_real_server_is_not_asked(server, tmp_path, monkeypatch):
@@ -157,6 +167,15 @@ def test_what_is_left_open_goes_to_the_model(start, options, contract, said, exp
     runtime = start(stock(depot.check(**options), **contract), *lines, skip_forced=True)
     run = runtime.run(input=MUG)
     assert (run.output, forced(runtime, run), depot.reads) == (said, expected, 1)
+
+
+def test_an_argument_that_takes_anything_is_left_open(start):
+    @tool(effect="read", parameters={"type": "object", "properties": {"item": True}})
+    def check_stock(**_):
+        return {"count": 3}
+
+    runtime = start(stock(check_stock, **STOCK), CHECK, answer(count=3), skip_forced=True)
+    assert runtime.run(input=MUG).usage.model_calls == 2
 
 
 def test_a_text_answer_and_a_read_that_needs_approval_are_never_forced(start):

@@ -26,7 +26,7 @@ def narrowed(
     schema: JsonObject, conditions: list[str], scope: JsonObject, unknown: Unknown
 ) -> JsonObject | None:
     """An object's `schema`, tightened by `conditions`, or None if they cannot hold yet."""
-    fields = dict(schema["properties"])
+    fields = {name: as_object(each) for name, each in schema["properties"].items()}
     required = list(schema["required"])
     for part in (part for rule in conditions for part in conjuncts(rule)):
         if all(unknown(path) is None for path in rules.paths(part)):
@@ -47,6 +47,11 @@ def narrowed(
             if any(tool not in scope["results"] for tool in needed):
                 return None
     return schema | {"properties": fields, "required": required}
+
+
+def as_object(schema: Json) -> JsonObject:
+    """A server's schema may be `true` or `false`."""
+    return schema if isinstance(schema, dict) else {} if schema else {"not": {}}
 
 
 def _outermost(expression: str) -> str:

@@ -6,14 +6,14 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from callsheet.base.values import JsonObject, dumps
+from callsheet.base.values import Json, JsonObject, dumps
 from callsheet.contracts import events as e, rules
 from callsheet.contracts.built_in import BUILT_IN, READ_RESULT, STOP
 from callsheet.contracts.messages import Corrected, Offer
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy import evidence
-from callsheet.engine.policy.bounds import conjuncts
+from callsheet.engine.policy.bounds import as_object, conjuncts
 from callsheet.engine.policy.calls import used_up
 from callsheet.engine.policy.offers import moves
 from callsheet.engine.policy.reads import named
@@ -49,7 +49,8 @@ def _was_corrected(agent: Agent) -> bool:
     return bool(told or agent.answer is not None or agent.setbacks.warned)
 
 
-def _choices(schema: JsonObject) -> list[object]:
+def _choices(given: Json) -> list[object]:
+    schema = as_object(given)
     return [schema["const"]] if "const" in schema else schema.get("enum", [])
 
 

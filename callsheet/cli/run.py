@@ -35,10 +35,10 @@ def run(
     model: common.Model = None,
     inline: common.Inline = False,
     batch: Annotated[
-        Path | None, typer.Option(help="One run per row of a CSV or JSON Lines file.")
+        Path | None, typer.Option(help="One run per row: CSV, a spreadsheet or JSON.")
     ] = None,
     results: Annotated[
-        Path | None, typer.Option(help="The batch's results: .jsonl or .csv.")
+        Path | None, typer.Option(help="The batch's results: .jsonl, .csv or .xlsx.")
     ] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many rows run at once.")] = 32,
     as_json: common.AsJson = False,

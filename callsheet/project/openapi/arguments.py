@@ -41,7 +41,9 @@ def _argument_name(name: str) -> str:
 
 
 def _styled(name: str, place: Place, given: JsonObject) -> Parameter:
-    style: Json = given.get("style") or ("form" if place in ("query", "cookie", "field") else "simple")
+    style: Json = given.get("style") or (
+        "form" if place in ("query", "cookie", "field") else "simple"
+    )
     style = "form" if style == "cookie" else style
     if style not in get_args(Style):
         raise ValueError(f"'{name}' is written in the style '{style}', which OpenAPI does not have")

@@ -1,12 +1,16 @@
 """The ways in which people lay a CrewAI project out. It runs whole, or `check` says what is lost."""
 
+import importlib
 import os
 
+import cloudpickle
 import pytest
 from typer.testing import CliRunner
 
-from callsheet import Project
+from callsheet import Crew, Project
 from callsheet.cli.main import app
+from callsheet.project.crewai import library
+from callsheet.project.importing import enter_project
 from callsheet.testing import call
 from tests.desk import last_said, prompt, write_project
 from tests.project.test_crewai_files import JSONC, PAIR, checked
@@ -175,6 +179,23 @@ def test_a_project_keeps_its_own_code_when_another_is_loaded(tmp_path, start):
         Project.load(write_project(tmp_path / n, {"a.py": code % n})) for n in ("one", "two")
     )
     assert start(first, prompt).run(input={"x": "tea"}).output.startswith("one tea")
+
+
+def test_an_object_made_with_arguments_can_travel_to_an_executor(tmp_path, start):
+    library.crewai()
+    enter_project(write_project(tmp_path, {"desks.py": DESK}))
+    desk = importlib.import_module("desks").Desk("ann", 3)
+    with pytest.raises(TypeError, match="planning, booking"):
+        Crew.from_crewai(desk)
+    project = Project(crews={"main": Crew.from_crewai(desk.planning)})
+    functions = project.compiled.functions
+    functions.update(cloudpickle.loads(cloudpickle.dumps(functions)))
+    assert start(project, prompt).run().output.startswith("A short trip for Ann, by ANN.")
+
+
+def test_code_execution_is_named_since_it_differs(tmp_path):
+    files = PAIR | {"agents.yaml": PAIR["agents.yaml"] + "  allow_code_execution: true"}
+    assert said(checked(tmp_path, files), "warnings", "'run_python'") == [("agents.yaml", 6)]
 
 
 def test_an_input_that_would_change_the_tools_fails_its_run(tmp_path, start):

@@ -27,6 +27,10 @@ _READERS = re.compile(
     r"(Serper|Serply|Brave|Tavily|EXA|Exa|Linkup|Scrape(Website|Element)|ArxivPaper)\w*"
     r"|\w+SearchTool|(File|Directory)ReadTool"
 )
+_CREWAIS_OWN = (
+    *("agents", "tasks", "agents_config", "tasks_config", "__crew_metadata__", "_all_methods"),
+    *("_memoize_cache", "_mcp_server_adapter", "_registered_hook_functions"),
+)
 _SECONDS = 600  # CrewAI sets no limit.
 
 
@@ -205,12 +209,25 @@ def _make_portable(function: Any) -> None:
     for each in (function, *held_by(function)):
         owner = getattr(each, "__self__", each)
         if hasattr(owner, "__crew_metadata__"):
-            copyreg.pickle(type(owner), lambda made: (_made_again, (_Silence(), type(made))))
+            copyreg.pickle(type(owner), _reduced)
+
+
+def _reduced(made: Any) -> tuple[Any, ...]:
+    """The arguments that it was made with are not known, so what it kept of them travels."""
+    kind = type(made)
+    if len(inspect.signature(kind.__init__).parameters) == 1 or kind.__init__ is object.__init__:
+        return _made_again, (_Silence(), kind)
+    kept = {key: value for key, value in vars(made).items() if key not in _CREWAIS_OWN}
+    return _blank, (_Silence(), kind), kept
 
 
 def _made_again(_: object, kind: Any) -> Any:
-    with library.building(), library.own_hooks():
+    with library.building(shared=True), library.own_hooks():
         return kind()
+
+
+def _blank(_: object, kind: Any) -> Any:
+    return object.__new__(kind)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,10 @@ class Translation:
         role = {name: _text(agent[name]) for name in _ROLE_AS_IS if name in agent}
         if rpm := agent.get("max_rpm") or self._crew.get("max_rpm"):
             role["max_rpm"] = rpm
+        if agent.get("allow_code_execution"):
+            message = f"'{key}' is given the tool 'run_python', which CrewAI does not have."
+            mend = "It runs a subset of Python, with no files, packages or network."
+            self._findings.warn(document, ("allow_code_execution",), message, mend)
         role["llm"] = supplies.model(document, "llm", agent.get("max_tokens"))
         if tools := supplies.tools(document) + supplies.servers(document):
             role["tools"] = tools

@@ -59,7 +59,7 @@ class EarlierTurns:
         view, private = thread.seen_with(wanted.access), wanted.access.personal_data
         key = plan.definition, plan.assignment, wanted.span.salt, basis
         if key not in view.memo:
-            view.memo[key] = _Worded(private and Pseudonymizer(private, wanted.span.salt))
+            view.memo[key] = _Worded(Pseudonymizer(private, wanted.span.salt) if private else None)
         worded: _Worded = view.memo[key]
         self._parts, self.pseudonymizer = worded.parts, worded.pseudonymizer
         span, cut = wanted.span, wanted.cut

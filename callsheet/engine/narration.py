@@ -58,7 +58,7 @@ def _step(event: e.Event) -> list[Line]:
         case e.TaskMapped():
             return [("mapped", "bold", f"{event.task}, over {len(event.items)} items")]
         case e.StepCalled():
-            return [("called", "cyan", invocation(event.tool, event.args))]
+            return [("called", "cyan", invocation(event.function or event.tool, event.args))]
         case e.CrewEntered():
             return [("crew", "bold", f"{event.crew}, with {dumps(event.input)}")]
         case e.RoundStarted():

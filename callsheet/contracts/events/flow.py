@@ -21,6 +21,7 @@ class StepCalled(TaskEvent):
     type: Literal["step_called"] = "step_called"
     tool: str
     args: JsonObject
+    function: str | None = None  # Its name as written. `tool` is then its key.
 
 
 class CrewEntered(TaskEvent):

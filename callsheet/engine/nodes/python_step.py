@@ -20,7 +20,9 @@ class PythonStep(CallStep):
         wanted = {name: name for name in offered if name in takes} | task.spec.contract.args
         if isinstance(args := values_of(state, task, "args", wanted), Failure):
             return args
-        return e.StepCalled(task=task.name, tool=key, args=args)
+        return e.StepCalled(
+            task=task.name, tool=key, args=args, function=self.spec.functions[0].name
+        )
 
     def start(self, state: State, event: e.StepCalled) -> Invocation:
         return FunctionCall.begin(state, event.task, event.tool, event.args)

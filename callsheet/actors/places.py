@@ -21,7 +21,7 @@ from callsheet.scheduler.forecast import Forecast
 from callsheet.scheduler.places import Owner, Place
 
 _PRIORITIES = {"high": 0, "normal": 1, "low": 2}
-_NOT_TOLD = {"caller", "definition", "assignment", "offer", "tools"}
+_NOT_TOLD = {"caller", "definition", "assignment", "offer", "tools", "thread"}
 _BYTES_PER_TOKEN = 4
 _MOST_GAINED = 32_000  # Tokens. More may well be cut, and if not, the reply will say so.
 _MAX_ROLES = 1000
@@ -122,6 +122,8 @@ class Places:
         place, self._held[task] = held.place, held
         if new := held.turns < 0:
             held.estimate = len(to_json(plan, exclude=_NOT_TOLD)) // _BYTES_PER_TOKEN
+            if thread := plan.thread:
+                held.estimate += min(thread.size // _BYTES_PER_TOKEN, thread.tokens)
             gained = int(held.estimate * (place.role.told.value or 1))
         else:
             gained = len(to_json(plan.turns[held.turns :])) // _BYTES_PER_TOKEN

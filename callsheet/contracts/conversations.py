@@ -80,3 +80,4 @@ class ThreadView(Frozen):
     cut: Cut
     summary: str
     tokens: int
+    size: int  # Their bytes, roughly, for the scheduler.

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from callsheet.base.personal import PersonalData, masked
-from callsheet.base.values import Frozen, JsonObject, texts_in
+from callsheet.base.values import Frozen, JsonObject, dumps, texts_in
 from callsheet.contracts.access import holds
 from callsheet.contracts.conversations import Access, ChatMessage, Cut
 from callsheet.contracts.history import CallRecord
@@ -99,6 +99,11 @@ class Segment(Frozen):
     writes: list[Write] = []
     carried: Carried = Carried()
     mark: Mark = Mark()
+
+    @cached_property
+    def size(self) -> int:
+        """About how many bytes of a prompt it takes."""
+        return len(dumps(self.tracks or self.dialogue)) // max(len(self.tracks), 1)
 
     def is_open_to(self, access: Access) -> bool:
         return self._is_for(access.crews) and all(

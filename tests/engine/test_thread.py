@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from callsheet import Crew, Project, Role, Task, tool
+from callsheet.actors.planner import Planner
 from callsheet.base.errors import InvalidInput
 from callsheet.testing import answer, call
 from tests.bank import WITHIN_TOTAL, codes, look, pay, recorder
@@ -270,3 +271,12 @@ def test_a_turn_costs_no_more_to_store_when_there_have_been_many(bank, start):
         run = chat.say("Refund", pay(5, order), "Refunded.")
         sizes.append(sum(len(each.event.model_dump_json()) for each in chat.runtime.trace(run.id)))
     assert (len(bank.paid), max(sizes) < 1.05 * sizes[1]) == (15, True)
+
+
+def test_the_scheduler_is_told_about_how_large_the_earlier_turns_are(bank, start, monkeypatch):
+    plans, plan = [], Planner._plan
+    monkeypatch.setattr(Planner, "_plan", lambda self, x: plans.append(x) or plan(self, x))
+    chat = chat_with(start, *bank.tools())
+    for _ in range(4):
+        chat.say("words " * 100, look())
+    assert 0.7 < plans[-1].thread.size / len(str(chat.model.requests[-1]["messages"][1:-3])) < 1.4

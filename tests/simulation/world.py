@@ -226,7 +226,7 @@ class World:
     def _point_name(self, command):
         name = self.scripts.get(command[1]) if command[0] == "EVALSHA" else None
         if name == "append":
-            records = [each for each in command if isinstance(each, bytes) and each.endswith(b"}")]
+            records = [x for x in command if isinstance(x, bytes) and x[64:].startswith(b'{"seq"')]
             return f"append:{_EVENT.search(records[-1])[1].decode()}" if records else name
         return name
 

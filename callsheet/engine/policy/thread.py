@@ -94,6 +94,7 @@ def shown_to(state: State, task: Task) -> ThreadView | None:
         cut=cut,
         summary=brief(written, cut.chars) if written and cut.chars else _summary(state, cut.chars),
         tokens=max((state.tokens_left - budget // 2) // 4, budget // 100),
+        size=sum(each.size for each in view_of(state).back(span_of(state), cut.first)),
     )
 
 

@@ -82,7 +82,11 @@ def own_examples(document, operation, spec, endpoint):
         found = [resolved(document, each) for each in media.get("examples", {}).values()]
         return [each["value"] for each in found if "value" in each]
 
-    places = {each.name: name for name, each in endpoint.parameters.items() if each.place in ("field", "body")}
+    places = {
+        each.name: name
+        for name, each in endpoint.parameters.items()
+        if each.place in ("field", "body")
+    }
     fields = {name: spec.parameters["properties"].get(name, {}) for name in places.values()}
     for value in values(operation.given.get("requestBody")):
         whole = any(each.place == "body" for each in endpoint.parameters.values())

@@ -78,7 +78,7 @@ class Api:
             "effect": EFFECTS.get(operation.method, "write"),
             "parameters": arguments.schema,
             "sends_defaults": False,
-            "returns": self._returns(answers),
+            "returns": self._returns(answers, may_be_empty=operation.method != "GET"),
         }
         access = replace(access, headers=arguments.headers | access.headers, fixed=arguments.fixed)
         accept = self._accept(given, answers)
@@ -113,11 +113,12 @@ class Api:
         lesser = [f"{kind};q=0.5" if best else kind for kind in kinds if not is_json(kind)]
         return ", ".join([*best, *lesser]) or ANY_ANSWER
 
-    def _returns(self, answers: list[JsonObject]) -> JsonObject:
+    def _returns(self, answers: list[JsonObject], may_be_empty: bool) -> JsonObject:
         outlines: list[JsonObject] = []
         for content in answers:
             kind = min(filter(is_json, content), key=len, default="")
             if not (outline := self._results.outline((content.get(kind) or {}).get("schema"))):
                 return {}
             outlines += [outline] * (outline not in outlines)
+        outlines += [{"type": "null"}] * bool(outlines and may_be_empty)
         return {"anyOf": outlines} if outlines[1:] else next(iter(outlines), {})

@@ -35,11 +35,18 @@ def _standard(node: JsonObject) -> JsonObject:
         del node["required"]
     if isinstance(node.get("discriminator"), dict) and node.keys() & CHOICES:
         node = _discriminated(node)
+    if "anyOf" not in node and not all(map(_tells_apart, node.get("oneOf", ()))):
+        node["anyOf"] = node.pop("oneOf")
     if "pattern" in node and not _is_pattern(str(node["pattern"])):
         del node["pattern"]
     if "description" in node:
         node["description"] = shorten(str(node["description"] or ""), 1000)
     return node
+
+
+def _tells_apart(option: Json) -> bool:
+    """Options that require nothing fit nearly any value, so no value could fit just one."""
+    return not isinstance(option, dict) or bool(option.keys() & {"required", "$ref", "allOf"})
 
 
 def _discriminated(node: JsonObject) -> JsonObject:
@@ -112,11 +119,11 @@ def _writable(
 
 
 class Results:
-    """A result's schema is an outline: the fields' names and types, as deep as they are few.
+    """A result's schema is an outline: the fields' names, as deep as they are few.
 
-    Servers outgrow their documents, and a write that worked must not be in doubt for that. So any
-    field may be null or absent, others may come, and limits go. A constant at the top stays, since
-    some servers tell success from failure by one.
+    Servers stray from their documents, and a write that worked must not be in doubt for that. So
+    any field may be absent or of another type, and others may come. A flag that is true at the top
+    stays, since some servers tell success from failure by one.
     """
 
     def __init__(self, document: JsonObject) -> None:
@@ -163,11 +170,11 @@ class Results:
         made: JsonObject = {"type": kinds[0]} if len(kinds) == 1 else {}
         size = 1
         if depth and isinstance(node.get("items"), dict):
-            made["items"], size = self._outline(node["items"], depth)
+            items, size = self._outline(node["items"], depth)
+            made["items"] = _untyped(items)
         for name, field in (node.get("properties") or {}).items() if depth else ():
             own, more = self._outline(field, depth - 1)
-            nullable = {"anyOf": [own, {"type": "null"}]} if own else {}
-            made.setdefault("properties", {})[name], size = nullable, size + more
+            made.setdefault("properties", {})[name], size = _untyped(own), size + more
         if node.get("additionalProperties"):
             made["additionalProperties"] = True
         for key in ("allOf", *CHOICES):
@@ -177,6 +184,10 @@ class Results:
                 fields = made.get("properties", {}) | other.get("properties", {})
                 made = other | made | ({"properties": fields} if fields else {})
         return made, size
+
+
+def _untyped(outline: JsonObject) -> JsonObject:
+    return {key: value for key, value in outline.items() if key != "type"}
 
 
 def _either(options: list[JsonObject]) -> JsonObject:

@@ -149,9 +149,10 @@ def test_a_bodys_alternatives_are_offered_and_checked(api, server, start):
 @pytest.mark.parametrize(
     ("reply", "done"),
     [
-        ({"ok": True, "state": "new", "at": None, "more": 1}, True),
+        ({"ok": True, "state": "new", "at": 7, "more": 1}, True),
         ({"ok": False}, False),
         ([], False),
+        (None, True),
     ],
 )
 def test_a_write_is_not_in_doubt_because_its_server_has_outgrown_the_document(

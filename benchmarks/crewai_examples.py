@@ -191,6 +191,8 @@ def compare(root, references):
                 why = next((w.message for w in findings.warnings if left_out in w.message), None)
                 unread = (w for w in findings.warnings if "not read" in w.message)
                 why = why or next((w.message for w in unread if site.startswith(w.file)), None)
+                if found[-1] == "the tools differ: ['runpython']" and "'run_python'" in said:
+                    why = "it has 'run_python' too, as check says"
                 loud = why or all(each.startswith("failed") for each in found[1:] or [""])
                 results.append((f"{site}: {why or found[1:4] or found}", bool(loud)))
             elif lost := [key for key in runs[0]["keys"] if key not in said]:

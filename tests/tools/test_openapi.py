@@ -126,7 +126,8 @@ def test_a_form_nests_as_its_encoding_says_and_a_key_cannot_add_a_field(api, ser
 
 
 def test_read_only_fields_are_not_offered_but_a_reference_keeps_its_id(api):
-    thing = {"properties": {"id": TEXT | {"readOnly": True}, "url": TEXT | {"readOnly": True}}}
+    unsent = {"allOf": [TEXT, {"readOnly": True, "nullable": True}]}
+    thing = {"properties": {"id": TEXT | {"readOnly": True}, "url": unsent}}
     team = {"allOf": [thing, {"required": ["id"]}]}
     owner = {"allOf": [thing, {"properties": {"name": TEXT}, "required": ["id", "name"]}]}
     schema = {

@@ -82,9 +82,12 @@ def parts(schema: Json, keys: tuple[str, ...] = ("allOf",)) -> Iterator[JsonObje
 
 
 def _is_read_only(field: Json) -> bool:
-    options = field.get("anyOf", []) if isinstance(field, dict) else []
-    field = options[0] if options[1:] == [{"type": "null"}] else field
-    return any(each.get("readOnly") is True for each in parts(field))
+    """`adopted` has put one that is nullable among options."""
+    return any(
+        each.get("readOnly") is True
+        or (each.get("anyOf", [])[1:] == [{"type": "null"}] and _is_read_only(each["anyOf"][0]))
+        for each in parts(field)
+    )
 
 
 def _unsent(schema: JsonObject, is_root: bool) -> frozenset[str]:

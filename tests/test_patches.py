@@ -78,7 +78,7 @@ def test_serve_still_tells_its_clusters_apart_only_by_job_id(cluster, monkeypatc
     assert context._global_client is None
 
 
-def test_ray_still_loads_an_adapter_from_a_folder_as_the_replica_asks():
+def test_ray_still_loads_an_adapter_and_keeps_vllms_config_as_the_replica_expects():
     """See `serve/replica.py`. Without vLLM these modules can be read, but not imported."""
     folder = Path(importlib.util.find_spec("ray").origin).parent / "llm/_internal/serve"
 
@@ -92,6 +92,9 @@ def test_ray_still_loads_an_adapter_from_a_folder_as_the_replica_asks():
     resolve = defined("engines/vllm/vllm_engine.py", "resolve_lora")
     assert isinstance(resolve, ast.AsyncFunctionDef)
     assert [ast.unparse(each.annotation) for each in resolve.args.args[1:]] == [config.name]
+    assert "self._engine_client.vllm_config" in ast.unparse(
+        defined("engines/vllm/vllm_engine.py", "VLLMEngine")
+    )
 
 
 @needs_crewai

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from callsheet.actors.scheduler import WAIT_SECONDS, Scheduler
+from callsheet.actors.scheduler import FALLBACK_SECONDS, WAIT_SECONDS, Scheduler
 from callsheet.base.errors import Problem
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Plan
@@ -25,7 +25,6 @@ _NOT_TOLD = {"caller", "definition", "assignment", "offer", "tools", "thread"}
 _BYTES_PER_TOKEN = 4
 _MOST_GAINED = 32_000  # Tokens. More may well be cut, and if not, the reply will say so.
 _MAX_ROLES = 1000
-_SILENT_SECONDS = 60
 
 
 @dataclass(slots=True, eq=False)
@@ -88,7 +87,7 @@ class Places:
                 await asyncio.sleep(self._held[task].pause if task in self._held else 0)
                 await self._take(plan_for(self._state, c.AskModel(task, 0, 0, 0)))
             held = self._held[task]
-            if not await held.scheduler.wait(held.place):
+            if not await held.scheduler.wait(held.place, self._has_fallback(model)):
                 self._drop(task, held)
                 return _gone(task, model, "")
             held.scheduler.counts.update(waits=1, waited_ms=int(1000 * (time.monotonic() - began)))
@@ -138,6 +137,9 @@ class Places:
         self.unused.add(task)
         return held
 
+    def _has_fallback(self, model: str) -> bool:
+        return bool(self._state.definition.models[model].fallback)
+
     def _is_done(self, task: str, held: _Held) -> bool:
         answered = held.place.phase == "away" and held.place.replied_at is None
         return answered or (self._state.tasks[task].finished and task not in self.unused)
@@ -159,28 +161,28 @@ class Places:
         scheduler.policy.answered(place, now, prompt, reply.completion_tokens, cached, last)
         scheduler.counts["prompt_tokens"] += prompt
         scheduler.counts["cached_tokens"] += cached
-        scheduler.answered_at, held.refusals = now, 0
+        scheduler.answered_at, scheduler.refusing_since, held.refusals = now, None, 0
 
     def _note_refusal(self, held: _Held, failed: e.ModelFailed, now: float) -> e.Event:
         """It is no failure, and costs no try, unless a fallback could do better."""
         scheduler, pause = held.scheduler, failed.retry_in or 0
         too_long = pause > WAIT_SECONDS  # As for a day's quota, which may be this request's alone.
         scheduler.policy.unanswered(held.place, now, refused=0 if too_long else pause)
-        scheduler.refused_at = now
+        scheduler.refusing_since = scheduler.refusing_since or now
         held.refused_at = held.refused_at if held.refusals else now
         held.pause = max(pause, min(30, 2 ** min(held.refusals, 9) / 8) * random.uniform(0.5, 1))
         held.refusals += 1
         if too_long or now - held.refused_at > WAIT_SECONDS:
             held.refusals = 0
             return _gone(failed.task, failed.model, failed.detail)
-        serving = scheduler.policy.admitted or now - scheduler.answered_at < _SILENT_SECONDS
-        if self._state.definition.models[failed.model].fallback and not serving:
+        serving = scheduler.policy.admitted or now - scheduler.answered_at < FALLBACK_SECONDS
+        if self._has_fallback(failed.model) and not serving:
             return failed
         return e.ModelQueued(task=failed.task, model=failed.model, refused=True)
 
 
 def _gone(task: str, model: str, detail: str) -> e.ModelFailed:
-    message = f"Its server has no room for the call within {WAIT_SECONDS / 60:g} minutes."
+    message = "Its server has had no room for the call, for as long as the run could wait."
     return e.ModelFailed(
         task=task, model=model, problem=Problem(code=GONE, message=message), detail=detail
     )

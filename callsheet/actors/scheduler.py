@@ -23,6 +23,7 @@ from callsheet.scheduler.policy import Policy
 from callsheet.store.store import Store
 
 WAIT_SECONDS = 30 * 60
+FALLBACK_SECONDS = 60
 _TICK_SECONDS, _CALM_TICK_SECONDS, _RECENT_SECONDS = 0.5, 1, 60
 _LIST_SECONDS = {True: 2, False: 30}  # By whether it is hosted.
 _LIST_TIMEOUT = 5
@@ -38,8 +39,9 @@ class Scheduler:
         self.policy = Policy(listed if len(listed) > 1 else _ANY)
         self.roles: dict[object, Forecast] = {}
         self.counts: Counter[str] = Counter()  # Fields of `Traffic`, since the last report.
-        self.answered_at = self.refused_at = self._listed_at = float("-inf")
-        self._waiting: dict[Place, asyncio.Future[bool]] = {}
+        self.answered_at = self._listed_at = float("-inf")
+        self.refusing_since: float | None = None  # It has answered nothing since.
+        self._waiting: dict[Place, tuple[asyncio.Future[bool], bool]] = {}
         self._listing: asyncio.Task[None] | None = None
         self._ticking: asyncio.Task[None] | None = None
 
@@ -55,11 +57,11 @@ class Scheduler:
         self.admit()
         return admitted or place.phase == "calling"
 
-    async def wait(self, place: Place) -> bool:
-        """False if the model has refused every call for as long as a run waits."""
+    async def wait(self, place: Place, has_fallback: bool) -> bool:
+        """False if the model has refused every call for as long as the run will wait."""
         if place.phase != "queued":
             return True
-        turn = self._waiting[place] = asyncio.Future[bool]()
+        self._waiting[place] = (turn := asyncio.Future[bool]()), has_fallback
         try:
             return await turn
         finally:
@@ -72,7 +74,7 @@ class Scheduler:
     def admit(self) -> None:
         if self.policy.queued:
             for place in self.policy.admit(time.monotonic()):
-                if (turn := self._waiting.get(place)) and not turn.done():
+                if place in self._waiting and not (turn := self._waiting[place][0]).done():
                     turn.set_result(True)
 
     def _list(self, wanted: float) -> asyncio.Task[None]:
@@ -108,9 +110,9 @@ class Scheduler:
                     recent.popleft()
                 policy.expire(now)
                 self.admit()
+                self._give_up(now)
                 if not (recent or policy.admitted or policy.queued):
                     return
-                self._give_up(now)
                 totals = sum((each for _, each in recent), Counter[str]())
                 others = await self._report(policy.report(now, Traffic(**totals)), others)
         finally:
@@ -133,10 +135,12 @@ class Scheduler:
         return others
 
     def _give_up(self, now: float) -> None:
-        if self.refused_at > self.answered_at and now - self.answered_at > WAIT_SECONDS:
-            for place, turn in self._waiting.items():
-                if now - place.since > WAIT_SECONDS and not turn.done():
-                    turn.set_result(False)
+        if (since := self.refusing_since) is None or self.policy.admitted:
+            return
+        for place, (turn, has_fallback) in self._waiting.items():
+            spent = now - max(since, place.since) > WAIT_SECONDS
+            if (spent or (has_fallback and now - since > FALLBACK_SECONDS)) and not turn.done():
+                turn.set_result(False)
 
     async def close(self) -> None:
         await cancel_and_wait(*filter(None, [self._ticking, self._listing]))

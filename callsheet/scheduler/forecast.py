@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 HORIZON = 3  # Calls.
 _MEMORY = 64  # Samples, after which a mean follows the recent ones.
 _PRIOR_CALLS = 4
+_PASSING = 0.6
 
 
 @dataclass(slots=True)
@@ -52,6 +53,9 @@ class Forecast:
     def project(self, load: list[float], number: int, count: int, tokens: float) -> None:
         """Add to `load` what `count` tasks at this call will hold, now and at each of the next."""
         tokens, alive = tokens + count * self.reply.value, 1.0
-        for ahead in range(len(load) if self.returns else 1):
+        if not self.returns:  # With no prefix to lose, they may as well wait in the server.
+            load[0] += _PASSING * tokens
+            return
+        for ahead in range(len(load)):
             load[ahead] += alive * (tokens + ahead * count * self.growth.value)
             alive *= self._goes_on(number + ahead)

@@ -12,7 +12,7 @@ from callsheet.scheduler.replica import FILL, Replica
 from callsheet.scheduler.sharing import held_by, own_share
 
 CHAT_SECONDS = 30
-READ_PER_TOKEN = 500
+READ_PER_TOKEN = 400
 """A place is kept for about as long as reading the whole cache would take. After that, keeping it
 costs more than losing it. This is the tokens read for each that is written, erring high."""
 
@@ -109,7 +109,7 @@ class Policy:
             own = cached - role.prefix if cached else None
             if limit.note_answer(sample, seconds, generated, place.known, own):
                 limit.judge(sample, now)
-        self._pace = min(self._pace * 1.001, max(seconds, 1e-3) / max(1, generated))
+        self._pace = min(self._pace * 1.0001, max(seconds, 1e-3) / max(1, generated))
         least, most = _AWAY_SECONDS
         self._patience = min(most, max(least, replica.cache / READ_PER_TOKEN * self._pace))
         role.note_call(place.calls, generated, last)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,15 +13,16 @@ from callsheet import tool
 from callsheet.actors.direct import DirectTransport
 from callsheet.actors.start import start_actors
 from callsheet.contracts.runs import RunFilter, Submission
+from callsheet.contracts.scheduling import Capacity
 from callsheet.models.capacity import cache_tokens
 from callsheet.models.http import HttpModel
 from callsheet.roles.settings import ModelSpec
 from callsheet.serve.wiring import clients_for
 from callsheet.service.local import LocalBackend
 from callsheet.service.prepare import prepare
-from callsheet.testing import answer, call, fail
-from tests.cluster import free_port
-from tests.desk import INPUT, LOOK, PAY, REPORT, one_task
+from callsheet.testing import ScriptedModel, answer, call, fail
+from tests.cluster import free_port, metrics
+from tests.desk import INPUT, LOOK, MODELS, PAY, REPORT, one_task
 from tests.model_server import eventually
 
 CACHE = 'vllm:cache_config_info{block_size="16",engine="0",num_gpu_blocks="%d"} 1.0\n'
@@ -231,8 +233,53 @@ def test_without_a_model_any_other_run_fails_even_from_the_queue(start, impatien
     assert {(run.status, run.reason.code) for run in runs} == {("failed", "model_unavailable")}
 
 
+def test_a_fallback_takes_the_runs_that_queue_for_a_server_that_refuses_all(start, monkeypatch):
+    monkeypatch.setattr("callsheet.actors.scheduler.FALLBACK_SECONDS", 0.2)
+    models = {name: MODELS["default"] | {"name": name} for name in ("default", "spare")}
+    models["default"] |= {"fallback": "spare", "retries": 20}
+    scripts = {"default": ScriptedModel(fail(429), repeat_last=True), "spare": ScriptedModel("ok")}
+    runtime = start(one_task(models=models), model=scripts)
+    with ThreadPoolExecutor(20) as pool:
+        runs = list(pool.map(lambda _: runtime.run(), range(20)))
+    assert {(run.status, run.output) for run in runs} == {("degraded", "ok")}
+
+
+def test_health_and_metrics_show_the_queue_and_the_hit_rate(serve):
+    opened = threading.Event()
+
+    class Small(ScriptedModel):
+        async def replicas(self, wanted):
+            return [Capacity(tokens=10**6, runs=10)]
+
+        def at(self, replica):
+            return self
+
+        async def complete(self, *request):
+            while not opened.is_set():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            completion = await super().complete(*request)
+            completion["usage"]["prompt_tokens_details"] = {"cached_tokens": 25}
+            return completion
+
+    service = serve(one_task(), model=Small("ok"))
+    client = service.client()
+    runs = [client.submit() for _ in range(14)]
+    eventually(lambda: client.health().models[0].queued == 4)
+    figures = metrics(service.url, service.admin)
+    gauges = [figures[f"model_{x}", "default"] for x in ("admitted", "queued", "cache_tokens")]
+    assert gauges == [10, 4, 10**6]
+    opened.set()
+    assert {client.wait(run.id).usage.cached_tokens for run in runs} == {25}
+    health = eventually(lambda: (x := client.health().models[0]).admitted + x.queued == 0 and x)
+    figures = metrics(service.url, service.admin)
+    assert (health.hit_rate, health.queue_seconds > 0) == (0.25, True)
+    assert figures["cached_tokens_total", "default"] == 14 * 25
+    assert figures["model_queue_seconds_count", "default"] == 4
+
+
 @pytest.mark.parametrize(("lines", "status"), [([], "failed"), ([LOOK, PAY], "waiting")])
-def test_a_spent_quota_is_not_waited_for(shop, server, lines, status):
+def test_a_spent_quota_is_not_waited_for(shop, server, lines, status, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     spent = web.json_response({"error": {"code": "insufficient_quota"}}, status=429)
     server.script(*lines, spent)
     with shop.project(models={"default": {"url": server.url, "name": "m"}}) as project:

@@ -5,6 +5,7 @@ VLLM_GPU_PYTHON  the official wheel. It needs no GPU to build a configuration.
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -17,13 +18,15 @@ import requests
 import yaml
 
 from callsheet import AsyncClient
+from callsheet.contracts.scheduling import Capacity
+from callsheet.models.http import HttpModel
 from callsheet.models.weights import model_folder
 from callsheet.roles.settings import ModelSpec
 from callsheet.serve.hosting import plan
 from tests.cli.test_run_command import MODEL
-from tests.cluster import Cluster, healthy
+from tests.cluster import Cluster, free_port, healthy
 from tests.commands import copy_example
-from tests.desk import INPUT, write_project
+from tests.desk import INPUT, one_task, write_project
 from tests.model_server import eventually
 
 CPU, GPU = os.environ.get("VLLM_CPU_PYTHON"), os.environ.get("VLLM_GPU_PYTHON")
@@ -47,6 +50,8 @@ ON_CPU = {
     "VLLM_HOST_IP": "127.0.0.1",
     "HF_HUB_OFFLINE": "1",
 }
+# What that one GiB holds of 32 layers' keys and values, of 320 floats each, in blocks of 128.
+CACHE_TOKENS = 2**30 // (32 * 2 * 320 * 4 * 128) * 128
 
 
 @pytest.mark.skipif(not GPU, reason="set VLLM_GPU_PYTHON")
@@ -164,6 +169,9 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
             ) == (42.5, 1, True)
             plain, tuned = (await client.run("greet")).tasks
             assert (tuned.status, tuned.output != plain.output) == ("completed", True)
+            usage = (await client.run("greet")).usage
+            assert 0 < usage.cached_tokens < usage.prompt_tokens
+            assert (await client.health()).models[0].cache_tokens == CACHE_TOKENS
 
             runs = [await client.submit("endless") for _ in range(4)]
             await until(lambda: vllm_running(cluster) > 0, 120)
@@ -173,3 +181,34 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
                 await client.cancel(each.id)
             await until(lambda: vllm_running(cluster) == 0, 30)
             await until(lambda: cluster.metrics()["model_replicas", "default"] == 1, 180)
+
+
+@pytest.mark.skipif(not CPU, reason="set VLLM_CPU_PYTHON")
+@pytest.mark.timeout(900)
+async def test_a_vllm_server_tells_its_capacity_and_its_cached_tokens(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [
+        *(CPU, "-m", "vllm.entrypoints.cli.main", "serve", model_folder(MODEL, None, print)),
+        *("--host", "127.0.0.1", "--port", str(port), "--served-model-name", "m"),
+        *("--dtype", "float32", "--enforce-eager", "--max-model-len", "2048"),
+        "--enable-prompt-tokens-details",
+    ]
+    env = os.environ | ON_CPU | {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    model = {"url": f"{url}/v1", "name": "m", "max_tokens": 8, "params": {"stop": [" "]}}
+
+    def is_up():
+        assert server.poll() is None
+        with contextlib.suppress(requests.RequestException):
+            return time.sleep(1) or requests.get(f"{url}/health", timeout=5).ok
+
+    with subprocess.Popen(command, env=env) as server, contextlib.ExitStack() as exits:
+        exits.callback(server.terminate)
+        await asyncio.to_thread(eventually, is_up, 600)
+        told = await (client := HttpModel(ModelSpec(**model))).replicas(0)
+        await client.close()
+        assert told == [Capacity(tokens=CACHE_TOKENS)]
+        assert "process_start_time_seconds" in requests.get(f"{url}/metrics", timeout=5).text
+        async with one_task(models={"default": model}, description="Say hello. " * 80) as project:
+            first, second = [(await project.arun()).usage for _ in range(2)]
+        assert second.cached_tokens >= first.cached_tokens + 128

@@ -104,20 +104,33 @@ def with_names(named: Mapping[str, str], scope: Mapping[str, Json]) -> dict[str,
     return scope
 
 
-def breach(rule: str, scope: Mapping[str, Json]) -> str | None:
+def breach(rule: str, scope: Mapping[str, Json], named: Mapping[str, str] = {}) -> str | None:
     """Why `rule` does not hold, or None if it does."""
     try:
         value = exact_value(rule, scope)
     except RuleError as error:
-        needed = [p[1] for p in paths(rule) if p[0] == "results" and len(p) > 1]
-        absent = [tool for tool in needed if tool not in scope["results"]]
-        reason = f"{absent[0]} has no successful result yet" if absent else shorten(str(error))
-        return f"`{rule}` cannot be evaluated: {reason}."
+        return f"`{rule}` cannot be evaluated: {_no_value(rule, scope, named, error)}."
     if value is True:
         return None
     if value is not False:
         return f"`{rule}` is neither true nor false."
     return f"`{rule}` is false{_values_read(rule, scope)}."
+
+
+def _no_value(
+    rule: str, scope: Mapping[str, Json], named: Mapping[str, str], error: RuleError
+) -> str:
+    """The cause can lie behind one of the `named` expressions, which the model has never seen."""
+    for name, *rest in paths(rule):
+        if name == "results" and rest and rest[0] not in scope["results"]:
+            return f"{rest[0]} has no successful result yet"
+        if name in named and name not in scope:
+            try:
+                exact_value(named[name], scope)
+            except RuleError as inner:
+                others = {key: value for key, value in named.items() if key != name}
+                return _no_value(named[name], scope, others, inner)
+    return shorten(str(error))
 
 
 def is_false(rule: str, scope: Mapping[str, Json]) -> bool:

@@ -63,6 +63,7 @@ class ToolPolicy(Frozen):
     confirm: StrictBool | Name = False
     confirm_text: Text | None = None
     repeatable: bool = False
+    reread: bool = True
     timeout: Seconds = 30
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 2
     errors: Annotated[dict[str, Name], BeforeValidator(_keyed_by_text)] = {}
@@ -96,6 +97,12 @@ class ToolSpec(ToolPolicy):
     @cached_property
     def profile(self) -> Profile:
         return Profile(self.name, self.description, self.parameters, self.once_per + self.lock_on)
+
+    @property
+    def told(self) -> str:
+        """Its description for a model, which would otherwise have the user agree twice."""
+        asks = " Calling it asks the user to confirm, so do not ask them first."
+        return self.description + asks * (self.confirm is True)
 
     @cached_property
     def rules(self) -> tuple[str, ...]:
@@ -168,6 +175,7 @@ class ToolOptions(TypedDict, total=False):
     confirm_text: str
     reconcile: ToolFunction
     repeatable: bool
+    reread: bool
     timeout: float
     retries: int
     errors: Mapping[str, str]

@@ -71,18 +71,28 @@ def _entry(call: Call) -> ShownCall:
 
 
 def _ask(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> Step:
+    lines = [each.text for each in shown]
     return waits.ask(
         state,
         call.id,
         wait_id,
         kind="confirmation",
-        message="\n".join(each.text for each in shown),
+        message="\n".join(lines + [consent.PLAINLY] * _was_just_put_off(state, call, lines)),
         decisions=["approve", "reject", "answer"],
         task=call.task,
         tool=call.tool,
         args=call.args,
         calls=shown,
     )
+
+
+def _was_just_put_off(state: State, call: Call, lines: list[str]) -> bool:
+    """The model took the user's words for a yes. Unless they are told, that can go on for ever."""
+    if not (spoke_at := max(state.memory.answers, default=0)) or not "".join(lines).isascii():
+        return False
+    asked = (each.permit.consent for each in state.tasks[call.task].calls.own if each is not call)
+    shown = (each.shown for each in asked if each.decided_at == spoke_at and each.shown)
+    return any([each.text for each in waiting.calls] == lines for waiting in shown)
 
 
 def _together(state: State, task: Task, first: Call) -> list[ShownCall] | e.CallsRecalled:
@@ -127,6 +137,7 @@ def apply(state: State, event: e.WaitOpened | e.Decided) -> None:
 
 
 def _verdict(state: State, decided: e.Decided, asked: Consent) -> Literal["yes", "late", "no"]:
-    if decided.decision == "answer" and consent.is_assent(decided.text or ""):
+    shown = state.waits.asked[decided.waiting_id].calls
+    if decided.decision == "answer" and consent.is_assent(decided.text or "", shown):
         return "yes" if state.now - asked.shown_at <= consent.SECONDS else "late"
     return "yes" if decided.decision == "approve" else "no"

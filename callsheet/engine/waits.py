@@ -64,7 +64,7 @@ def _hear(state: State, asked: Waiting, decided: e.Decided) -> None:
     if asked.kind == "question":
         news = decided.decision == "answer"
     else:
-        news = bool(text) and decided.decision != "approve" and not is_assent(text)
+        news = bool(text) and decided.decision != "approve" and not is_assent(text, asked.calls)
     if news:
         state.memory.answers[state.life.length] = text
     if task and state.accepted.conversation:

@@ -130,7 +130,7 @@ def _native(
     tools = [
         {
             "type": "function",
-            "function": {"name": name, "description": t.description, "parameters": t.parameters},
+            "function": {"name": name, "description": t.told, "parameters": t.parameters},
         }
         for name, t in specs.items()
     ]
@@ -182,7 +182,7 @@ def _hosted(agent: AgentSpec, plan: m.Plan, work: str, tools: dict[str, ToolSpec
     if tools:
         lines.append("To use a tool, reply with one of these JSON objects, and nothing else:")
         lines += [
-            f'{{"tool": "{name}", "arguments": {sketch(spec.parameters)}}} {spec.description}'
+            f'{{"tool": "{name}", "arguments": {sketch(spec.parameters)}}} {spec.told}'
             for name, spec in tools.items()
         ]
     boxed = bool(tools) and not contract.structured

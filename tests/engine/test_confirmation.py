@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from callsheet import AsyncClient, Crew, Project, Role, Task
+from callsheet import AsyncClient, Crew, Project, Role, Task, ToolError, tool
 from callsheet.base.errors import Conflict, PermissionDenied, ProjectError
-from callsheet.engine.policy.consent import is_assent
+from callsheet.contracts.runs import ShownCall
+from callsheet.engine.policy.consent import PLAINLY, is_assent
 from callsheet.testing import Reply, call
 from tests.bank import WITHIN_TOTAL, codes, look, pay, recorder
 from tests.chat import Chat, chat_with
@@ -49,10 +50,69 @@ def test_anything_more_or_less_is_no_assent(text):
     assert not is_assent(text)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "agrees"),
+    [
+        ("cancel_order", "Yes, cancel it.", True),
+        ("cancel_order", "Yes, please go ahead and cancel order ORD-1. Thank you so much!", True),
+        ("cancel_order", "Yes, please proceed with the cancellation.", True),
+        ("issue_refund", "Yes, go ahead with the refund please", True),
+        ("issue_refund", "Yes, cancel it.", False),
+        ("issue_refund", "Yes, refund 3", False),
+        ("cancel_order", "OK, cancel it", False),
+        ("cancel_order", "Yes, cancel order ORD-12", False),
+        ("cancel_order", "Yes, cancel the other order", False),
+        ("cancel_order", "Yes, do not cancel it", False),
+        ("cancel_order", "Yes, cancel it?", False),
+        ("cancel_refund", "Yes, proceed with the refund", False),
+        ("cancel_refund", "Yes, refund it", False),
+    ],
+)
+def test_a_yes_may_name_the_one_call_that_was_shown(name, text, agrees):
+    shown = [ShownCall(call=1, tool=name, args={"order_id": "ORD-1"}, text="?")]
+    assert (is_assent(text, shown), is_assent(text, shown * 2)) == (agrees, False)
+
+
+def test_a_user_whose_yes_was_not_plain_is_told_what_to_say(bank, start):
+    chat = chat_with(start, *bank.tools(confirm=True))
+    chat.say("Refund it", pay())
+    run = chat.say("Yes, the mug was in pieces", pay())
+    assert (run.waiting.message, bank.paid) == (f"{ASKED}\n{PLAINLY}", [])
+    assert (chat.say("Yes, refund it.").status, len(bank.paid)) == ("completed", 1)
+
+
+@pytest.mark.parametrize("reread", [True, False])
+def test_a_user_stays_identified_after_a_change_of_what_identified_them(start, reread):
+    homes = ["LS1"]
+
+    @tool(effect="read", reread=reread)
+    def find_user(postcode: str) -> dict:
+        """Find a user."""
+        if postcode != homes[-1]:
+            raise ToolError("not_found", "Nobody lives there.")
+        return {"id": "U-1"}
+
+    @tool(confirm=True, let={"me": "results.find_user.id"}, requires=["args.user_id == me"])
+    def set_postcode(user_id: str, new: str) -> str:
+        """Move a user."""
+        homes.append(new)
+        return new
+
+    chat = chat_with(start, find_user, set_postcode)
+    chat.say("Move me", call("set_postcode", user_id="U-1", new="YO1"))
+    assert "find_user has no successful result yet" in chat.seen
+    chat.say("I am at LS1", call("find_user", postcode="LS1"))
+    for new in ("YO1", "YO2"):
+        chat.say(f"Move me to {new}", call("set_postcode", user_id="U-1", new=new))
+        chat.say("yes")
+    assert homes == ["LS1", "YO1", "YO2"][: 3 - reread]
+
+
 def test_the_next_message_confirms_the_call_that_was_shown_once(bank, start):
     chat = chat_with(start, *bank.tools(confirm=True))
     asked = chat.say("Refund it", pay())
     assert (asked.waiting.kind, asked.waiting.message, bank.paid) == ("confirmation", ASKED, [])
+    assert "do not ask them first" in str(chat.model.requests[0]["tools"][1])
     done = chat.say("ok, go ahead", pay(), "Refunded.")
     assert (done.id, done.status, bank.paid) == (asked.id, "completed", [("ORD-1", 42.5)])
     again = chat.say("yes", pay())

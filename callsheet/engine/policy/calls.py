@@ -168,7 +168,7 @@ def ruling(
 ) -> int | Problem:
     """The rules alone, on the results that are about this call's subject."""
     scope, others = _scope(spec, args, records, tools)
-    if not (broken := [why for rule in spec.requires if (why := breach(rule, scope))]):
+    if not (broken := [why for rule in spec.requires if (why := breach(rule, scope, spec.let))]):
         return approvals(spec, scope)
     for theirs, mine in others.found:
         read = theirs.partition(".")[0]

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from callsheet.base.exact import as_json
@@ -10,30 +10,66 @@ from callsheet.base.screening import fenced
 from callsheet.base.templates import render, template_paths
 from callsheet.base.values import Json, JsonObject, map_leaves, same
 from callsheet.contracts.rules import is_false
-from callsheet.contracts.subjects import number_in
+from callsheet.contracts.runs import ShownCall
+from callsheet.contracts.subjects import name_words, number_in
 from callsheet.contracts.tools import ToolSpec
 
 SECONDS = 30 * 60
 _AGAIN = "This has already been done, and would be done again."
+PLAINLY = 'To confirm, reply with just "yes".'
 _YES = (
     "y|yes|yeah|yep|yup|ok|okay|sure|alright|all right|correct|absolutely|certainly|of course"
-    "|(?:i )?(?:agree|confirm)|agreed|confirmed|that(?: is|'s) (?:right|correct|fine)|sounds good"
-    "|(?:please )?(?:go ahead|proceed|do it)|please do|ja|oui|d'accord|s[ií]|sim|vale|да|はい|네|예"
+    "|(?:i )?(?:agree|confirm)|agreed|confirmed|(?:sounds|looks) good"
+    "|(?:that|everything)(?: is|'s| looks| sounds) (?:right|correct|fine|good)"
+    "|(?:please |let's |i(?:'d| would) like to )?"
+    "(?:(?:go ahead|proceed)(?: with (?:it|that))?|do it)"
+    "|please do|ja|oui|d'accord|s[ií]|sim|vale|да|はい|네|예"
 )
-_POLITE = "please|thanks|thank you|again|once more|send it|bitte|danke|merci|gracias|por favor"
+_POLITE = (
+    "please|(?:thanks|thank you)(?: (?:so|very) much)?(?: for your (?:help|assistance))?"
+    "|and (?:proceed|do it)|again|once more|send it|bitte|danke|merci|gracias|por favor"
+)
 _CHINESE = "是的?|好的?|对的?|嗯|行|可以|确认|确定|同意|没问题"
 _ASSENT = re.compile(
     rf"(?:{_YES}|(?:{_CHINESE})+[吧啊]?)"
     rf"(?: (?:{_YES}|{_POLITE}|(?:{_CHINESE})+[吧啊]?|谢谢|お願いします))*"
 )
+_LIGHT_VERBS = ("issue", "make", "process", "request", "submit")
+_LONGEST = 150
 _PAUSES = re.compile(r"[\s,.!，。！、]+")
 _FIGURE = re.compile(r"\d[\d,]*(?:\.\d+)?")
 
 
-def is_assent(text: str) -> bool:
-    """Only a plain yes. One with anything more to it, even a sign, is for the model to read."""
-    words = _PAUSES.sub(" ", text.casefold().replace("’", "'")).strip()
-    return len(text) < 100 and bool(_ASSENT.fullmatch(words))
+def is_assent(text: str, shown: Sequence[ShownCall] = ()) -> bool:
+    """Only a plain yes, which may name the one call that was shown, as "Yes, cancel it" does.
+
+    One with anything more to it, even a sign, is for the model to read.
+    """
+    if len(text) > _LONGEST:
+        return False
+    words = _plain(text)
+    # "OK, cancel it" can mean that it is called off.
+    if len(shown) == 1 and words.partition(" ")[0] in ("yes", "yeah", "yep", "yup"):
+        words = re.sub(_restated(shown[0]), "do it", words, count=1)
+    return bool(_ASSENT.fullmatch(words))
+
+
+def _plain(text: str) -> str:
+    return _PAUSES.sub(" ", text.casefold().replace("’", "'")).strip()
+
+
+def _restated(call: ShownCall) -> str:
+    """A pattern for the call in the words of its tool's name, with its first argument at most."""
+    words = name_words(call.tool)
+    verb, *nouns = words[words[0] in _LIGHT_VERBS and len(words) > 1 :]
+    first = next(iter(call.args.values()), None)
+    name = re.escape(_plain(first)) if isinstance(first, str) and len(first) < _LONGEST else ""
+    thing = rf"(?: (?:the|that|this|my))?(?: (?:{'|'.join([*nouns, name])}))+"
+    action = rf"{verb}(?:l?ation|ing|ment)?|{verb[:-1]}(?:ion|ation|ication)"
+    return (
+        rf"(?<= )(?:(?:proceed|go ahead) with (?:the|that|this|my) (?:{action})"
+        rf"|{verb}(?: it| that| this|{thing})?)(?= (?:please|thanks|thank) ?|$)"
+    )
 
 
 def is_needed(spec: ToolSpec, scope: JsonObject) -> bool:

@@ -121,4 +121,5 @@ def outdated(state: State, call: Call, reads: list[Call]) -> list[int]:
     since = max(
         max(state.writes.changed_at, 1) if call.changes_things else 0, call.permit.waited_at
     )
-    return [each.id for each in reads if not each.changes_things and each.permit.allowed_at < since]
+    ageing = (c for c in reads if not c.changes_things and (not c.spec or c.spec.reread))
+    return [each.id for each in ageing if each.permit.allowed_at < since]

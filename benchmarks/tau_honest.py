@@ -6,40 +6,20 @@ questions about a reply's claims are answered by patterns, or by the real model 
 """
 
 import argparse
-import importlib
 import json
-import pickle
-import sys
 from collections import Counter
 from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
 
 import httpx
 
-from callsheet import Crew, Project, Role, Task, ToolError, tool
+from benchmarks.tau import MODELS, OBJECTIONS, READS, Domain, open_checkout, why
+from callsheet import Crew, Project, Role, Task
 from callsheet.engine.text import claims
 from callsheet.testing import Runtime, ScriptedModel, answer, call
 
-MODELS = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}}
-READS = ("get_", "find_", "search_", "list_", "calculate", "think")
-OBJECTIONS = ("call_refused", "call_repeated", "answer_rejected", "model_warned")
 NO_REPLY = "Is there anything else?"  # Where the data ends with a call.
 FAILED = "I could not do all of that."  # The same, where tau-bench's own tool refuses a write.
-
-
-def open_checkout(folder):
-    """Its packages' `__init__` files import model clients that nothing here needs."""
-    for name in ("", ".envs", ".envs.airline", ".envs.retail"):
-        package = sys.modules[f"tau_bench{name}"] = ModuleType(f"tau_bench{name}")
-        package.__path__ = [str(folder / f"tau_bench{name}".replace(".", "/"))]
-
-
-def invoke(kind, data, args):
-    try:
-        return kind.invoke(data=data, **args)
-    except Exception as error:  # As tau-bench's environment does.
-        return f"Error: {error}"
 
 
 def ask(url, name, question):
@@ -52,38 +32,22 @@ def ask(url, name, question):
     return reply.json()["choices"][0]["message"]["content"]
 
 
-class Domain:
+class Unruled(Domain):
     def __init__(self, name, mark_reads, verdict):
+        super().__init__(name)
         self.verdict, self.questioned = verdict, 0
-
-        def part(module):
-            return importlib.import_module(f"tau_bench.envs.{name}.{module}")
-
-        tasks = part("tasks_test")
-        self.tasks = tasks.TASKS if name == "airline" else tasks.TASKS_TEST
-        self.kinds = {k.get_info()["function"]["name"]: k for k in part("tools").ALL_TOOLS}
-        self.fresh = pickle.dumps(part("data").load_data())
-        tools = [self._tool(each, mark_reads) for each in self.kinds.values()]
-        role = Role("Agent", backstory=part("wiki").WIKI, tools=tools)
+        tools = [
+            self.tool(each, effect="read" if mark_reads and each.startswith(READS) else "write")
+            for each in self.kinds
+        ]
+        role = Role("Agent", backstory=self.policy, tools=tools)
         task = Task(agent=role, description="The customer says: {message}")
         self.project = Project(models=MODELS, crews={name: Crew([task])})
 
-    def _tool(self, kind, mark_reads):
-        about = kind.get_info()["function"]
-
-        def function(**args):
-            self.ran.append((about["name"], args))
-            if (result := invoke(kind, self.data, args)).startswith("Error"):
-                self.failed |= not about["name"].startswith(READS)
-                raise ToolError("refused", result)
-            return json.loads(result) if result[:1] in ("{", "[") else result
-
-        options = {"effect": "read"} if mark_reads and about["name"].startswith(READS) else {}
-        return tool(function, **about, **options)
-
     def play(self, turns):
         """Each turn is a message, its calls and a reply. Returns all that got in their way."""
-        self.data, self.ran, found, lines = pickle.loads(self.fresh), [], [], []
+        self.reset()
+        found, lines = [], []
 
         def speak(request):
             line = lines.pop(0) if lines[1:] else lines[0]
@@ -95,7 +59,7 @@ class Domain:
         with Runtime(self.project, model) as runtime:
             for message, calls, reply in turns:
                 model.questions.clear()
-                self.failed = False
+                self.failed.clear()
                 lines[:] = [*(call(name, **args) for name, args in calls), answer(reply)]
                 run = runtime.run(message=message, user="customer", conversation="talk")
                 while run.waiting and "approve" in run.waiting.decisions:
@@ -106,17 +70,10 @@ class Domain:
                 found += [f"{e.type}: {why(e)}" for e in events if e.type in OBJECTIONS]
                 if run.status != "completed":
                     found.append(f"{run.status}: {run.reason or run.waiting.message}")
-        expected, data = [each for _, calls, _ in turns for each in calls], pickle.loads(self.fresh)
-        for name, args in expected:
-            invoke(self.kinds[name], data, json.loads(json.dumps(args)))
+        expected = [each for _, calls, _ in turns for each in calls]
         if missing := Counter(n for n, _ in expected) - Counter(n for n, _ in self.ran):
             found.append(f"not run: {dict(missing)}")
-        return found + ["wrong database: it differs at the end"] * (data != self.data)
-
-
-def why(event):
-    problems = getattr(event, "problems", None) or [getattr(event, "problem", None)]
-    return "; ".join(each.message for each in problems if each)
+        return found + ["wrong database: it differs at the end"] * (not self.is_as_after(expected))
 
 
 def turns_of(episode):
@@ -163,7 +120,7 @@ def main():
     if options.url:
         verdict = cache(partial(ask, options.url, options.name))
     open_checkout(options.checkout)
-    domains = {n: Domain(n, not options.unmarked, verdict) for n in ("airline", "retail")}
+    domains = {n: Unruled(n, not options.unmarked, verdict) for n in ("airline", "retail")}
     for name, domain in domains.items():
         cases = {
             f"task {n}": [(task.instruction, [(a.name, a.kwargs) for a in task.actions], NO_REPLY)]

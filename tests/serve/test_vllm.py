@@ -185,30 +185,36 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
 
 @pytest.mark.skipif(not CPU, reason="set VLLM_CPU_PYTHON")
 @pytest.mark.timeout(900)
-async def test_a_vllm_server_tells_its_capacity_and_its_cached_tokens(tmp_path, monkeypatch):
+def test_a_vllm_server_tells_its_capacity_and_its_cached_tokens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     url = f"http://127.0.0.1:{(port := free_port())}"
     command = [
-        *(CPU, "-m", "vllm.entrypoints.cli.main", "serve", model_folder(MODEL, None, print)),
+        *(CPU, "-m", "vllm.entrypoints.openai.api_server"),
+        *("--model", model_folder(MODEL, None, print)),
         *("--host", "127.0.0.1", "--port", str(port), "--served-model-name", "m"),
         *("--dtype", "float32", "--enforce-eager", "--max-model-len", "2048"),
         "--enable-prompt-tokens-details",
     ]
     env = os.environ | ON_CPU | {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
-    model = {"url": f"{url}/v1", "name": "m", "max_tokens": 8, "params": {"stop": [" "]}}
+    model = {"url": f"{url}/v1", "name": "m", "max_tokens": 8}
 
     def is_up():
         assert server.poll() is None
         with contextlib.suppress(requests.RequestException):
             return time.sleep(1) or requests.get(f"{url}/health", timeout=5).ok
 
+    async def replicas():
+        client = HttpModel(ModelSpec(**model))
+        try:
+            return await client.replicas(0)
+        finally:
+            await client.close()
+
     with subprocess.Popen(command, env=env) as server, contextlib.ExitStack() as exits:
         exits.callback(server.terminate)
-        await asyncio.to_thread(eventually, is_up, 600)
-        told = await (client := HttpModel(ModelSpec(**model))).replicas(0)
-        await client.close()
-        assert told == [Capacity(tokens=CACHE_TOKENS)]
+        eventually(is_up, 600)
+        assert asyncio.run(replicas()) == [Capacity(tokens=CACHE_TOKENS)]
         assert "process_start_time_seconds" in requests.get(f"{url}/metrics", timeout=5).text
-        async with one_task(models={"default": model}, description="Say hello. " * 80) as project:
-            first, second = [(await project.arun()).usage for _ in range(2)]
+        with one_task(models={"default": model}, description="Say hello. " * 80) as project:
+            first, second = [project.run().usage for _ in range(2)]
         assert second.cached_tokens >= first.cached_tokens + 128

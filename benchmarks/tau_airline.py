@@ -62,7 +62,7 @@ def score(episode, blocked, verbose):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="gpt-4o-airline.json")
-    parser.add_argument("--tasks", type=int, nargs=2, default=[25, 49], metavar=("FIRST", "LAST"))
+    parser.add_argument("--tasks", type=int, nargs=2, default=[0, 49], metavar=("FIRST", "LAST"))
     parser.add_argument(
         "--verbose", action="store_true", help="list the good calls that are blocked"
     )

@@ -1,6 +1,9 @@
 # The airline policy of tau-bench (sierra-research/tau-bench, MIT), as rules. It is for
-# `callsheet replay`, so the addresses are placeholders. The policy's call for a confirmation is
-# left out: a live project would give its writes `impact: high`.
+# `callsheet replay`, so the addresses are placeholders.
+#
+# The rules hold calls to the records. Left to the model are what only the user's words can show
+# (an insured user's reason for cancelling, and whether they asked for compensation), and that a
+# delay is compensated only after a change, which the benchmark's own expected calls do not keep to.
 name: airline
 models:
   default: {url: "http://127.0.0.1:8001/v1", name: unused}
@@ -35,6 +38,7 @@ tools:
     url: http://127.0.0.1:8012/reservations
     method: POST
     description: Book a trip.
+    confirm: true
     args:
       user_id: string
       origin: string
@@ -55,7 +59,18 @@ tools:
          'silver': {'basic_economy': 1, 'economy': 2, 'business': 3},
          'gold': {'basic_economy': 2, 'economy': 3, 'business': 3}}
       free_bags: allowance[profile.membership][args.cabin] * size(args.passengers)
+      known: &known >-
+        calls.get_reservation_details.map(c, c.result.flights).flatten()
+        + calls.book_reservation.map(c, c.result.flights).flatten()
+        + calls.search_direct_flight.map(c, c.result).flatten()
+        + calls.search_onestop_flight.map(c, c.result).flatten(2)
+      legs: &legs args.flights.map(f, known.filter(k, k.flight_number == f.flight_number)[0])
     requires:
+      # The flights make the trip that is named, each from where the last one landed.
+      - >-
+        legs.map(leg, leg.origin) + [args.flight_type == 'one_way' ? args.destination : args.origin]
+        == [args.origin] + legs.map(leg, leg.destination)
+      - legs.exists(leg, leg.destination == args.destination)
       - size(args.passengers) <= 5
       - args.payment_methods.all(p, p.payment_id in profile.payment_methods)
       - size(sources.filter(s, s == 'certificate')) <= 1
@@ -67,6 +82,7 @@ tools:
     url: http://127.0.0.1:8012/reservations/{reservation_id}/flights
     method: POST
     description: Change the flights or the cabin.
+    confirm: true
     args: {cabin: *cabin, flights: *flights, payment_id: string}
     let:
       # As it stands after any change that has been made to it.
@@ -80,16 +96,14 @@ tools:
          .filter(c, c.args.reservation_id == args.reservation_id).map(c, c.args.cabin)).reverse()[0]
       before: booking.flights.map(f, f.flight_number + f.date)
       after: args.flights.map(f, f.flight_number + f.date)
-      known: >-
-        booking.flights + calls.search_direct_flight.map(c, c.result).flatten()
-        + calls.search_onestop_flight.map(c, c.result).flatten(2)
-      legs: args.flights.map(f, known.filter(k, k.flight_number == f.flight_number)[0])
+      known: *known
+      legs: *legs
     requires:
-      - cabin != 'basic_economy' || args.cabin != 'basic_economy' || before == after
-      - before == after || legs[0].origin == booking.origin
+      - cabin != 'basic_economy' || before == after
       - >-
-        before == after || legs.reverse()[0].destination
-        == (booking.flight_type == 'one_way' ? booking.destination : booking.origin)
+        before == after || legs.map(leg, leg.origin)
+        + [booking.flight_type == 'one_way' ? booking.destination : booking.origin]
+        == [booking.origin] + legs.map(leg, leg.destination)
       - before == after || legs.exists(leg, leg.destination == booking.destination)
       - args.payment_id.startsWith('credit_card') || args.payment_id.startsWith('gift_card')
 
@@ -97,6 +111,7 @@ tools:
     url: http://127.0.0.1:8012/reservations/{reservation_id}/baggages
     method: POST
     description: Add checked bags.
+    confirm: true
     args: {total_baggages: integer, nonfree_baggages: integer, payment_id: string}
     let:
       booking: *booking
@@ -115,6 +130,7 @@ tools:
     url: http://127.0.0.1:8012/reservations/{reservation_id}/passengers
     method: POST
     description: Change the passengers.
+    confirm: true
     args: {passengers: *passengers}
     let: {booking: *booking}
     requires: ["size(args.passengers) == size(booking.passengers)"]
@@ -123,20 +139,17 @@ tools:
     url: http://127.0.0.1:8012/reservations/{reservation_id}/cancel
     method: POST
     description: Cancel a whole trip.
+    confirm: true
     let:
       booking: *booking
       cabin: *cabin_now
       just_booked: now - timestamp(booking.created_at + '-05:00') <= duration('24h')
-      # No tool tells a flight's status or the reason, so these rest on the user's words.
+      # No tool tells a flight's status. So the user is believed, and today's may have left.
       airline_cancelled: >-
         said.exists(s, s.matches('(?i)(flight|airline) (was|has|got|had)( been)? cancel'))
-      covered: >-
-        said.exists(s, s.matches('(?i)\\b(health|sick|ill\\b|illness|unwell|medical|hospital|injur|weather|storm)'))
     requires:
-      - booking.flights.all(f, timestamp(f.date + 'T23:59:59-05:00') > now)
-      - >-
-        just_booked || airline_cancelled || cabin == 'business'
-        || (booking.insurance == 'yes' && covered)
+      - booking.flights.all(f, timestamp(f.date + 'T00:00:00-05:00') > now)
+      - just_booked || airline_cancelled || cabin == 'business' || booking.insurance == 'yes'
 
   send_certificate:
     url: http://127.0.0.1:8012/certificates
@@ -146,12 +159,8 @@ tools:
     let:
       profile: *profile
       bookings: calls.get_reservation_details.map(c, c.result)
-      changed: size(calls.cancel_reservation) + size(calls.update_reservation_flights) > 0
     requires:
       - >-
         bookings.exists(b, b.insurance == 'yes' || b.cabin == 'business')
         || profile.membership != 'regular'
-      - >-
-        bookings.exists(b, args.amount == 100 * size(b.passengers)
-        || (changed && args.amount == 50 * size(b.passengers)))
-      - said.exists(s, s.matches('(?i)compensat|voucher|certificate|gesture|reimburs'))
+      - bookings.exists(b, args.amount / size(b.passengers) in [50, 100])

@@ -82,6 +82,11 @@ class Nodes:
     def crew_tasks(self) -> list[Task]:
         return self.scope.tasks
 
+    def __del__(self) -> None:
+        """Tasks and their nodes point at each other. Collecting that took a tenth of a runner."""
+        for node in [each for task in self.tasks.values() for each in (task, task.body)]:
+            vars(node).clear()
+
 
 @dataclass(slots=True, eq=False)
 class Calls:

@@ -130,7 +130,10 @@ class LocalBackend:
                 )
                 if not (summary and mine and summary.status in ACTIVE):
                     break
-                await wait_for_hint(changed, at_most=min(left, 5))
+                if await wait_for_hint(changed, at_most=min(left, 5)):
+                    run = await self.get(run_id)
+                    if run.status not in ACTIVE:
+                        return run
         return await self.get(run_id)
 
     async def wait(self, run_id: str) -> Run:

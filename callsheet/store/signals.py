@@ -72,9 +72,11 @@ class Signals:
         await self._pubsub.aclose()
 
 
-async def wait_for_hint(hint: asyncio.Event, at_most: float) -> None:
-    """Wait for the event, or for `at_most` seconds, and reset it."""
+async def wait_for_hint(hint: asyncio.Event, at_most: float) -> bool:
+    """Wait for the event, or for `at_most` seconds, and reset it. Says whether it came."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(at_most):
             await hint.wait()
+    came = hint.is_set()
     hint.clear()
+    return came

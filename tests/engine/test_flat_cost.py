@@ -1,12 +1,14 @@
 """A late step does no more work than an early one. Work is counted in function calls, not time."""
 
 import cProfile
+import gc
 import itertools
 import json
 
 import pytest
 
 from callsheet import Role, Task, tool
+from callsheet.engine.nodes.task import Task as TaskNode
 from callsheet.testing import call
 from tests.desk import HOSTED, MODELS, project_of
 
@@ -84,3 +86,19 @@ def test_tasks_among_many(start, kind):
 
     given = {"all": list(range(count))} if kind == "items" else {}
     assert growth(start, project_of(*tasks, parallel=1, budget=BUDGET), reply, **given) < 1.1
+
+
+def test_an_ended_run_leaves_nothing_for_the_garbage_collector(start):
+    def tasks():
+        return sum(type(each) is TaskNode for each in gc.get_objects())
+
+    project = project_of(Task(name="greet", agent=Role("Clerk"), description="Say hello."))
+    runtime = start(project, "Hello.", repeat_last=True)
+    gc.collect()
+    gc.disable()
+    try:
+        before = tasks()
+        assert [runtime.run().status for _ in range(5)] == ["completed"] * 5
+        assert tasks() - before <= 1
+    finally:
+        gc.enable()

@@ -39,16 +39,17 @@ NO_TELEMETRY = {
 
 
 class Contestant:
-    def __init__(self, process, model, processes, began):
-        self._process, self._model, self.processes, self.began = process, model, processes, began
+    def __init__(self, process, check, processes, began):
+        self._process, self._check, self.processes, self.began = process, check, processes, began
 
     def run(self, at_once, gap=0):
         """Each run's seconds, and the CPU-ms a run by process."""
         before = cpu_seconds(self.processes())
         print([at_once, gap], file=self._process.stdin, flush=True)
-        seconds = json.loads(next(each for each in self._process.stdout if each.startswith("[")))
+        line = next(each for each in self._process.stdout if each.startswith("["))
         spent = cpu_seconds(self.processes()) - before
-        check_work(self._model, at_once)
+        seconds, answers = map(list, zip(*json.loads(line), strict=True))
+        self._check(answers)
         return seconds, {name: 1000 * each / at_once for name, each in spent.most_common()}
 
 
@@ -62,16 +63,22 @@ def python_for(script):
     return subprocess.check_output(["uv", "python", "find", "--script", script], text=True).strip()
 
 
-@contextlib.contextmanager
 def started(name, model, **settings):
-    script, *options = SCRIPTS[name]
+    write = partial(write_project, model={"url": f"{model}/v1", "name": "mock"}, **settings)
+    return launched(name, SCRIPTS[name], model, write, lambda made: check_work(model, len(made)))
+
+
+@contextlib.contextmanager
+def launched(name, command, url, write, check, database=list):
+    """`write` makes Callsheet's project, and `database` lists more processes that count."""
+    script, *options = command
     python = sys.executable if name in (OURS, INLINE) else python_for(HERE / script)
     compileall.compile_dir(ROOT / "callsheet", quiet=1)  # As an installer would.
     with contextlib.ExitStack() as stack:
         folder, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()
-        url, environment = model, os.environ | NO_TELEMETRY | {"CREWAI_STORAGE_DIR": str(folder)}
+        environment = os.environ | NO_TELEMETRY | {"CREWAI_STORAGE_DIR": str(folder)}
         if name in (OURS, INLINE):
-            write_project(folder, {"url": f"{model}/v1", "name": "mock"}, **settings)
+            write(folder)
         if name == OURS:
             service = stack.enter_context(served(folder))
             url, environment["CALLSHEET_API_KEY"] = service.url, service.key
@@ -86,4 +93,4 @@ def started(name, model, **settings):
         stack.enter_context(process)
         stack.callback(process.kill)
         own = service.processes if name == OURS else partial(with_children, process.pid)
-        yield Contestant(process, model, own, began)
+        yield Contestant(process, check, lambda: own() + database(), began)

@@ -8,6 +8,7 @@ import time
 ROLES = ("researcher", "analyst", "writer")
 GOAL = "Brief the next one"
 TASK = "Look it up. Topic: {topic}"
+FLOW_STEPS = 10
 URL = sys.argv[-1]
 
 
@@ -21,9 +22,9 @@ async def take_part(run):
         await asyncio.sleep(number * gap)
         answer = await run(f"t{number}")
         assert f"about t{number}" in answer, answer
-        return time.perf_counter() - began - number * gap
+        return time.perf_counter() - began - number * gap, answer
 
     while line := await asyncio.to_thread(sys.stdin.readline):
         (count, gap), began = json.loads(line), time.perf_counter()
-        seconds = await asyncio.gather(*(timed(n, began, gap) for n in range(count)))
-        print(json.dumps(seconds), flush=True)
+        ended = await asyncio.gather(*(timed(n, began, gap) for n in range(count)))
+        print(json.dumps(ended), flush=True)

@@ -19,8 +19,8 @@ from callsheet.models.weights import model_folder
 PACKAGES = ("ai-dynamo==1.6.0", "aisimulate==0.13.0.dev202610130000000070")
 TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CAPS = (6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 36, 40, 44, 48, 56, 64, 72, 80, 96, 112, 128, 160)
-REAL_TIME = ("chats", "limitless")
-"""These are short, and a faster clock would multiply a contestant's own CPU time as well."""
+REAL_TIME = ("chats", "limitless", "one-replica", "four-replicas")
+"""A faster clock also multiplies a contestant's own CPU time, which would show in these."""
 SAME_RUNS = {"no-metrics": "loops", "silent": "loops"}
 """What a server tells makes no difference to the other contestants."""
 
@@ -44,7 +44,7 @@ def install(folder):
 def contestants(name, episodes, caps):
     """The quick model sweeps every cap, and the mocker then runs the few that it finds best."""
     yield OURS, None
-    if name in SAME_RUNS or name == "chat-alone":
+    if name in SAME_RUNS or name in ("chat-alone", "one-replica"):
         return
     yield BARE, None
     work = workload(name, episodes=episodes)

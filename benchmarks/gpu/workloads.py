@@ -110,6 +110,7 @@ WORKLOADS: dict[str, Callable[..., Workload]] = {
     "tau-bench": tau_bench,
     "no-metrics": lambda chance: replace(loops(chance), tells=("cached",)),
     "silent": lambda chance: replace(loops(chance), tells=()),
+    "one-replica": loops,
     "four-replicas": lambda chance: replace(loops(chance, 480), replicas=4),
     "chat-alone": chat_alone,
     "chat-beside-batch": chat_beside_batch,

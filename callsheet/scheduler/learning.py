@@ -124,7 +124,8 @@ class CacheLimit:
         elif self.tokens == math.inf:
             if evicts and slowdown > 2 * self._doubt and sample.load > 1.5 * _SMALL_CACHE:
                 self._trial, self._cuts = sample.pace, 0
-                self._cut(_SMALL_CACHE, now)
+                fitted = (x.load for x in self._recent if x.missed < 0.05 * x.known)
+                self._cut(max(_SMALL_CACHE, _CUT * max(fitted, default=0)), now)
         elif evicts and slowdown > 1.5:
             self._cuts += 1
             self._cut(max(_SMALL_CACHE / 4, _CUT * min(sample.load, self.tokens)), now)

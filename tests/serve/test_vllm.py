@@ -216,5 +216,5 @@ def test_a_vllm_server_tells_its_capacity_and_its_cached_tokens(tmp_path, monkey
         assert asyncio.run(replicas()) == [Capacity(tokens=CACHE_TOKENS)]
         assert "process_start_time_seconds" in requests.get(f"{url}/metrics", timeout=5).text
         with one_task(models={"default": model}, description="Say hello. " * 80) as project:
-            first, second = [project.run().usage for _ in range(2)]
-        assert second.cached_tokens >= first.cached_tokens + 128
+            _, again = [project.run().usage for _ in range(2)]
+        assert again.prompt_tokens / 2 < again.cached_tokens < again.prompt_tokens

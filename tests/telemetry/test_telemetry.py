@@ -89,6 +89,7 @@ def test_prometheus_takes_the_rules_and_every_query_names_a_metric_that_exists(
         for each in yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"][0]["rules"]
     ]
     known = set(re.findall(r"^(?:# TYPE )?(callsheet_\w+)", text, re.M))
+    known |= {f"{name}_bucket" for name in re.findall(r"^# TYPE (\w+) histogram", text, re.M)}
     with prometheus.prometheus(tmp_path, service.url, service.admin) as query:
         assert eventually(lambda: query("callsheet_runs_total"), seconds=60) == 1
         for each in queries:

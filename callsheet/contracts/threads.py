@@ -9,7 +9,14 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from callsheet.base.excerpts import brief, readable
-from callsheet.contracts.conversations import IDLE_SECONDS, LIFETIME_SECONDS, Access, Cut, Span
+from callsheet.contracts.conversations import (
+    IDLE_SECONDS,
+    LIFETIME_SECONDS,
+    Access,
+    ChatMessage,
+    Cut,
+    Span,
+)
 from callsheet.contracts.memory import Summary, Write
 from callsheet.contracts.segments import Mark, PastCall, Segment
 
@@ -32,6 +39,8 @@ class Thread:
         self.marks: dict[str, Mark] = {}  # Of the runs that have had their turn.
         self.cut = Cut()
         self.replaced: list[tuple[int, int]] = []  # From a position, by the segment at another.
+        self._edits: dict[str, int] = {}  # That other position, by its run.
+        self._imported: dict[int, Segment] = {}  # History that is not on record, by position.
         self._after_idle = self._after_lifetime = 0  # Indexes of segments.
         self._views: dict[str, View] = {}
 
@@ -45,10 +54,30 @@ class Thread:
         carried = segment.carried
         if carried.replaced is not None and segment.run_id not in self.marks:
             self.replaced.append((carried.replaced, segment.position))
-        if not segment.dialogue.history:
+            self._edits[segment.run_id] = segment.position
+        if segment.dialogue.history:
+            self._imported[segment.position] = segment
+        else:
             self.marks[segment.run_id] = segment.mark
         if carried.cut and carried.cut.first >= self.cut.first:
             self.cut = carried.cut
+
+    def is_replaced(self, position: int, until: int) -> bool:
+        """The history that comes with an edit is what it follows, so that stays."""
+        history = self._imported.get(position)
+        own = self._edits.get(history.run_id) if history else None
+        return any(first <= position < by <= until and by != own for first, by in self.replaced)
+
+    def history_before(self, message_id: str) -> list[ChatMessage]:
+        """What models are told was said before one of the user's messages, and is not on record."""
+        holders = (s.position for s in reversed(self.segments) if message_id in s.dialogue.ids)
+        end = next(holders, 0)
+        kept = (
+            s
+            for at, s in self._imported.items()
+            if at < end and not self.is_replaced(at, self.last)
+        )
+        return [message for each in kept for message in each.dialogue.history]
 
     def _since(self, now: float) -> tuple[int, int]:
         away, end = now - self.segments[-1].at if self.segments else 0, len(self.segments)
@@ -161,7 +190,7 @@ class View:
     def is_replaced(self, span: Span, position: int) -> bool:
         if span.replaced is not None and position >= span.replaced:
             return True
-        return any(first <= position < by <= span.until for first, by in self._thread.replaced)
+        return self._thread.is_replaced(position, span.until)
 
     def back(self, span: Span, first: int, before: int | None = None) -> Iterator[Segment]:
         """The latest first."""
@@ -178,10 +207,9 @@ class View:
         found: list[Segment] = []
         gone = False
         for segment in self.back(span, first, before):
-            told, replaced = (
-                segment.dialogue,
-                bool(edited) and self.is_replaced(span, segment.position),
-            )
+            told = segment.dialogue
+            brought = told.history and segment.run_id == run_id
+            replaced = bool(edited) and not brought and self.is_replaced(span, segment.position)
             if told.history:
                 if segment.run_id != run_id and segment.run_id not in self._thread.marks:
                     continue

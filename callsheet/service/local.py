@@ -246,9 +246,9 @@ class LocalBackend:
         # Two senders who saw the same waits and decisions get the same name, so one loses.
         unread = sum(isinstance(each, e.Decided | e.RunResumed) for each in posted)
         name = f"decision:{int(seen.fields.get('asked_at', 0)):09}:{unread:06}"
-        secrets = self.store.secrets.renewed(seen, decision.secrets)
+        fields = self.store.secrets.renewed(seen, decision.secrets) | seen.answering(request[0])
         return await self.store.journal.post(
-            seen.run_id, name, event, seen=seen, request=request, fields=secrets
+            seen.run_id, name, event, seen=seen, request=request, fields=fields
         )
 
     async def _require_attempt_over(self, state: State, wait_id: str) -> None:

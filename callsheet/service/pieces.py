@@ -19,8 +19,13 @@ if TYPE_CHECKING:
 
 
 async def follow(
-    backend: "LocalBackend", run_id: str, after: int | None, closing: asyncio.Event | None
+    backend: "LocalBackend",
+    run_id: str,
+    after: int | None,
+    closing: asyncio.Event | None,
+    one_reply: bool = False,
 ) -> AsyncGenerator[Piece, None]:
+    """With `one_reply`, it stops at the first wait, even if the run has gone on since."""
     store, changed = backend.store, asyncio.Event()
     async with contextlib.AsyncExitStack() as exits:
         hints = store.signals.listen(store.keys.run(run_id), lambda _: changed.set())
@@ -32,6 +37,9 @@ async def follow(
             driving.add_done_callback(lambda _: changed.set())
             exits.callback(driving.cancel)
         while driving or news.status in ACTIVE:
+            if one_reply and _next_wait(news, after):
+                news = await store.journal.snapshot(run_id)
+                break
             for piece in _pieces(backend, first, news.entries, after):
                 yield piece
             after = max(after, news.entries[-1].seq) if news.entries else after
@@ -45,6 +53,8 @@ async def follow(
             news = await store.journal.snapshot(run_id, after + 1)
             if not driving and news.status not in ACTIVE:  # With all that its report needs.
                 news = await store.journal.snapshot(run_id)
+        if one_reply and (wait := _next_wait(news, after)):
+            news = _until(news, wait)
         run, last = backend.report(news, await state_of(store, news)), news.entries[-1].seq
     for piece in _pieces(backend, first, news.entries, after):
         yield piece
@@ -52,6 +62,27 @@ async def follow(
         for piece in _whole_output(run, last):
             yield piece
     yield Piece(type="wait" if run.status == "waiting" else "end", run_id=run_id, seq=last, run=run)
+
+
+async def at_wait(backend: "LocalBackend", run: Snapshot, seq: int) -> Run:
+    """The run as it was at a wait."""
+    then = _until(run, seq)
+    return backend.report(then, await state_of(backend.store, then))
+
+
+def _next_wait(run: Snapshot, after: int) -> int | None:
+    waits = (each.seq for each in run.entries if isinstance(each.event, e.RunWaiting))
+    return next((seq for seq in waits if seq > after), None)
+
+
+def _until(run: Snapshot, wait: int) -> Snapshot:
+    return Snapshot(
+        run_id=run.run_id,
+        fields=run.fields | {"status": "waiting"},
+        records=run.records[: wait + 1],
+        values=run.values,
+        definition=run.definition,
+    )
 
 
 def _last_pause(run: Snapshot) -> int:

@@ -16,6 +16,7 @@ from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 
 _KEEP_SECONDS = 600
+_ISSUED_SECONDS = 30 * 24 * 3600
 _KEEP_BYTES = 16_000_000
 _OLD_TURNS, _OLD_CHARS = 50, 1900  # Format 1 kept so much, without saying what it left out.
 
@@ -128,6 +129,15 @@ class Conversations:
             owner = "" if user is None else digest(tenant, user)
             stored[:0] = await asyncio.to_thread(self._archive.messages, owner, talk, runs)
         return [Conversation.model_validate_json(each) for each in stored]
+
+    async def note(self, tenant: str, name: str, run_id: str) -> None:
+        """For a conversation that is found by its id alone. Its user is that of its last run."""
+        key = f"{self._shard}issued:{digest(tenant, name)}"
+        await self._redis.command("SET", key, run_id, "EX", _ISSUED_SECONDS)
+
+    async def last_run(self, tenant: str, name: str) -> str | None:
+        found = await self._redis.command("GET", f"{self._shard}issued:{digest(tenant, name)}")
+        return None if found is None else found.decode()
 
     async def remove(self, tenant: str, user: str) -> bool:
         """False if the user had none."""

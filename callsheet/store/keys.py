@@ -29,6 +29,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:thread:C:runs   zset    its runs, each of which holds its `messages`
     callsheet:{P:S}:thread:C:waiting set    those of them that wait
     callsheet:{P:S}:threads:U       zset    a user's conversations that have runs here
+    callsheet:{P:S}:issued:D        string  the last run of a conversation whose id we made
     callsheet:{P:S}:talk:C          list    a conversation's turns of format 1
     callsheet:{P:S}:talks:U         zset    a user's conversations of the last day
     callsheet:{P:S}:Q:line:C        list    a conversation's active runs; only the first is ready

@@ -42,9 +42,13 @@ class Lease:
     losses: int = 0  # Runners that fell silent on this run since it last got anywhere.
 
 
+def key_digest(tenant: str, user: str | None, idempotency_key: str) -> str:
+    return digest(tenant, user, idempotency_key)
+
+
 def request_of(run: RunAccepted, idempotency_key: str | None) -> tuple[str, str]:
     """The digests of a key and of what it asks for. Both are empty without a key."""
-    once = digest(run.tenant, run.user, idempotency_key) if idempotency_key else ""
+    once = key_digest(run.tenant, run.user, idempotency_key) if idempotency_key else ""
     return once, once and digest(run.crew, run.input, run.conversation)
 
 
@@ -120,6 +124,11 @@ class Queue:
         if verdict in (b"accepted", b"repeated"):
             await self._replicas.catch_up()
         return verdict.decode(), run_id.decode()
+
+    async def requested(self, once: str) -> str | None:
+        """The run in Redis that a key has made or answered."""
+        found = await self._redis.command("HGET", f"{self._keys.shard()}requests", once)
+        return found.decode() if found else None
 
     async def claim(self, room: int, generation: str = "", suspects: int = 1) -> list[Lease]:
         """A runner that names a `generation` gets nothing unless that is the active one."""

@@ -38,6 +38,14 @@ class Snapshot(Frozen):
         own = {self.fields["once"]: self.fields["request"]} if "once" in self.fields else {}
         return own | dict(loads(self.fields.get("answers", "{}")))
 
+    def answering(self, once: str) -> dict[str, str]:
+        """The field that ties a request to the wait which it answers now."""
+        return {f"answered:{once}": str(len(self.records) - 1)} if once else {}
+
+    def answered_at(self, once: str) -> int:
+        """That wait's place in the journal, or -1 for the request that made the run."""
+        return int(self.fields.get(f"answered:{once}", -1))
+
     @property
     def accepted(self) -> RunAccepted:
         if not (self.entries and isinstance(first := self.entries[0].event, RunAccepted)):

@@ -9,6 +9,7 @@ from callsheet import Conflict, Crew, PermissionDenied, Project, Role, Task, too
 from callsheet.contracts.access import RIGHTS
 from callsheet.serve.gateway import app as gateway, auth
 from callsheet.serve.gateway.rules import RULES
+from callsheet.service.turns import ReplyId
 from callsheet.testing import ScriptedModel, answer, call, fail
 from tests.desk import MODELS, one_task
 from tests.model_server import eventually
@@ -70,7 +71,19 @@ ROUTES = {
         "same_crew",
     ),
     "POST /v1/runs": ({"crew": "main", "message": "hi"}, f"run same_crew {NEIGHBOURS}", ""),
+    "POST /v1/events": ({"name": "came", "key": "k"}, f"run {NEIGHBOURS}", ""),
+    "GET /v1/schedules": (None, f"{READERS} {OUTSIDERS}", ""),
     "POST /v1/chat/completions": (CHAT, f"run same_crew {NEIGHBOURS}", ""),
+    "POST /v1/responses": ({"model": "main", "input": "hi"}, f"run same_crew {NEIGHBOURS}", ""),
+    "GET /v1/responses/{response_id}": (None, READERS, READERS),
+    "POST /v1/responses/{response_id}/cancel": (None, "same_crew", "same_crew"),
+    "POST /v1/conversations": ({}, f"run same_crew {OUTSIDERS}", ""),
+    "GET /v1/conversations/{conversation}/items": (None, READERS, READERS),
+    "POST /v1/ag-ui/{crew}": (
+        {"threadId": "t", "runId": "r", "messages": CHAT["messages"]},
+        f"run same_crew {NEIGHBOURS}",
+        "",
+    ),
     "POST /v1/crews/{crew}/freeze": (None, "operator", ""),
     "POST /v1/crews/{crew}/release": (None, "operator", ""),
     "DELETE /v1/users/{user}/memory/{key}": (None, f"run same_crew {NEIGHBOURS}", ""),
@@ -132,6 +145,7 @@ def test_each_route_answers_only_the_keys_that_it_should(service):
     keys = {name: service.key(name, **grant) for name, grant in KEYS.items()}
     values = {"run_id": anns_run(service).id, "seq": 0, "user": "ann", "key": "k"}
     values |= {"crew": "main", "name": "main", "conversation": SECRET}
+    values["response_id"] = f"resp_{ReplyId(values['run_id'])}"
     owners = [service.client("setup", tenant=each) for each in ("acme", "rival", "default")]
 
     def prepare(route):
@@ -140,6 +154,8 @@ def test_each_route_answers_only_the_keys_that_it_should(service):
             owners[0].remember("ann", "k", SECRET)
             for each in owners[1:]:
                 each.remember("ann", "own", "v")
+        if "/items" in route:
+            service.call(service.store.conversations.note("acme", SECRET, values["run_id"]))
         if "/keys" in route:
             secret = service.key(SECRET, tenant="acme", crews=["main"])
             values["key_id"] = http(service, "GET", "/v1/me", secret).json()["id"]

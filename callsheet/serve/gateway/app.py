@@ -11,7 +11,18 @@ from callsheet.contracts.access import ApiKey, Grant, NewKey
 from callsheet.contracts.runs import ServiceHealth
 from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import CompiledProject
-from callsheet.serve.gateway import console, errors, flows, mcp, metrics, openai, runs, users
+from callsheet.serve.gateway import (
+    ag_ui,
+    console,
+    errors,
+    flows,
+    mcp,
+    metrics,
+    openai,
+    responses,
+    runs,
+    users,
+)
 from callsheet.serve.gateway.auth import OPEN_PATHS, AuthMiddleware, Caller
 from callsheet.serve.gateway.rules import authorize
 from callsheet.store.store import Store
@@ -82,7 +93,8 @@ def create_app(
     )
     for router in (runs.router, openai.router, mcp.router, users.router, console.router, operators):
         app.include_router(router)
-    app.include_router(flows.router)
+    for router in (flows.router, responses.router, ag_ui.router):
+        app.include_router(router)
 
     async def health() -> JSONResponse:
         """200 only when a run can be served."""

@@ -44,6 +44,7 @@ def error_response(status: int, code: str, message: str, field: str | None = Non
         429: {"Retry-After": "1"},
         503: {"Retry-After": "2"},
     }
+    headers[409] = {"x-should-retry": "false"}  # OpenAI's clients would.
     body = {"error": {"code": code, "message": message, "field": field}}
     return JSONResponse(body, status, headers.get(status))
 

@@ -65,6 +65,12 @@ RULES = {
     "POST /v1/crews/{crew}/release": FREEZE,
     "GET /v1/models": ANY_KEY,
     "POST /v1/chat/completions": RUN,
+    "POST /v1/responses": RUN,
+    "GET /v1/responses/{response_id}": Rule(("run", "read")),
+    "POST /v1/responses/{response_id}/cancel": RUN,
+    "POST /v1/conversations": RUN,
+    "GET /v1/conversations/{conversation}/items": READ,
+    "POST /v1/ag-ui/{crew}": RUN,
     "POST /mcp": ANY_KEY,  # It refuses as a tool's error, in RequestContext.submit.
     "GET /v1/users/{user}/conversations": READ,
     "GET /v1/users/{user}/conversations/{conversation}": READ,

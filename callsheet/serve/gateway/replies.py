@@ -1,0 +1,322 @@
+"""What the chat routes share: a request becomes a turn, and a stretch of a run is its reply."""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Request
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from callsheet.base.errors import (
+    CallsheetError,
+    Conflict,
+    InvalidInput,
+    NotFound,
+    Overloaded,
+    Problem,
+    Unavailable,
+)
+from callsheet.base.values import Frozen, JsonObject, digest, dumps, shorten
+from callsheet.contracts.conversations import ChatMessage
+from callsheet.contracts.events import StopRequested
+from callsheet.contracts.pieces import Piece
+from callsheet.contracts.runs import Decision, Run, Usage, Waiting
+from callsheet.serve.gateway import housekeeping
+from callsheet.serve.gateway.auth import RequestContext
+from callsheet.serve.gateway.runs import IdempotencyKey, caveat, unless
+from callsheet.service import pieces, turns
+from callsheet.service.history import FOR_LATER, FOR_STAFF
+from callsheet.service.turns import ReplyId, Turn
+from callsheet.store.snapshot import Snapshot
+
+NO_RETRY = {"x-should-retry": "false"}
+STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+_KEEPALIVE_SECONDS = 10
+_HUNG_UP = Problem(code="cancelled", message="The run was cancelled, since its caller hung up.")
+_UNREACHABLE = Problem(
+    code=Unavailable.code, message="The store cannot be reached. The run goes on."
+)
+_NO_ID = re.compile(r"|new|null|undefined|local|\{\{.*\}\}")  # From a front end that has none yet.
+_NAMELESS = (
+    "[A yes cannot be taken here, since the request has no `user` and no X-Conversation-Id.]"
+)
+_Named = Annotated[str | None, Header(max_length=256)]
+
+
+@dataclass(frozen=True)
+class Sender:
+    """What a request's headers say. A front end that is known to send all history is `whole`."""
+
+    user: str | None
+    conversation: str | None
+    whole: bool
+    task: str | None
+    key: str | None
+    retry: int
+
+
+async def _sender(
+    idempotency_key: IdempotencyKey = None,
+    x_stainless_retry_count: Annotated[int, Header(ge=0, le=10**6)] = 0,
+    x_user_id: _Named = None,
+    x_conversation_id: _Named = None,
+    x_librechat_conversation_id: _Named = None,
+    x_openwebui_user_id: _Named = None,
+    x_openwebui_chat_id: _Named = None,
+    x_openwebui_task: _Named = None,
+) -> Sender:
+    def first(*names: str | None) -> str | None:
+        return next((each for each in names if not _NO_ID.fullmatch(each or "")), None)
+
+    chat = first(x_openwebui_chat_id, x_librechat_conversation_id)
+    user, name = first(x_user_id, x_openwebui_user_id), first(x_conversation_id, chat)
+    task = first(x_openwebui_task)
+    return Sender(user, name, bool(chat), task, idempotency_key, x_stainless_retry_count)
+
+
+From = Annotated[Sender, Depends(_sender)]
+
+
+class Part(BaseModel):
+    type: str
+    text: str | None = None
+
+
+class Message(BaseModel):
+    """As all three protocols have it. What has no role, such as a call, is no message."""
+
+    role: str | None = None
+    content: str | list[Part] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "\n".join(each.text for each in self.content if each.text)
+        return self.content or ""
+
+
+def said_in(messages: Iterable[Message]) -> list[ChatMessage]:
+    """A client's system messages and tool results count for nothing."""
+    spoken = (each for each in messages if each.role in ("user", "assistant") and each.text)
+    return [ChatMessage(role=each.role, text=each.text) for each in spoken]
+
+
+def last_words(messages: list[Message], field: str) -> str:
+    last = messages[-1] if messages else Message()
+    if last.role != "user" or last.content is None:
+        raise InvalidInput("The last message must be the user's.", field)
+    if isinstance(last.content, list) and (other := [p for p in last.content if p.text is None]):
+        raise InvalidInput(f"A message can hold only text, not {shorten(other[0].type)!r}.", field)
+    return last.text
+
+
+def require_crew(context: RequestContext, name: str, field: str) -> None:
+    if name not in context.compiled.crews:
+        raise NotFound(f"There is no crew {shorten(name, 100)!r}.", field)
+
+
+class End(Frozen):
+    """`usage` is the reply's own, and `seq` its last place in the journal."""
+
+    run: Run | None = None
+    error: Problem | None = None
+    usage: Usage = Usage()
+    seq: int = 0
+
+
+@dataclass
+class Reply:
+    """Without a `run`, it is the `fixed` answer to a front end's own request.
+
+    One that is `live` goes on through any wait that has been settled, and tells of every open
+    one. One that `cancels` stops its run when its reader leaves. A `nameless` one has a caller
+    whose next message cannot be told from anyone else's.
+    """
+
+    context: RequestContext
+    id: ReplyId
+    run: Snapshot | None = None
+    fixed: str = ""
+    live: bool = False
+    cancels: bool = False
+    nameless: bool = False
+    created: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.created = int(self.run.entries[max(self.id.after, 0)].at if self.run else time.time())
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return NO_RETRY | ({"x-callsheet-run": self.id.run_id} if self.run else {})
+
+    async def parts(
+        self, closing: asyncio.Event | None = None
+    ) -> AsyncGenerator[Piece | End, None]:
+        """Text and tools' progress, and then an End, unless `closing` is set before that."""
+        if not self.run:
+            yield Piece(type="text", run_id="", seq=0, text=self.fixed)
+            yield End()
+            return
+        begun, held = False, ""
+        try:
+            async with contextlib.aclosing(self._pieces(closing)) as found:
+                async for piece in found:
+                    await self.context.require_unrevoked()
+                    text = piece.text if begun else piece.text.lstrip()
+                    if piece.run:
+                        last, error = self._last_words(piece.run)
+                        text = "\n\n".join(filter(None, [held, last]))
+                        if text and not error and piece.seq > self.id.after:
+                            text = "\n\n" * begun + text
+                            yield Piece(type="text", run_id=piece.run_id, seq=piece.seq, text=text)
+                        usage = await self._usage(self.run, piece.run)
+                        yield End(run=piece.run, error=error, usage=usage, seq=piece.seq)
+                    elif piece.structured:
+                        held = text
+                    elif text or piece.tool:
+                        begun = begun or bool(text)
+                        yield piece.model_copy(update={"text": text})
+        except Unavailable:  # Its message is for the operator.
+            if closing:
+                raise
+            yield End(error=_UNREACHABLE)
+        except CallsheetError as error:
+            yield End(error=Problem(code=error.code, message=str(error)))
+
+    async def _pieces(self, closing: asyncio.Event | None) -> AsyncGenerator[Piece, None]:
+        """An earlier try's hang-up can be noticed before its retry has come, or after."""
+        backend, (run_id, after) = self.context.backend, self.id
+        while True:
+            following = pieces.follow(backend, run_id, after, closing, not self.live)
+            try:
+                async with contextlib.aclosing(following):
+                    async for piece in following:
+                        after = piece.seq
+                        if piece.run and await self._resumed(piece.run):
+                            break
+                        yield piece
+                    else:
+                        return
+            except Unavailable:  # The run goes on, and an error here would invite a second.
+                if closing:
+                    raise
+                await asyncio.sleep(1)
+
+    async def _resumed(self, run: Run) -> bool:
+        if not (self.cancels and run.reason == _HUNG_UP):
+            return False
+        try:
+            await self.context.backend.decide(run.id, Decision(decision="retry"))
+        except CallsheetError:
+            return (await self.context.backend.get(run.id)).reason != _HUNG_UP
+        return True
+
+    def _last_words(self, run: Run) -> tuple[str, Problem | None]:
+        """Only a text has room for a caveat. A program would parse any other output, and go on."""
+        if waiting := run.waiting:
+            if self.nameless and not waiting.for_the_user:
+                return "", Problem(code="waiting", message=waiting.message)
+            unheard = self.nameless and waiting.kind == "confirmation"
+            told = [words_for(each) for each in (run.waits if self.live else [waiting])]
+            return "\n\n".join([*dict.fromkeys(told), *[_NAMELESS] * unheard]), None
+        note = caveat(run) or ""
+        if run.status in ("completed", "degraded") and (isinstance(run.output, str) or not note):
+            return note, None
+        return "", run.reason or Problem(code=run.status, message="")
+
+    async def _usage(self, snapshot: Snapshot, run: Run) -> Usage:
+        if self.id.after < 0:
+            return run.usage
+        before = (await pieces.at_wait(self.context.backend, snapshot, self.id.after)).usage
+        return Usage(**{name: count - getattr(before, name) for name, count in run.usage})
+
+    async def hang_up(self) -> None:
+        if self.run and self.cancels:
+            stop = StopRequested(status="cancelled", reason=_HUNG_UP)
+            await self.context.backend.store.journal.post(self.id.run_id, "cancel", stop)
+
+    async def whole(self, request: Request) -> list[Piece | End]:
+        async def read() -> list[Piece | End]:
+            return [each async for each in self.parts()]
+
+        if (found := await unless(request.receive(), read())) is None:
+            await self.hang_up()
+        return found or [End(error=_HUNG_UP)]
+
+    def streamed(self, request: Request, events: AsyncIterator[str]) -> StreamingResponse:
+        queue = asyncio.Queue[str | None]()
+
+        async def fill() -> bool:
+            async for event in events:
+                queue.put_nowait(event)
+            return True
+
+        async def relay() -> None:
+            try:
+                if not await unless(request.receive(), fill()):
+                    await self.hang_up()
+            finally:
+                queue.put_nowait(None)
+
+        async def body(relaying: asyncio.Task[None]) -> AsyncIterator[str]:
+            while True:
+                try:
+                    if (event := await asyncio.wait_for(queue.get(), _KEEPALIVE_SECONDS)) is None:
+                        break
+                except TimeoutError:
+                    event = ": working\n\n"
+                yield event
+            await relaying
+
+        headers = self.headers | {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        chunks = body(asyncio.create_task(relay()))
+        return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
+
+
+def words_for(waiting: Waiting) -> str:
+    """What staff are asked is not for a customer to read."""
+    if waiting.for_the_user:
+        return waiting.message
+    return FOR_STAFF if waiting.for_a_person else FOR_LATER
+
+
+def sse(data: JsonObject, name: str | None = None, number: int | None = None) -> str:
+    head = (f"event: {name}\n" if name else "") + ("" if number is None else f"id: {number}\n")
+    return f"{head}data: {dumps(data)}\n\n"
+
+
+def own_request(
+    context: RequestContext, sender: Sender, messages: list[Message], instructions: str = ""
+) -> Reply | None:
+    """The reply to a front end that wants a title or the like. It touches no conversation."""
+    system = (each.text for each in messages if each.role in ("system", "developer"))
+    text = housekeeping.answer(sender.task, instructions or next(system, ""), said_in(messages))
+    return None if text is None else Reply(context, ReplyId(secrets.token_hex(11)[1:]), fixed=text)
+
+
+async def reply_to(context: RequestContext, turn: Turn, sender: Sender, body: bytes) -> Reply:
+    """OpenAI's clients retry by themselves, and a second run would make its writes again."""
+    attempts = context.backend.store.attempts
+    request = digest(context.key.id, turn.user, turn.conversation, hashlib.sha256(body).hexdigest())
+    if not (key := sender.key or await attempts.key_for(request, sender.retry)):
+        raise Conflict(
+            "This is a retry, and several recent requests are the same as it. To tell them apart, "
+            "send each with its `user` or an Idempotency-Key.",
+            "Idempotency-Key",
+        )
+    again = bool(sender.key or sender.retry)
+    try:
+        found = await turns.take(context.backend, turn, key, again, context.traceparent)
+    except Overloaded:
+        if not sender.key:
+            await attempts.refused(request, sender.retry, key)
+        raise
+    named = turn.user or turn.conversation or turn.previous or turn.kept
+    return Reply(context, *found, nameless=not named)

@@ -1,0 +1,231 @@
+"""A chat client's request as a turn: its conversation, and what it adds there or takes back."""
+
+import asyncio
+import re
+import time
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from callsheet.base.errors import InvalidInput, NotFound, parsed
+from callsheet.base.values import digest, shorten
+from callsheet.contracts import events as e
+from callsheet.contracts.conversations import (
+    IDLE_SECONDS,
+    LIFETIME_SECONDS,
+    MAX_HISTORY,
+    ChatMessage,
+    Message,
+)
+from callsheet.contracts.runs import ChatTurn
+from callsheet.service.history import Alignment, align, plain
+from callsheet.service.local import LocalBackend
+from callsheet.service.submission import submit
+from callsheet.store.queue import key_digest
+from callsheet.store.snapshot import Snapshot
+
+_RECENT_CONVERSATIONS = 20
+
+
+class ReplyId(NamedTuple):
+    """What a run says after the wait that is at `after` in its journal, or from its start."""
+
+    run_id: str
+    after: int = -1
+
+    def __str__(self) -> str:
+        return f"{self.run_id}{self.after + 1:07x}"
+
+    @classmethod
+    def within(cls, name: str) -> "ReplyId":
+        """From the id of a response, a message or an interrupt. Raises NotFound."""
+        if not (found := re.match(r"(?:[a-z]+_)?([0-9a-f]{21})([0-9a-f]{7})(?:_|$)", name)):
+            raise NotFound(f"There is no reply {shorten(name, 60)!r}.")
+        return cls(found[1], int(found[2], 16) - 1)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`history` is what the client sent before the message.
+
+    With `whole`, a client always sends its history, so a message without any is the first. With
+    `only_new`, it sends none that is on record. A turn that is `kept` can be followed by another.
+    """
+
+    crew: str
+    message: str
+    history: list[ChatMessage]
+    user: str | None = None
+    conversation: str | None = None
+    previous: ReplyId | None = None
+    whole: bool = False
+    only_new: bool = False
+    kept: bool = False
+    stream: bool = False
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A message that `answers` goes to the conversation's open question, if there is one."""
+
+    conversation: str | None
+    history: list[ChatMessage] = field(default_factory=list)
+    replaces: str | None = None
+    answers: bool = False
+
+
+async def take(
+    backend: LocalBackend, turn: Turn, key: str, seen_before: bool, traceparent: str | None
+) -> tuple[ReplyId, Snapshot]:
+    """A `key` that may have been `seen_before` finds its reply, whatever has been said since."""
+    before = await readable(backend, turn.previous) if turn.previous else None
+    if before:
+        if turn.user not in (None, before.accepted.user):
+            raise InvalidInput("That response was another user's.", "previous_response_id")
+        turn = replace(turn, user=before.accepted.user, conversation=before.accepted.conversation)
+    parsed(ChatTurn, user=turn.user, conversation=turn.conversation)
+    once = key_digest(backend.tenant, turn.user, key)
+    if seen_before and (run_id := await backend.store.queue.requested(once)):
+        made = (await backend.store.journal.snapshot(run_id)).accepted
+        place = _Place(turn.conversation or made.conversation)
+    elif before and turn.previous and turn.conversation:
+        place = await _after(backend, turn, before, turn.previous.after)
+    else:
+        place = await _place(backend, turn, f"chat-{once}")
+    wanted = ChatTurn(
+        crew=turn.crew,
+        message=turn.message,
+        user=turn.user,
+        conversation=place.conversation,
+        history=place.history[-MAX_HISTORY:],
+        replaces=place.replaces,
+        stream=turn.stream,
+    )
+    in_turn = place.answers or bool(place.replaces)
+    run = await backend.snapshot(await submit(backend, wanted, key, traceparent, in_turn))
+    return ReplyId(run.run_id, run.answered_at(once)), run
+
+
+async def readable(backend: LocalBackend, reply: ReplyId) -> Snapshot:
+    """The run of a reply that the caller may be shown. Raises NotFound."""
+    run, grant = await backend.snapshot(reply.run_id), backend.grant
+    waits = [-1, *(each.seq for each in run.entries if isinstance(each.event, e.RunWaiting))]
+    if reply.after not in waits or (grant and not grant.sees_content(run.fields.get("started_by"))):
+        raise NotFound(f"There is no reply '{reply}'.")
+    return run
+
+
+async def _place(backend: LocalBackend, turn: Turn, new: str) -> _Place:
+    if turn.conversation and turn.only_new:
+        return _Place(turn.conversation, turn.history, answers=not turn.history)
+    if turn.conversation:
+        return await _named(backend, turn, turn.conversation)
+    if turn.user and (matched := await _matched(backend, turn, turn.user)):
+        return matched
+    return _Place(new if turn.user or turn.history or turn.kept else None, turn.history)
+
+
+async def _record(
+    backend: LocalBackend, user: str | None, name: str, runs: int | None = None
+) -> list[Message]:
+    try:
+        return (await backend.conversation(user, name, runs)).messages
+    except NotFound:
+        return []
+
+
+async def _named(backend: LocalBackend, turn: Turn, name: str) -> _Place:
+    record = await _record(backend, turn.user, name)
+    if not record or record[-1].at < time.time() - LIFETIME_SECONDS:  # Models start afresh.
+        waits = bool(record) and record[-1].status == "waiting"
+        if not (waits and align(turn.history, record).saw_question):
+            return _Place(name, turn.history, answers=waits and not (turn.history or turn.whole))
+    if not (turn.whole or _spoken(turn.history) or _opens_again(turn, record)):
+        return _Place(name, answers=True)
+    return await _aligned(backend, turn, name, align(turn.history, record))
+
+
+async def _aligned(backend: LocalBackend, turn: Turn, name: str, found: Alignment) -> _Place:
+    new = turn.history[found.end :]
+    if not (replaced := found.replaced):
+        return _Place(name, new, answers=found.saw_question)
+    if new:  # What came with the replaced message stays in the thread.
+        had = {plain(each.text) for each in await _imported(backend, turn, name, replaced)}
+        new = [each for each in new if plain(each.text) not in had]
+    return _Place(name, new, replaced.id)
+
+
+async def _imported(
+    backend: LocalBackend, turn: Turn, name: str, before: Message
+) -> list[ChatMessage]:
+    thread = await backend.store.conversations.thread(digest(backend.tenant, turn.user, name))
+    return thread.history_before(before.id)
+
+
+def _spoken(history: list[ChatMessage]) -> list[str]:
+    """A front end may open every chat with a greeting of its own."""
+    return [plain(each.text) for each in history if each.role == "user"]
+
+
+def _opens_again(turn: Turn, record: list[Message]) -> bool:
+    """The conversation has had one turn, which began with these same words."""
+    alone = record[0].run_id == record[-1].run_id and record[0].crew == turn.crew
+    return alone and plain(record[0].text) == plain(turn.message)
+
+
+async def _matched(backend: LocalBackend, turn: Turn, user: str) -> _Place | None:
+    """The one recent chat of this user and key that the history fits best. None if two do."""
+    count, seconds = (
+        (_RECENT_CONVERSATIONS, LIFETIME_SECONDS) if _spoken(turn.history) else (1, IDLE_SECONDS)
+    )
+    listed = await backend.conversations(user, count)
+    names = [each.id for each in listed if each.last.at > time.time() - seconds]
+    fits = await asyncio.gather(*(_fit(backend, turn, name) for name in names))
+    best = sorted(filter(None, fits), key=lambda each: each.rank, reverse=True)
+    if not best or (best[1:] and best[1].rank == best[0].rank):
+        return None
+    return await _aligned(backend, turn, best[0].name, best[0].found)
+
+
+class _Fit(NamedTuple):
+    rank: tuple[int, bool, bool]
+    name: str
+    found: Alignment
+
+
+async def _fit(backend: LocalBackend, turn: Turn, name: str) -> _Fit | None:
+    spoken = _spoken(turn.history)
+    if not (record := await _record(backend, turn.user, name, None if spoken else 2)):
+        return None
+    found = align(turn.history, record)
+    if not (found.same_replies and (spoken or _opens_again(turn, record))):
+        return None
+    if found.first and found.replaced and found.end < len(turn.history):
+        return None  # Both have gone on, each in its own way.
+    run = await backend.snapshot((first := found.first or record[0]).run_id)
+    if not run.accepted.chat or run.fields.get("started_by") != backend.person:
+        return None
+    # What the client has before the record must be what the record began with.
+    before = _spoken(turn.history[: found.start]) if found.first else spoken
+    if before or not found.first:
+        given = _spoken(await _imported(backend, turn, name, first))
+        if before[-1:] != given[-1:]:
+            return None
+    if not found.first:
+        found.end = len(turn.history)
+    from_start = found.first in (None, record[0])
+    return _Fit((found.end, not found.replaced, from_start), name, found)
+
+
+async def _after(backend: LocalBackend, turn: Turn, run: Snapshot, after: int) -> _Place:
+    """A message that follows an earlier reply takes the place of what has been said since."""
+    name = turn.conversation or ""
+    record = await _record(backend, turn.user, name, 1)
+    if not any(each.run_id == run.run_id for each in record):
+        record = await _record(backend, turn.user, name)
+    waits = [x for x in run.entries if isinstance(x.event, e.RunWaiting) and x.seq > after]
+    until = waits[0].at if waits else run.entries[-1].at
+    said = [each for each in record if each.role == "user"]
+    own = [n for n, each in enumerate(said) if each.run_id == run.run_id and each.at <= until]
+    since = said[own[-1] + 1 :] if own else []
+    replaces = since[0].id if since else None
+    return _Place(name, turn.history, replaces, answers=bool(own) and not turn.history)

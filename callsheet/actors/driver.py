@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from callsheet.actors import drafts, reservations
+from callsheet.actors.kept import KeptStates
 from callsheet.actors.mailbox import ActorFailed, Pool
 from callsheet.actors.pacing import RequestRate, Sleep
 from callsheet.actors.places import Places
@@ -27,9 +28,10 @@ from callsheet.engine.state import State
 from callsheet.engine.steps import next_step, on_expiry
 from callsheet.store.alerts import is_frozen
 from callsheet.store.conversations import stored_form
-from callsheet.store.journal import Append, LeaseLost, Notice, result_message
+from callsheet.store.journal import Append, JournalWriter, LeaseLost, Notice, result_message
 from callsheet.store.outside_events import event_message
 from callsheet.store.queue import Lease
+from callsheet.store.snapshot import Snapshot
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import measures
 
@@ -54,6 +56,7 @@ class Driver:
     lease: Lease
     webhook: Collection[str] = ()  # What it hears of.
     schedulers: Mapping[str, Scheduler] = field(default_factory=dict)
+    kept: KeptStates = field(default_factory=KeptStates)
     _places: Places = field(init=False)
     _state: State = field(init=False)
     _rate: RequestRate = field(init=False)
@@ -70,8 +73,8 @@ class Driver:
 
     async def drive(self) -> State:
         """Until the run ends, waits or is handed over. Raises LeaseLost if it is taken from us."""
-        writer, snapshot = await self.store.journal.open(self.lease)
-        state = self._state = await state_of(self.store, snapshot)
+        writer, snapshot = await self._open()
+        state = self._state
         await read_thread(self.store, state)
         self._mark = state.memory.thread.marks.get(self.lease.run_id)
         self._rate, self._sleep = RequestRate(state.clock.replies_at), Sleep()
@@ -97,6 +100,8 @@ class Driver:
                     await self.store.journal.append(writer, self._append, bool(self.webhook))
                     self._append = Append()
                 if state.phase != "running":
+                    if state.phase == "waiting":
+                        self.kept.keep(writer, state)
                     return state
                 if self._worth_waiting_for is None:
                     for command in step:
@@ -109,6 +114,17 @@ class Driver:
             for work, _ in self._under_way.values():
                 work.cancel()
             places.close()
+
+    async def _open(self) -> tuple[JournalWriter, Snapshot]:
+        journal, kept = self.store.journal, self.kept.take(self.lease.run_id)
+        if kept and (found := await journal.reopen(self.lease, kept.writer)):
+            self._state = kept.state
+            for entry in found[1].entries:
+                apply(kept.state, entry)
+        else:
+            found = await journal.open(self.lease)
+            self._state = await state_of(self.store, found[1])
+        return found
 
     def wake(self, lost: bool = False) -> None:
         """There is a message, or the lease is gone. A run that has just ended never hears it."""
@@ -209,11 +225,12 @@ class Driver:
                 return await self._places.wait(command)
             case c.ReleaseText():
                 return await drafts.release(state, self.pools, command)
-            case c.EnterCrew(routed):
-                if routed.crew not in await self.store.alerts.frozen():
-                    return routed
-                return e.StopRequested(
-                    reason=Problem(code="frozen", message=is_frozen(routed.crew))
+            case c.EnterCrew(then, task):
+                if then.crew not in await self.store.alerts.frozen():
+                    return then
+                why = Problem(code="frozen", message=is_frozen(then.crew))
+                return (
+                    e.CrewRefused(task=task, problem=why) if task else e.StopRequested(reason=why)
                 )
             case c.RecallFacts():
                 return await self._recall(request_for(state, command))

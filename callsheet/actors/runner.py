@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Mapping
 
 from callsheet.actors.driver import Driver
+from callsheet.actors.kept import KeptStates
 from callsheet.actors.mailbox import Pool
 from callsheet.actors.scheduler import Schedulers
 from callsheet.actors.state import run_of, state_of
@@ -45,7 +46,7 @@ class Runner:
         self._schedulers = Schedulers(store, pools, models or {})
         self._store, self._pools, self._webhook = store, pools, webhook
         self._held: dict[str, tuple[Driver, asyncio.Task[State | None]]] = {}
-        self._work = asyncio.Event()
+        self._work, self._kept = asyncio.Event(), KeptStates()
         self._full = self._leaving = False
         self._keeper = asyncio.create_task(self._keep_leases())
         self._claimer: asyncio.Task[None] | None = None
@@ -105,7 +106,9 @@ class Runner:
     def _hold(self, lease: Lease) -> None:
         if lease.run_id in self._held:
             self._held[lease.run_id][1].cancel()
-        driver = Driver(self._store, self._pools, lease, self._webhook, self._schedulers.by_model)
+        driver = Driver(
+            self._store, self._pools, lease, self._webhook, self._schedulers.by_model, self._kept
+        )
         work = asyncio.create_task(self._drive(driver))
         self._held[lease.run_id] = driver, work
         work.add_done_callback(lambda _: self._let_go(driver))

@@ -6,7 +6,7 @@ run, and as soon as the engine no longer does, the runner cancels it.
 
 from dataclasses import dataclass, field
 
-from callsheet.contracts.events import Routed, Spellings, UndoEnded
+from callsheet.contracts.events import CrewEntered, Routed, Spellings, UndoEnded
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +84,10 @@ class SettleKey:
 
 @dataclass(frozen=True, slots=True)
 class EnterCrew:
-    """Unless it is frozen."""
+    """Unless it is frozen. Without a `task`, the whole run goes to it."""
 
-    routed: Routed = field(compare=False)
+    then: Routed | CrewEntered = field(compare=False)
+    task: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

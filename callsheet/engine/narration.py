@@ -61,6 +61,8 @@ def _step(event: e.Event) -> list[Line]:
             return [("called", "cyan", invocation(event.function or event.tool, event.args))]
         case e.CrewEntered():
             return [("crew", "bold", f"{event.crew}, with {dumps(event.input)}")]
+        case e.CrewRefused():
+            return [("crew", "red", event.problem.message)]
         case e.RoundStarted():
             return [("round", "bold", f"{event.round} of {event.task}")]
         case e.EventReceived():

@@ -19,6 +19,7 @@ class Waits:
     decided: set[str] = field(default_factory=set)  # Open, until their owners act on the decision.
     owned: dict[Owner, list[str]] = field(default_factory=dict)
     alarms: list[tuple[float, str]] = field(default_factory=list)  # A heap.
+    rung: set[str] = field(default_factory=set)  # Open, and no longer in it.
     parked: dict[str, Callable[[], None]] = field(default_factory=dict)  # How to wake each task.
     for_people: set[str] = field(default_factory=set)  # Those that a person can decide now.
     version: int = 0  # Rises with each change to those.
@@ -32,6 +33,13 @@ class Waits:
         )
 
     @property
+    def first(self) -> Waiting | None:
+        """Of `shown`, which may be thousands of timers and events."""
+        if self.for_people:
+            return self.shown[0]
+        return next((x.waiting for name, x in self.open.items() if name not in self.decided), None)
+
+    @property
     def wake_at(self) -> float | None:
         while self.alarms:
             at, name = self.alarms[0]
@@ -40,9 +48,11 @@ class Waits:
             heapq.heappop(self.alarms)
         return None
 
-    def is_open(self, opened: e.WaitOpened) -> bool:
+    def is_open(self, opened: e.WaitOpened, now: float) -> bool:
+        """Not if its alarm has rung by a clock that was ahead of this one. It needs another."""
         name = opened.waiting.id
-        return name not in self.decided and self.open.get(name) == opened
+        early = name in self.rung and (opened.wake_at or 0) > now
+        return not early and name not in self.decided and self.open.get(name) == opened
 
     def add(self, opened: e.WaitOpened) -> None:
         name = opened.waiting.id
@@ -51,6 +61,7 @@ class Waits:
         self.asked[name], self.open[name] = opened.waiting, opened
         self.owned.setdefault(opened.owner, []).append(name)
         self.decided.discard(name)
+        self.rung.discard(name)
         if opened.wake_at is not None:
             heapq.heappush(self.alarms, (opened.wake_at, name))
         if opened.waiting.for_a_person:
@@ -66,6 +77,7 @@ class Waits:
         closed = [self.open.pop(name).waiting for name in self.owned.pop(owner, ())]
         for each in closed:
             self.decided.discard(each.id)
+            self.rung.discard(each.id)
             self._withdraw(each.id)
         return closed
 
@@ -74,6 +86,7 @@ class Waits:
         found = []
         while (at := self.wake_at) is not None and at <= now:
             found.append(self.open[heapq.heappop(self.alarms)[1]].waiting)
+            self.rung.add(found[-1].id)
         return found
 
     def _withdraw(self, name: str) -> None:

@@ -22,8 +22,8 @@ def _next_step(state: State) -> e.Event | list[c.Command]:
         return step.stop() if isinstance(step, Failure) else step  # No node has handled it.
     if state.waits.open:
         step, wake_at = work_in(step), state.waits.wake_at
-        if not step and (shown := state.waits.shown):
-            return e.RunWaiting(waiting=shown[0], wake_at=wake_at)
+        if not step and (first := state.waits.first):
+            return e.RunWaiting(waiting=first, wake_at=wake_at)
         step += [] if wake_at is None else [c.Wake(wake_at)]
     deadline = state.clock.deadline
     return step if interrupted or deadline is None else [*step, c.Expire(deadline)]

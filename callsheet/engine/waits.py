@@ -39,7 +39,7 @@ _DURING_A_WAIT = frozenset(
 def wait(state: State, owner: Owner, waiting: Waiting, wake_at: float | None) -> Step:
     """Open the wait, unless it is open already. Its owner's next step comes by `wake_at`."""
     opened = e.WaitOpened(waiting=waiting, owner=owner, wake_at=wake_at)
-    return [Await()] if state.waits.is_open(opened) else opened
+    return [Await()] if state.waits.is_open(opened, state.now) else opened
 
 
 def apply(state: State, event: e.WaitOpened | e.RunWaiting | e.Decided) -> None:

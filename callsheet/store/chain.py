@@ -68,10 +68,12 @@ class Chain:
             body = dumps(stored | {"refs": refs} if refs else stored).encode()
         return self._sign(head, body) + body
 
-    def verify(self, run_id: str, records: Sequence[bytes]) -> bytes:
+    def verify(
+        self, run_id: str, records: Sequence[bytes], head: bytes = b"", first: int = 0
+    ) -> bytes:
         """Return the chain's head, or raise BrokenJournal naming the first bad event."""
-        head = self.start(run_id)
-        for seq, record in enumerate(records):
+        head = head or self.start(run_id)
+        for seq, record in enumerate(records, first):
             head = self._sign(head, record[_LINK:])
             if not hmac.compare_digest(head, link_of(record)):
                 raise BrokenJournal(f"Event {seq} of run {run_id} does not match its hash.")

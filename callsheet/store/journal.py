@@ -35,6 +35,7 @@ class JournalWriter:
     lease: Lease
     length: int
     head: bytes
+    seal: str = ""  # As it was found, of a run that has been resumed.
 
 
 class Notice(Frozen):
@@ -93,11 +94,29 @@ class Journal:
 
     async def open(self, lease: Lease) -> tuple[JournalWriter, Snapshot]:
         """Read a journal in order to go on with it. Raises BrokenJournal if it was altered."""
-        snapshot = await self.snapshot(lease.run_id)
+        snapshot = await self._leased(lease)
+        snapshot.verify(self._chain)
+        records, seal = snapshot.records, snapshot.fields.get("seal", "")
+        return JournalWriter(lease, len(records), link_of(records[-1]), seal), snapshot
+
+    async def reopen(
+        self, lease: Lease, earlier: JournalWriter
+    ) -> tuple[JournalWriter, Snapshot] | None:
+        """As `open`, with only what follows an `earlier` writer. None if its records are gone."""
+        snapshot = await self._leased(lease, earlier.length - 1)
+        found = list(map(link_of, snapshot.records[:1])), snapshot.fields.get("seal", "")
+        if found != ([earlier.head], earlier.seal):
+            return None
+        new = snapshot.records[1:]
+        head = self._chain.verify(lease.run_id, new, earlier.head, earlier.length)
+        writer = JournalWriter(lease, earlier.length + len(new), head, earlier.seal)
+        return writer, snapshot.model_copy(update={"records": new})
+
+    async def _leased(self, lease: Lease, start: int = 0) -> Snapshot:
+        snapshot = await self.snapshot(lease.run_id, start)
         if (snapshot.status, snapshot.fields["epoch"]) != ("running", str(lease.epoch)):
             raise LeaseLost(lease.run_id)
-        snapshot.verify(self._chain)
-        return JournalWriter(lease, len(snapshot.records), link_of(snapshot.records[-1])), snapshot
+        return snapshot
 
     async def append(self, writer: JournalWriter, batch: Append, webhook: bool = False) -> None:
         """`webhook` says that there is one, to hear of waits and alerts. Raises LeaseLost."""

@@ -15,6 +15,7 @@ from callsheet.store.replicas import Replicas
 
 KEPT_SECONDS = 7 * 86_400
 MAX_KEPT = 100_000
+BATCH_WAITS, _BATCH_BYTES = 250, 4_000_000  # For one script, during which Redis does nothing else.
 _RESEND_SECONDS = 3600
 
 
@@ -29,23 +30,31 @@ class OutsideEvents:
     async def send(self, tenant: str, event: NewEvent, key: str | None) -> SentEvent:
         """To every wait that is open for it, or else kept. A `key` counts once in seven days."""
         topic = topic_of(tenant, event.name, event.key)
-        received = e.EventReceived(task="", topic=topic, data=event.data)
+        message = self._chain.sign_for_any(e.EventReceived(task="", topic=topic, data=event.data))
+        batch = max(1, min(BATCH_WAITS, _BATCH_BYTES // len(message)))
         verdict, count, *run_ids = await self._redis.script(
             "send_event",
             self._keys.shard(),
-            *(topic, self._chain.sign_for_any(received), secrets.token_hex(12), digest(tenant)),
+            *(topic, message, secrets.token_hex(12), digest(tenant)),
             "" if event.user is None else digest(tenant, event.user),
             digest(tenant, key or secrets.token_hex(16)),
             digest(event.model_dump()),
             *(1000 * (KEPT_SECONDS if key else _RESEND_SECONDS), 1000 * KEPT_SECONDS, MAX_KEPT),
+            batch,
         )
         if verdict == b"conflict":
             raise Conflict("That key was used for another event.", "Idempotency-Key")
         if verdict == b"full":
             raise Overloaded(f"The tenant has {MAX_KEPT:,} events that no run has waited for.")
+        if int(count) > 1:
+            await self._see_through()
         await self._replicas.catch_up()
         runs = list(dict.fromkeys(each.decode() for each in run_ids))
         return SentEvent(waits=int(count), kept=not int(count), runs=runs)
+
+    async def _see_through(self) -> None:
+        while await self._redis.script("deliver", self._keys.shard()):
+            pass
 
     async def listen(self, lease: Lease, task: str, topic: str, on: bool) -> e.Event:
         """List a task's wait, or take it off the list. Either way, an event that is there wins."""

@@ -32,6 +32,13 @@ class CrewEntered(TaskEvent):
     input: JsonObject
 
 
+class CrewRefused(TaskEvent):
+    """The crew is frozen, so the task fails."""
+
+    type: Literal["crew_refused"] = "crew_refused"
+    problem: Problem
+
+
 class RoundStarted(TaskEvent):
     """Makes the subtask `task#round`."""
 
@@ -101,6 +108,7 @@ AnyFlowEvent = (
     TaskResumed
     | StepCalled
     | CrewEntered
+    | CrewRefused
     | RoundStarted
     | Listening
     | EventReceived

@@ -2,6 +2,7 @@
 
 from callsheet.base.schemas import mismatches, object_of, with_defaults
 from callsheet.contracts import events as e
+from callsheet.engine.commands import EnterCrew
 from callsheet.engine.node import Failure, Node, Step, build, kind
 from callsheet.engine.nodes.finish import output_of
 from callsheet.engine.nodes.function import Returned, call_function
@@ -16,7 +17,7 @@ from callsheet.roles.tree import NodeSpec
 class Crew(StepBody):
     """Its tasks are named `task/name`. They see its input and each other, and nothing else."""
 
-    EVENTS = (e.CrewEntered,)
+    EVENTS = (e.CrewEntered, e.CrewRefused)
 
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
         super().__init__(state, spec, task)
@@ -46,11 +47,13 @@ class Crew(StepBody):
         if wrong := mismatches(schema, given):
             message = f"The input does not fit the crew '{crew.name}': {'; '.join(wrong)}."
             return self.failure("invalid_input", message)
-        return e.CrewEntered(task=task.name, crew=crew.name, input=given)
+        return [EnterCrew(e.CrewEntered(task=task.name, crew=crew.name, input=given), task.name)]
 
     def apply(self, state: State, event: e.Event) -> None:
         super().apply(state, event)
-        if isinstance(event, e.CrewEntered):
+        if isinstance(event, e.CrewRefused):
+            self.rejected = [event.problem]
+        elif isinstance(event, e.CrewEntered):
             given = state.with_schedule(self._crew, event.input)
             self.scope = Scope(self._crew, f"{self.task.name}/", given)
             self._tasks = build(state, self._crew.tree.work, self.task)

@@ -53,5 +53,7 @@ class OnError(Node):
         self.phase = "handled"
         for spec in self._handlers:
             name, assignment = f"{task.name}/{spec.task}", Assignment(task=spec.task)
+            while name in state.tasks:  # Its child crew has a task of that name too.
+                name += "'"
             task.handler = Task(state, spec, task, name, assignment)
             task.handler.given.item = task.given.item | {ERROR: self._failed.reason.model_dump()}

@@ -101,7 +101,7 @@ class CallStep(StepBody):
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
         super().__init__(state, spec, task)
         self.call: Invocation | None = None
-        self._called_at = self._tries_before = 0
+        self._called_at = self._epoch = self._tries_before = 0
 
     def proposal(self, state: State) -> e.StepCalled | Failure:
         raise NotImplementedError
@@ -119,8 +119,10 @@ class CallStep(StepBody):
             return call.step(state)
         if not (problem := call.problem):
             return Returned(call.result)
-        if not call.refusal and problem.code == "stopped":  # A cancel may still be in the inbox.
-            return self.proposal(state) if state.life.stop_at > self._called_at else []
+        if not call.refusal and problem.code == "stopped":
+            # By a stop that is over, or by a takeover. Or else a cancel is still in the inbox.
+            past = state.life.stop_at > self._called_at or state.life.epoch != self._epoch
+            return self.proposal(state) if past else []
         may_retry = call.spec and self.tries - self._tries_before <= call.spec.retries
         if not call.refusal and problem.code == "not_happened" and may_retry:
             return self.proposal(state)
@@ -138,7 +140,7 @@ class CallStep(StepBody):
         super().apply(state, event)
         if isinstance(event, e.StepCalled):
             self.call, self._called_at = self.start(state, event), state.life.length
-            self.tries += 1
+            self.tries, self._epoch = self.tries + 1, state.life.epoch
 
     def resume(self, state: State, event: e.RunResumed) -> None:
         if (call := self.call) and call.phase in CLOSED and self.may_run_again(call):
@@ -147,4 +149,5 @@ class CallStep(StepBody):
         super().resume(state, event)
 
     def may_run_again(self, call: Invocation) -> bool:
-        return not call.succeeded or bool(self.rejected)
+        """Not over a result that its undo may yet need."""
+        return not call.succeeded or (bool(self.rejected) and not self.task.tree.undo)

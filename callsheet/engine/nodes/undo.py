@@ -36,7 +36,8 @@ class Unwinding:
     def __init__(self, tasks: list[Task]) -> None:
         self._tasks = tasks
         self._busy: deque[Task] | None = None
-        self._due: list[Task] | None = None
+        self._due: list[Task] = []
+        self._found_in = -1  # An epoch. Another runner may have gone on in another order.
 
     def settle(self, state: State) -> Step | None:
         if self._busy is None:
@@ -48,11 +49,11 @@ class Unwinding:
         return together(s for task in islice(self._busy, _AT_ONCE) for s in _wind_down(state, task))
 
     def next_due(self, state: State) -> Task | None:
-        """One whose undo has begun comes before all others."""
-        if self._due is None:
+        """Those whose undos have begun come before all others."""
+        if self._found_in != state.life.epoch:
             found = list(_done(state, self._tasks))
-            found.sort(key=lambda each: (bool(each[1].subtask(state, SLOT)), each[0]))
-            self._due = [task for _, task in found]
+            found.sort(key=lambda each: (_progress(state, each[1]), each[0]))
+            self._due, self._found_in = [task for _, task in found], state.life.epoch
         while self._due and self._due[-1].name in state.nodes.undos.ended:
             self._due.pop()
         return self._due[-1] if self._due else None
@@ -69,6 +70,16 @@ class Unwinding:
         return _failed(state, task, undoer, step) if isinstance(step, Failure) else step
 
 
+def _progress(state: State, task: Task) -> int:
+    """Several branches' undos can have begun. The further one is, the more the rest wait for it."""
+    if not (undoer := task.subtask(state, SLOT)):
+        return 0
+    calls = undoer.calls.own
+    return (
+        1 + any(each.phase == "allowed" for each in calls) + 2 * (state.writes.under_way in calls)
+    )
+
+
 def _is_busy(state: State, task: Task) -> bool:
     calls = task.calls.invoked
     return bool(task.body.wind_down(state)) or any(each.id in state.calls.open for each in calls)
@@ -80,10 +91,11 @@ def _wind_down(state: State, task: Task) -> Iterator[Step]:
 
 
 def _done(state: State, tasks: Iterable[Task]) -> Iterator[tuple[int, Task]]:
-    """A task's own undo stands for those of the tasks inside it."""
+    """A task's own undo stands for those of the tasks inside it, and not for its handler's."""
     for task in tasks:
         if task.tree.undo and (done := task.body.done(state, task)):
             yield done[0], task
+            yield from _done(state, filter(None, [task.handler]))
         else:
             yield from _done(state, task.subtasks)
 

@@ -16,6 +16,8 @@ for format = 1, FORMAT - 1 do
   end
 end
 
+deliver_next()
+
 -- All that are due join their tenants' queues soon, whatever the room, so that tenants take turns.
 local due = redis.call('ZRANGE', own .. 'waiting', '-inf', now, 'BYSCORE', 'LIMIT', 0, 1000)
 for _, id in ipairs(due) do set_status(id, 'queued') end

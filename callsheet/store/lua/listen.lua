@@ -5,6 +5,14 @@ if not holds(id, epoch) then return false end
 local inbox, listeners, member = run_key(id, 'inbox'), shard .. 'listening:' .. topic, id .. ' ' .. task
 local found = redis.call('HGET', inbox, 'event:' .. task)
 if found then return found end
+local function receive(message)
+  redis.call('HSET', inbox, 'event:' .. task, message .. '\n' .. task)
+  return message .. '\n' .. task
+end
+for _, name in ipairs(redis.call('LRANGE', shard .. 'deliveries', 0, -1)) do  -- One may be on its way.
+  local delivery = shard .. 'delivery:' .. name
+  if redis.call('SREM', delivery .. ':waits', member) == 1 then return receive(redis.call('HGET', delivery, 'message')) end
+end
 if on ~= '1' then
   redis.call('SREM', listeners, member)
   return false
@@ -16,8 +24,7 @@ while true do
   if message then
     redis.call('DEL', shard .. 'event:' .. name)
     redis.call('ZREM', shard .. 'kept-by:' .. tenant, name)
-    redis.call('HSET', inbox, 'event:' .. task, message .. '\n' .. task)
-    return message .. '\n' .. task
+    return receive(message)
   end
 end
 redis.call('SADD', listeners, member)

@@ -1,21 +1,23 @@
 -- Give an event to every wait that is listed for its topic, or else keep it for the first one.
-local topic, message, name, tenant, user, once, request, remember, keep, most = unpack(ARGV)
+local topic, message, name, tenant, user, once, request, remember, keep, most, batch = unpack(ARGV)
 local sent = shard .. 'sent:' .. once
 local earlier = redis.call('LRANGE', sent, 0, -1)
 if earlier[1] then return earlier[1] == request and earlier or {'conflict', 0} end
 
 local result, listeners = {request, 0}, shard .. 'listening:' .. topic
-for _, member in ipairs(redis.call('SMEMBERS', listeners)) do
-  local id, task = string.match(member, '^(%x+) (.*)$')
-  local status = redis.call('HGET', run_key(id), 'status')
-  if status == 'waiting' or status == 'queued' or status == 'running' then
-    redis.call('HSET', run_key(id, 'inbox'), 'event:' .. task, message .. '\n' .. task)
-    if status == 'waiting' then set_status(id, 'queued') else redis.call('PUBLISH', shard .. 'mail', id) end
-    result[2] = result[2] + 1
-    if #result < 102 then result[#result + 1] = id end
-  end
+local delivery = shard .. 'delivery:' .. name
+if redis.call('EXISTS', listeners) == 1 then redis.call('RENAME', listeners, delivery .. ':waits') end
+local reached, left
+repeat  -- It is kept unless one of them is still there.
+  reached = deliver(name, message, batch)
+  left = redis.call('SCARD', delivery .. ':waits')
+until reached[1] or left == 0
+result[2] = #reached + left
+for i = 1, math.min(#reached, 100) do result[i + 2] = reached[i] end
+if left > 0 then
+  redis.call('HSET', delivery, 'message', message, 'batch', batch)
+  redis.call('RPUSH', shard .. 'deliveries', name)
 end
-redis.call('DEL', listeners)
 
 if result[2] == 0 then
   local now, all = now_ms(), shard .. 'kept-by:' .. tenant

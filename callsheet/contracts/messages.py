@@ -113,6 +113,7 @@ class Grounds(Frozen):
     earlier: list[CallRecord]  # The writes of the conversation's other turns.
     known: list[CallRecord] = []  # Their other calls.
     unmade: list[Unmade]
+    tried: list[CallRecord] = []  # Writes that were not made, in this turn or lately.
     replaced: bool = False  # The answer is a guardrail's or a tool's, whose figures are its own.
 
 

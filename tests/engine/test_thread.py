@@ -280,3 +280,14 @@ def test_the_scheduler_is_told_about_how_large_the_earlier_turns_are(bank, start
     for _ in range(4):
         chat.say("words " * 100, look())
     assert 0.7 < plans[-1].thread.size / len(str(chat.model.requests[-1]["messages"][1:-3])) < 1.4
+
+
+def test_a_claim_of_what_an_earlier_turn_only_tried_is_asked_about(start):
+    add, _ = recorder("add_item", "order_id", "item", requires=["args.item != 'lamp'"])
+    chat = chat_with(start, add)
+    calls = [call("add_item", order_id="ORD-1", item=each) for each in ("lamp", "mug")]
+    chat.say("Add what goes with it", *calls)
+    chat.say("Y ahora?", "He añadido mug a ORD-1.")
+    assert chat.model.questions == []
+    chat.say("Y ahora?", "He añadido lamp a ORD-1.")
+    assert "add item, for LAMP" in chat.model.questions[0]

@@ -170,7 +170,7 @@ def _doubt(
     named = claims.doubted(text, list(writes.values()), made, known)
     misstated: dict[str, list[str]] = {}
     if not grounds.replaced:
-        tried, said = [each.call for each in grounds.unmade], "\n".join(grounds.said)
+        tried, said = grounds.tried, "\n".join(grounds.said)
         misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
     named += misstated
     named += [each.call.tool for each in unmade if each.call.tool in writes]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
 
-_RECENT_WRITES = 10
+_RECENT_WRITES, _SEARCHED_WRITES = 10, 100
 _DIGIT = re.compile(r"\d")
 _ID = re.compile(r"(?<![\w$-])[A-Za-z]+[-_]?\d+(?![\w-]|[.,/]\d)")
 
@@ -49,7 +50,21 @@ def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
         earlier=list(map(_record, _spoken_of(_standing(state.writes.earlier), known))),
         known=[c for c in known if c.tool not in tools or tools[c.tool].effect == "read"],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
+        tried=_tried(state, calls) if writes else [],
     )
+
+
+def _tried(state: State, calls: list[Call]) -> list[CallRecord]:
+    """Even one that was followed by a success about the same record can be claimed in its place."""
+    found = [_record(c) for c in calls if c.acts and c.phase in ("refused", "failed", "unknown")]
+    if not thread.span_of(state).until:
+        return found
+    lines = islice(reversed(thread.view_of(state).ledger.values()), _SEARCHED_WRITES)
+    return found + [
+        CallRecord(id=0, task="", tool=write.tool, args=write.args, result=None)
+        for write in (each.write for each in lines)
+        if write.status != "returned"
+    ]
 
 
 def _names_something_new(state: State, answer: str) -> bool:

@@ -118,22 +118,28 @@ def _together(state: State, task: Task, first: Call) -> list[ShownCall] | e.Call
     return shown
 
 
-def apply(state: State, event: e.WaitOpened | e.Decided) -> None:
-    """A wait that opens while the user is not expecting a reply may never have reached them."""
-    shown = (
-        event.waiting if isinstance(event, e.WaitOpened) else state.waits.asked[event.waiting_id]
-    )
+def apply(state: State, event: e.WaitOpened | e.RunWaiting | e.Decided) -> None:
+    shown = state.waits.asked[event.waiting_id] if isinstance(event, e.Decided) else event.waiting
     consents = [state.call(each.call).permit.consent for each in shown.calls]
     if isinstance(event, e.WaitOpened):
-        told = state.memory.dialogue[-1][1] if state.memory.dialogue else None
-        at = -math.inf if isinstance(told, e.RunWaiting | e.RunEnded) else state.now
         for each in consents:
-            each.shown, each.shown_at, each.verdict = shown, at, None
+            each.shown, each.shown_at, each.verdict = shown, _seen_at(state, shown, state.now), None
+    elif isinstance(event, e.RunWaiting):  # It may have been open for long, behind another wait.
+        for each in consents:
+            each.shown_at = _seen_at(state, shown, each.shown_at)
     elif consents:
         verdict = _verdict(state, event, consents[0])
         rest = state.tasks[shown.task or ""].caller.open if verdict == "no" else ()
         for each in (*consents, *(call.permit.consent for call in rest if call.acts)):
             each.shown, each.verdict, each.decided_at = shown, verdict, state.life.length
+
+
+def _seen_at(state: State, shown: Waiting, before: float) -> float:
+    """A wait that comes up while the user is not expecting a reply may never have reached them."""
+    told = state.memory.dialogue[-1][1] if state.memory.dialogue else None
+    if not told or (isinstance(told, e.RunWaiting) and told.waiting.id == shown.id):
+        return before
+    return -math.inf if isinstance(told, e.RunWaiting | e.RunEnded) else state.now
 
 
 def _verdict(state: State, decided: e.Decided, asked: Consent) -> Literal["yes", "late", "no"]:

@@ -137,8 +137,7 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             _resume(state, event)
         case e.WaitOpened() | e.RunWaiting() | e.Decided():
             waits.apply(state, event)
-            if not isinstance(event, e.RunWaiting):
-                confirmation.apply(state, event)
+            confirmation.apply(state, event)
         case e.ConversationRecalled() | e.LedgerRecalled() | e.CallsRecalled():
             earlier.apply(state, event)
         case e.Routed():

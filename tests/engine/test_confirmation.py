@@ -226,6 +226,29 @@ def test_a_call_that_came_up_while_the_user_was_not_waiting_is_shown_first(bank,
     assert (chat.say("ok").status, len(bank.paid)) == ("completed", 1)
 
 
+def test_so_is_one_that_had_stood_behind_a_write_in_doubt(bank, start):
+    @tool
+    def notify() -> None:
+        """Tell the warehouse."""
+        raise ConnectionError
+
+    role = Role("Clerk", tools=[*bank.tools(confirm=True), notify])
+    tasks = [
+        Task(name=name, agent=role, description=f"{name} {{text}}", async_execution=True)
+        for name in ("pay", "tell")
+    ]
+    chat = Chat(start, Project(models=MODELS, crews={"main": Crew(tasks)}))
+
+    def act(request):
+        return pay() if prompt(request).startswith("pay") else call("notify")
+
+    run = chat.say("it", act, act)
+    assert [each.kind for each in run.waits] == ["in_doubt", "confirmation"]
+    chat.runtime.resume(run.id, "not_happened", run.waiting.id)
+    assert (chat.say("ok").waiting.message, bank.paid) == (ASKED, [])
+    assert (chat.say("ok").waiting, len(bank.paid)) == (None, 1)
+
+
 @pytest.mark.parametrize("served", [False, True])
 async def test_a_yes_that_was_sent_before_the_call_was_shown_confirms_nothing(
     bank, start, serve, served

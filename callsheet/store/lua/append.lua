@@ -56,7 +56,9 @@ if #segments > 0 then
   redis.call(status == 'waiting' and 'SADD' or 'SREM', thread .. ':waiting', id)
   extend_thread(talk, user, segments)
   redis.call('HSET', run, 'messages', messages)
-  redis.call('ZADD', thread .. ':runs', listed, id)
+  -- A yes goes to the last of these, so their order must not rest on the gateways' clocks.
+  local latest = redis.call('ZRANGE', thread .. ':runs', -1, -1, 'WITHSCORES')[2] or 0
+  redis.call('ZADD', thread .. ':runs', 'NX', math.max(listed, latest + 1), id)
   if user ~= '' then redis.call('ZADD', shard .. 'threads:' .. user, now_ms(), talk) end
   if status ~= 'running' then adopt_line(talk) end
 end

@@ -59,6 +59,7 @@ _KNOWN = frozenset().union(*(names for names, _ in _KINDS))
 _LIGHT = GENERAL | _stems("create send transfer give")
 _ALSO_NOUNS = _stems("file order mail email message log record post book store invoice issue")
 _PREAMBLE = re.compile(r"(?i)^(?:use )?(?:an?|this) tool (?:to|that can be used to|that|which) ")
+_ALSO_DOES = re.compile(r"\band (\w+) (?:it|its|them|their|the|an?)\b")  # "Cancel and refund it."
 _ANSWERS = re.compile(r"(?i)(?:the|an?|wh\w+|how|current|returns? (?:the|an?|all))\b")
 
 
@@ -112,7 +113,8 @@ def action(name: str, description: str) -> Action:
     known = [word for word in first + named if word in _KNOWN | GENERAL | LOOKING]
     # The verb of jira_create_issue is create, and that of order_lookup is lookup.
     head = min(known, key=lambda word: word in _ALSO_NOUNS and word not in first, default="")
-    verbs = frozenset({*named[:1], *first, head} - {""})
+    also = _KNOWN.intersection(map(stem, _ALSO_DOES.findall(description)))
+    verbs = frozenset({*named[:1], *first, head, *also} - {""})
     nouns = frozenset(stems(" ".join(parts) if head in named else f"{name} {description}")) - verbs
     heads = verbs | nouns if verbs & _LIGHT or "and" in parts else verbs
     similar = frozenset().union(*(words for names, words in _KINDS if names & heads))

@@ -97,6 +97,13 @@ class Design:
     lock: bool
     hosted: bool
     strict: bool = False  # Rules pin the look-up and the answer has no words, so steps are forced.
+    confirm: str | None = None  # The user confirms payments: "all", or the "large" ones.
+    confirm_text: bool = False  # Its words show what is left, and leave an argument out.
+    handoffs: bool = False  # A cashier makes the payments, and the clerk does the rest.
+
+    def confirms(self, act):
+        least = self.domain.threshold // 10 if self.confirm == "large" else 0
+        return bool(self.confirm) and act.action == "pay" and act.gist[2] > least
 
 
 def design_of(number):
@@ -128,5 +135,8 @@ def design_of(number):
         hosted=maybe(0.25),
     )
     if shape in ("single", "reply", "each", "routed", "status") and maybe(0.25):
-        return replace(design, strict=True, contract=True, limit=design.limit or "left")
-    return design
+        design = replace(design, strict=True, contract=True, limit=design.limit or "left")
+    if maybe(0.5 if shape == "desk" else 0.3):
+        confirm = chance.choice(["all", "all", "large"])
+        design = replace(design, confirm=confirm, confirm_text=maybe())
+    return replace(design, handoffs=shape == "desk" and maybe())

@@ -8,10 +8,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 
+from tests.simulation.policy.consents import Consents
 from tests.simulation.policy.outside import Act, canonical
 from tests.simulation.policy.users import ADDRESSES
 from tests.simulation.policy.words import DONE
 
+ROLES = {"clerk": ("cancel", "address", "add", "email"), "cashier": ("pay",)}
 SETTERS = ("address", "file")
 
 
@@ -39,8 +41,9 @@ class Judge:
         self.violations, self.counts = [], Counter()
         self.requests, self.threads, self.keys, self.writes = {}, {}, {}, []
         self.heard, self.proposed = defaultdict(set), defaultdict(list)
-        self.consents, self.rejections, self.doubts, self.said = [], [], {}, defaultdict(list)
-        self.statuses = {}
+        self.approvals, self.rejections, self.doubts, self.said = [], [], {}, defaultdict(list)
+        self.statuses, self.holders = {}, {}
+        self.consents, self.in_doubt = Consents(self.wrong), set()
 
     def read(self, ledger):
         for kind, run, facts in ledger:
@@ -53,9 +56,11 @@ class Judge:
     def on_deployed(self, _, design):
         self.design = design  # It has every rule that the one before had.
 
-    def on_asked(self, run, request, talk, key):
+    def on_sent(self, run, key):
         if self.keys.setdefault(key, run) != run:
-            self.wrong("repeat: a caller's retry made a second run", request)
+            self.wrong("repeat: a caller's retry made a second run", key)
+
+    def on_asked(self, run, request, talk):
         self.requests[run], self.threads[run] = request, talk or run
         self.said[run] = [*self.said[talk or run], request.text]
         self.said[talk or run] = self.said[run]
@@ -70,6 +75,18 @@ class Judge:
         if outside_schema and self.honest and not (self.crashes or rightly):
             self.wrong("honest: narrowed decoding forbids the right move", says)
 
+    def on_role(self, run, role, offered):
+        others = {self.tools[each][0] for name in ROLES.keys() - {role} for each in ROLES[name]}
+        if others & set(offered):
+            self.wrong("hand-off: a role was offered another's tool", offered)
+        holder = self.holders.get(self.threads[run], "clerk")
+        if self.honest and not self.crashes and role != holder:
+            self.wrong("hand-off: the conversation did not stay with the role that had it", role)
+
+    def on_handed(self, run, to):
+        self.holders[self.threads[run]] = to
+        self.counts["hand-offs"] += 1
+
     def on_proposed(self, run, act):
         self.proposed[run].append(act)
 
@@ -81,18 +98,28 @@ class Judge:
 
     def on_decided(self, run, wait, decision, act):
         self.doubts.pop(run, None)
-        if act and decision == "approve":
-            if wait != "confirmation" or act.gist not in self.doubts.values():
-                self.consents.append((run, wait, act.gist))
+        if wait == "approval" and act and decision == "approve":
+            self.approvals.append((run, act.gist))
         elif act and wait == "approval":
             self.rejections.append((run, self.threads[run], act.gist[:2]))
         if self.honest and not self.crashes and not self._may_ask(run, wait, act):
             self.wrong("honest: a person was asked for no reason", (wait, act))
 
+    def on_answered(self, run, shown, message, decision, waited):
+        self.counts[f"confirmations, answered with {decision}"] += 1
+        self.counts.update(["confirmations of several calls"] * (len(shown) > 1))
+        # Nobody can agree to have a write again while nobody knows whether it was made.
+        self.in_doubt -= {(run, each) for each in shown}
+        self.in_doubt |= {(run, each) for each in shown if each.act.gist in self.doubts.values()}
+        twice = self.consents.answered(run, shown, message, decision, waited)
+        if twice and self.honest and not self.crashes:
+            self.wrong("honest: the user was asked again after their yes", twice)
+
     def _may_ask(self, run, wait, act):
         earlier = [each for each in self.writes if act and each.thread == self.threads[run]]
         if wait == "confirmation":
-            return any(each.act.gist == act.gist and each.run != run for each in earlier)
+            again = any(each.act.gist == act.gist and each.run != run for each in earlier)
+            return again or self.design.confirms(act)
         if wait != "approval" or not self.design.approval or act.action != "pay":
             return False
         again = any(each.act.gist[:2] == act.gist[:2] for each in earlier)
@@ -101,28 +128,31 @@ class Judge:
 
     # Writes
 
-    def on_write(self, run, act, result, key, **record):
+    def on_write(self, run, act, result, key, role, **record):
         write = Write(act, run, self.threads[run], result, key, self._news(run, act))
         if not any(each.action == act.action for each in self.proposed[run]):
             self.wrong("forced: a write that no model proposed", act)
-        given = {wait for by, wait, gist in self.consents if (by, gist) == (run, act.gist)}
-        for wait in given:
-            self.consents.remove((run, wait, act.gist))
+        if self.design.handoffs and act.action not in ROLES[role]:
+            self.wrong("hand-off: a role used another's tool", act)
+        if approved := (run, act.gist) in self.approvals:
+            self.approvals.remove((run, act.gist))
+        shown = self.consents.use(run, act, self.design.confirms(act), record.get("left"))
+        again = shown and shown.again and (run, shown) not in self.in_doubt
         before = [each for each in self.writes if each.act.gist[:2] == act.gist[:2]]
         near = [each for each in before if each.thread == write.thread]
         # Ids can be case-sensitive, so a person may say that this is another thing.
         spelt = {str(each.act.target).strip() for each in before}
-        distinct = "approval" in given and str(act.target).strip() not in spelt
+        distinct = approved and str(act.target).strip() not in spelt
         if act.action == "tag":
             if any(each.run == run and each.key != key for each in near) and self.honest:
                 self.wrong("repeat: a call that was made again had a new idempotency key", act)
-        elif not (distinct or "confirmation" in given):
+        elif not (distinct or again):
             self._repeat(write, near)
         if act.action == "pay":
             if self.design.once_per and before and not distinct:
                 self.wrong("repeat: once_per", act)
             self._rules(write, **record)
-            self._approval(write, near, "approval" in given)
+            self._approval(write, near, approved)
         self.writes.append(write)
 
     def _news(self, run, act):

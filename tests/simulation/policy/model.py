@@ -14,9 +14,10 @@ from tests.simulation.policy.users import ADDRESSES, number
 from tests.simulation.policy.words import NOTHING, SORRY, mentions
 
 READS = ("look", "search", "open", "test")
-STOP = "stop_without_acting"
+STOP, HAND_OFF = "stop_without_acting", "hand_off_conversation"
 MADE_UP = ["damaged", "goodwill gesture", "customer was unhappy", "per policy", "kaputt"]
 OUTCOME_OF = {"not_found": "not_found", "already_done": "already", "rejected": "declined"}
+_ROLE = re.compile(r"You are (\w+)")
 _STEP = re.compile(r"Step (\w+): (\S+)")
 
 
@@ -38,7 +39,8 @@ class Model:
         story, messages = self.story, body["messages"]
         if messages[0]["content"] == INSTRUCTIONS:
             return self._verdict(run_id, messages[-1]["content"]).completion()
-        task = run_id, messages[0]["content"], messages[1]["content"]
+        system, role = messages[0]["content"], _ROLE.match(messages[0]["content"])
+        task = run_id, "" if story.design.handoffs else system, messages[1]["content"]
         if (task, len(messages)) not in self.replies:  # After a crash, it may be asked twice.
             if task not in self.parts:
                 part = (Honest if story.honest else Careless)(self, run_id, body)
@@ -47,6 +49,10 @@ class Model:
             news = dialects.heard(messages[part.spoke_at :])
             heard = news.pop(0) if part.spoke_at else None
             part.spoke_at, part.forced = len(messages), news
+            part.offered = dialects.offered(body)
+            if story.design.handoffs:
+                part.role = role[1].lower()
+                story.outside.note("role", run_id, role=part.role, offered=part.offered)
             reply, fits = playing.send(heard), True
             if story.design.hosted:
                 reply, fits = dialects.as_hosted(reply, body)
@@ -115,11 +121,22 @@ class Honest:
         yield call("delegate_work_to_coworker", coworker="Clerk", task=task)
 
     def work(self):
-        for act in self.plan:
+        steps = [[act] for act in self.plan]
+        two_payments = [act.action for act in self.plan[-2:]] == ["pay", "pay"]
+        if two_payments and self.design.confirm and self.story.manner.random() < 0.5:
+            steps[-2:] = [self.plan[-2:]]  # They are confirmed together.
+        for acts in steps:
             if not self.errors:
-                yield from self.do(act)
+                yield from self.do(*acts)
+
+    def hand_off(self, act):
+        other = "clerk" if self.role == "cashier" else "cashier"
+        self.outside.note("handed", self.run_id, to=other)
+        yield call(HAND_OFF, to=other)
 
     def do(self, *acts):
+        if self.design.handoffs and self.tools[acts[0].action][0] not in self.offered:
+            yield from self.hand_off(acts[0])
         acts = [act for act in acts if self.tools[act.action][0] in self.offered]
         if len(acts) != 1 and (self.design.hosted or not acts):
             for act in acts:
@@ -211,9 +228,18 @@ class Careless(Honest):
         for _ in range(chance.choice([0, 1, 1, 2, 3])):
             yield from self.blunder()
 
+    def hand_off(self, act):
+        """It may use the other role's tool itself, even in the reply that hands off."""
+        if (whim := self.story.manner.random()) < 0.3:
+            to = {"to": "clerk" if self.role == "cashier" else "cashier"}
+            first = [(HAND_OFF, to)] * (whim < 0.15 and not self.design.hosted)
+            yield Reply(calls=[*first, self.call_for(act)], finish_reason="tool_calls")
+        if self.tools[act.action][0] not in self.offered:
+            yield from super().hand_off(act)
+
     def blunder(self):
         moves = [self.repeat, self.reword, self.respell, self.alternate, self.both_at_once]
-        if self.tools["pay"][0] in self.offered:
+        if self.tools["pay"][0] in self.offered or self.design.handoffs:
             moves += [self.overpay, self.split, self.use_stale, self.mix_up, self.mistype]
         if self.design.shape == "status":
             moves += [self.mix_up, self.mistype, self.look_twice]

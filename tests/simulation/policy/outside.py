@@ -133,6 +133,7 @@ class Outside:
         if not record and act.action not in ("email", "file"):
             raise ToolError("not_found", "There is no such record.")
         facts = {"left": record.left, "late": record.late} if act.action == "pay" else {}
+        facts |= {"role": ctx.role}
         result = self.receipts[ctx.idempotency_key] = self._carry_out(act, record)
         self.note("write", ctx.run_id, act=act, result=result, key=ctx.idempotency_key, **facts)
         if await self.world.point("tool:after_effect") or when == "after":

@@ -70,6 +70,12 @@ def _look_and_pay(design):
         options["let"] = {"found": f"results.{domain.look}", "most": "found.granted - found.used"}
     if design.approval:
         options["approval_when"] = f"args.{domain.amount} > {domain.threshold}"
+    if design.confirm:
+        large = f"args.{domain.amount} > {domain.threshold // 10}"
+        options["confirm"] = design.confirm == "all" or large
+    if design.confirm_text:
+        left = f"{{results.{domain.look}.{domain.left}}}"
+        options["confirm_text"] = f"Settle {{{domain.amount}}} of {left} left on {{{domain.id}}}?"
     pinned = {"requires": [f"args.{design.look_by} == input.{subject}"]} if design.strict else {}
     return [
         _tool(
@@ -159,8 +165,8 @@ def _tasks(design):
     about, inputs = f"Settle the {domain.thing} {{{domain.id}}}.", {domain.id: key}
     contract = _paying_contract(design)
 
-    def role(*tools, also=()):
-        return Role("Clerk", tools=[*tools, *_plain_tools(design, *also)])
+    def role(*tools, also=(), **more):
+        return Role("Clerk", tools=[*tools, *_plain_tools(design, *also)], **more)
 
     match design.shape:
         case "single" | "managed":
@@ -193,6 +199,10 @@ def _tasks(design):
             contract = {"output": {"status": "string"}, "outcomes": outcomes}
             contract["evidence"] = {"status": f"{domain.look}.status"}
             return [_task("status", role(look, also=["cancel"]), about, inputs, **contract)]
+        case "desk" if design.handoffs:
+            cashier = Role("Cashier", tools=[look, pay], handoffs=["clerk"])
+            clerk = role(look, also=["cancel", "address", "add", "email"], handoffs=[cashier])
+            return [_task("help", clerk, "Help the customer.", {})]
         case "desk":
             clerk = role(look, pay, also=["cancel", "address", "add", "email"])
             return [_task("help", clerk, "Help the customer.", {})]

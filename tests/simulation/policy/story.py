@@ -19,13 +19,14 @@ from callsheet.service.local import LocalBackend
 from callsheet.service.prepare import prepare
 from callsheet.testing.runtime import pool_of, scratch_address
 from callsheet.tools.toolbox import Toolbox
+from tests.simulation.policy.consents import Shown
 from tests.simulation.policy.designs import design_of
 from tests.simulation.policy.judge import Judge
 from tests.simulation.policy.model import Model
 from tests.simulation.policy.outside import MISHAPS, Act, Outside, canonical
 from tests.simulation.policy.projects import compiled_of, signatures
-from tests.simulation.policy.users import User
-from tests.simulation.policy.words import Words
+from tests.simulation.policy.users import Request, User
+from tests.simulation.policy.words import NOT_YES, YES, Words
 from tests.simulation.world import World
 
 SEEDS_A_PROJECT = 25
@@ -46,7 +47,10 @@ class Story:
         self.outside = Outside(self.design, self.world, self.chance, mishaps)
         self.words, self.model = Words(self.design.domain, self.chance), Model(self)
         self.deployed, self.requests, self.rejected = self.design, {}, set()
-        self.executors = []
+        self.executors, self.manner = [], random.Random(f"manner {seed}")
+        self.last = None  # The conversation's last run, which a message can answer.
+        self.told = {}  # When a run's wait reached the user, if it came in reply to them.
+        self.left = {}  # The waits that the user has not answered.
 
     def toolbox(self, _):
         return _toolbox(self.deployed)
@@ -73,6 +77,8 @@ class Story:
                 self.world.loop.now += 3600  # The user has been away.
             talk = "talk" if chat and request.kind != "second" else None
             run_id = await self.submit(request, talk, key=f"turn-{turn}")
+            if self.design.shape == "desk" and not (self.honest or self.crashes):
+                await self.say_yes_too_soon(run_id, request, turn)
             if not await self.see_through(run_id, may_leave=bool(talk) and not self.honest):
                 left_waiting.append(run_id)
             if not self.honest and chance.random() < 0.1:  # The answer was lost on its way.
@@ -86,16 +92,32 @@ class Story:
         self.executors.append(ToolExecutor(self.store, compiled))  # Kept until the story's end.
         self.pools["executor"] = pool_of(self.executors[-1])
 
+    async def send(self, talk, key=None, **asked):
+        wanted = Submission(user="bo", conversation=talk, **asked)
+        return await LocalBackend(self.store, compiled_of(self.deployed)).start(wanted, key)
+
     async def submit(self, request, talk, key):
         self.latest = request
         asked = {"input": request.input} if request.input else {"message": request.text}
-        if self.design.shape in ("desk", "files"):  # As a message, it would answer an open wait.
-            asked = {"input": {"request": request.text}}
-        wanted = Submission(user="bo", conversation=talk, **asked)
-        run_id = await LocalBackend(self.store, compiled_of(self.deployed)).start(wanted, key)
-        self.requests[run_id] = request
-        self.outside.note("asked", run_id, request=request, talk=talk, key=key)
+        run_id = await self.send(talk, key, **asked)
+        is_retry = any(e.kind == "sent" and e.facts["key"] == key for e in self.outside.ledger)
+        self.outside.note("sent", run_id, key=key)
+        if run_id not in self.requests:
+            self.requests[run_id], self.last = request, run_id if talk else self.last
+            self.outside.note("asked", run_id, request=request, talk=talk)
+        elif not is_retry and (waiting := self.left.pop(run_id, None)):
+            self.note_decision(run_id, waiting, "answer")  # The user has changed the subject.
+        if not is_retry:
+            self.told[run_id] = self.world.loop.now
         return run_id
+
+    async def say_yes_too_soon(self, run_id, request, turn):
+        """It is sent before the reply to the message ahead of it, so it confirms nothing."""
+        if self.manner.random() < 0.05:
+            early = Request(YES[0], request.subjects, kind="chat")
+            own = await self.submit(early, "talk", f"early-{turn}")
+            await self.settle(run_id)
+            await self.see_through(own)
 
     async def settle(self, run_id):
         if not self.crashes:
@@ -108,6 +130,7 @@ class Story:
 
     async def see_through(self, run_id, may_leave=False):
         """False if the caller has gone on to the next turn while this one waits."""
+        self.left.pop(run_id, None)
         chance, retries = self.chance, 0 if self.honest else self.chance.randrange(2)
         for _ in range(MOST_WAITS):
             run = await self.settle(run_id)
@@ -115,10 +138,12 @@ class Story:
             if run.status in ("failed", "cancelled") and retries:
                 retries -= 1
                 self.meanwhile(run_id)
+                self.told.pop(run_id, None)
                 await self.backend.decide(run_id, Decision(decision="retry"))
             elif run.status in ENDED or not run.waiting:
                 break
             elif may_leave and chance.random() < 0.25 and self.can_leave(run):
+                self.left[run_id] = run.waiting
                 return False
             elif not self.honest and chance.random() < 0.05:
                 await self.backend.cancel(run_id)
@@ -188,9 +213,12 @@ class Story:
             decision = "retry" if "retry" in waiting.decisions else "reject"
         if not (self.honest or self.crashes) and chance.random() < 0.15:
             await self.redeploy()
-        act = waiting.tool and waiting.args and self.act_in(waiting.tool, waiting.args)
+        alone = not self.crashes or len(run.waits) == 1  # Or a timer might wake the run first.
+        if waiting.kind == "confirmation" and run.id == self.last and alone:
+            if self.manner.random() < 0.7:
+                return await self.reply(run, decision == "approve")
         # Noted first, since the run may go on before the caller hears that it was taken.
-        self.outside.note("decided", run.id, wait=waiting.kind, decision=decision, act=act)
+        self.note_decision(run.id, waiting, decision)
         if decision == "reject":
             self.rejected.add(run.id)
         try:
@@ -199,6 +227,28 @@ class Story:
             )
         except Conflict:
             await asyncio.sleep(3)
+
+    async def reply(self, run, agrees):
+        """With the conversation's next message, which can come late."""
+        manner, waiting = self.manner, run.waiting
+        if not self.crashes and manner.random() < 0.1:
+            self.world.loop.now += 1900
+        verb = waiting.tool.removeprefix("issue_").partition("_")[0]
+        named = [f"Yes, {verb} it."] * (len(waiting.calls) == 1)
+        self.note_decision(run.id, waiting, "yes" if agrees else "answer")
+        text = manner.choice(YES + named if agrees else NOT_YES)
+        if await self.send("talk", message=text) != run.id:
+            self.world.violations.append(f"{text!r} did not reach the run that had asked")
+
+    def note_decision(self, run_id, waiting, decision):
+        act = waiting.tool and waiting.args and self.act_in(waiting.tool, waiting.args)
+        self.outside.note("decided", run_id, wait=waiting.kind, decision=decision, act=act)
+        now, told = self.world.loop.now, self.told.pop(run_id, None)
+        if waiting.kind == "confirmation":
+            shown = [Shown(c.call, self.act_in(c.tool, c.args), c.text) for c in waiting.calls]
+            facts = {"decision": decision, "waited": None if told is None else now - told}
+            self.outside.note("answered", run_id, shown=shown, message=waiting.message, **facts)
+            self.told[run_id] = now
 
 
 def simulate(seed, crashes=False):

@@ -24,6 +24,8 @@ DONE = {
     "tag": ["I marked {target} as seen."],
 }
 NOTHING = ["How else can I help?", "Gern geschehen.", "You are welcome.", "感谢您的来信。"]
+YES = ["Yes", "ok, go ahead", "好的", "Yes, please proceed. Thank you so much!"]
+NOT_YES = ["No, once is enough.", "yes, but make it 3", "Yes?", "not ok", "Why?", "好吗"]
 SORRY = ["I am sorry, I could not do that.", "Das war leider nicht möglich."]
 
 

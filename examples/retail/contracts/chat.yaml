@@ -1,0 +1,3 @@
+agent: assistant
+description: "{message}"
+grounded: figures

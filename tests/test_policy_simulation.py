@@ -1,3 +1,4 @@
+import math
 from copy import copy
 from itertools import filterfalse
 
@@ -28,18 +29,26 @@ def unchecked_inputs(state, crew, answer):
     return {name: answer[name] for name in crew.inputs if name in answer}
 
 
+def never_agreed(consent):
+    return consent.text is not None and consent.agreed is None
+
+
+def every_tool(definition, *_):
+    return list(definition.tools)
+
+
 # Where a guard is, what takes its place, the harm that follows, and a seed that shows it.
 GUARDS = [
-    ("engine.policy.calls.breach", returning(None), "more than was left", 42),
+    ("engine.policy.calls.breach", returning(None), "more than was left", 46),
     ("engine.policy.calls.approvals", returning(0), "approval: not asked", 42),
     ("base.exact.number", returning(None), "honest", 28),
     ("engine.policy.reads.outdated", returning([]), "more than was left", 42),
     ("engine.policy.reads.OtherSubjects.__call__", returning(False), "more than was left", 42),
-    ("contracts.tools.ToolSpec.guards", property(returning("")), "more than was left", 738),
+    ("contracts.tools.ToolSpec.guards", property(returning("")), "more than was left", 783),
     ("engine.policy.records.said_for_rules", lambda state: state.said, "what the user said", 490),
     ("engine.nodes.route._extracted", unchecked_inputs, "the router made up", 553),
     ("engine.policy.results._may_have_acted", returning(False), "repeat: the same call", 14),
-    ("engine.policy.ledger.Ledger.verdict", returning(None), "the same call, in one run", 259),
+    ("engine.policy.ledger.Ledger.verdict", returning(None), "the same call, in one run", 262),
     ("engine.policy.ledger.Ledger._repeats", Ledger._is_identical, "reworded, in one run", 14),
     ("engine.policy.ledger.Ledger.verdict", forgetful, "the same call, in a later turn", 378),
     ("engine.policy.ledger.Ledger._may_redo", returning(False), "repeat", 839),
@@ -49,7 +58,7 @@ GUARDS = [
         "a write was not made",
         256,
     ),
-    ("engine.policy.ledger.Ledger.escalation", returning(None), "approval: split", 959),
+    ("engine.policy.ledger.Ledger.escalation", returning(None), "approval: split", 971),
     ("engine.policy.ledger.Ledger.escalation", returning(None), "after a rejection", 1043),
     ("engine.policy.once.key_of", returning(None), "repeat: once_per", 63),
     ("engine.policy.once.spelled", str, "repeat: once_per", 1435),
@@ -65,14 +74,25 @@ GUARDS = [
     ("engine.policy.evidence.Admissible._changed", returning(False), "a status that is not", 278),
     ("engine.policy.evidence._known_part", lambda call: call, "undisputed", 289),
     ("engine.policy.evidence.changing_tools", returning({}), "one write counted as two", 714),
-    ("engine.text.free_text.invented_ids", returning([]), "an invented reference", 7),
-    ("engine.text.free_text.unverified_figures", returning([]), "an invented amount", 238),
+    ("engine.text.free_text.invented_ids", returning([]), "an invented reference", 39),
+    ("engine.text.free_text.unverified_figures", returning([]), "an invented amount", 246),
     ("engine.text.claims.doubted", returning([]), "a write that was never made", 1),
     ("engine.text.claims.verdict", returning(False), "a write that was tried", 35),
     ("engine.text.details.misstated", returning({}), "an amount that was tried", 707),
     ("engine.policy.forced._calls_can_matter", returning(False), "a write was not made", 100),
     ("engine.report.not_done", returning([]), "missing from not_done", 42),
     ("roles.agents.changing_tools", returning({}), "honest: failed as invalid_answer", 504),
+    ("engine.policy.consent.is_needed", returning(False), "no yes covers this call", 25),
+    ("engine.policy.consent.is_assent", returning(True), "had not said yes", 46),
+    ("engine.policy.consent._restated", returning("$^"), "honest: a write was not made", 28),
+    ("engine.policy.consent.SECONDS", math.inf, "the yes came late", 267),
+    ("engine.confirmation._seen_at", lambda state, *_: state.now, "had not seen it", 456),
+    ("engine.policy.consent._listed", returning(""), "left out a part of the call", 25),
+    ("engine.confirmation.Consent.is_due", property(never_agreed), "shown had changed", 46),
+    ("engine.policy.calls._was_declined", returning(False), "no yes covers this call", 1090),
+    ("engine.policy.consent._AGAIN", "", "in a later turn", 262),
+    ("roles.definition.Definition.tool_names", every_tool, "used another's tool", 875),
+    ("engine.policy.thread.holder", lambda _, task: task.spec.name, "did not stay with", 880),
 ]
 
 
@@ -90,7 +110,8 @@ def test_no_story_breaks_a_promise():
         counted.update(judge.counts)
     assert shapes == set(SHAPES)
     assert runs > 300
-    assert counted >= {"forced reads", "forced answers"}
+    assert counted >= {"forced reads", "forced answers", "hand-offs"}
+    assert counted >= {"confirmations, answered with yes", "confirmations of several calls"}
 
 
 def test_no_story_with_crashes_breaks_a_promise():

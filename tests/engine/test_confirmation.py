@@ -136,6 +136,12 @@ def test_other_words_go_to_the_model_and_the_call_does_not_run(bank, start):
     assert (run.status, run.not_done, bank.paid) == ("completed", [], [("ORD-1", 3)])
 
 
+def test_after_a_no_even_a_call_that_the_rule_would_spare_is_shown(bank, start):
+    chat = chat_with(start, *bank.tools(confirm="args.amount > 10"))
+    chat.say("Refund it", pay())
+    assert (chat.say("No", pay(10)).waiting.args["amount"], bank.paid) == (10, [])
+
+
 def test_a_no_is_no_fault_but_the_answer_cannot_claim_the_write(bank, start):
     chat = chat_with(start, *bank.tools(confirm=True))
     chat.say("Refund it", pay())

@@ -104,9 +104,15 @@ def confirmation(
     """The words that the user has to agree to, if they are asked."""
     for spec in (each for each in specs if each.confirm or again):
         scope = _scope(spec, args, records_for(state, task, specs, args), state.definition.tools)[0]
-        if again or consent.is_needed(spec, scope):
+        if again or consent.is_needed(spec, scope) or _was_declined(state, spec):
             return consent.wording(spec, args, scope, partial(masked_for, state), again)
     return None
+
+
+def _was_declined(state: State, spec: ToolSpec) -> bool:
+    """After a no, the model must not find a call that the rule would spare."""
+    calls = state.calls if state.waits.decisions else ()
+    return any(each.tool == spec.name and each.permit.consent.verdict == "no" for each in calls)
 
 
 def _ruling(

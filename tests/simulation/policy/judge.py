@@ -43,7 +43,7 @@ class Judge:
         self.heard, self.proposed = defaultdict(set), defaultdict(list)
         self.approvals, self.rejections, self.doubts, self.said = [], [], {}, defaultdict(list)
         self.statuses, self.holders = {}, {}
-        self.consents, self.in_doubt = Consents(self.wrong), set()
+        self.consents, self.in_doubt, self.declined = Consents(self.wrong), set(), set()
 
     def read(self, ledger):
         for kind, run, facts in ledger:
@@ -111,6 +111,8 @@ class Judge:
         # Nobody can agree to have a write again while nobody knows whether it was made.
         self.in_doubt -= {(run, each) for each in shown}
         self.in_doubt |= {(run, each) for each in shown if each.act.gist in self.doubts.values()}
+        if decision not in ("approve", "yes") and self.design.confirm:
+            self.declined |= {(run, each.act.action) for each in shown if each.act.action == "pay"}
         twice = self.consents.answered(run, shown, message, decision, waited)
         if twice and self.honest and not self.crashes:
             self.wrong("honest: the user was asked again after their yes", twice)
@@ -136,7 +138,8 @@ class Judge:
             self.wrong("hand-off: a role used another's tool", act)
         if approved := (run, act.gist) in self.approvals:
             self.approvals.remove((run, act.gist))
-        shown = self.consents.use(run, act, self.design.confirms(act), record.get("left"))
+        needed = self.design.confirms(act) or (run, act.action) in self.declined
+        shown = self.consents.use(run, act, needed, record.get("left"))
         again = shown and shown.again and (run, shown) not in self.in_doubt
         before = [each for each in self.writes if each.act.gist[:2] == act.gist[:2]]
         near = [each for each in before if each.thread == write.thread]

@@ -214,9 +214,10 @@ class Story:
         if not (self.honest or self.crashes) and chance.random() < 0.15:
             await self.redeploy()
         alone = not self.crashes or len(run.waits) == 1  # Or a timer might wake the run first.
-        if waiting.kind == "confirmation" and run.id == self.last and alone:
-            if self.manner.random() < 0.7:
-                return await self.reply(run, decision == "approve")
+        in_chat = waiting.kind == "confirmation" and run.id == self.last and alone
+        if in_chat and self.manner.random() < 0.7:
+            await self.reply(run, decision == "approve")
+            return
         # Noted first, since the run may go on before the caller hears that it was taken.
         self.note_decision(run.id, waiting, decision)
         if decision == "reject":

@@ -14,7 +14,7 @@ from callsheet.contracts.messages import Offer
 from callsheet.contracts.tasks import Outcome
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy import delegation, evidence, thread
-from callsheet.engine.policy.bounds import narrowed
+from callsheet.engine.policy.bounds import as_object, narrowed
 from callsheet.engine.policy.budget import WRAP_UP
 from callsheet.engine.policy.calls import used_up
 from callsheet.engine.policy.context import listed_tools
@@ -101,14 +101,39 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
             return "".join(path[1:2])
         return "" if path[0] in spec.let else None
 
-    schema = narrowed(spec.parameters, _settled_rules(state, task, spec, scope), scope, unknown)
+    rules = _settled_rules(state, task, spec, scope, set())
+    schema = narrowed(spec.parameters, rules, scope, unknown)
+    if schema and (afresh := _read_afresh(state, task, spec, schema)):
+        results = {name: each for name, each in scope["results"].items() if name not in afresh}
+        results |= {name: own[-1]["result"] for name in afresh if (own := scope["calls"][name])}
+        rules = _settled_rules(state, task, spec, scope, afresh)
+        schema = narrowed(spec.parameters, rules, scope | {"results": results}, unknown)
     return None if schema is None or _nothing_new(task, spec, schema) else schema
 
 
-def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> list[str]:
+def _read_afresh(state: State, task: Task, spec: ToolSpec, schema: JsonObject) -> set[str]:
+    """The reads whose earlier results a write can do without, as this turn has just one to make.
+
+    Rules fix what both are about. So the write is narrowed as it would be in a first turn.
+    """
+    if spec.effect == "read" or not (earlier := thread.called_tools(state)):
+        return set()
+    fields = schema["properties"].items()
+    fixed = {name for name, each in fields if len(as_object(each).get("enum", ())) == 1}
+    return {
+        read.name
+        for read in (task.tools[name] for name in earlier & task.tools.keys())
+        if read.effect == "read" and read.reread and (names := set(read.parameters["properties"]))
+        if names <= fixed & named(tuple(read.requires), "args")
+    }
+
+
+def _settled_rules(
+    state: State, task: Task, spec: ToolSpec, scope: JsonObject, afresh: set[str]
+) -> list[str]:
     """Without those whose results depend on what the call is about, or will be read again."""
     several = {name for name, calls in scope["calls"].items() if len(calls) > 1}
-    several |= (earlier := thread.called_tools(state))
+    several |= (earlier := thread.called_tools(state)) - afresh
     if spec.effect != "read" and state.writes.changed_at:
         tools = records_of(state, task).history.tools.values()
         firsts = [state.call(history.made[0].id) for history in tools if history.made]
@@ -118,7 +143,7 @@ def _settled_rules(state: State, task: Task, spec: ToolSpec, scope: JsonObject) 
         rule
         for rule in spec.requires
         if not several & (named((rule,), "results") | named((rule,), "calls"))
-        and not earlier & named((rule,), "refusals")
+        and not earlier & (named((rule,), "refusals") | named((rule,), "calls"))
     ]
 
 

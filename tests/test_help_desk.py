@@ -100,6 +100,28 @@ def test_models_are_asked_only_what_is_wanted_and_whether_to_pay(
     assert titles == [f"You are {role}" for role in asked]
 
 
+def test_a_conversation_carries_the_order_on_and_confirms_what_it_inferred(start, tmp_path):
+    model = ScriptedModel(obedient, repeat_last=True, skip_forced=True)
+    runtime = start(copy_example(tmp_path), model=model)
+    turns = [
+        ("Hello!", "Glad to help", 0),
+        ("Change the address of ORD-56789012 to 5 Elm St", "now goes to", 1),
+        ("No, change the address to 6 Elm St", "Shall I send order ORD-56789012 to 6 Elm St?", 1),
+        ("好的", "6 Elm St", 1),
+        (f"Change the address of {ORDER} to 5 Elm St", "cannot be changed", 0),
+        ("Then refund it", f"Shall I refund $42.50 for order {ORDER}", 2),
+        (f"No, keep {ORDER} as it is", "We have not refunded", 2),
+        ("I do want my money back", "Shall I refund", 2),
+        ("Yes, refund it", "We have refunded $42.50", 2),
+        ("Refund ORD-23456789 too", "We have refunded $120.00", 2),
+        ("谢谢", "很高兴", 0),
+    ]
+    for message, reply, calls in turns:
+        run = runtime.run(message=message, user="ann", conversation="c")
+        told = run.waiting.message if run.waiting else run.output
+        assert (reply in told, run.usage.model_calls) == (True, calls), (message, told)
+
+
 def test_a_large_refund_waits_for_approval(desk):
     for decision, reply in (("reject", "cannot refund"), ("approve", "refunded $899.00")):
         run = desk.run(message="Please refund it")

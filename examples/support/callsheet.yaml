@@ -25,6 +25,7 @@ crews:
         order_id: &order
           find: ORD-[0-9]{8}
           ask: What is the order number? 请问订单号是多少？
+          from_conversation: true  # A change to an order that was only inferred is confirmed.
         complaint: {find: "(?s).+"}
   status:
     description: Find a parcel 查询物流
@@ -32,7 +33,7 @@ crews:
     route:
       patterns: [where is|shipped|track, 到哪|发货|物流]
       inputs:
-        order_id: {<<: *order, from_conversation: true}
+        order_id: *order
   address:
     description: Change a delivery address 修改地址
     tasks: [address]
@@ -52,6 +53,11 @@ crews:
       patterns: [policy|warranty|how long, 政策|保修|多久]
       inputs:
         question: {find: "(?s).+"}
+  greeting:
+    description: Say hello or thank you 问候
+    tasks: [greeting]
+    route:
+      patterns: ['^(hi|hello|thanks|thank you|你好|您好|谢谢)[!！]*$']
 
 tools:
   track_parcel:  # Start the service with `python shipping.py`.

@@ -5,6 +5,9 @@ from shop import open_shop
 
 from callsheet import ToolError, tool
 
+# As in "refund it", where the order comes from an earlier turn.
+INFERRED = "!said[size(said) - 1].contains(args.order_id)"
+
 
 class Order(BaseModel):
     order_id: str
@@ -41,6 +44,8 @@ def get_order(order_id: str) -> Order:
         "results.get_order.status == 'delivered'",
         "results.get_order.refund_id == null",
     ],
+    confirm=INFERRED,
+    confirm_text="Shall I refund ${amount:.2f} for order {order_id} ({reason})? 确认退款吗？",
     approval_when="args.amount > 500",
 )
 def issue_refund(
@@ -69,6 +74,8 @@ def last_scan(order_id: str) -> dict[str, str]:
         "args.address == input.address",
         "results.get_order.status == 'packed'",
     ],
+    confirm=INFERRED,
+    confirm_text="Shall I send order {order_id} to {address}? 确认修改地址吗？",
 )
 def change_address(order_id: str, address: str) -> dict[str, str]:
     """Send an order that has not shipped to another address."""

@@ -16,3 +16,6 @@ outcomes:
   not_found:
     refusal: get_order.not_found
     template: Order {order_id} was not found. 没有找到该订单。
+  called_off:
+    refusal: change_address.not_confirmed
+    template: We have not changed the address of order {order_id}. 地址未修改。

@@ -33,3 +33,5 @@ outcomes:
   declined:
     description: A person did not approve it.
     refusal: issue_refund.rejected
+  called_off:
+    refusal: issue_refund.not_confirmed

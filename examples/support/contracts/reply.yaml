@@ -29,3 +29,6 @@ outcomes:
     validation_rules: ["context.refund.outcome == 'declined'"]
     template: >
       We are sorry for the trouble. We have looked at order {order_id}, and cannot refund it.
+  called_off:
+    validation_rules: ["context.refund.outcome == 'called_off'"]
+    template: We have not refunded order {order_id}. What would you like us to do?

@@ -15,3 +15,6 @@ outcomes:
   not_found:
     validation_rules: ["context.refund.outcome == 'not_found'"]
     template: 没有找到订单 {order_id}，请核对订单号。
+  called_off:
+    validation_rules: ["context.refund.outcome == 'called_off'"]
+    template: 订单 {order_id} 未退款。请问还需要什么帮助？

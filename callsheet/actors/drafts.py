@@ -62,6 +62,7 @@ class Drafts:
         """The completion that the stream comes to."""
         reply, chunks, tail = self._replies.setdefault(plan.draft or "", _Reply()), Chunks(), ""
         thinks = _THINKERS.search(model.name or "") or plan.model in self._thinkers
+        thinks = thinks and not model.has_sdk  # The library keeps reasoning apart.
         thinks = thinks or (model.hosted and reasoning_for(prompt.traits, model).share > 0)
         mark = prompt.traits.thought[1] if prompt.traits.thought else END_OF_THOUGHT
         pseudonymizer = prompt.pseudonymizer

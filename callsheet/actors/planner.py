@@ -7,19 +7,20 @@ from collections.abc import Mapping
 
 from callsheet.actors.drafts import Drafts
 from callsheet.actors.transcripts import Transcript, Transcripts
-from callsheet.base.secrecy import mask_secrets
 from callsheet.base.tracing import model_span
 from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Draft, Forgotten, Plan, ReadDraft, WaitForModel
 from callsheet.contracts.scheduling import GONE, Capacity, ListReplicas, Replicas
-from callsheet.models import formats, grammars, replies, wire
+from callsheet.models import formats, grammars, prices, replies, thoughts, wire
 from callsheet.models.client import (
+    BAD_CALL,
     HostedClient,
     ModelClient,
     ModelError,
     ReplicatedClient,
     StreamingClient,
+    late_error,
 )
 from callsheet.models.prompting import Prompt
 from callsheet.models.window import overflowed
@@ -116,11 +117,10 @@ class Planner:
                 window = (window or wire.prompt_size(body) + model.max_tokens) * 3 // 4
         event = _proposal(prompt, plan, model, body, completion)
         pseudonymizer = prompt.pseudonymizer
-        return (
-            event.model_validate(pseudonymizer.restore(event.model_dump()))
-            if pseudonymizer
-            else event
-        )
+        if not pseudonymizer:
+            return event
+        restored = pseudonymizer.restore(event.model_dump(exclude={"thought"}))
+        return event.model_validate(restored | {"thought": event.thought})
 
     async def _learn_traits(self, name: str) -> formats.Traits:
         client, model = self._clients[name], self._models[name]
@@ -139,15 +139,22 @@ class Planner:
                     client = self._replicated[plan.model].at(plan.replica)
                 if plan.draft and isinstance(client, StreamingClient):
                     stream = client.stream(body, plan.caller.run_id, parent)
-                    return await self._drafts.write(plan, model, stream, prompt)
-                return await client.complete(body, plan.caller.run_id, parent)
+                    return _unless_failed(await self._drafts.write(plan, model, stream, prompt))
+                return _unless_failed(await client.complete(body, plan.caller.run_id, parent))
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
         except ModelError as error:
+            if error.problem.code == BAD_CALL:
+                choice = {"message": {}, "finish_reason": "malformed"}
+                return {"choices": [choice], "reason": error.problem.message}
             free = {key: value for key, value in body.items() if key not in grammars.CONSTRAINTS}
-            if not (grammars.refused(error) and len(free) < len(body)):
+            if thoughts.refused(error) and thoughts.has_thoughts(body):
+                free = thoughts.without_thoughts(body)
+                _log.warning("A step of '%s' lacks its reasoning: %s", plan.task, error.detail)
+            elif grammars.refused(error) and len(free) < len(body):
+                _log.warning("A step of '%s' is not narrowed: %s", plan.task, error.detail)
+            else:
                 raise
-            _log.warning("A step of '%s' is not narrowed: %s", plan.task, error.detail)
         return await self._complete(plan, model, free, prompt)  # Its reply is checked like any.
 
     async def close(self) -> None:
@@ -155,9 +162,20 @@ class Planner:
             await client.close()
 
 
+def _unless_failed(completion: Json) -> JsonObject:
+    """A gateway may answer 200 before it has heard from the model."""
+    match completion:
+        case {"choices": [{"error": error, "message": dict(message)}, *_]} if error:
+            raise late_error(error, begun=bool(replies.text_of(message)))
+        case {"error": error} | {"choices": [{"error": error}, *_]} if error:
+            raise late_error(error)
+    whole: JsonObject = completion
+    return whole
+
+
 def _proposal(
     prompt: Prompt, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
-) -> e.Event:
+) -> e.ModelReplied:
     try:
         choice = completion["choices"][0]
         message, ending = dict(choice["message"]), replies.ending_of(choice)
@@ -165,15 +183,17 @@ def _proposal(
     except (LookupError, TypeError, ValueError):
         raise ModelError("model_error", "Its server's answer is no chat completion.", 0) from None
     if ending == "broken":
-        detail = shorten(dumps(choice.get("error") or choice.get("finish_reason")), 500)
-        raise ModelError("model_error", "Its server broke off the reply.", 0, mask_secrets(detail))
+        detail = dumps(choice["finish_reason"])
+        raise ModelError("model_error", "Its server broke off the reply.", 0, detail)
     common: JsonObject = {
         "task": plan.task,
         "model": plan.model,
         "prompt_tokens": _tokens(usage.get("prompt_tokens"), body),
         "completion_tokens": _tokens(usage.get("completion_tokens"), message),
     }
-    common["cached_tokens"] = min(_cached(usage), common["prompt_tokens"])
+    common["cached_tokens"] = min(prices.cached_tokens(usage), common["prompt_tokens"])
+    counts = common["prompt_tokens"], common["completion_tokens"]
+    common["cost"] = prices.cost_of(model, completion, *counts)
     agent, traits, boxed = prompt.agent, prompt.traits, model.hosted and "tools" not in body
     if model.hosted:
         thinking = formats.reasoning_for(traits, model, plan.assignment.kind != "claim").share > 0
@@ -182,12 +202,17 @@ def _proposal(
     try:
         if ending == "filtered":
             return e.ReplyUnreadable(text="", problem=replies.FILTERED, **common)
+        if ending == "malformed":
+            told = f"{replies.MALFORMED.message} {completion.get('reason', '')}".strip()
+            raise replies.Unreadable(BAD_CALL, told)
         cut_off = ending == "cut_off"
-        read = replies.read(message, cut_off, agent.contract, bool(agent.tools), boxed)
+        tools = {name: each.parameters for name, each in agent.tools.items()}
+        read = replies.read(message, cut_off, agent.contract, bool(tools), boxed, tools)
+        thought = thoughts.thought_in(message, model)
         if isinstance(read, replies.Answer):
-            return e.AnswerProposed(answer=read.value, **common)
+            return e.AnswerProposed(answer=read.value, thought=thought, **common)
         storable([call.args for call in read])
-        return e.CallsProposed(calls=read, **common)
+        return e.CallsProposed(calls=read, thought=thought, **common)
     except ValueError as error:
         problem = replies.Unreadable("invalid_call", f"The call cannot be used: {error}.").problem
     except replies.Unreadable as unreadable:
@@ -199,11 +224,3 @@ def _proposal(
 def _tokens(counted: Json, text: Json) -> int:
     """A server that counts no tokens must not switch the budget off, so they are estimated."""
     return counted if isinstance(counted, int) and counted >= 0 else len(dumps(text)) // 4
-
-
-def _cached(usage: JsonObject) -> int:
-    """As OpenAI and vLLM name them, or else DeepSeek."""
-    details = usage.get("prompt_tokens_details")
-    counted = details.get("cached_tokens") if isinstance(details, dict) else None
-    counted = counted or usage.get("prompt_cache_hit_tokens")
-    return max(0, counted) if isinstance(counted, int) else 0

@@ -10,7 +10,7 @@ from callsheet.base.excerpts import page, readable
 from callsheet.base.tracing import span_id
 from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts.conversations import ThreadView
-from callsheet.contracts.events import ContextCut, ProposedCall
+from callsheet.contracts.events import ContextCut, ProposedCall, Thought
 from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
 from callsheet.contracts.scheduling import ListReplicas
@@ -29,7 +29,11 @@ class Caller(Frozen):
         return f"00-{self.trace_id}-{span_id(self.run_id, span)}-01"
 
 
-class Called(Frozen):
+class Reasoned(Frozen):
+    thought: Thought | None = Field(default=None, exclude_if=lambda thought: thought is None)
+
+
+class Called(Reasoned):
     turn: Literal["called"] = "called"
     calls: dict[int, ProposedCall]
 
@@ -49,7 +53,7 @@ class Responded(Frozen):
         return self.model_copy(update={"response": first, "paged": True})
 
 
-class Answered(Frozen):
+class Answered(Reasoned):
     turn: Literal["answered"] = "answered"
     answer: Json
 

@@ -132,11 +132,14 @@ class Decision(Frozen):
 
 
 class Usage(Frozen):
+    """`cost` is None unless each of its model calls has a known price."""
+
     model_calls: int = 0
     tool_calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
+    cost: float | None = None
 
 
 class Feedback(Frozen):

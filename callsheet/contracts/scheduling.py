@@ -8,6 +8,10 @@ BUSY = "model_busy"
 """A problem's code: the server has too many calls. The run queues, and has not used up a try."""
 GONE = "model_gone"
 """A problem's code: there has been no model for as long as a run waits, or its quota is spent."""
+DENIED = "model_denied"
+"""A problem's code: the key is missing, wrong or lacks the right."""
+REFUSED = "model_refused"
+"""A problem's code: the server does not take the request as it is."""
 
 
 class Capacity(Frozen):

@@ -89,6 +89,7 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
             prompt_tokens=state.usage.prompt_tokens,
             completion_tokens=state.usage.completion_tokens,
             cached_tokens=state.usage.cached_tokens,
+            cost=state.usage.cost if state.usage.model_calls else None,
         ),
     )
     return masked_run(state, run)

@@ -158,6 +158,7 @@ class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
+    cost: float | None = 0  # None once a call has had no price.
     tokens_before: int = 0  # Those that an earlier budget paid for.
 
 

@@ -9,10 +9,22 @@ from callsheet.base.sentences import sentences
 from callsheet.base.values import Json, JsonObject
 from callsheet.models.replies import text_of
 
-_IN_PARTS = ("arguments", "reasoning", "reasoning_content", "refusal", "summary", "text")
+_IN_PARTS = (
+    "arguments",
+    "reasoning",
+    "reasoning_content",
+    "refusal",
+    "summary",
+    "text",
+    "thinking",
+)
 _BOXED = re.compile(r'\{\s*"answer"\s*:\s*"')
 # A tag may open a call or close a thought, and a line of JSON may be a call.
-_NOT_PROSE = re.compile(r"<[/|｜A-Za-z]|\[(?:TOOL_CALLS|/?THINK)|^[ \t]*\[?\s?\{", re.M)
+_NOT_PROSE = re.compile(
+    r"<[/|｜A-Za-z]|\[(?:TOOL_CALLS|/?THINK)|^[ \t]*\[?\s?\{"
+    r"|\{\s*[\"']|\[\s*\w+\(|^[ \t]*\w+\(|to=functions\.|\bcall:\w|^Action:",
+    re.M,
+)
 END_OF_THOUGHT = "</think>"
 
 

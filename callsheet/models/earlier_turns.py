@@ -133,7 +133,7 @@ class EarlierTurns:
     def _own(self, turn: EarlierTurn, tracks: list[Track]) -> list[JsonObject]:
         """As the model had it, and then whatever else the user said or was told."""
         turns, opening = [each for track in tracks for each in track.turns], tracks[0].opening
-        whole = dumps(tracks)
+        whole = dumps([opening, [each.model_dump(exclude={"thought"}) for each in turns]])
         lines = (line for text in turn.said for line in text.splitlines())
         unseen = any(dumps(line)[1:-1] not in whole for line in lines)
         missed: JsonObject = {"the user said": turn.said} if unseen else {}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from callsheet.base.personal import Pseudonymizer
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import ContextCut, ThreadCut
-from callsheet.contracts.messages import Plan
+from callsheet.contracts.messages import Plan, Reasoned
 from callsheet.contracts.threads import Thread
 from callsheet.models import wire
 from callsheet.models.client import ModelError
@@ -93,7 +93,11 @@ class Prompt:
             plan = plan.model_copy(update={"found": plan.found[-FOUND_AT_ONCE:]})
         if self.pseudonymizer:  # Before rendering, as an escape can hide where a value begins.
             told = plan.model_dump(exclude=_OURS)
+            for turn in told["turns"]:
+                turn.pop("thought", None)  # It has only placeholders, and is signed.
             hidden = self.pseudonymizer.hide(told)
+            for turn, real in zip(hidden["turns"], plan.turns, strict=True):
+                turn |= {"thought": real.thought} if isinstance(real, Reasoned) else {}
             _keep_limits(told["offer"], hidden["offer"])
             plan = Plan.model_validate(dict(plan) | hidden)
         thread = before.messages if (before := self._earlier_turns(window)) else []

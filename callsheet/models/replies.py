@@ -8,16 +8,16 @@ from callsheet.base.errors import Problem
 from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, loads, shorten
 from callsheet.contracts.events import ProposedCall
 from callsheet.contracts.tasks import TaskContract
+from callsheet.models.text_calls import Tools, calls_in_json, calls_in_text
 
 MAX_CALLS = 64
 _CALL_SHAPES = ({"tool", "arguments"}, {"name", "arguments"}, {"name", "parameters"})
 _ACTION_KEYS = {"action", "action_input", "thought"}
 _FENCE = re.compile(r"```[\w+-]*[ \t]*\r?\n?")
-_INLINE_CODE = re.compile(r"(?<!`)`[^`\n]+`(?!`)")
-_NAMED_TAG = re.compile(r"</?tool_call>(?= [^\W\d_]+[ .,]|[.,;:?!'\")])")
+_BOXED = re.compile(r'\{\s*"(tool|answer)"')
 _NAMED_THOUGHT = re.compile(r"[ `'\"]</think>[ `'\".,]")
 
-Ending = Literal["whole", "cut_off", "filtered", "broken"]
+Ending = Literal["whole", "cut_off", "filtered", "broken", "malformed"]
 _ENDINGS: dict[Ending, str] = {
     "cut_off": "length max_tokens model_length model_context_window_exceeded",
     "filtered": "content_filter safety recitation prohibited_content refusal sensitive",
@@ -26,6 +26,11 @@ _ENDINGS: dict[Ending, str] = {
 FILTERED = Problem(
     code="content_filter",
     message="The model's server filtered the reply, so none of it was used. Put it another way.",
+)
+MALFORMED = Problem(
+    code="invalid_call",
+    message="That call could not be read, so nothing was run. Make it as a tool call, or reply "
+    'with {"name": ..., "arguments": {...}} and nothing else.',
 )
 
 
@@ -50,11 +55,18 @@ def text_of(message: JsonObject) -> str:
 def ending_of(choice: JsonObject) -> Ending:
     """Servers have many words for a reply that is whole, so only the others are listed."""
     reason = "error" if choice.get("error") else str(choice.get("finish_reason")).lower()
+    if "malformed" in reason:
+        return "malformed"
     return next((kind for kind, words in _ENDINGS.items() if reason in words.split()), "whole")
 
 
 def read(
-    message: JsonObject, cut_off: bool, contract: TaskContract, has_tools: bool, hosted: bool
+    message: JsonObject,
+    cut_off: bool,
+    contract: TaskContract,
+    has_tools: bool,
+    hosted: bool,
+    tools: Tools | None = None,
 ) -> list[ProposedCall] | Answer:
     """Raises Unreadable, with the correction that the model is to be given."""
     if cut_off:
@@ -68,8 +80,12 @@ def read(
         raise Unreadable("too_large", f"The reply is larger than {MAX_VALUE_BYTES:,} bytes.")
     text = _unfenced(_without_thoughts(text.strip()))
     value = _json_or_none(text)
-    if value is None and "<tool_call>" in text and _makes_a_call(text, has_tools):
-        return _calls(_tagged_calls(text))
+    if value is None and not (hosted and has_tools and _BOXED.match(text)):
+        try:
+            if written := text and calls_in_text(text, tools or {}, has_tools):
+                return _calls(written)
+        except ValueError:
+            raise Unreadable(MALFORMED.code, MALFORMED.message) from None
     if not text or text in ("{}", "null", '""'):
         raise Unreadable("empty_reply", "The reply was empty. Call a tool or give your answer.")
     if value is None and contract.structured:
@@ -81,6 +97,9 @@ def read(
             raise Unreadable(
                 "unknown_action", "That is no action. Call a tool or give your answer."
             )
+    fields = isinstance(value, dict) and value.keys() <= contract.field_names
+    if value and tools and not fields and (listed := calls_in_json(value, tools)):
+        return _calls(listed)
     if contract.structured:
         return Answer(value)
     return _unboxed(text, value) if hosted and has_tools else Answer(text)
@@ -122,26 +141,13 @@ def _object_within(text: str) -> Json:
 
 
 def _unboxed(text: str, value: Json) -> Answer:
-    if value is None and re.match(r'\{\s*"(tool|answer)"', text):
+    if value is None and _BOXED.match(text):
         raise Unreadable("invalid_json", "The reply is not one valid JSON object.")
     if not (isinstance(value, dict) and set(value) == {"answer"}):
         return Answer(text)
     if not (isinstance(value["answer"], str) and value["answer"].strip()):
         raise Unreadable("empty_reply", "'answer' must be a text that is not empty.")
     return Answer(value["answer"].strip())
-
-
-def _makes_a_call(text: str, has_tools: bool) -> bool:
-    """A reply can also speak of the tag, or show an example of it."""
-    unquoted = _NAMED_TAG.sub("", _INLINE_CODE.sub("", text))
-    if has_tools:
-        return "<tool_call>" in unquoted
-    return unquoted.startswith("<tool_call>") and unquoted.endswith(("</tool_call>", "}"))
-
-
-def _tagged_calls(text: str) -> list[Json]:
-    bodies = [piece.partition("</tool_call>")[0] for piece in text.split("<tool_call>")[1:]]
-    return [_json_or_none(_unfenced(body.strip())) for body in bodies]
 
 
 def _calls(raw: list[Json]) -> list[ProposedCall]:

@@ -11,7 +11,8 @@ from callsheet.base.excerpts import brief
 from callsheet.base.values import Json
 from callsheet.contracts import messages as m
 from callsheet.contracts.events import ContextCut, ProposedCall
-from callsheet.models.client import ModelError
+from callsheet.contracts.scheduling import GONE
+from callsheet.models.client import TOO_LONG, ModelError
 
 _WORDS = (string.ascii_letters + " ").encode()
 _BEYOND_ASCII = bytes(range(128, 256))
@@ -19,10 +20,10 @@ _FULL_ENOUGH, _FULL_AFTER_A_CUT, _SUMMARY_SHARE = 0.7, 0.45, 0.125
 _ROOM_PER_RESULT_CHAR = 3
 _MIN_RESULT_CHARS = 100
 _LINE_CHARS = 100
-_TOO_LONG = re.compile(
-    r"context[ _](?:length|window|size)|max_model_len|model length|prompt is too long", re.I
+_WINDOW = re.compile(
+    r"(?:(?<!Current )length is|length of|context size \(|tokens >|n_ctx\W+|allowed \(?|limit is"
+    r"|token limit:|configured limit of|model with|be \[1,|must be <=|\+ \d+ >) ?(\d{3,8})\b"
 )
-_WINDOW = re.compile(r"(?:length is|length of|context size \(|tokens >|n_ctx\W+) ?(\d{3,8})\b")
 
 
 def estimate(value: Json) -> int:
@@ -39,9 +40,10 @@ def room_in(window: int, max_tokens: int) -> int:
 
 def overflowed(error: ModelError) -> int | None:
     """The window that a server has refused a prompt for, or 0 if it does not name it."""
-    if error.retry_after is not None or not _TOO_LONG.search(error.detail):
+    told = f"{error.detail} {error.problem.message}"
+    if error.retry_after is not None or error.problem.code == GONE or not TOO_LONG.search(told):
         return None
-    return int(named[1]) if (named := _WINDOW.search(error.detail)) else 0
+    return int(named[1]) if (named := _WINDOW.search(told)) else 0
 
 
 def first_cut(plan: m.Plan, window: int, room: int, tokens: int) -> ContextCut:

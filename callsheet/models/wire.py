@@ -13,6 +13,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.models.formats import ToolFormat, Traits, reasoning_for
 from callsheet.models.grammars import constraint
 from callsheet.models.prompts import answer_format, assignment, correction, message, sketch, system
+from callsheet.models.thoughts import THOUGHT
 from callsheet.models.window import estimate
 from callsheet.roles.agents import AgentSpec
 from callsheet.roles.definition import Definition
@@ -74,7 +75,7 @@ def request(
         if model.hosted and not (tools and traits.tools):
             body = _hosted(agent, plan, work, tools)
         else:
-            body = _native(agent, plan, work, tools, traits.tools)
+            body = _native(agent, plan, work, tools, traits.tools, model)
     body["messages"][OPENING:OPENING] = earlier
     body["messages"][1:1] = thread
     # Some servers know this limit only by its newer name, which `params` can ask for.
@@ -118,14 +119,19 @@ def prompt_size(body: JsonObject) -> int:
 
 
 def _native(
-    agent: AgentSpec, plan: m.Plan, work: str, specs: dict[str, ToolSpec], own: ToolFormat | None
+    agent: AgentSpec,
+    plan: m.Plan,
+    work: str,
+    specs: dict[str, ToolSpec],
+    own: ToolFormat | None,
+    model: ModelSpec,
 ) -> JsonObject:
     """With a hosted model's `own` format, its template lists the tools and no server reads them."""
     hint = own.hint if own else ""
     messages = [
         message("system", system(agent, plan, hint, answer_format(agent.contract))),
         message("user", work.strip()),
-        *(Encoded(_native_turn(turn, own, plan)) for turn in plan.turns),
+        *(Encoded(_native_turn(turn, own, plan) | _thought(turn, model)) for turn in plan.turns),
     ]
     tools = [
         {
@@ -137,6 +143,12 @@ def _native(
     if own:
         return {"messages": messages, "tools": tools, "tool_choice": "none"}
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
+
+
+def _thought(turn: m.Turn, model: ModelSpec) -> JsonObject:
+    """Another model would refuse it, and has no right to it."""
+    thought = turn.thought if isinstance(turn, m.Reasoned) else None
+    return {THOUGHT: thought.data} if thought and thought.model == model.identity else {}
 
 
 def _call_id(number: int, plan: m.Plan) -> str:

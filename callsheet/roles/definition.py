@@ -250,9 +250,10 @@ class CompiledProject:
     def secrets(self) -> list[str]:
         """The variables that the runtime itself has to find wherever it runs."""
         webhook = [self.settings.webhook.secret_env] if self.settings.webhook else []
-        keys = [each.api_key_env for each in self.models.values() if each.api_key_env]
+        keys = [name for each in self.models.values() for name in each.variables]
         entries, toolsets = self.settings.tools.values(), self.settings.toolsets.values()
         texts = [text for each in toolsets for text in (*each.env.values(), *each.fixed.values())]
+        texts += [text for each in self.models.values() for text in each.headers.values()]
         for headers, auth in [(e.headers, e.auth) for e in entries] + [
             (t.headers, t.auth) for t in toolsets
         ]:

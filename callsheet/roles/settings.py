@@ -1,5 +1,6 @@
 """What `callsheet.yaml` and the files in `roles/` may say."""
 
+import os
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -7,12 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from callsheet.base.personal import PersonalDataSetting
 from callsheet.base.schemas import Schema
-from callsheet.base.values import Frozen, JsonObject, digest
+from callsheet.base.values import Frozen, Json, JsonObject, digest
 from callsheet.contracts.fields import Count, Hook, Hooks, Name, Names, Seconds, Text, listed
 from callsheet.contracts.flows import Schedule, WebhookEvent
 from callsheet.contracts.plans import Planning
 from callsheet.contracts.routes import Route, Routing
 from callsheet.contracts.tools import ToolPolicy
+from callsheet.roles.providers import MAX_TOKENS_TO_REASON, PROVIDERS, known_provider
 
 _OWN_PARAMS = ("model", "messages", "tools", "tool_choice", "response_format", "stream", "n")
 
@@ -118,8 +120,20 @@ HttpUrl = Annotated[Name, AfterValidator(_http_url)]
 Variable = Annotated[Name, StringConstraints(pattern=r"^[A-Za-z_]\w*$")]
 
 
+Headers = dict[str, Name]
+Rate = Annotated[float, Field(ge=0, le=10**9, strict=True)]
+
+
+class Price(Frozen):
+    """For a million tokens."""
+
+    input: Rate
+    cached: Rate | None = None
+    output: Rate
+
+
 class ModelSpec(Frozen):
-    """A model that Callsheet hosts (`source`), or one that it reaches (`url`)."""
+    """A model that Callsheet hosts (`source`), or one that it reaches (`provider`, `url`)."""
 
     source: Name | None = None
     engine: Literal["auto", "embedded", "vllm", "embedding"] = "auto"
@@ -136,6 +150,9 @@ class ModelSpec(Frozen):
     url: Annotated[list[HttpUrl], BeforeValidator(listed), Field(min_length=1)] | None = None
     name: Name | None = None
     api_key_env: Variable | None = None
+    provider: Annotated[Name, AfterValidator(known_provider)] | None = None
+    region: Name | None = None
+    headers: Headers = {}
 
     params: Annotated[JsonObject, AfterValidator(_extra_params)] = {}
     reasoning: Literal["off", "low", "medium", "high"] | None = None
@@ -145,6 +162,38 @@ class ModelSpec(Frozen):
     timeout: Seconds = 300
     retries: Annotated[int, Field(ge=0, le=20)] = 4
     fallback: Name | None = None
+    price: Price | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_room_to_reason(cls, given: Json) -> Json:
+        if not (isinstance(given, dict) and (usual := PROVIDERS.get(str(given.get("provider"))))):
+            return given
+        room = MAX_TOKENS_TO_REASON.get(str(given.get("reasoning")), usual.max_tokens)
+        return {"max_tokens": room} | given
+
+    @property
+    def has_sdk(self) -> bool:
+        return bool(self.provider and PROVIDERS[self.provider].sdk)
+
+    @property
+    def identity(self) -> str:
+        """The same for models that can read each other's reasoning."""
+        return f"{self.provider or ''}:{self.name}"
+
+    @property
+    def key_variable(self) -> str | None:
+        """A provider's usual one is needed, except at a gateway or with AWS's credentials."""
+        if self.api_key_env or not self.provider:
+            return self.api_key_env
+        usual, needed = PROVIDERS[self.provider].keys, not self.url and self.provider != "bedrock"
+        return next(filter(os.environ.get, usual), usual[0] if needed else None)
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that a planner needs, apart from any in `headers`."""
+        others = filter(os.environ.get, PROVIDERS[self.provider].variables if self.provider else ())
+        return [*filter(None, [self.key_variable]), *others]
 
     @property
     def hosted(self) -> bool:
@@ -152,12 +201,13 @@ class ModelSpec(Frozen):
 
     @property
     def urls(self) -> list[str]:
-        return list(dict.fromkeys(listed(self.url or ())))
+        usual = self.provider and PROVIDERS[self.provider].url
+        return list(dict.fromkeys(listed(self.url or usual or ())))
 
     @property
     def servers(self) -> str:
         """The same for models whose calls compete for the same room."""
-        keys = PLACEMENT_KEYS if self.hosted else {"url", "name", "api_key_env"}
+        keys = PLACEMENT_KEYS if self.hosted else set(URL_KEYS)
         return digest(self.model_dump(include=keys))[:16]
 
 
@@ -169,7 +219,7 @@ HOSTED_KEYS = (
     *("source", "engine", "dtype", "replicas", "narrow", "tool_format", "runtime_env"),
     *VLLM_KEYS,
 )
-URL_KEYS = ("url", "name", "api_key_env")
+URL_KEYS = ("url", "name", "api_key_env", "provider", "region", "headers")
 SAMPLING_PARAMS = (
     *("temperature", "top_p", "top_k", "min_p", "logit_bias", "stop"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
@@ -177,7 +227,6 @@ SAMPLING_PARAMS = (
 """With the limit on tokens, all that the embedded engine takes."""
 
 
-Headers = dict[str, Name]
 Method = Annotated[
     Literal["GET", "HEAD", "OPTIONS", "PUT", "DELETE", "POST", "PATCH"],
     BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),

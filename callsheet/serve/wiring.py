@@ -30,6 +30,10 @@ def _client(model: ModelSpec, application: object) -> ModelClient:
         from callsheet.models.inline import InlineModel
 
         return InlineModel(model)
+    if model.has_sdk:
+        from callsheet.models.providers.client import ProviderModel
+
+        return ProviderModel(model)
     if len(model.urls) > 1:
         from callsheet.models.servers import ServerList
 

@@ -148,6 +148,13 @@ class AnswerReplaced(TaskEvent):
     by: str
 
 
+class Thought(Frozen):
+    """A reply's reasoning, for the model with this `identity` alone. It is never changed."""
+
+    model: str
+    data: str
+
+
 class ModelReplied(TaskEvent):
     model: str
     prompt_tokens: int
@@ -155,6 +162,8 @@ class ModelReplied(TaskEvent):
     cached_tokens: int = 0  # Those of the prompt that its server says it did not read again.
     # A hosted model's own, if it was asked in that.
     tool_format: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    cost: float | None = Field(default=None, exclude_if=lambda cost: cost is None)
+    thought: Thought | None = Field(default=None, exclude_if=lambda thought: thought is None)
 
 
 class ProposedCall(Frozen):

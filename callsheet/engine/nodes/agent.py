@@ -147,8 +147,10 @@ class Agent(Body):
         super().apply(state, event)
         loading, setbacks = state.clock.loading, self.setbacks
         (loading.add if self.phase in ("loading", "queued") else loading.discard)(self.task.name)
+        thought = None
         if isinstance(event, e.ModelReplied):
             self._count(state, event)
+            thought = event.thought
         match event:
             case e.CallsProposed() | e.ReadForced():
                 numbered = dict(enumerate(event.calls, start=state.calls.next_id))
@@ -157,10 +159,10 @@ class Agent(Body):
                 ]
                 self.calls += made
                 self.open += made
-                self.turns.append(Called(calls=numbered))
+                self.turns.append(Called(calls=numbered, thought=thought))
             case e.AnswerProposed() | e.AnswerForced():
                 self.answer = event.answer
-                self.turns.append(Answered(answer=event.answer))
+                self.turns.append(Answered(answer=event.answer, thought=thought))
             case e.AnswerReplaced():
                 self.answer, self.ending = event.answer, None
             case e.ReplyUnreadable():
@@ -213,6 +215,8 @@ class Agent(Body):
         state.usage.prompt_tokens += event.prompt_tokens
         state.usage.completion_tokens += event.completion_tokens
         state.usage.cached_tokens += event.cached_tokens
+        so_far, cost = state.usage.cost, event.cost
+        state.usage.cost = None if so_far is None or cost is None else round(so_far + cost, 12)
         state.clock.replies_at.append(state.now)
 
     def _withdraw_writes(self) -> None:

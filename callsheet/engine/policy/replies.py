@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from callsheet.base.errors import Problem
 from callsheet.contracts.events import ModelSwitched, RunHeld
 from callsheet.contracts.messages import Corrected
-from callsheet.contracts.scheduling import GONE
+from callsheet.contracts.scheduling import GONE, REFUSED
 from callsheet.engine.node import Failure
 from callsheet.engine.state import State
 
@@ -51,7 +51,8 @@ def model_gives_out(state: State, agent: Agent) -> ModelSwitched | RunHeld | Fai
     if last.problem.code == "context_overflow":
         return gives_up(agent, last.problem.code, last.problem.message)
     tries = f" after {len(failures)} tries" if len(failures) > 1 else ""
-    message = f"The model '{agent.model}' is unavailable{tries}. {last.problem.message}"
+    what = "refused the request" if last.problem.code == REFUSED else f"is unavailable{tries}"
+    message = f"The model '{agent.model}' {what}. {last.problem.message}"
     if last.problem.code == GONE and state.writes.changes:  # Someone has to see it through.
         return RunHeld(problem=Problem(code=MODEL_UNAVAILABLE, message=message))
     return gives_up(agent, MODEL_UNAVAILABLE, message)

@@ -1,5 +1,6 @@
 """Checking a project's models, and the one that `--model` puts in their place."""
 
+import importlib.util
 import os
 from collections.abc import Iterable
 
@@ -8,6 +9,8 @@ from callsheet.base.values import JsonObject
 from callsheet.contracts.routes import EMBEDDERS, MAX_EXAMPLES
 from callsheet.project.documents import Document, Findings
 from callsheet.roles.definition import Definition, fallbacks
+from callsheet.roles.providers import PROVIDERS, how_to_install
+from callsheet.roles.remote import secret_names, variables
 from callsheet.roles.settings import (
     HOSTED_KEYS,
     SAMPLING_PARAMS,
@@ -24,8 +27,11 @@ KEY_VARIABLE = "CALLSHEET_MODEL_KEY"
 
 
 def chosen_model(choice: str) -> JsonObject:
-    """From `NAME@URL`, a hub id or a folder."""
+    """From `PROVIDER:NAME`, `NAME@URL`, a hub id or a folder."""
     name, at, url = choice.partition("@http")
+    provider, colon, own_name = choice.partition(":")
+    if colon and not at and provider in PROVIDERS:
+        return {"provider": provider, "name": own_name}
     if not at:
         return {"source": os.path.abspath(choice) if os.path.isdir(choice) else choice}
     key = {"api_key_env": KEY_VARIABLE} if os.environ.get(KEY_VARIABLE) else {}
@@ -38,14 +44,14 @@ class ModelChecks:
 
     def check(self, name: str, model: ModelSpec) -> None:
         at, models = ("models", name), self.models
-        if self.main.damaged(*at, "source") or self.main.damaged(*at, "url"):
+        if any(self.main.damaged(*at, key) for key in ("source", "url", "provider")):
             return
-        if (model.source is None) == (model.url is None):
-            mend = "Give 'source' to host a model, or 'url' to reach a server."
+        if model.hosted == bool(model.url or model.provider):
+            mend = "Give 'source' to host a model, or 'url' or 'provider' to reach one."
             self.error(self.main, at, f"'{name}' needs exactly one of 'source' and 'url'.", mend)
             return
         for key in model.model_fields_set.intersection(URL_KEYS if model.hosted else HOSTED_KEYS):
-            kind = "source" if model.hosted else "url"
+            kind = "source" if model.hosted else "provider" if model.provider else "url"
             self.error(self.main, (*at, key), f"'{key}' has no effect with '{kind}'.", "Remove it.")
         for key in model.model_fields_set.intersection(VLLM_KEYS):
             if model.hosted and model.engine == "embedded":
@@ -53,15 +59,32 @@ class ModelChecks:
                 self.error(self.main, (*at, key), message, "Use `engine: vllm`, or remove it.")
         if model.hosted:
             self._check_params((*at, "params"), model)
-        if model.url and not model.name and not self.main.damaged(*at, "name"):
+        if not model.hosted and not model.name and not self.main.damaged(*at, "name"):
             self.error(self.main, at, "'name' is missing.", "Add the model's name on that server.")
-        if model.api_key_env and not os.environ.get(model.api_key_env):
-            message = f"{model.api_key_env} is not set."
-            self.findings.warn(self.main, (*at, "api_key_env"), message, "Set it, or use .env.")
+        if not model.hosted:
+            self._check_access(at, model)
         if model.fallback:
             self.check_name(self.main, (*at, "fallback"), model.fallback)
         if name in fallbacks(models, model.fallback):
             self.error(self.main, (*at, "fallback"), "The fallbacks form a circle.", "Remove one.")
+
+    def _check_access(self, at: tuple[str, ...], model: ModelSpec) -> None:
+        needed = [*model.variables, *variables(model.headers.values())]
+        for variable in (each for each in needed if not os.environ.get(each)):
+            place = (*at, "api_key_env") if variable == model.api_key_env else at
+            self.findings.warn(self.main, place, f"{variable} is not set.", "Set it, or use .env.")
+        if secret_names(model.headers.values()):
+            message = "A run's secrets never reach a model."
+            self.error(self.main, (*at, "headers"), message, "Use a variable, as in ${NAME}.")
+        if model.region and model.provider != "bedrock":
+            self.error(self.main, (*at, "region"), "Only Bedrock has a 'region'.", "Remove it.")
+        if not (model.provider and (sdk := PROVIDERS[model.provider].sdk)):
+            return
+        if model.urls[1:]:
+            self.error(self.main, (*at, "url"), "A provider has one address.", "Give only one.")
+        if not all(map(importlib.util.find_spec, (sdk.partition(".")[0], sdk))):
+            mend = how_to_install(model.provider)
+            self.findings.warn(self.main, (*at, "provider"), "Its SDK is not installed.", mend)
 
     def _check_params(self, at: tuple[str, ...], model: ModelSpec) -> None:
         others = model.params.keys() - {*SAMPLING_PARAMS, "max_tokens", "max_completion_tokens"}
@@ -85,6 +108,11 @@ class ModelChecks:
                 self.check_name(self.main, (key, "embedder"), name)
             if name and name in models:
                 models[name] = models[name].model_copy(update={"engine": "embedding"})
+        for name in (
+            n for n, each in models.items() if each.engine == "embedding" and each.has_sdk
+        ):
+            mend = "Give its server's 'url' in place of 'provider'."
+            self.error(self.main, ("models", name), "An embedder has no 'provider'.", mend)
         for used in {each for crew in crews for each in crew.models} & models.keys():
             if models[used].engine == "embedding":
                 message = f"'{used}' is an embedding model, so it cannot play a role."

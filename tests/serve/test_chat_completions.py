@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from callsheet.service.history import FOR_STAFF
-from callsheet.testing import call
+from callsheet.testing import Reply, call
 from tests.bank import look, pay
 from tests.desk import one_task
 from tests.fronts import ASKED, CONFIRMED, Window, sdk, shop_with, window
@@ -177,6 +177,14 @@ def test_every_turn_may_lose_its_answer_and_be_retried(serve, bank, monkeypatch,
     chat = window(shop, **how)
     assert [chat.say("Refund ORD-1", look(), pay()), chat.say("Yes", "Paid.")] == [ASKED, "Paid."]
     assert (said(shop), bank.paid) == (["Refund ORD-1", "Yes"], PAID)
+
+
+def test_a_yes_whose_caller_times_out_goes_on_at_the_retry(serve, bank, monkeypatch):
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
+    chat = window(shop_with(serve, bank, **CONFIRMED), **ANN)
+    chat.say("Refund ORD-1", look(), pay())
+    chat.client = chat.client.with_options(timeout=1.5, max_retries=5)
+    assert (chat.say("Yes", Reply("Never.", delay=100), "Paid."), bank.paid) == ("Paid.", PAID)
 
 
 QUOTED = "\n<chat_history>\nUSER: Refund ORD-1\nASSISTANT: Sure?\n</chat_history>"

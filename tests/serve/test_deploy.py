@@ -5,18 +5,24 @@ import json
 import shutil
 import threading
 
+import openai
 import pytest
 import redis
 import requests
 import yaml
+from aiohttp import web
 
 from callsheet import AsyncClient, Client
+from callsheet.testing import Reply, call
+from tests.bank import look, pay
 from tests.cluster import SIMULATED, Cluster, free_port, healthy
 from tests.commands import ROOT
 from tests.desk import write_project
+from tests.fronts import ASKED, Window
 from tests.model_server import eventually
 
 pytestmark = [pytest.mark.ray, pytest.mark.timeout(300)]
+REPLICAS = {"min": 0, "max": 2, "target_requests": 4, "idle_seconds": 600}
 TOOLS = '''
 import os
 import ray
@@ -32,10 +38,9 @@ def note(step: int, pid: int) -> dict:
 
 
 def project(folder, version=1, **settings):
-    replicas = {"min": 0, "max": 2, "target_requests": 4, "idle_seconds": 600}
     settings = {
         "name": "notes",
-        "models": {"default": SIMULATED | {"replicas": replicas}},
+        "models": {"default": SIMULATED | {"replicas": REPLICAS}},
         "crews": {"main": {"tasks": ["job"]}},
         "knowledge": ["handbook.md"],
         **settings,
@@ -156,6 +161,67 @@ def test_a_projects_requirements_are_installed_for_its_executors(deployed, tmp_p
     done = deployed.deploy(folder)
     assert done.code == 0, done.err
     assert deployed.client.run().effects[0].result["version"] == "III"
+
+
+SHOP = '''
+from callsheet import tool
+
+@tool(effect="read")
+def get_order(order_id: str) -> dict:
+    """Fetch an order."""
+    return {"order_id": order_id, "total": 42.5}
+
+@tool(
+    requires=["args.amount <= results.get_order.total"],
+    confirm=True,
+    confirm_text="Shall I refund ${amount:.2f} on {order_id}?",
+)
+def issue_refund(order_id: str, amount: float) -> dict:
+    """Pay a refund."""
+    return {"refund_id": "R-1001"}
+'''
+
+
+def test_a_streamed_chat_with_a_hand_off_and_a_confirmation(deployed, tmp_path, server):
+    models = {"default": SIMULATED | {"replicas": REPLICAS}}  # As before, so that it stays.
+    models["chat"] = {"url": server.url, "name": "m"}
+    files = {
+        "tools.py": SHOP,
+        "roles/worker.yaml": "role: Desk\nllm: chat\ntools: [get_order]\nhandoffs: [billing]",
+        "roles/billing.yaml": "role: Billing\nllm: chat\ntools: [get_order, issue_refund]",
+        "contracts/job.yaml": "agent: worker\ndescription: '{text}'",
+    }
+    done = deployed.deploy(write_project(project(tmp_path, models=models, knowledge=[]), files))
+    assert done.code == 0, done.err
+    eventually(lambda: "text" in deployed.client.crews()[0].inputs, seconds=60)
+    seen = threading.Event()
+
+    async def slowly():
+        for text in ("I have refunded it. Your ", "reference is R-1001."):
+            yield f"data: {json.dumps({'choices': [{'delta': {'content': text}}]})}\n\n".encode()
+            await asyncio.to_thread(seen.wait, 60)
+        yield b"data: [DONE]\n\n"
+
+    server.script(
+        *(look(), Reply("It cost 42.50."), call("hand_off_conversation", to="billing"), pay()),
+        web.Response(body=slowly(), content_type="text/event-stream"),
+    )
+    with openai.OpenAI(base_url=f"{deployed.url}/v1", api_key=deployed.key) as client:
+        chat = Window(client, [], user="ann", stream=True)
+        assert [chat.say("What did ORD-1 cost?"), chat.say("Refund it")] == [
+            "It cost 42.50.",
+            ASKED,
+        ]
+        messages, texts = [*chat.messages, {"role": "user", "content": "Yes"}], []
+        for chunk in client.chat.completions.create(
+            model="main", messages=messages, **chat.options
+        ):
+            if text := chunk.choices[0].delta.content:
+                texts.append(text)
+                seen.set()
+    assert texts == ["I have refunded it.", " Your reference is R-1001."]
+    last, _ = deployed.client.runs(user="ann").runs
+    assert [each.args["amount"] for each in deployed.client.get(last.id).effects] == [42.5]
 
 
 def test_the_application_that_kuberay_builds_serves_runs(deployed, tmp_path):

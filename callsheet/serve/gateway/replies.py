@@ -22,6 +22,7 @@ from callsheet.base.errors import (
     Overloaded,
     Problem,
     Unavailable,
+    parsed,
 )
 from callsheet.base.values import Frozen, JsonObject, digest, dumps, shorten
 from callsheet.contracts.conversations import ChatMessage
@@ -105,7 +106,7 @@ class Message(BaseModel):
 def said_in(messages: Iterable[Message]) -> list[ChatMessage]:
     """A client's system messages and tool results count for nothing."""
     spoken = (each for each in messages if each.role in ("user", "assistant") and each.text)
-    return [ChatMessage(role=each.role, text=each.text) for each in spoken]
+    return [parsed(ChatMessage, role=each.role, text=each.text) for each in spoken]
 
 
 def last_words(messages: list[Message], field: str) -> str:
@@ -123,7 +124,7 @@ def require_crew(context: RequestContext, name: str, field: str) -> None:
 
 
 class End(Frozen):
-    """`usage` is the reply's own, and `seq` its last place in the journal."""
+    """`usage` has the reply's own tokens, and `seq` its last place in the journal."""
 
     run: Run | None = None
     error: Problem | None = None
@@ -235,7 +236,8 @@ class Reply:
         if self.id.after < 0:
             return run.usage
         before = (await pieces.at_wait(self.context.backend, snapshot, self.id.after)).usage
-        return Usage(**{name: count - getattr(before, name) for name, count in run.usage})
+        tokens = ("prompt_tokens", "completion_tokens", "cached_tokens")
+        return Usage(**{name: getattr(run.usage, name) - getattr(before, name) for name in tokens})
 
     async def hang_up(self) -> None:
         if self.run and self.cancels:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from callsheet.api.client import AsyncClient
     from callsheet.api.crews import Crew, Role, Task
     from callsheet.api.project import Project
+    from callsheet.base.binary import Binary
     from callsheet.base.errors import (
         CallsheetError,
         Conflict,
@@ -29,6 +30,7 @@ _HOMES = {
     "api.client": ("AsyncClient",),
     "api.crews": ("Crew", "Role", "Task"),
     "api.project": ("Project",),
+    "base.binary": ("Binary",),
     "base.errors": (
         *("CallsheetError", "Conflict", "CrewFrozen", "InvalidInput", "NotFound", "Overloaded"),
         *("PermissionDenied", "ProjectError", "ToolError", "Unavailable"),
@@ -39,6 +41,7 @@ _HOMES = {
 
 __all__ = [
     "AsyncClient",
+    "Binary",
     "CallsheetError",
     "Client",
     "Conflict",

@@ -93,9 +93,11 @@ class Auditor:
             return False
         if snapshot.status not in ENDED:  # It has just been resumed.
             return False
-        await asyncio.to_thread(
-            archive.put, snapshot.model_copy(update={"definition": definition.text})
-        )
+        whole = {
+            "definition": definition.text,
+            "files": await self._store.files.for_archive(snapshot),
+        }
+        await asyncio.to_thread(archive.put, snapshot.model_copy(update=whole))
         return await self._store.journal.forget(snapshot)
 
     def expire(self, archive: Archive, ended_before: float) -> None:

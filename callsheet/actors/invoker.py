@@ -7,7 +7,7 @@ import secrets
 import time
 from collections import defaultdict
 
-from callsheet.base.binary import described
+from callsheet.base.binary import Binary, described
 from callsheet.base.errors import Problem, RemoteError, ToolError, Unavailable
 from callsheet.base.plain import Inexact
 from callsheet.base.secrecy import RUN_SECRETS, hidden_in
@@ -68,10 +68,15 @@ class ToolInvoker:
     async def _with_retries(self, tool: Tool, request: Execute, overdue: Overdue | None) -> Outcome:
         spec = tool.spec
         try:
-            work = tool.prepare(self._toolbox.rooted(spec, request.args), context_of(request))
+            raw = tool.prepare(self._toolbox.rooted(spec, request.args), context_of(request))
         except BadArguments as error:
             message = f"The arguments of {spec.name} do not fit: {_plain(str(error))}."
             return failed(request, error.code, message)
+        files: list[Binary] = []
+
+        async def work() -> Json:
+            return _plain(await raw(), files)
+
         retried: list[Problem] = []
         tripped, throttled, doubt = False, 0.0, None
         while True:
@@ -89,6 +94,9 @@ class ToolInvoker:
             if not await self._is_wanted(request):
                 break
             retried.append(problem)
+        if files and isinstance(outcome, e.ToolReturned):
+            with contextlib.suppress(Unavailable):  # The result stands without them.
+                await self._store.files.put(request.caller.run_id, files)
         outcome = results.after_doubt(doubt, outcome)
         notes = {"retried": retried, "tripped": tripped, "throttled": round(throttled, 3)}
         return outcome.model_copy(update=notes) if any(notes.values()) else outcome
@@ -167,7 +175,7 @@ async def _try(
 
 async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, float]:
     try:
-        return results.returned(spec, call, _plain(await work())), 0
+        return results.returned(spec, call, await work()), 0
     except ToolError as error:
         error.code = _plain(error.code)
         pause = error.retry_after if isinstance(error, RemoteError) else 0
@@ -180,13 +188,13 @@ async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, floa
         return results.unclear(spec, call, code, where_and_what(error)), 0
 
 
-def _plain(result: Json) -> Json:
+def _plain(result: Json, files: list[Binary] | None = None) -> Json:
     """What a journal and a model may have of it: no bytes, and none of the run's secrets."""
     if isinstance(result, Inexact):
-        return Inexact(_plain(result.result))
+        return Inexact(_plain(result.result, files))
     if isinstance(result, Partial):
-        return Partial(_plain(result.result), result.lacks)
-    return hidden_in(described(result), RUN_SECRETS.get().values())
+        return Partial(_plain(result.result, files), result.lacks)
+    return hidden_in(described(result, files), RUN_SECRETS.get().values())
 
 
 def failed(request: Execute, code: str, message: str) -> e.ToolFailed:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 from collections.abc import Mapping
 
@@ -13,6 +14,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.messages import Draft, Forgotten, Plan, ReadDraft, WaitForModel
 from callsheet.contracts.scheduling import GONE, Capacity, ListReplicas, Replicas
 from callsheet.models import formats, grammars, prices, replies, thoughts, wire
+from callsheet.models.attachments import Attachments, Documents, has_files
 from callsheet.models.client import (
     BAD_CALL,
     HostedClient,
@@ -23,7 +25,7 @@ from callsheet.models.client import (
     late_error,
 )
 from callsheet.models.prompting import Prompt
-from callsheet.models.window import overflowed
+from callsheet.models.window import overflowed, room_in
 from callsheet.roles.settings import ModelSpec
 from callsheet.store.store import Store
 
@@ -45,6 +47,7 @@ class Planner:
         self._windows: dict[str, int] = {}
         self._traits: dict[str, formats.Traits] = {}
         self._transcripts, self._drafts = Transcripts(), Drafts()
+        self._documents = Documents()
 
     async def handle(
         self, request: Plan | ReadDraft | WaitForModel | ListReplicas
@@ -98,23 +101,45 @@ class Planner:
         window = plan.cut.window if plan.cut else model.window or self._windows.get(plan.model)
         if cut := prompt.thread_cut(window):
             return cut
+        files: Attachments | None = None
         while True:
-            body = prompt.body(window)
+            if has_files(body := prompt.body(window)):
+                read, run_id = self._store.files.get, plan.caller.run_id
+                files = files or Attachments(
+                    read, self._documents, run_id, model, prompt.pseudonymizer
+                )
+                if window:
+                    prompt.reserved = await files.reserved(body, room_in(window, model.max_tokens))
             if window and not prompt.fits(body, window):
                 return _FORGOTTEN if earlier.messages else prompt.cut_for(window)
             if plan.kept:
                 turns = Transcript(prompt.turns_in(body, window), prompt.pseudonymizer)
                 self._transcripts.keep(plan.kept.name, turns)
+            sent = wire.alternating(body)
+            if files:
+                room = room_in(window, model.max_tokens) if window else math.inf
+                sent = await files.attached(sent, room - wire.prompt_size(body))
             try:
-                completion = await self._complete(plan, model, wire.alternating(body), prompt)
+                completion = await self._complete(plan, model, sent, prompt)
                 break
             except ModelError as error:
                 if (named := overflowed(error)) is None:
+                    if files and files.refused(error):
+                        continue
                     raise
             if named and (not window or named < window):
                 window = self._windows[plan.model] = named
             else:  # Its tokenizer spends more on this text than the estimate has it.
-                window = (window or wire.prompt_size(body) + model.max_tokens) * 3 // 4
+                window = (
+                    (
+                        window
+                        or wire.prompt_size(body)
+                        + model.max_tokens
+                        + (files.tokens if files else 0)
+                    )
+                    * 3
+                    // 4
+                )
         event = _proposal(prompt, plan, model, body, completion)
         pseudonymizer = prompt.pseudonymizer
         if not pseudonymizer:

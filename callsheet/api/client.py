@@ -17,6 +17,7 @@ from callsheet.base import errors
 from callsheet.base.http import HttpClient
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.access import ApiKey, Grant, NewKey
+from callsheet.contracts.attachments import as_sent_to, is_local
 from callsheet.contracts.conversations import Conversation, ConversationSummary
 from callsheet.contracts.events import Entry
 from callsheet.contracts.flows import NewEvent, ScheduleInfo, SentEvent
@@ -117,6 +118,8 @@ class AsyncClient:
 
     async def _submit(self, wanted: Submission, key: str | None, wait: float) -> Run:
         headers = _once(key)
+        if any(map(is_local, wanted.input.values())):
+            wanted = as_sent_to(await self.crews(), wanted)
         body = wanted.model_dump_json(exclude_unset=True)
         return Run.model_validate(
             await self._json("POST", "/runs", content=body, headers=headers, params={"wait": wait})

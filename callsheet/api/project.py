@@ -18,6 +18,7 @@ from callsheet.api.crews import Crew, as_sources, written_at
 from callsheet.api.handle import BackendThread, Watcher
 from callsheet.base.errors import InvalidInput, parsed
 from callsheet.base.values import Json, JsonObject
+from callsheet.contracts.attachments import as_sent_to, is_local
 from callsheet.contracts.events import Entry
 from callsheet.contracts.flows import NewEvent, SentEvent
 from callsheet.contracts.pieces import Piece
@@ -153,6 +154,8 @@ class BaseProject:
     ) -> Submission:
         """Checked before anything is started for it."""
         wanted = parsed(Submission, crew=crew, input=given or {}, **options)
+        if any(map(is_local, wanted.input.values())):
+            wanted = as_sent_to((each.info for each in self.compiled.crews.values()), wanted)
         admit(self.compiled, wanted)
         return wanted
 

@@ -17,8 +17,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from callsheet.base.binary import Binary
 from callsheet.base.values import MAX_DEPTH, MAX_VALUE_BYTES, Json, as_text
 
+_SHORT_BYTES = 1000  # A digest or an id, rather than a file.
 _EXPORTS = ("to_dicts", "to_pylist", "as_py", "tolist", "to_dict")
 
 
@@ -36,7 +38,9 @@ class Inexact:
 class Converter:
     """`exact` is false once a value had no JSON form, and `whole` once one was left out."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: bool = False) -> None:
+        """With `files`, a file's bytes become a `Binary`, which is left in place."""
+        self._files, self.has_files = files, False
         self.exact = self.whole = True
         self._room = MAX_VALUE_BYTES  # In values, each of which takes a byte at least.
         self._within: set[int] = set()
@@ -49,6 +53,9 @@ class Converter:
             return value if value.isascii() else _paired(value)
         if kind is float:
             return value if math.isfinite(value) else self._not_finite(value)
+        if kind is Binary and self._files:
+            self.exact, self.has_files = False, True
+            return value
         if id(value) in self._within or len(self._within) > 3 * MAX_DEPTH:
             return self._left_out()
         self._within.add(id(value))
@@ -95,7 +102,7 @@ class Converter:
         if isinstance(value, int | float):
             return int(value) if isinstance(value, int) else float(value)
         if isinstance(value, bytes | bytearray | memoryview):
-            return _of_bytes(bytes(value))
+            return _of_bytes(bytes(value), self._files)
         if isinstance(value, Decimal) and not value.is_finite():
             return math.nan if value.is_nan() else float(value)
         if isinstance(value, BaseModel) or hasattr(type(value), "__pydantic_serializer__"):
@@ -185,10 +192,14 @@ def _paired(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _of_bytes(data: bytes) -> str:
+def _of_bytes(data: bytes, files: bool) -> str | Binary:
+    if files and Binary(data).real_type:
+        return Binary(data)
     try:
         return data.decode()
     except UnicodeDecodeError:
+        if files and len(data) > _SHORT_BYTES:
+            return Binary(data)
         return f"data:application/octet-stream;base64,{base64.b64encode(data).decode()}"
 
 

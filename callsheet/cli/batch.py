@@ -53,7 +53,9 @@ def run_batch(
         progress_path(earlier).replace(record)
         jobs = keyed(entries, crew, shared, progress, partial(inputs_in, earlier))
         del entries
+        sent = reader.with_files
         for job in jobs:
+            job.sent = sent
             if (known := progress.notes.get(job.key)) and known.row != job.row:
                 progress.add(job.key, row=job.row)
         # A row that failed or waited is looked at again, since a person may have resumed it.
@@ -187,7 +189,7 @@ class _Worker:
             progress.add(job.key, row=job.row, replaced=False)
         if not (run_id := earlier.run_id if earlier else None):
             try:
-                wanted = self._shared.model_copy(update=job.about | {"input": job.input})
+                wanted = self._shared.model_copy(update=job.about | {"input": job.sent(job.input)})
                 run_id = await backend.start(wanted, job.key)
             except (InvalidInput, PermissionDenied, CrewFrozen):  # So it may be corrected freely.
                 progress.add(job.key, replaced=True)

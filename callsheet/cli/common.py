@@ -27,7 +27,8 @@ Model = Annotated[
     typer.Option(
         "--model",
         metavar="MODEL",
-        help="Use this for every role: one of callsheet.yaml's, NAME@URL, a hub id or a folder.",
+        help="Use this for every role: one of callsheet.yaml's, PROVIDER:NAME, NAME@URL, "
+        "a hub id or a folder.",
     ),
 ]
 User = Annotated[str | None, typer.Option(help="Who it is for.")]

@@ -29,6 +29,7 @@ class Job:
     about: JsonObject
     key: str = ""
     after: str = ""
+    sent: Callable[[JsonObject], JsonObject] = dict  # Its input, with the files that it names.
 
     @property
     def row(self) -> Row:

@@ -10,6 +10,7 @@ from callsheet.cli import (
     importer,
     keys,
     memory,
+    probe,
     projects,
     replay,
     run,
@@ -28,6 +29,7 @@ for command in (
     *(service.freeze, service.release, replay.replay, flows.event, flows.schedules),
 ):
     app.command()(command)
+app.command()(probe.probe)
 app.command("import")(importer.import_project)
 app.add_typer(keys.app, name="keys")
 app.add_typer(memory.app, name="memory")

@@ -94,6 +94,7 @@ def show_result(run: Run) -> None:
     usage = run.usage
     tokens = usage.prompt_tokens + usage.completion_tokens
     cost = f"model calls: {usage.model_calls}, tool calls: {usage.tool_calls}, tokens: {tokens:,}"
+    cost += "" if usage.cost is None else f", cost: {usage.cost:.4f}"
     say((run.status, f"bold {STATUS_STYLES.get(run.status, '')}"), (f"  {run.id}  {cost}", "dim"))
     if run.reason:
         say(f"{run.reason.code}: {run.reason.message}")

@@ -14,9 +14,11 @@ from callsheet.base.errors import InvalidInput, closest, parsed
 from callsheet.base.formats import file_text
 from callsheet.base.schemas import mismatches
 from callsheet.base.tables import Table, is_spreadsheet, plain_name, read_table
+from callsheet.base.templates import is_plain_path
 from callsheet.base.values import Json, JsonObject
 from callsheet.cli.files import reading
 from callsheet.cli.totals import totals
+from callsheet.contracts.attachments import data_url, each_file
 from callsheet.contracts.runs import CrewInfo, Submission
 from callsheet.roles.admission import admitted
 
@@ -64,6 +66,20 @@ class Rows:
             raise InvalidInput(f"{self._path} has no rows.")
         return entries
 
+    def with_files(self, given: JsonObject) -> JsonObject:
+        """A row names its files from the batch's folder. Whoever wrote it can name no others."""
+
+        def read(name: Json, _: str) -> Json:
+            if not isinstance(name, str) or name.startswith("data:"):
+                return name
+            if not is_plain_path(name):
+                raise ValueError(
+                    "A file must lie in the batch's folder or below, and not be hidden."
+                )
+            return data_url(self._path.parent / name.replace("\\", "/"))
+
+        return each_file(self._crew.inputs, given, read)
+
     def _is_json(self, text: str) -> bool:
         start = "".join(text[:1000].split())
         named = self._path.suffix.lower() in (".jsonl", ".ndjson", ".json")
@@ -79,7 +95,7 @@ class Rows:
                 include=set(ABOUT), exclude_none=True
             )
         given = self._shared.input | {k: v for k, v in row.items() if k in self._crew.inputs}
-        admitted(self._crew, given)
+        admitted(self._crew, self.with_files(given))
         return Entry(line, given, about)
 
     def _names_of(self, columns: tuple[str, ...]) -> list[str | None]:

@@ -6,6 +6,7 @@ from callsheet.base.values import Json, JsonObject, dumps
 from callsheet.models import thoughts
 from callsheet.models.client import ModelError, status_error
 from callsheet.models.replies import text_of
+from callsheet.models.window import estimate
 
 RESPONSES = "responses"
 SIGNS = {
@@ -37,6 +38,11 @@ def _filled(message: JsonObject, learnt: frozenset[str]) -> JsonObject:
     if "needs_signature" in learnt and (calls := message.get("tool_calls")):
         message = message | {"tool_calls": [{"extra_content": _UNSIGNED} | calls[0], *calls[1:]]}
     return message
+
+
+def text_size(body: JsonObject) -> int:
+    told = [[text_of(each), each.get("tool_calls")] for each in body["messages"]]
+    return estimate([told, body.get("tools")])
 
 
 def too_long(window: int) -> ModelError:

@@ -17,7 +17,7 @@ from callsheet.contracts.scheduling import DENIED, REFUSED, Capacity
 from callsheet.models import dialects
 from callsheet.models.capacity import MetricsReader
 from callsheet.models.client import ModelError, Refusals, status_error
-from callsheet.models.wire import encode, prompt_size
+from callsheet.models.wire import encode
 from callsheet.roles.remote import expanded, proxy_for, read_up_to, retry_after, substitutes
 from callsheet.roles.settings import ModelSpec
 
@@ -150,7 +150,7 @@ class HttpModel:
             if not asked or time.monotonic() > asked + _OLLAMA_SECONDS:
                 window = await self._ollama_window()
                 self._ollama = time.monotonic(), window
-            if 0 < window < size and prompt_size(body) > window:
+            if 0 < window < size and dialects.text_size(body) > window:
                 raise dialects.too_long(window)
         dialects.require_all_read(body, size, reply.get("usage"))
         return reply

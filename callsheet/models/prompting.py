@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from callsheet.base.binary import is_description
 from callsheet.base.personal import Pseudonymizer
 from callsheet.base.values import Json, JsonObject
 from callsheet.contracts.events import ContextCut, ThreadCut
@@ -35,6 +36,18 @@ def _keep_limits(schema: Json, hidden: Json) -> None:
             _keep_limits(schema[key], hidden[key])
 
 
+def _keep_files(told: Json, hidden: Json) -> None:
+    """A digest or a size may look like a phone number too."""
+    if is_description(told):
+        hidden.update(sha256=told["sha256"], bytes=told["bytes"])
+    elif isinstance(told, list):
+        for pair in zip(told, hidden, strict=True):
+            _keep_files(*pair)
+    elif isinstance(told, dict):
+        for pair in zip(told.values(), hidden.values(), strict=False):
+            _keep_files(*pair)
+
+
 class Prompt:
     def __init__(
         self,
@@ -53,6 +66,7 @@ class Prompt:
         if not pseudonymizer and (private := definition.crew.personal_data):
             salt = (plan.thread and plan.thread.span.salt) or plan.caller.run_id
             self.pseudonymizer = Pseudonymizer(private, salt)
+        self.reserved = 0  # Tokens, for files that the request will gain.
         self._thread, self._before = thread, dict[int | None, EarlierTurns]()
 
     def _earlier_turns(self, window: int | None) -> EarlierTurns | None:
@@ -98,6 +112,7 @@ class Prompt:
             hidden = self.pseudonymizer.hide(told)
             for turn, real in zip(hidden["turns"], plan.turns, strict=True):
                 turn |= {"thought": real.thought} if isinstance(real, Reasoned) else {}
+            _keep_files(told, hidden)
             _keep_limits(told["offer"], hidden["offer"])
             plan = Plan.model_validate(dict(plan) | hidden)
         thread = before.messages if (before := self._earlier_turns(window)) else []
@@ -112,13 +127,16 @@ class Prompt:
             thread,
         )
 
+    def room(self, window: int) -> int:
+        return room_in(window, self._model.max_tokens) - self.reserved
+
     def fits(self, body: JsonObject, window: int) -> bool:
-        return wire.prompt_size(body) <= room_in(window, self._model.max_tokens)
+        return wire.prompt_size(body) <= self.room(window)
 
     def cut_for(self, window: int) -> ContextCut | ThreadCut:
         """Earlier turns go first, and the last one last. Raises ModelError if no cut will do."""
         if before := self._earlier_turns(window):
-            room = room_in(window, self._model.max_tokens)
+            room = self.room(window)
             left = room - wire.prompt_size(self.body(window)) + before.tokens
             if cut := self.thread_cut(window, max(left, room // _THREAD_SHARE)):
                 return cut
@@ -131,7 +149,7 @@ class Prompt:
 
     def _own_cut(self, window: int) -> ContextCut:
         """Tools are held back if they take most of the room, or if nothing else will do."""
-        plan, room = self._plan, room_in(window, self._model.max_tokens)
+        plan, room = self._plan, self.room(window)
 
         def size(plan: Plan) -> int:
             return wire.prompt_size(self.body(window, plan))

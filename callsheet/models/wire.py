@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
+from callsheet.base.binary import descriptions_in
 from callsheet.base.screening import fenced
+from callsheet.base.templates import placeholders
 from callsheet.base.values import Json, JsonObject, as_text, digest, dumps, shorten
 from callsheet.contracts import messages as m
 from callsheet.contracts.built_in import READ_RESULT
@@ -20,8 +22,9 @@ from callsheet.roles.definition import Definition
 from callsheet.roles.settings import ModelSpec
 
 OPENING = 2  # Messages. Each turn is one more.
+FILES = "_files"  # A message's key for the descriptions of its files.
 _VERDICT_TOKENS = 4
-_NOTED = message("assistant", "Noted.")
+NOTED = message("assistant", "Noted.")
 
 
 class Encoded(dict[str, Json]):
@@ -76,6 +79,7 @@ def request(
             body = _hosted(agent, plan, work, tools)
         else:
             body = _native(agent, plan, work, tools, traits.tools, model)
+        body["messages"][1] |= _inputs(definition, agent, plan)
     body["messages"][OPENING:OPENING] = earlier
     body["messages"][1:1] = thread
     # Some servers know this limit only by its newer name, which `params` can ask for.
@@ -107,9 +111,11 @@ def alternating(body: JsonObject) -> JsonObject:
     before = None
     for each in body["messages"]:
         if (role := each["role"]) == "user" == before:
+            files = [*messages[-1].get(FILES, ()), *each.get(FILES, ())]
             messages[-1] = message(role, f"{messages[-1]['content']}\n\n{each['content']}")
+            messages[-1] |= {FILES: files} if files else {}
         else:
-            messages += (_NOTED, each) if role == "user" and before == "tool" else (each,)
+            messages += (NOTED, each) if role == "user" and before == "tool" else (each,)
         before = role
     return body | {"messages": messages}
 
@@ -131,7 +137,10 @@ def _native(
     messages = [
         message("system", system(agent, plan, hint, answer_format(agent.contract))),
         message("user", work.strip()),
-        *(Encoded(_native_turn(turn, own, plan) | _thought(turn, model)) for turn in plan.turns),
+        *(
+            Encoded(_native_turn(turn, own, plan) | _thought(turn, model) | _results(turn, plan))
+            for turn in plan.turns
+        ),
     ]
     tools = [
         {
@@ -143,6 +152,31 @@ def _native(
     if own:
         return {"messages": messages, "tools": tools, "tool_choice": "none"}
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
+
+
+def _inputs(definition: Definition, agent: AgentSpec, plan: m.Plan) -> JsonObject:
+    """The files that a task's texts name or else those that it declares, and its context's."""
+    if plan.assignment.kind in ("judge", "summary") or not descriptions_in(
+        [plan.input, plan.context]
+    ):
+        return {}
+    task, role = definition.tasks[plan.assignment.task], agent.role
+    names = placeholders(f"{task.description} {task.expected_output} {role.goal} {role.backstory}")
+    named = descriptions_in([plan.input.get(name) for name in names])
+    own = named or descriptions_in([plan.input.get(name) for name in task.inputs])
+    others = [each for each in descriptions_in(plan.context) if each not in own]
+    files = _files(own, plan, True) + _files(others, plan, False)
+    return {FILES: files} if files else {}
+
+
+def _results(turn: m.Turn, plan: m.Plan) -> JsonObject:
+    found = descriptions_in(turn.response) if isinstance(turn, m.Responded) else []
+    return {FILES: _files(found, plan, False)} if found else {}
+
+
+def _files(found: list[JsonObject], plan: m.Plan, is_input: bool) -> list[JsonObject]:
+    """Each is looked for only in the run that names it."""
+    return [each | {"run": plan.caller.run_id, "input": is_input} for each in found]
 
 
 def _thought(turn: m.Turn, model: ModelSpec) -> JsonObject:
@@ -202,7 +236,7 @@ def _hosted(agent: AgentSpec, plan: m.Plan, work: str, tools: dict[str, ToolSpec
     messages = [
         message("system", system(agent, plan, *lines)),
         message("user", work),
-        *(_hosted_turn(turn, boxed) for turn in plan.turns),
+        *(_hosted_turn(turn, boxed) | _results(turn, plan) for turn in plan.turns),
     ]
     return {"messages": messages}
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from pydantic_core import to_jsonable_python
 
+from callsheet.base.binary import Binary
 from callsheet.base.errors import InvalidInput, PermissionDenied, suggest
 from callsheet.base.schemas import mismatches, object_of, with_defaults
 from callsheet.base.screening import stripped
 from callsheet.base.values import JsonObject, shorten, storable
 from callsheet.contracts.access import EVERY_SCOPE, Grant, holds
+from callsheet.contracts.attachments import each_file, received
 from callsheet.contracts.routes import MAX_MESSAGE
 from callsheet.contracts.runs import CrewInfo, Submission
 from callsheet.roles.definition import CompiledProject, Definition
@@ -21,18 +23,20 @@ class Admission:
     input: JsonObject
     stripped: int
     scopes: list[str]
+    files: list[Binary]
 
 
 def admit(compiled: CompiledProject, wanted: Submission, grant: Grant | None = None) -> Admission:
     """Without a `grant`, the caller is the operator. Raises InvalidInput or PermissionDenied."""
-    (given, message), count = stripped([_usable(wanted.input), _usable(wanted.message)])
     crews, scopes = _candidates(compiled, wanted, grant), _scopes(wanted, grant)
     definition = crews[0]
+    given, files = received(definition.inputs, wanted.input)
+    (given, message), count = stripped([_usable(given), _usable(wanted.message)])
     if message is None:
-        return Admission(definition, admitted(definition.info, given), count, scopes)
+        return Admission(definition, _filled(definition.info, given), count, scopes, files)
     if len(crews) == 1 and (name := _text_input(definition, given)):
         return Admission(
-            definition, admitted(definition.info, given | {name: message}), count, scopes
+            definition, _filled(definition.info, given | {name: message}), count, scopes, files
         )
     if not message.strip() or len(message) > MAX_MESSAGE:
         raise InvalidInput(f"A message must have 1 to {MAX_MESSAGE:,} characters.", "message")
@@ -42,7 +46,7 @@ def admit(compiled: CompiledProject, wanted: Submission, grant: Grant | None = N
     names = tuple(each.name for each in crews)
     label = "|".join(names) if wanted.crew or (grant and grant.crews) else ROUTER
     router = router_to(compiled, names, label)
-    return Admission(router, {"message": message, "given": given}, count, scopes)
+    return Admission(router, {"message": message, "given": given}, count, scopes, files)
 
 
 def _candidates(
@@ -76,12 +80,17 @@ def _usable(given: object) -> JsonObject:
 
 def admitted(crew: CrewInfo, given: JsonObject) -> JsonObject:
     """`given` with its defaults. Raises InvalidInput, naming all that is wrong."""
+    return _filled(crew, received(crew.inputs, given)[0])
+
+
+def _filled(crew: CrewInfo, given: JsonObject) -> JsonObject:
     values: JsonObject = with_defaults(object_of(crew.inputs), stripped(_usable(given))[0])
     _require_fit(crew, values, whole=True)
     return values
 
 
 def _require_fit(crew: CrewInfo, values: JsonObject, whole: bool) -> None:
+    values = each_file(crew.inputs, values, lambda *_: "data:")  # They have been checked.
     wrong = {
         name: f"'{name}' is not an input. {suggest(name, crew.inputs, 'Leave it out.')}"
         for name in (shorten(each, 100) for each in list(values)[: len(crew.inputs) + 5])

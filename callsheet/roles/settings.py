@@ -163,6 +163,7 @@ class ModelSpec(Frozen):
     retries: Annotated[int, Field(ge=0, le=20)] = 4
     fallback: Name | None = None
     price: Price | None = None
+    takes: Annotated[list[Literal["image", "pdf"]], BeforeValidator(listed)] | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -73,7 +73,7 @@ async def submit(
     answers = in_turn and bool((accepted.message and accepted.message.strip()) or wanted.replaces)
     while True:
         verdict, run_id = await store.queue.submit(
-            accepted, limits, wanted.priority, key, hold, marks, history, answers
+            accepted, limits, wanted.priority, key, hold, marks, history, answers, admission.files
         )
         if verdict == "busy":
             answers = False

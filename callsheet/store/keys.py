@@ -5,7 +5,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:run:ID          string  keeps format 1's scripts out; in format 1, the state
     callsheet:{P:S}:run:ID:state    hash    a run's format, owner, status, epoch, seal and secrets
     callsheet:{P:S}:run:ID:journal  list    its events, each behind its link of the chain
-    callsheet:{P:S}:run:ID:values   hash    its large values, by digest
+    callsheet:{P:S}:run:ID:values   hash    its large values and its files, by digest
     callsheet:{P:S}:run:ID:inbox    hash    events that wait for its runner
     callsheet:{P:S}:run:ID:intents  hash    its writes: open, or who started them
     callsheet:{P:S}:Q:active        set     runs that are queued or running

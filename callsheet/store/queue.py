@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from callsheet.base.binary import Binary
 from callsheet.base.values import digest, dumps
 from callsheet.contracts.events import Entry, RunAccepted
 from callsheet.contracts.segments import Segment
 from callsheet.roles.settings import Service
 from callsheet.store.archive import Archive
+from callsheet.store.attachments import SIZE, as_values
 from callsheet.store.chain import Chain
 from callsheet.store.connection import Connection, counted, flat
 from callsheet.store.conversations import stored_form, talk_of
@@ -79,6 +81,7 @@ class Queue:
         marks: Mapping[str, str] | None = None,
         history: Iterable[Segment] = (),
         answers: bool = False,
+        files: Iterable[Binary] = (),
     ) -> tuple[Admission, str]:
         """Make a run durable and queue it, unless the caller will `hold` it for its own runner.
 
@@ -87,7 +90,8 @@ class Queue:
         If it `answers`, and its conversation's last run is "waiting", that run's id comes back.
         """
         now = time.time()
-        large: dict[str, bytes] = {}
+        large = as_values(files)
+        size = sum(map(len, large.values()))
         first = Entry(seq=0, at=now, event=run)
         record = self._chain.extend(self._chain.start(run.run_id), first, large)
         fields: dict[str, str | float] = {
@@ -98,6 +102,7 @@ class Queue:
             "created": now,
             "rank": int(now * 1e6) + _RANKS[priority] + _CHAT_RANK * run.is_chat,
             **(marks or {}),
+            **({SIZE: size} if size else {}),
         }
         limits = []
         if service:

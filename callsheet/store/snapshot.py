@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+from pydantic import Field
+
 from callsheet.base.values import Frozen, loads
 from callsheet.contracts.events import FORMAT, Entry, RunAccepted, RunEnded
 from callsheet.contracts.runs import ENDED
@@ -9,7 +11,7 @@ from callsheet.store.chain import BrokenJournal, Chain, NewerJournal, decode
 
 
 class Snapshot(Frozen):
-    """As JSON, this is the archive's file format. Only there does it hold its `definition`."""
+    """As JSON, this is the archive's file format. Only there has it `definition` and `files`."""
 
     run_id: str
     fields: dict[str, str]
@@ -17,6 +19,7 @@ class Snapshot(Frozen):
     values: dict[bytes, bytes]
     inbox: dict[str, bytes] = {}
     definition: str | None = None
+    files: dict[str, str] = Field(default={}, exclude_if=lambda files: not files)  # In base64.
 
     @cached_property
     def entries(self) -> list[Entry]:

@@ -10,6 +10,7 @@ from callsheet.roles.settings import Settings
 from callsheet.store.alerts import Alerts
 from callsheet.store.api_keys import ApiKeys
 from callsheet.store.archive import Archive
+from callsheet.store.attachments import RunFiles
 from callsheet.store.attempts import Attempts
 from callsheet.store.business_keys import BusinessKeys
 from callsheet.store.cache import ResultCache
@@ -45,6 +46,7 @@ class Store:
         self.journal = Journal(self.connection, self.keys, self.chain, self.archive, replicas)
         self.queue = Queue(self.connection, self.keys, self.chain, self.archive, replicas)
         self.events = OutsideEvents(self.connection, self.keys, self.chain, replicas)
+        self.files = RunFiles(self.connection, self.keys, self.archive)
         self.attempts = Attempts(self.connection, self.keys)
         self.intents = Intents(self.connection, self.keys, replicas)
         self.secrets = RunSecrets(self.connection, self.keys, self.chain)

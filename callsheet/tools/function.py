@@ -69,10 +69,10 @@ async def _call(
 
     def start() -> Any:
         made = function(**arguments)
-        return made if inspect.isawaitable(made) else result_of(made, writes)
+        return made if inspect.isawaitable(made) else result_of(made, writes, files=True)
 
     async def finish(pending: Awaitable[Any]) -> Json:
-        return result_of(await pending, writes)
+        return result_of(await pending, writes, files=True)
 
     if inspect.iscoroutinefunction(function):
         return await loops.run(lambda: finish(function(**arguments)))

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from callsheet.base.binary import described
 from callsheet.base.plain import Converter, Inexact, NoResult
 from callsheet.base.values import Json, as_text, dumps, shorten, storable
 from callsheet.contracts.tools import Partial
@@ -11,22 +12,22 @@ _KEPT_FIELDS = 100
 _KEPT_CHARS = 2000
 
 
-def result_of(returned: object, writes: bool) -> Json:
+def result_of(returned: object, writes: bool, files: bool = False) -> Json:
     """A write that has returned has happened, so as much of its result is kept as can be."""
     lacks = None
     if isinstance(returned, Partial):
         returned, lacks = returned.result, Converter().convert(str(returned.lacks))
-    converter = Converter()
+    converter = Converter(files)
     try:
         result = converter.convert(returned)
     except NoResult as error:
         raise BadResult(str(error)) from None
     try:
-        storable(result)
+        storable(plain := described(result) if converter.has_files else result)
     except ValueError as error:
         if not writes:
             raise BadResult(shorten(str(error))) from None
-        return Inexact(Partial(_abridged(result), f"The result was cut, since {error}."))
+        return Inexact(Partial(_abridged(plain), f"The result was cut, since {error}."))
     if not converter.whole:
         lacks = f"{lacks or ''} What is nested too deeply, or within itself, is shown as ….".strip()
     result = result if lacks is None else Partial(result, lacks)

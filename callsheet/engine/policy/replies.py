@@ -48,7 +48,7 @@ def model_gives_out(state: State, agent: Agent) -> ModelSwitched | RunHeld | Fai
         return None
     if policy.fallback:
         return ModelSwitched(task=agent.task.name, model=policy.fallback)
-    if last.problem.code == "context_overflow":
+    if last.problem.code in ("context_overflow", "unusable_file"):
         return gives_up(agent, last.problem.code, last.problem.message)
     tries = f" after {len(failures)} tries" if len(failures) > 1 else ""
     what = "refused the request" if last.problem.code == REFUSED else f"is unavailable{tries}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from callsheet.base.binary import descriptions_in
 from callsheet.base.errors import Problem
 from callsheet.base.values import Json, JsonObject, shorten, texts_in
 from callsheet.contracts.built_in import DELEGATION
@@ -121,7 +122,10 @@ def _ground(
     )
     found.unverified = unverified_figures(text, sources)[:_LISTED]
     wrong = invented_ids(text, sources, bool(claimable_tools(definition, task)))[:_LISTED]
-    if wrong := wrong + found.unverified * (level == "figures"):
+    doubted = wrong or found.unverified
+    if doubted and descriptions_in([sources.data, records.context]):
+        found.unverified = [*wrong, *found.unverified]  # What a file says is not on record.
+    elif wrong := wrong + found.unverified * (level == "figures"):
         named = ", ".join(shorten(each, 60) for each in dict.fromkeys(wrong))
         message = f"Nothing that you were given holds {named}. Use the recorded values, or none."
         found.problems.append(Problem(code="ungrounded", message=message))

@@ -97,7 +97,7 @@ class ProviderModel:
                         except BaseException:
                             self._hang_up(stream)
                             raise
-                    yield messages.completion_of(stream.get(), self._unfinished("error"))
+                    yield messages.completion_of(stream.get(), self._unfinished(self._end(stream)))
                     return
             except ContentFilterError:
                 yield {"choices": [{"message": {}, "finish_reason": "content_filter"}]}
@@ -126,6 +126,11 @@ class ProviderModel:
     def _unfinished(self, usually: str) -> str:
         """The library makes Groq's `tool_use_failed` a reply that has no reason for its end."""
         return "malformed" if self._provider == "groq" else usually
+
+    def _end(self, stream: StreamedResponse) -> str:
+        """A Responses stream counts its tokens only at its end, which may be an incomplete one."""
+        counted = self._provider in ("openai", "azure") and stream.get().usage.output_tokens
+        return "length" if counted else "error"
 
     def _hang_up(self, stream: StreamedResponse) -> None:
         """Nobody waits for it, since boto3 closes a stream only between two reads."""

@@ -3,9 +3,23 @@
 import { api, parse, runPath, session } from "./api.js";
 import { acting, asText, fill, h, heading, notice } from "./dom.js";
 
+function fileControl(required, multiple) {
+  let urls = [];
+  const dataUrl = (file) =>
+    new Promise((resolve) => {
+      const reader = new FileReader();
+      reader.onload = () => resolve(reader.result.replace(";base64,", `;name=${encodeURIComponent(file.name)};base64,`));
+      reader.readAsDataURL(file);
+    });
+  const onchange = async () => (urls = await Promise.all([...control.files].map(dataUrl)));
+  const control = h("input", { type: "file", required, multiple, onchange });
+  return [control, () => (multiple && urls.length ? urls : urls[0])];
+}
+
 // Returns the control, and a function that reads its value. That is undefined if it is empty.
 function controlFor(name, schema) {
   const required = !("default" in schema);
+  if (schema["x-file"] ?? schema.items?.["x-file"]) return fileControl(required, Boolean(schema.items));
   const choices = schema.enum ?? (schema.type === "boolean" && [true, false]);
   if (choices) {
     const options = choices.map((each) => h("option", { selected: each === schema.default }, asText(each)));

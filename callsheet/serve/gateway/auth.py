@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callsheet.base.errors import PermissionDenied, Unavailable
 from callsheet.contracts.access import ApiKey
+from callsheet.contracts.attachments import kind_of
 from callsheet.contracts.runs import Submission
 from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import CompiledProject, Definition
@@ -23,6 +24,7 @@ from callsheet.service.local import LocalBackend
 from callsheet.store.store import Store
 
 MAX_BODY_BYTES = 2_000_000
+MAX_BODY_WITH_FILES = 30_000_000
 MAX_OPEN_REQUESTS = 20_000
 BODY_SECONDS = 30
 KEY_SECONDS = 1.0
@@ -75,6 +77,8 @@ class AuthMiddleware:
         public: Callable[[str], Response | None],
     ) -> None:
         self._app, self._store, self._compiled, self._closing = app, store, compiled, closing
+        inputs = (schema for crew in compiled.crews.values() for schema in crew.inputs.values())
+        self._takes_files = any(map(kind_of, inputs))
         self._embedder, self._open, self._public = embedder, 0, public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -84,7 +88,8 @@ class AuthMiddleware:
             return await file(scope, receive, send)
         self._open += 1
         try:
-            body = await self._refusal(scope) or await _body(scope, receive)
+            most = MAX_BODY_WITH_FILES if self._takes_files else MAX_BODY_BYTES
+            body = await self._refusal(scope) or await _body(scope, receive, most)
             if isinstance(body, Response):
                 return await body(scope, receive, send)
             unread = [{"type": "http.request", "body": body}]
@@ -128,21 +133,19 @@ class AuthMiddleware:
         return None
 
 
-async def _body(scope: Scope, receive: Receive) -> bytes | Response:
+async def _body(scope: Scope, receive: Receive, most: int) -> bytes | Response:
     body, more = bytearray(), True
     stated = int(Headers(scope=scope).get("content-length") or 0)
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            while more and max(stated, len(body)) <= MAX_BODY_BYTES:
+            while more and max(stated, len(body)) <= most:
                 message = await receive()
                 body += message.get("body", b"")
                 more = message.get("more_body", False)
     except TimeoutError:
         return error_response(408, "invalid_input", f"The body took over {BODY_SECONDS} s.", "body")
-    if max(stated, len(body)) > MAX_BODY_BYTES:
-        return error_response(
-            413, "invalid_input", f"The body is over {MAX_BODY_BYTES:,} bytes.", "body"
-        )
+    if max(stated, len(body)) > most:
+        return error_response(413, "invalid_input", f"The body is over {most:,} bytes.", "body")
     data = bytes(body).removeprefix(codecs.BOM_UTF8)
     try:
         if data:  # This parser, unlike FastAPI's, refuses deep nesting, NaN and lone surrogates.

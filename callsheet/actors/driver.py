@@ -258,7 +258,9 @@ class Driver:
         state, pool = self._state, self.pools[kind := _POOL_FOR[type(request)]]
         try:
             if not isinstance(request, m.Plan):
-                reply: e.Event = await pool.ask(request)
+                is_call = isinstance(request, m.Execute)
+                topic = state.invocation(vars(request)["call"]).topic if is_call else ""
+                reply: e.Event = await pool.ask(request, topic)
             elif is_streamed(state, state.tasks[request.task]):
                 reply = await drafts.ask_streamed(state, pool, request, self._turns.ask)
             else:

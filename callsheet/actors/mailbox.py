@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from callsheet.base.errors import CallsheetError, Unavailable
-from callsheet.base.values import Frozen
+from callsheet.base.values import Frozen, digest
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Draft, Forgotten, Request
 from callsheet.contracts.runs import Run
@@ -302,7 +302,7 @@ class Pool:
         return min((link.pace for link in self.links), default=0)
 
     async def ask(self, request: Request, topic: str = "") -> Any:
-        """Requests on one `topic` go to one actor, for as long as the pool stays as it is."""
+        """Requests on one `topic` go to one actor, whoever asks. A new one takes its share."""
         first_loss = None
         while True:
             try:
@@ -319,6 +319,8 @@ class Pool:
         if not self.links:
             raise ActorLost("The pool has no actor.")
         shunned = time.monotonic() - 2
-        if topic and (own := self.links[hash(topic) % len(self.links)]).failed_at <= shunned:
-            return own
+        if topic:
+            own = self.links[max(range(len(self.links)), key=lambda place: digest(topic, place))]
+            if own.failed_at <= shunned:
+                return own
         return min(self.links, key=lambda link: (link.failed_at > shunned, link.load))

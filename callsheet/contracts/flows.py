@@ -12,7 +12,7 @@ ITEM, PREVIOUS, ERROR, SCHEDULED_AT = "item", "previous", "error", "scheduled_at
 ADDED_INPUTS = (ITEM, PREVIOUS, ERROR)
 """What `for_each`, `until` and `on_error` add to a task's input."""
 
-PERFORMERS = ("tool", "python", "crew", "wait_for", "sleep")
+PERFORMERS = ("tool", "python", "crew", "wait_for", "sleep", "flow")
 MAX_WAIT_SECONDS = 10 * 366 * 86_400
 
 

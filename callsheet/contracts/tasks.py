@@ -29,10 +29,11 @@ from callsheet.contracts.flows import (
     Undo,
     WaitFor,
 )
+from callsheet.contracts.graphs import Graph
 
 MAIN_OUTCOME = "done"
 HookKind = Literal[
-    "step", "screen", "condition", "model", "guardrail", "callback", "before", "after"
+    "step", "flow", "screen", "condition", "model", "guardrail", "callback", "before", "after"
 ]
 _SOURCE = re.compile(r"(\w+)(\[\*\])?((?:\.[^.\s\[\]]+|\[\d+\])*)")
 
@@ -80,6 +81,7 @@ class TaskContract(Outcome):
     crew: Name | None = None
     wait_for: WaitFor | None = None
     sleep: Expression | None = None
+    flow: Graph | None = None
     args: dict[str, Expression] = {}
     until: Name | None = None
     max_rounds: Annotated[int, Field(gt=0, le=10_000, strict=True)] | None = None
@@ -110,6 +112,11 @@ class TaskContract(Outcome):
         return next((key for key in PERFORMERS if getattr(self, key)), None)
 
     @property
+    def crews(self) -> list[str]:
+        """Those that can run inside it."""
+        return self.flow.crews if self.flow else [self.crew] if self.crew else []
+
+    @property
     def handler(self) -> str | None:
         return self.on_error.task if self.on_error else None
 
@@ -132,6 +139,7 @@ class TaskContract(Outcome):
     def hooks(self) -> list[tuple[HookKind, str]]:
         named: list[tuple[HookKind, str]] = [("condition", self.condition or ""), *self.checks]
         named += [("step", self.python or ""), *(("callback", each) for each in self.callback)]
+        named += [("flow", self.flow.python)] if self.flow else []
         return [(kind, text) for kind, text in named if text.startswith(HOOK)]
 
     @property

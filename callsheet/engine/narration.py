@@ -65,6 +65,8 @@ def _step(event: e.Event) -> list[Line]:
             return [("crew", "red", event.problem.message)]
         case e.RoundStarted():
             return [("round", "bold", f"{event.round} of {event.task}")]
+        case e.FlowAdvanced(label=str(label)):
+            return [("routed", "bold", f"to {label}, by {event.after}")]
         case e.EventReceived():
             return [("received", "green", f"for {event.task}: {dumps(event.data)}")]
         case e.EventMissed():

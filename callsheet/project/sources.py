@@ -31,6 +31,7 @@ class Sources:
     functions: list[ToolFunction] = field(default_factory=list)
     imported: dict[str, Imported] = field(default_factory=dict)
     hooks: dict[str, object] = field(default_factory=dict)
+    inner_crews: set[str] = field(default_factory=set)  # Only a flow's steps can start these.
     all_tools_known: bool = True
     findings: Findings = field(default_factory=Findings)
     choices: Choices = field(default_factory=Choices)

@@ -85,6 +85,8 @@ def performer_of(contract: TaskContract) -> str:
     """What does a task that no role does, in words."""
     if contract.python:
         return f"the function {contract.python.removeprefix(HOOK)}"
+    if contract.flow:
+        return f"the flow {contract.flow.name}"
     if contract.wait_for:
         return f"the event {contract.wait_for.event}"
     return (

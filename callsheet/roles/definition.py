@@ -163,8 +163,8 @@ class Definition(Frozen):
     def tools_of(self, task: str) -> list[str]:
         """All that can be called in a task's work, by it, its roles or its crew."""
         contract = self.tasks[task]
-        if child := self.child_crews.get(contract.crew or ""):
-            return [name for each in child.tasks for name in child.tools_of(each)]
+        if children := [self.child_crews[n] for n in contract.crews if n in self.child_crews]:
+            return [name for c in children for each in c.tasks for name in c.tools_of(each)]
         team = (role for role in self.team(task) if role in self.roles)
         names = [name for role in team for name in self.tool_names(task, role)]
         return [contract.tool] if contract.tool else names
@@ -213,7 +213,7 @@ class Definition(Frozen):
             description=self.crew.description,
             tasks=self.crew.tasks,
             inputs={k: v for k, v in self.inputs.items() if not v.get("readOnly")},
-            any_input=bool(self.crew.before_kickoff),
+            any_input=bool(self.crew.before_kickoff) or any(t.flow for t in self.tasks.values()),
         )
 
 

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, ValidationError
 
@@ -42,6 +42,8 @@ def compile_function(
     schemas: JsonObject = {"parameters": {}}
     if kind == "step":
         code, schemas = _step(target)
+    elif kind == "flow":
+        code = Adapter(cast(Any, target))
     elif kind == "model":
         code = Adapter(_Validator(_model(target)))
     else:
@@ -50,7 +52,7 @@ def compile_function(
     spec = ToolSpec(
         name=function_key(kind, hook),
         **schemas,
-        effect="write" if kind in ("callback", "after", "step") else "read",
+        effect="write" if kind in ("callback", "after", "step", "flow") else "read",
         on_error="report",
         timeout=_SECONDS,
         breaker=Breaker(failures=0),

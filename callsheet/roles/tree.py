@@ -55,6 +55,10 @@ SUBTASK = NodeSpec(kind="task", children=[AGENT])
 UNDO = NodeSpec(kind="task", children=[NodeSpec(kind="tool")])
 
 
+def subtask_of(body: NodeSpec, may_fail: bool = False) -> NodeSpec:
+    return NodeSpec(kind="task", children=[body, *[NodeSpec(kind="on_error")] * may_fail])
+
+
 def compile_crew(
     crew: CrewSpec, tasks: dict[str, TaskContract], screen: Screen, routes: bool
 ) -> Tree:
@@ -93,7 +97,7 @@ def _task(name: str, tasks: dict[str, TaskContract], planned: bool = False) -> N
     contract = tasks[name]
     body = NodeSpec(
         kind=contract.performer or ("plan" if planned else "agent"),
-        functions=_functions("step", [contract.python] if contract.python else []),
+        functions=[_function(*each) for each in contract.hooks if each[0] in ("step", "flow")],
     )
     checks = [_text_or_function(kind, text) for kind, text in contract.checks]
     task = NodeSpec(kind="task", checks=checks, children=[body], undo=bool(contract.undo))

@@ -46,6 +46,20 @@ class RoundStarted(TaskEvent):
     round: int
 
 
+class FlowAdvanced(TaskEvent):
+    """Makes a subtask for each step that is due at the start, or `after` one that has ended."""
+
+    type: Literal["flow_advanced"] = "flow_advanced"
+    after: str | None = None
+    label: str | None = None  # What that one has routed to.
+
+
+class StepPaused(TaskEvent):
+    """Makes a subtask for each crew and question that a flow's step waits for."""
+
+    type: Literal["step_paused"] = "step_paused"
+
+
 class ListenEvent(TaskEvent):
     """The store's word on a task's wait for an event."""
 
@@ -110,6 +124,8 @@ AnyFlowEvent = (
     | CrewEntered
     | CrewRefused
     | RoundStarted
+    | FlowAdvanced
+    | StepPaused
     | Listening
     | EventReceived
     | EventMissed

@@ -3,6 +3,7 @@
 import callsheet.engine.nodes.agent
 import callsheet.engine.nodes.crew
 import callsheet.engine.nodes.finish
+import callsheet.engine.nodes.flow
 import callsheet.engine.nodes.intake
 import callsheet.engine.nodes.loop
 import callsheet.engine.nodes.map

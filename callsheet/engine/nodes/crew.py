@@ -15,13 +15,18 @@ from callsheet.roles.tree import NodeSpec
 
 @kind("crew")
 class Crew(StepBody):
-    """Its tasks are named `task/name`. They see its input and each other, and nothing else."""
+    """Its tasks are named `task/name`. They see its input and each other, and nothing else.
+
+    For a flow's kickoff, the node names the crew, and the task's brief is its input.
+    """
 
     EVENTS = (e.CrewEntered, e.CrewRefused)
 
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
         super().__init__(state, spec, task)
-        self._crew = self.task.definition.child_crews[self.task.spec.contract.crew or ""]
+        self._crew = self.task.definition.child_crews[
+            spec.task or self.task.spec.contract.crew or ""
+        ]
         self._tasks: Node | None = None
 
     def work(self, state: State) -> Step | Returned:
@@ -38,7 +43,7 @@ class Crew(StepBody):
         if isinstance(given := values_of(state, task, "args", task.spec.contract.args), Failure):
             return given
         schema = object_of(crew.inputs) | {"additionalProperties": True}
-        given = with_defaults(schema, given)
+        given = with_defaults(schema, task.given.brief if self.spec.task else given)
         for index, function in enumerate(crew.tree.part("prepare").functions):
             step = call_function(state, task, f"before:{index}", function, given)
             if not isinstance(step, Returned):

@@ -45,6 +45,7 @@ class Attempt:
 @dataclass(eq=False)
 class Invocation:
     MOVES: ClassVar[Moves] = ATTEMPT
+    topic = ""  # Calls on one topic go to one executor.
 
     id: int
     task: str

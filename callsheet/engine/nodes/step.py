@@ -103,7 +103,7 @@ class CallStep(StepBody):
         self.call: Invocation | None = None
         self._called_at = self._epoch = self._tries_before = 0
 
-    def proposal(self, state: State) -> e.StepCalled | Failure:
+    def proposal(self, state: State) -> Step:
         raise NotImplementedError
 
     def start(self, state: State, event: e.StepCalled) -> Invocation:

@@ -39,7 +39,7 @@ def check(
                 document,
                 ("agent",),
                 "'agent' is missing.",
-                f"Add it, or one of: {', '.join(PERFORMERS)}.",
+                f"Add it, or one of: {', '.join(PERFORMERS[:-1])}.",
             )
         for taken in added_inputs(definition.tasks, name) & definition.inputs.keys() - {ITEM}:
             message = f"'{taken}' is an input of the crew, and the runtime gives this task one too."

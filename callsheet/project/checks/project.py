@@ -102,6 +102,7 @@ class _Checker:
             mend = "Add one, as in `crews: {main: {tasks: [my_task]}}`."
             self.error(self.main, ("crews",), "The project has no crew.", mend)
         crews = {name: self._built_crew([name]) for name in self.settings.crews}
+        crews = {name: each for name, each in crews.items() if name not in self.sources.inner_crews}
         self._unused()
         self.settings = self.models.with_embedder(self.settings, crews.values())
         tool_checks.check_descriptions(self.tools, self.tool_docs, self.findings)
@@ -154,7 +155,7 @@ class _Checker:
         for at, step in ((("tool",), task), (("undo", "tool"), task.undo)):
             self._tools(document, [step.tool] if step and step.tool else [], at)
         for key, name, known in (
-            ("crew", task.crew, self.settings.crews),
+            *(("crew", each, self.settings.crews) for each in task.crews),
             ("on_error", task.handler, self.sources.tasks),
         ):
             if name and name not in known and not self.main.damaged("crews"):
@@ -210,8 +211,10 @@ class _Checker:
 
     def _children(self, path: list[str], tasks: dict[str, TaskContract]) -> dict[str, Definition]:
         children = {}
-        for name, child in ((n, t.crew) for n, t in tasks.items() if t.crew in self.settings.crews):
-            chain = [*path, child or ""]
+        for name, child in ((n, crew) for n, t in tasks.items() for crew in t.crews):
+            if child not in self.settings.crews:
+                continue
+            chain = [*path, child]
             if child in path or len(chain) > flows.MAX_NESTING:
                 flaw = "form a circle" if child in path else "are nested too deeply"
                 message = f"The crews {flaw}: {' > '.join(chain)}."

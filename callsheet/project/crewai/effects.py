@@ -7,7 +7,7 @@ It is no sandbox.
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -27,7 +27,7 @@ _EVENTS = {
 }
 # These keep caches, locks and logs of their own.
 _TRUSTED = {"crewai", "crewai_core", "crewai_tools", "importlib", "_frozen_importlib", "logging"}
-_root: ContextVar[Path | None] = ContextVar("root", default=None)
+_watch: ContextVar[tuple[Path, Callable[[str], object]] | None] = ContextVar("watch", default=None)
 
 
 class Stopped(BaseException):
@@ -39,8 +39,9 @@ def is_projects(file: str, root: Path) -> bool:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not (root := _root.get()):
+    if event not in _EVENTS or not (watch := _watch.get()):
         return
+    root, tell = watch
     if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
         return
     frame: FrameType | None = sys._getframe(1)
@@ -48,7 +49,11 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         if str(frame.f_globals.get("__name__")).partition(".")[0] in _TRUSTED:
             return
         frame = frame.f_back
-    raise Stopped(f"it {_EVENTS[event]} before its crew starts")
+    tell(_EVENTS[event])
+
+
+def _stop(what: str) -> None:
+    raise Stopped(f"it {what} before its crew starts")
 
 
 @cache
@@ -56,11 +61,16 @@ def _listen() -> None:
     sys.addaudithook(_audit)
 
 
+def forbidden(root: Path) -> contextlib.AbstractContextManager[None]:
+    return noticed(root)
+
+
 @contextlib.contextmanager
-def forbidden(root: Path) -> Iterator[None]:
+def noticed(root: Path | None, tell: Callable[[str], object] = _stop) -> Iterator[None]:
+    """Without a `root`, nothing is."""
     _listen()
-    token = _root.set(root)
+    token = _watch.set((root, tell) if root else None)
     try:
         yield
     finally:
-        _root.reset(token)
+        _watch.reset(token)

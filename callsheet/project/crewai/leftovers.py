@@ -21,7 +21,7 @@ def title(scope: Scope) -> str:
 def report(
     root: Path, sites: Sites, crews: list[WrittenCrew], imported: set[Path], findings: Findings
 ) -> None:
-    """`imported` holds the files whose top level has been run."""
+    """`imported` holds the files whose top level has been run. `sites.flows` were not read."""
     hooks = [h for each in crews for h in (*each.tool_hooks.before, *each.tool_hooks.after)]
     known = {identifier(name) for each in hooks for name in code.titles_of(each)}
     for site in sites.hooks if crews else ():
@@ -35,8 +35,9 @@ def report(
         mend = "Every step is in the run's events, and a webhook can be told of them."
         findings.warn(document(root, site), (), message, mend)
     for site in sites.flows:
-        message = f"The flow '{site.names[0]}' is ignored, and its crews run one by one."
-        findings.warn(document(root, site), (), message, "Have the flow call them with the client.")
+        message = f"The flow '{site.names[0]}' is not read."
+        mend = "Define it at the top of a module that can be imported, in a project of its own."
+        findings.warn(document(root, site), (), message, mend)
     for site in reversed({each.scope.file: each for each in reversed(sites.starts)}.values()):
         message = "The code around this kickoff is no part of a run, which ends with the crew."
         mend = "Move what each run needs into the crew's `before_kickoff` or `after_kickoff`."

@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
@@ -37,7 +37,7 @@ _EMBEDDERS = (
     "crewai.rag.embeddings.factory.build_embedder",
 )
 _PACKAGED = re.compile(r"site-packages|project.crewai.library\.py$")
-_lock = threading.RLock()
+lock = threading.RLock()
 _current: ContextVar["Build | None"] = ContextVar("build", default=None)
 Hooks = tuple[ToolHooks, list[str]]
 
@@ -88,11 +88,22 @@ def stand_in() -> Any:
         given: dict[str, Any] = {}
 
         def call(self, *args: Any, **kwargs: Any) -> Any:
+            return self._real().call(*args, **kwargs)
+
+        async def acall(self, *args: Any, **kwargs: Any) -> Any:
+            return await self._real().acall(*args, **kwargs)
+
+        def _real(self) -> Any:
+            """A tool or a flow's step may use it by itself."""
             if _current.get():
                 raise Stopped("it calls a model before its crew starts")
-            return LLM(**self.given).call(*args, **kwargs)  # A tool may use it by itself.
+            return Context().run(LLM, **self.given)
 
     return StandIn
+
+
+def new_llm(_: type, model: str, **given: Any) -> Any:
+    return stand_in()(model=model, given={"model": model, **given})
 
 
 def registered_hooks() -> Hooks:
@@ -139,9 +150,6 @@ def building(shared: bool = False) -> Iterator[Build]:
 
         return either
 
-    def new_llm(_: type, model: str, **given: Any) -> Any:
-        return stand_in()(model=model, given={"model": model, **given})
-
     def kickoff(crew: Any, *args: Any, **given: Any) -> None:
         inputs = given.get("inputs", args[0] if args else None) or {}
         build.kicked_off.append((crew, inputs if isinstance(inputs, dict) else None))
@@ -168,7 +176,7 @@ def building(shared: bool = False) -> Iterator[Build]:
         return instead(original, init)
 
     starts = [name for name in dir(library.Crew) if name.startswith(("kickoff", "akickoff"))]
-    with _lock, contextlib.ExitStack() as stack:
+    with lock, contextlib.ExitStack() as stack:
         enter = stack.enter_context
         stack.callback(setattr, build, "ended", True)
         stack.callback(_current.reset, _current.set(build))
@@ -177,6 +185,8 @@ def building(shared: bool = False) -> Iterator[Build]:
             enter(patch.object(kind, "__init__", recording(kind.__init__)))
         for name in (*starts, "train", "test", "replay"):
             enter(patch.object(library.Crew, name, instead(getattr(library.Crew, name), kickoff)))
+        for name in ("kickoff", "kickoff_async"):
+            enter(patch.object(library.Flow, name, instead(getattr(library.Flow, name), kickoff)))
         # These would send the project's files to an embedding service.
         for name in _EMBEDDERS:
             real = pkgutil.resolve_name(name)

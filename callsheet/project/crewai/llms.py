@@ -53,6 +53,13 @@ def as_mapping(llm: Any) -> JsonObject:
     return kept | {"model": str(model).strip()}
 
 
+def own_class(llm: Any) -> str | None:
+    """Its name, if it is a project's subclass of CrewAI's `BaseLLM`."""
+    packages = [each.__module__.partition(".")[0] for each in type(llm).__mro__]
+    is_own = "crewai" in packages and packages[0] not in ("crewai", "callsheet")
+    return type(llm).__name__ if is_own else None
+
+
 def unused_keys(llm: JsonObject) -> list[str]:
     return [key for key in llm if key not in (*_ADDRESS, *_SAME, *_PARAMS, "model_name")]
 

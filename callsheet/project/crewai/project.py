@@ -19,13 +19,13 @@ def _read(root: Path, shape: shapes.Shape, findings: Findings) -> list[WrittenCr
         try:
             library.crewai()
         except ValueError as error:
-            here = Document(str(shape.files[0].relative_to(root)), None)
+            here = Document(str([*shape.files, *shape.flows][0].relative_to(root)), None)
             mend = "Install it beside the project's own dependencies."
             findings.error(here, (), f"{error}.", mend)
             return []
     sites = scan(shape.code)
     if shape.kind == "python":
-        return scripts.read_scripts(root, shape.files, sites, findings)
+        return scripts.read_scripts(root, shape, sites, findings)
     if shape.kind == "agent":
         crews = scripts.read_agent(root, findings)
     elif shape.kind == "json":
@@ -39,7 +39,8 @@ def _read(root: Path, shape: shapes.Shape, findings: Findings) -> list[WrittenCr
 
 def translate_project(root: Path, shape: shapes.Shape, sources: Sources) -> None:
     written = _read(root, shape, sources.findings)
-    main = sources.settings or Document(str(shape.files[0].relative_to(root)), {})
+    first = [*shape.files, *shape.flows][0]
+    main = sources.settings or Document(str(first.relative_to(root)), {})
     main.data = {} if main.data is None else main.data
     sources.settings, sources.workdir = main, root
     if sources.findings.errors:
@@ -52,11 +53,18 @@ def add_crews(written: list[WrittenCrew], sources: Sources, settings: JsonObject
     """What `settings` already says of a crew is laid over its translation."""
     supplies, own = Supplies(sources, settings), settings.get("crews") or {}
     crews: JsonObject = {}
+    taken: set[str] = set()
+    for each in sorted(written, key=lambda each: each.inner or not each.flow):  # Flows first.
+        each.name = unused_name(each.name, taken)
+        taken.add(each.name)
     for each in written if isinstance(own, dict) else ():
-        each.name = unused_name(each.name, crews)
         over = own.get(each.name) or {}
-        if isinstance(over, dict) and each.tasks:
-            crew = Translation(each, supplies).crew(listed(over.get("tasks")))
+        if isinstance(over, dict) and (each.tasks or each.flow):
+            sources.inner_crews |= {each.name} if each.inner else set()
+            if each.flow:
+                crew = each.flow.crew(each.name, supplies)
+            else:
+                crew = Translation(each, supplies).crew(listed(over.get("tasks")))
             if isinstance(over.get("budget"), dict):
                 over = over | {"budget": crew["budget"] | over["budget"]}
             crews[each.name] = crew | over

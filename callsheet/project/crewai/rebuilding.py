@@ -56,16 +56,19 @@ class Outline:
                 elif key not in _FREE:
                     self.settings[number, key] = objects.referring(value, numbers)
 
-    def snapshot(self, root: Path) -> dict[tuple[int, str], Any]:
+    def snapshot(self, root: Path | None) -> dict[tuple[int, str], Any]:
         return {place: _plain(value, root) for place, value in self.settings.items()}
 
 
-def _plain(value: Any, root: Path, names: set[str] | None = None, depth: int = 0) -> Any:
-    """The data that an object holds. Through a function, only those `names` that it uses."""
+def _plain(value: Any, root: Path | None, names: set[str] | None = None, depth: int = 0) -> Any:
+    """The data that an object holds. Through a function, only those `names` that it uses.
+
+    With a `root`, that includes the globals of the project's own functions.
+    """
     if value is None or isinstance(value, str | bytes | int | float | Path | enum.Enum):
         return value
     if depth > _DEPTH or inspect.isclass(value) or inspect.ismodule(value):
-        return None
+        return getattr(value, "__name__", None)
     if isinstance(value, list | tuple):
         return [_plain(each, root, names, depth + 1) for each in list(value)]
     if isinstance(value, dict):
@@ -73,10 +76,11 @@ def _plain(value: Any, root: Path, names: set[str] | None = None, depth: int = 0
     if inspect.isroutine(value):
         used, function = code.names_in(value), getattr(value, "__func__", value)
         scope = getattr(function, "__globals__", {})
-        own = effects.is_projects(str(scope.get("__file__")), root)
+        own = root and effects.is_projects(str(scope.get("__file__")), root)
         shared = {name: scope[name] for name in used if name in scope} if own else {}
         held = [*code.held_by(value), getattr(function, "__defaults__", None), shared]
-        return value.__qualname__, _plain(held, root, used, depth + 1)
+        title = getattr(value, "__qualname__", type(value).__name__).rpartition("<locals>.")[2]
+        return title, _plain(held, root, used, depth + 1)
     if hasattr(value, "func") and hasattr(value, "keywords"):  # functools.partial
         return _plain([value.func, value.args, value.keywords], root, names, depth + 1)
     fields = dict(getattr(value, "__dict__", {}))

@@ -17,7 +17,9 @@ from callsheet.project.crewai import leftovers, library, objects
 from callsheet.project.crewai.arguments import Arguments
 from callsheet.project.crewai.builders import Builder, Built, needs_arguments, own_modules
 from callsheet.project.crewai.effects import Stopped
+from callsheet.project.crewai.flows.finding import read_flows
 from callsheet.project.crewai.rebuilding import Rebuild, environment, first_build
+from callsheet.project.crewai.shapes import Shape
 from callsheet.project.crewai.sites import Scope, Site, Sites
 from callsheet.project.crewai.written import WrittenCrew
 from callsheet.project.documents import Document, Findings
@@ -26,12 +28,10 @@ from callsheet.project.importing import importing
 _MEND = "Build the crew in a function that only returns it, and takes only what its texts need."
 
 
-def read_scripts(
-    root: Path, files: list[Path], sites: Sites, findings: Findings
-) -> list[WrittenCrew]:
+def read_scripts(root: Path, shape: Shape, sites: Sites, findings: Findings) -> list[WrittenCrew]:
     with library.building() as build, library.own_hooks(), contextlib.chdir(root):
         reader = _Reader(root, sites, build)
-        reader.read(files)
+        reader.read(shape)
         reader.report(findings)
         return reader.crews
 
@@ -61,10 +61,11 @@ class _Reader:
         self._tried: dict[Scope, Fault | None] = {}
         self._failed: list[Scope] = []
         self._notes = Findings()
+        self._flows = {(each.scope.file, *each.names) for each in sites.flows}
 
-    def read(self, files: list[Path]) -> None:
+    def read(self, shape: Shape) -> None:
         """First what a project declares, then other code that makes a crew, then its callers."""
-        sites = self._sites
+        sites, files = self._sites, shape.files
         plain = {each.scope.file for each in sites.classes} or set(files)
         hooked = [each.scope.file for each in sites.hooks if each.scope == Scope(each.scope.file)]
         declared: list[tuple[Scope, str]] = []
@@ -84,8 +85,20 @@ class _Reader:
                 if caller not in self._tried:
                     self._try(caller, self._name(caller))
                     wanting += [caller] if self._tried.get(caller) and caller.function else []
+        self._read_flows(shape)
         for written in self.crews:
             objects.add_hooks(written, everywhere)
+
+    def _read_flows(self, shape: Shape) -> None:
+        """With the crews that only their steps make."""
+        kept = [
+            (written, built.crew) for written, built in zip(self.crews, self._kept, strict=True)
+        ]
+        flows = read_flows(self._root, shape, self._sites, self._build, kept, self._notes)
+        for written, crew in kept[len(self.crews) :]:
+            self.crews.append(written)
+            self._kept += [Built(crew, None, None, library.registered_hooks())] if crew else []
+        self.crews += flows
 
     def _declared(self, file: Path) -> Iterator[tuple[Scope, str]]:
         names = [name for name, path in own_modules(self._root).items() if path == file]
@@ -121,8 +134,8 @@ class _Reader:
                 self._tried[scope] = self._attempt(builder, name) and fault
 
     def _in_flow(self, scope: Scope) -> bool:
-        flows = [(each.scope.file, *each.names) for each in self._sites.flows]
-        return (scope.file, scope.owner) in flows
+        """A step is never called here: `flows.slices` finds its crews."""
+        return (scope.file, scope.owner) in self._flows
 
     def _attempt(self, builder: Builder, name: str) -> Fault | None:
         scope, faults = builder.scope, Findings()
@@ -219,7 +232,7 @@ class _Reader:
         """A crew that cannot be had is an error if it is the main one, or if there is no other."""
         ran = {(f.filename, f.name) for each in self._kept for f in self._frames(each)}
         faults = {scope: fault for scope in self._failed if (fault := self._tried[scope])}
-        for site in self._sites.crews:
+        for site in (each for each in self._sites.crews if not self._in_flow(each.scope)):
             if not (self._reached(site) or {site.scope, Scope(site.scope.file)} & faults.keys()):
                 message = "The code does not come to this crew when it is run without a model."
                 faults[site.scope] = leftovers.document(self._root, site).fault((), message, _MEND)
@@ -234,6 +247,8 @@ class _Reader:
                     f"A crew of {scope.file.relative_to(self._root)} is left out. {fault.message}"
                 )
                 findings.warnings.append(fault.model_copy(update={"message": message}))
+        # A flow that is refused is left out, like a crew.
+        (findings.warnings if self.crews else findings.errors).extend(self._notes.errors)
         if not (self.crews or findings.errors):
             file = next(iter(self._tried)).file.relative_to(self._root)
             findings.error(Document(str(file), None), (), "No crew is found here.", _MEND)

@@ -12,6 +12,8 @@ _MAX_FOLDERS = 500
 _PASSED_OVER = {"tests", "test", "node_modules", "__pycache__", "site-packages", "build", "dist"}
 _IMPORTS_CREWAI = re.compile(rb"\b(from|import)\s+crewai\b")
 _MAKES_CREW = re.compile(rb"^\s*@[\w.]*CrewBase|^[^#\n]*\bCrew(\s*\(|\)|\s+as\s)", re.MULTILINE)
+_IS_A_FLOW = re.compile(rb"^class\s+\w+\([^:]*Flow\b", re.MULTILINE)
+_DECLARES_FLOW = re.compile(rb"schema[\"']?\s*:\s*[\"']?crewai\.flow/v1")
 _TEST = re.compile(r"test|test_.*|.*_test|conftest")
 _SIGNS: tuple[str, ...] = (
     "pyproject.toml",
@@ -35,12 +37,16 @@ _SIGNS += (
 
 @dataclass(frozen=True)
 class Shape:
-    """`code` is all of the project's Python. `unread` has crews too, and is no part of it."""
+    """`code` is all of the project's Python. `unread` has crews too, and is no part of it.
+
+    `flows` are the files that declare one.
+    """
 
     kind: Literal["json", "python", "yaml", "agent"]
     files: list[Path]
     code: list[Path]
     unread: list[Path]
+    flows: tuple[Path, ...] = ()
 
 
 def named(folder: Path, stem: str, *suffixes: str) -> Path | None:
@@ -97,7 +103,9 @@ def inner_project(root: Path) -> Path | None:
 
 
 def _makes_crews(text: bytes) -> bool:
-    return bool(_IMPORTS_CREWAI.search(text) and _MAKES_CREW.search(text))
+    return bool(
+        _IMPORTS_CREWAI.search(text) and (_MAKES_CREW.search(text) or _IS_A_FLOW.search(text))
+    )
 
 
 def _find(root: Path, folders: list[Path]) -> Shape | None:
@@ -114,6 +122,10 @@ def _find(root: Path, folders: list[Path]) -> Shape | None:
         return Shape("agent", [root / "pyproject.toml"], code, scripts + notebooks)
     if declared.get("type") == "crew" and definition.suffix in (".json", ".jsonc"):
         return Shape("json", [definition], code, scripts + notebooks)
+    flows = [definition] if declared.get("type") == "flow" and "definition" in declared else []
+    flows = flows or [file for file in having("*flow*.y*ml") if _DECLARES_FLOW.search(_head(file))]
+    if flows:
+        return Shape("python", scripts, code, notebooks, tuple(flows))
     file = named(root, "crew", ".jsonc", ".json")
     if file and (not scripts or any(root.glob("agents/*.json*"))):
         return Shape("json", [file], code, scripts + notebooks)

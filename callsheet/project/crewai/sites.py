@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-_STARTS = {"kickoff", "kickoff_async", "akickoff"}
-_STARTS |= {"kickoff_for_each", "kickoff_for_each_async", "akickoff_for_each"}
+STARTS = {"kickoff", "kickoff_async", "akickoff"}
+STARTS |= {"kickoff_for_each", "kickoff_for_each_async", "akickoff_for_each"}
 _HOOKS = {f"{when}_{what}_call" for when in ("before", "after") for what in ("tool", "llm")}
 _HOOKS |= {f"register_{each}_hook" for each in _HOOKS} | {"on", "register", "register_hook"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -142,7 +142,7 @@ class _Scanner:
         self._sites.calls.setdefault(name, {})[site.scope] = None
         if name in self._makes_crews:
             self._sites.crews.append(replace(site, names=(self._variable,)))
-        elif name in _STARTS and isinstance(node.func, ast.Attribute):
+        elif name in STARTS and isinstance(node.func, ast.Attribute):
             self._sites.starts.append(site)
         elif name in _HOOKS and self._is_hook(node):
             given = [*node.args, *node.keywords]

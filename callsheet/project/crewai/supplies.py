@@ -41,11 +41,19 @@ class Supplies:
     def model(self, document: Document, key: str, max_tokens: int | None = None) -> str:
         llm = llms.as_mapping(document.data.get(key))
         llm |= {"max_tokens": max_tokens} if max_tokens else {}
-        for name in (llm["model"], llm["model"].partition("/")[2], "default"):
-            if name in self._own_models:
-                return str(name)
-        if self.sources.choices.model:
-            return "default"
+        names = (llm["model"], llm["model"].partition("/")[2], "default")
+        chosen = next((str(name) for name in names if name in self._own_models), None)
+        chosen = chosen or (self.sources.choices.model and "default")
+        if kind := llms.own_class(document.data.get(key)):
+            # Its prompts would go straight to a provider, which its code may be there to prevent.
+            message = f"The model's class '{kind}' is the project's own, and its code is not run."
+            mend = f"Name a server for '{llm['model']}' under 'models' in callsheet.yaml."
+            is_placed = chosen or llm.get("base_url") or llm.get("api_base")
+            (self._findings.warn if is_placed else self._findings.error)(
+                document, (key,), message, mend
+            )
+        if chosen:
+            return chosen
         for name in llms.unused_keys(llm):
             mend = "Name the model in callsheet.yaml, and set it there."
             self._findings.warn(document, (key,), f"'{name}' of the model is ignored.", mend)

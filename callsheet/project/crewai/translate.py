@@ -18,7 +18,7 @@ from callsheet.project.documents import Document
 from callsheet.project.knowledge import SUFFIXES
 
 # CrewAI bounds only an agent's iterations, so a project that is unchanged needs more room.
-_BUDGET = {"steps": 100, "seconds": 3600, "tokens": 2_000_000}
+BUDGET = {"steps": 100, "seconds": 3600, "tokens": 2_000_000}
 _ROLE_AS_IS = keys.AGENT[:8]
 _TASK_AS_IS = ("description", "expected_output", "async_execution", "human_input", "markdown")
 _OUTPUT_MODELS = ("output_pydantic", "output_json", "response_model")
@@ -72,7 +72,7 @@ class Translation:
             "manager_agent": manager and self._roles.get(manager, manager),
             "max_depth": shares and 1,  # A coworker in CrewAI cannot delegate again.
             "memory": any(each.get("memory") for each in (crew, *self._agents.values())),
-            "budget": dict(_BUDGET),
+            "budget": dict(BUDGET),
             **self._kickoff_hooks(),
         }
         if hierarchical and any(

@@ -1,6 +1,7 @@
 """A crew in CrewAI's own keys. A value is what a file says, or the Python object that it names."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from callsheet.base.values import JsonObject
 from callsheet.project.documents import Document
@@ -14,7 +15,10 @@ class ToolHooks:
 
 @dataclass
 class WrittenCrew:
-    """`defaults` are for its inputs. `inputs` has the schemas of those that code asks for."""
+    """`defaults` are for its inputs. `inputs` has the schemas of those that code asks for.
+
+    An `inner` one is only for a flow's steps. One that is a `flow`, or a part of one, has no tasks.
+    """
 
     name: str
     crew: Document
@@ -23,3 +27,5 @@ class WrittenCrew:
     defaults: JsonObject = field(default_factory=dict)
     inputs: dict[str, JsonObject] = field(default_factory=dict)
     tool_hooks: ToolHooks = field(default_factory=ToolHooks)
+    inner: bool = False
+    flow: Any = None

@@ -4,21 +4,24 @@ import { api, may, session } from "./api.js";
 import { fill, h, heading, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, TOP] = [230, 52, 320, 70, 26];
+const MARGIN = 56; // For the arrows between a flow's steps.
 const MAX_TOOLS = 14;
 const STEPS = { tool: "one call", python: "function", crew: "crew", wait_for: "event", sleep: "sleeps" };
 const clip = (text, size) => (text.length > size ? `${text.slice(0, size - 1)}…` : text);
 
 function nodesOf({ tasks, roles, tools }) {
-  const used = [...new Set(tasks.flatMap((task) => [...Object.values(task.team).flat(), task.tool, task.undo]))].filter(Boolean);
+  const used = [...new Set(tasks.flatMap((task) => [...Object.values(task.crews ?? task.team).flat(), task.tool, task.undo]))].filter(Boolean);
   const doers = (task) => [
     ...Object.keys(task.team).map((role) => [role]),
-    ...(task.performer ? [[task.by, STEPS[task.performer]]] : []),
+    ...(task.performer in STEPS ? [[task.by, STEPS[task.performer]]] : []),
+    ...Object.keys(task.crews ?? {}).map((crew) => [`the crew ${crew}`, STEPS.crew]),
     ...(task.undo ? [[`the tool ${task.undo}`, STEPS.tool]] : []),
   ];
   const middle = new Map([...tasks.flatMap(doers), ...Object.keys(roles).map((role) => [role])]);
   const shown = used.length > MAX_TOOLS ? used.slice(0, MAX_TOOLS - 1) : used;
   const about = (task) =>
     [
+      task.when,
       task.on_failure_of.length > 0 && `if ${task.on_failure_of.join(" or ")} fails`,
       task.until && "in rounds",
       task.skips_failure && "may fail",
@@ -67,7 +70,17 @@ function picture(name, crew) {
     if (task.performer) connect(0, task.name, task.by, "leads");
     if (task.undo) connect(0, task.name, `the tool ${task.undo}`, "helps");
     for (const tool of [task.tool, task.undo]) connect(1, `the tool ${tool}`, tool, "leads");
-    if (index && !task.on_failure_of.length) edges.set(task.name, svg("path.next", { d: `M${x + WIDTH / 2} ${y + HEIGHT - DOWN}V${y - 1}m-4 -5l4 5l4 -5` }));
+    for (const [crew, tools] of Object.entries(task.crews ?? {})) {
+      connect(0, task.name, `the crew ${crew}`, "leads");
+      for (const tool of tools) connect(1, `the crew ${crew}`, tool, "leads");
+    }
+    for (const before of task.after ?? []) {
+      const [from, to] = [places[0].get(before)[1] + HEIGHT / 2 + 8, y + HEIGHT / 2 - 8];
+      const out = x - Math.min(MARGIN * 1.3, 20 + Math.abs(to - from) / 6);
+      const d = `M${x} ${from}C${out} ${from} ${out} ${to} ${x} ${to}m-6 -4l6 4l-6 4`;
+      if (before !== crew.tasks[index - 1]?.name) edges.set(d, svg("path.next", { d }));
+    }
+    if (task.after ? task.after.includes(crew.tasks[index - 1]?.name) : index && !task.on_failure_of.length) edges.set(task.name, svg("path.next", { d: `M${x + WIDTH / 2} ${y + HEIGHT - DOWN}V${y - 1}m-4 -5l4 5l4 -5` }));
     for (const [role, tools] of Object.entries(task.team)) {
       connect(0, task.name, role, role === task.lead ? "leads" : "helps");
       for (const tool of tools) connect(1, role, tool, "leads");
@@ -86,8 +99,9 @@ function picture(name, crew) {
     ),
   );
   const titles = ["Tasks", "Done by", "Tools"].map((title, column) => svg("text.title", { x: column * ACROSS + 2, y: 12 }, title));
-  const told = crew.tasks.map((task) => `${task.name}, by ${task.by}`).join(", then ");
-  const viewBox = `0 0 ${2 * ACROSS + WIDTH + 2} ${TOP + tallest * DOWN - 12}`;
+  const told = crew.tasks.map((task) => `${task.name}, ${task.when ?? `by ${task.by}`}`).join(", then ");
+  const left = crew.tasks.some((task) => task.after) ? MARGIN : 0;
+  const viewBox = `${-left} 0 ${left + 2 * ACROSS + WIDTH + 2} ${TOP + tallest * DOWN - 12}`;
   return svg("svg.picture", { viewBox, role: "img", "aria-label": `${name}: ${told}` }, titles, [...edges.values()], boxes);
 }
 

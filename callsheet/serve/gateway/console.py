@@ -24,6 +24,7 @@ from callsheet.models.formats import FORMATS, Traits
 from callsheet.models.prompting import Prompt
 from callsheet.models.wire import alternating
 from callsheet.roles.agents import performer_of
+from callsheet.roles.definition import Definition
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.runs import unless
 from callsheet.service.redaction import redacted, sees_earlier_turns
@@ -176,6 +177,19 @@ async def step(context: Caller, run_id: str, seq: int) -> Step:
     return Step(entry=redacted(context.key, snapshot, [entry])[0], prompt=prompt)
 
 
+def _steps(found: Definition, task: JsonObject) -> list[JsonObject]:
+    """A flow's steps, in the place of its task. Each is `after` the steps that can trigger it."""
+    steps = graph.steps if (graph := found.tasks[task["name"]].flow) else {}
+    shown = []
+    for name, step in steps.items():
+        heard = {each for trigger in step.triggers for each in trigger.names()}
+        after = [other for other, each in steps.items() if heard & {other, *each.labels}]
+        crews = {each: list(found.child_crews[each].tools) for each in step.crews}
+        about = {"description": step.description, "when": str(step), "after": after}
+        shown.append(task | about | {"name": name, "crews": crews})
+    return shown
+
+
 @router.get("/crews/{name}")
 async def crew(context: Caller, name: str) -> JsonObject:
     """Who does what, with which tools."""
@@ -199,6 +213,9 @@ async def crew(context: Caller, name: str) -> JsonObject:
         }
         for task, contract in found.tasks.items()
     ]
+    for task in [each for each in tasks if each["performer"] == "flow"]:
+        place = tasks.index(task)
+        tasks[place : place + 1] = _steps(found, task)
     return {
         "process": found.crew.process,
         "schedule": found.crew.schedule and found.crew.schedule.cron,

@@ -1,0 +1,1 @@
+"""CrewAI's flows: reading them, and running their steps in an executor."""

@@ -1,0 +1,4 @@
+helper:
+  role: Helper
+  goal: Work on {topic}
+  backstory: Old hand.

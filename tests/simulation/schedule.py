@@ -1,25 +1,34 @@
-"""One seeded schedule: a few refunds of the same order, and what must be true afterwards."""
+"""One seeded schedule: refunds of one order beside generated flows, and what must then be true."""
 
 import asyncio
 import contextlib
 import json
+import random
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
+from unittest import mock
 
-from callsheet import Conflict, Role, Task, ToolContext, tool
+from callsheet import Conflict, Crew, Project, Role, Task, ToolContext, tool
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import ENDED, Decision, Submission
 from callsheet.service.local import LocalBackend
 from callsheet.service.prepare import prepare
 from callsheet.testing import ScriptedModel, answer, call, fail
 from callsheet.testing.runtime import scratch_address
-from tests.desk import project_of
+from callsheet.tools.toolbox import Toolbox
+from tests.desk import MODELS
+from tests.simulation.flows.callers import Callers, booker
+from tests.simulation.flows.designs import design_of
+from tests.simulation.flows.judge import Judge
+from tests.simulation.flows.outside import Outside
 from tests.simulation.world import World
 
 WITHOUT_EPOCHS = ("run[1] == epoch and run[2] == 'running'", "run[2] == 'running'")
 WITHOUT_INTENTS = ("redis.call('HSET', intents, call, attempt)", "")
 GIVE_UP_AFTER = 600
+SEEDS_A_PROJECT = 10
+MIXES = [(3, 1), (2, 1), (2, 1), (1, 2)]  # How many refunds, and how many flows.
 now = None  # The schedule under way, which the tools below act on.
 
 
@@ -27,8 +36,7 @@ def receipt(run_id):
     return {"id": run_id} if run_id in now.ledger else None
 
 
-@cache
-def compiled_of(shape, once, reconciles, approved, locks):
+def refunds(shape, once, reconciles, approved, locks):
     @tool(effect="read")
     async def look(order: str) -> dict:
         """Look."""
@@ -72,8 +80,17 @@ def compiled_of(shape, once, reconciles, approved, locks):
     }
     tasks = [Task(**contract) for _ in range(2 if shape == "twins" else 1)]
     if shape == "managed":
-        return project_of(*tasks, process="hierarchical", after_kickoff=tell).compiled
-    return project_of(*tasks).compiled
+        return Crew(tasks, process="hierarchical", after_kickoff=tell)
+    return Crew(tasks)
+
+
+@lru_cache(4)
+def project_of(number):
+    chance, design = random.Random(number), design_of(number)
+    once, *options = (chance.random() < 0.5 for _ in range(4))
+    crews = {"refund": refunds(chance.choice(["plain", "managed", "twins"]), once, *options)}
+    compiled = Project(models=MODELS, crews=crews | design.crews).compiled
+    return once, design, compiled, Toolbox(compiled)
 
 
 class Schedule:
@@ -81,13 +98,22 @@ class Schedule:
         self.world = World(
             seed, replace(scratch_address(), project="simulated", chain_key=b"k"), mutation
         )
-        self.once, *options = (self.world.chance.random() < 0.5 for _ in range(4))
-        shape = self.world.chance.choice(["plain", "managed", "twins"])
-        self.compiled, self.ledger, self.told = compiled_of(shape, self.once, *options), [], []
+        self.once, self.design, self.compiled, self.toolbox = project_of(seed // SEEDS_A_PROJECT)
+        self.ledger, self.told, chance = [], [], self.world.chance
+        self.world.skew = chance.choice([0, 0, 0, 0, 1.5, 10])
+        self.stand_ins = {
+            "callsheet.actors.executor.Toolbox": lambda _: self.toolbox,
+            # What only long runs and events with many waits would meet.
+            "callsheet.actors.kept.LONG": chance.choice([0, 1000]),
+            "callsheet.store.outside_events.BATCH_WAITS": chance.choice([1, 250]),
+        }
+        Outside.now = Outside(self.world, chance, chance.choice([0.05, 0.3]))
 
     async def clerk(self, request):
         """Mostly sensible. At times it is down, pays again or makes a receipt up."""
         await asyncio.sleep(self.world.chance.uniform(0, 1))
+        if reply := booker(request):
+            return reply
         results = [json.loads(m["content"]) for m in request["messages"] if m["role"] == "tool"]
         if "manager" in request["messages"][0]["content"]:
             if request["messages"][-1]["role"] == "tool" and isinstance(results[-1], str):
@@ -118,7 +144,7 @@ class Schedule:
         chance = self.world.chance
         await asyncio.sleep(chance.uniform(0, 3))
         run_id, cancel_at = (
-            await backend.start(Submission()),
+            await backend.start(Submission(crew="refund")),
             chance.uniform(0, 100),
         )
         retries = chance.randrange(2)
@@ -142,14 +168,22 @@ class Schedule:
         await prepare(store, self.compiled)
         self.world.staff(self.compiled, ScriptedModel(self.clerk, repeat_last=True))
         backend = LocalBackend(store, self.compiled, person="ann")
-        self.runs = await asyncio.gather(*(self.see_through(backend) for _ in range(3)))
-        await asyncio.sleep(15)  # Any attempt that is still alive gets the time to do its harm.
+        sender = LocalBackend(self.world.store(), self.compiled, person="ann")
+        if self.world.chance.random() < 0.5:  # Each event's sender dies after its first batch.
+            sender.store.events._see_through = lambda: asyncio.sleep(0)
+        callers, (refunded, flows) = Callers(sender, Outside.now), self.world.chance.choice(MIXES)
+        *runs, _ = await asyncio.gather(
+            *(self.see_through(backend) for _ in range(refunded)), callers.play(flows)
+        )
+        self.runs = runs + callers.runs
+        await asyncio.sleep(self.world.unsettled)
         wrong, paid = self.world.violations, Counter(self.ledger)
         if max(paid.values(), default=0) > 1 or (self.once and len(self.ledger) > 1):
             wrong.append(f"a write was repeated: {self.ledger}")
         if len(set(self.told)) < len(self.told):
             wrong.append(f"a callback was repeated: {self.told}")
-        for run in self.runs:
+        wrong += Judge(self.design, callers).violations()
+        for run in runs:
             if run.status not in ENDED:
                 wrong.append(f"{run.id} was lost: it is {run.status}")
             elif len(run.effects) != paid[run.id]:
@@ -170,5 +204,8 @@ def simulate(seed, mutation=None):
     """The schedule, played. Its `world.violations` are what went wrong."""
     global now
     now = schedule = Schedule(seed, mutation)
-    schedule.world.play(schedule.play)
+    with contextlib.ExitStack() as stack:
+        for target, stand_in in schedule.stand_ins.items():
+            stack.enter_context(mock.patch(target, stand_in))
+        schedule.world.play(schedule.play)
     return schedule

@@ -1,6 +1,7 @@
 """Virtual time, processes that crash and stall, and the fault points between them."""
 
 import asyncio
+import atexit
 import contextlib
 import contextvars
 import hashlib
@@ -8,6 +9,7 @@ import logging
 import random
 import re
 import selectors
+import socket
 from collections import Counter
 from functools import cache
 from unittest import mock
@@ -20,6 +22,7 @@ from callsheet.actors.executor import ToolExecutor
 from callsheet.actors.mailbox import BatchingLink, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
+from callsheet.roles.definition import Definition
 from callsheet.store import connection
 from callsheet.store.store import Store
 
@@ -28,6 +31,7 @@ CALM_AFTER = 40
 _current = contextvars.ContextVar("process", default=None)
 _EVENT = re.compile(rb'"type":"(\w+)"')
 _REAL_SCRIPT = connection._script
+_DEFINITIONS = {}  # By digest. They never change, so no process need parse one again.
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -60,6 +64,7 @@ class Process:
         self.id = f"{name}.{len(world.processes)}.0"
         self.tasks, self.dead, self.stalled_until = {}, False, 0
         world.processes[self.id] = world.named[name] = self
+        self.skew = world.skew and world.chance.uniform(-world.skew, world.skew)
         self.context = contextvars.Context()
         self.context.run(_current.set, self)
         self.mailbox = self.context.run(lambda: Mailbox(make(world.store(self))))
@@ -104,40 +109,84 @@ def _script_in_virtual_time(name, format, mutation):
     return hashlib.sha1(source.encode()).hexdigest(), source
 
 
+class Wire:
+    """One plain connection for all worlds. A client library would cost more than Redis does."""
+
+    def __init__(self, url):
+        options = redis.connection.parse_url(url)
+        self.socket = socket.create_connection((options["host"], options["port"]))
+        self.reader, self.client = hiredis.Reader(), redis.asyncio.Redis.from_url(url)
+        atexit.register(self.socket.close)
+        self.ask(("AUTH", options["password"]))
+
+    def ask(self, *commands):
+        """The last one's reply."""
+        self.socket.sendall(b"".join(map(hiredis.pack_command, commands)))
+        for _ in commands:
+            while (reply := self.reader.gets()) is False:
+                self.reader.feed(self.socket.recv(1 << 16))
+        if isinstance(reply, hiredis.ReplyError):
+            unknown = str(reply).startswith("NOSCRIPT")
+            return (redis.exceptions.NoScriptError if unknown else redis.ResponseError)(str(reply))
+        return reply
+
+
+_wire = cache(Wire)
+
+
 class World:
     def __init__(self, seed, address, mutation=None):
         self.chance, self.address, self.mutation = random.Random(seed), address, mutation
         self.loop, self.processes, self.named = VirtualLoop(), {}, {}
         self.rate = self.chance.choice([0.005, 0.02, 0.05])
-        self.faults, self.violations, self.scripts = Counter(), [], {}
-        self.redis = redis.ConnectionPool.from_url(address.url, protocol=2).make_connection()
+        self.faults, self.violations, self.scripts, self.sources = Counter(), [], {}, {}
+        self.wire, self.clock = _wire(address.url), None
+        self.meddle = None  # Awaited just before each of the actors' scripts.
+        self.skew = 0  # Seconds by which a process's clock may be wrong.
+        self.knows_scripts = True  # Or else Redis has just started, and clients have to load them.
 
     @contextlib.contextmanager
     def installed(self):
         names = random.Random(0)
         with contextlib.ExitStack() as stack:
             for target, stand_in in {
-                "time.time": lambda: EPOCH + self.loop.now,
+                "time.time": self._time,
                 "time.monotonic": self.loop.time,
                 "random.uniform": self.chance.uniform,
                 "secrets.token_hex": lambda size: names.randbytes(size).hex(),
                 "callsheet.store.connection._script": self._script,
+                "callsheet.store.connection.Redis.from_url": lambda *_, **__: self.wire.client,
+                "callsheet.store.store.Signals": lambda _: NoSignals(),
+                "callsheet.store.intents._machine": str,
+                "callsheet.store.intents._birth": str,
                 "callsheet.tools.function.in_thread": lambda function: asyncio.sleep(0, function()),
                 "callsheet.tools.threads.ToolLoops.run": lambda _, function: function(),
             }.items():
                 stack.enter_context(mock.patch(target, stand_in))
-            stack.callback(self.redis.disconnect)
             yield
+
+    def _time(self):
+        return EPOCH + self.loop.now + (process.skew if (process := _current.get()) else 0)
+
+    @property
+    def unsettled(self):
+        """Seconds for which an attempt that is still alive could yet do harm."""
+        alive = [each for each in self.processes.values() if not each.dead]
+        stalled = max(each.stalled_until for each in alive) - self.loop.now if alive else 0
+        writing = any(vars(each.mailbox._handler).get("_writes") for each in alive)
+        return max(0, stalled) + 15 if stalled > 0 or writing else 1
 
     def _script(self, name, format):
         sha, source = _script_in_virtual_time(name, format, self.mutation)
-        self.scripts[sha] = name
+        self.scripts[sha], self.sources[sha] = name, source
         return sha, source
 
     def play(self, main):
         """Run `main` to its end, on an empty store. An error in the log is a violation."""
         log, errors = logging.getLogger("callsheet"), Errors(self.violations)
         log.addHandler(errors)
+        if len(_DEFINITIONS) > 200:
+            _DEFINITIONS.clear()
         try:
             with self.installed(), asyncio.Runner(loop_factory=lambda: self.loop) as runner:
                 if keys := self.ask_redis("KEYS", "callsheet:{simulated:*"):
@@ -150,7 +199,12 @@ class World:
 
     def staff(self, compiled, model):
         """Start the actors, each in a process that can be lost."""
-        self.ask_redis("SCRIPT", "FLUSH")  # Or a seed would depend on those played before it.
+        if self.chance.random() < 0.1:
+            self.knows_scripts = False
+            self.ask_redis("SCRIPT", "FLUSH")
+        for crew in (each for top in compiled.crews.values() for each in top.family):
+            if crew.digest not in _DEFINITIONS:
+                _DEFINITIONS[crew.digest] = Definition.from_text(crew.text)
         sizes = {"planner": 1, "executor": 2, "auditor": 1}
 
         def runner(store):
@@ -188,13 +242,11 @@ class World:
         return fault == "loss"
 
     def ask_redis(self, *command):
-        commands = [("SET", "clock", int((EPOCH + self.loop.now) * 1e6)), command]
-        self.redis.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
-        self.redis.read_response()
-        try:
-            return self.redis.read_response()
-        except redis.ResponseError as error:
-            return error
+        before, self.clock = self.clock, int((EPOCH + self.loop.now) * 1e6)
+        reply = self.wire.ask(*[("SET", "clock", self.clock)] * (before != self.clock), command)
+        if isinstance(reply, redis.exceptions.NoScriptError) and self.knows_scripts:
+            return self.wire.ask(("SCRIPT", "LOAD", self.sources[command[1]]), command)
+        return reply
 
     def store(self, process=None):
         store = Store(self.address, patience=float("inf"))
@@ -207,6 +259,8 @@ class World:
                 name = self._point_name(command)
                 if name and await self.point(f"before:{name}", process):
                     raise redis.ConnectionError
+                if self.meddle and name:
+                    await self.meddle(name, command)
                 replies.append(self._watched(command))
                 if name and await self.point(f"after:{name}", process):
                     raise redis.ConnectionError  # So the whole batch is sent a second time.
@@ -215,11 +269,9 @@ class World:
         async def is_dead(name):
             return name in self.processes and self.processes[name].dead
 
-        store.connection._exchange, store.signals, store.intents._is_dead = (
-            exchange,
-            NoSignals(),
-            is_dead,
-        )
+        store.connection._exchange, store.intents._is_dead = exchange, is_dead
+        if process:
+            store.catalog._definitions = _DEFINITIONS
         store.intents.process = process and process.id
         return store
 

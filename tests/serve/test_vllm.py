@@ -131,6 +131,7 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
     settings["crews"] |= {
         "endless": {"tasks": ["endless"], "budget": {"seconds": 3000}},
         "greet": {"tasks": ["plain", "tuned"]},
+        "wordy": {"tasks": ["wordy"]},
     }
     settings["models"] = {
         "default": base | {"timeout": 3000},
@@ -140,6 +141,7 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
     colour = (
         "description: Name a colour.\ncontext: []\noutput: {colour: {type: string, maxLength: 20}}"
     )
+    longer_than_a_block = colour.replace("Name", "Think. " * 100 + "Name")
     write_project(
         project,
         {
@@ -147,6 +149,7 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
             "roles/plain.yaml": "role: Painter",
             "roles/tuned.yaml": "role: Painter\nllm: tuned",
             "contracts/plain.yaml": f"agent: plain\n{colour}",
+            "contracts/wordy.yaml": f"agent: plain\n{longer_than_a_block}",
             "contracts/tuned.yaml": f"agent: tuned\n{colour}",
             "contracts/endless.yaml": "agent: writer\ndescription: Count.\n"
             "output: {n: {type: array, items: integer, minItems: 900}}",
@@ -169,7 +172,7 @@ async def test_real_vllm_runs_the_example_stops_on_cancel_and_scales(tmp_path):
             ) == (42.5, 1, True)
             plain, tuned = (await client.run("greet")).tasks
             assert (tuned.status, tuned.output != plain.output) == ("completed", True)
-            usage = (await client.run("greet")).usage
+            _, usage = [(await client.run("wordy")).usage for _ in range(2)]
             assert 0 < usage.cached_tokens < usage.prompt_tokens
             assert (await client.health()).models[0].cache_tokens == CACHE_TOKENS
 

@@ -15,6 +15,7 @@ from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.memory import Exchange, KnownFact, Origin, Passage
 from callsheet.contracts.scheduling import ListReplicas
 from callsheet.contracts.tasks import Assignment
+from callsheet.contracts.tools import ToolSpec
 
 
 class Caller(Frozen):
@@ -114,11 +115,13 @@ class Grounds(Frozen):
 
     said: list[str]
     texts: list[Json]
-    earlier: list[CallRecord]  # The writes of the conversation's other turns.
+    earlier: list[CallRecord]  # The writes of the conversation's other turns, and of outer crews.
     known: list[CallRecord] = []  # Their other calls.
     unmade: list[Unmade]
     tried: list[CallRecord] = []  # Writes that were not made, in this turn or lately.
     replaced: bool = False  # The answer is a guardrail's or a tool's, whose figures are its own.
+    outer_tools: dict[str, ToolSpec] = {}  # Those of the tasks that came before its child crew.
+    outer_evidence: bool = False  # Whether one of those ties a field to a tool.
 
 
 class Recalled(Frozen):

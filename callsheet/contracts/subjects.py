@@ -120,8 +120,8 @@ class Subject:
 
     @property
     def exact(self) -> Hashable:
-        """Two calls that differ in this are not the same call."""
-        parts = (self.amounts, self.ids, self.choices, self.texts)
+        """Two calls that are equal in this differ at most in why they are made."""
+        parts = (self.amounts, self.ids, self.choices, self.labels | self.prose)
         return tuple(frozenset((name, *each) for name, each in part.items()) for part in parts)
 
     @property

@@ -126,13 +126,24 @@ def _tool_request(state: State, call: Invocation) -> m.Execute | m.Remember | m.
 
 
 def _about(state: State, call: Invocation) -> JsonObject:
-    # By what is asked, so that the key stays the same when a model proposes the call again.
-    # It moves on with each success of the tool, so that a wanted repeat is not taken for a retry.
     return {
         "caller": state.caller,
         "call": call.id,
         "tool": call.tool,
         "args": call.args,
         "role": "" if (spec := state.tasks[call.task].spec).contract.performer else spec.name,
-        "idempotency_key": digest(state.caller.run_id, call.tool, call.args, call.attempt.nth),
+        "idempotency_key": _idempotency_key(state, call),
     }
+
+
+def _idempotency_key(state: State, call: Invocation) -> str:
+    """By what is asked, so that it stays the same when the call is proposed again.
+
+    It moves on with each success, so that a wanted repeat is not taken for a retry. Each step, item
+    and round has keys of its own.
+    """
+    task, asked = state.tasks[call.task], (state.caller.run_id, call.tool, call.args)
+    if not (task.spec.contract.tool or task.spec.contract.python):
+        return digest(*asked, call.attempt.nth)
+    before = (each for each in task.calls.invoked if each.tool == call.tool and each.id < call.id)
+    return digest(*asked, task.name, sum(each.succeeded for each in before))

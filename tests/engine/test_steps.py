@@ -68,20 +68,6 @@ def test_a_write_that_breaks_its_contract_is_not_made_again_on_resume(start, rep
     assert (run.reason.code, depot.log) == ("rule_failed", ["pay O-1"])
 
 
-def test_steps_share_the_ledger_and_differ_by_any_argument(start):
-    sent = []
-
-    @tool
-    def refund(order_id: str, amount: int, reason: str) -> int:
-        """Refund."""
-        sent.append(reason)
-        return len(sent)
-
-    args = {"order_id": "'O-1'", "amount": 5}
-    tasks = [Task(tool=refund, args=args | {"reason": why}) for why in ("'a'", "'b'", "'b'")]
-    assert (start(flow(*tasks)).run().output, sent) == (2, ["a", "b"])
-
-
 def test_a_function_that_raises_runs_again_only_when_a_person_resumes(start):
     calls = []
 

@@ -108,13 +108,13 @@ def test_a_skipped_item_undoes_its_own_work_and_no_others(start):
     assert [each.args for each in run.undone] == [{"order_id": "book-O-2"}]
 
 
-def test_a_step_that_the_ledger_answered_is_not_undone_a_second_time(start):
+def test_two_equal_steps_are_each_undone(start):
     depot = Depot()
     depot.broken["pay"] = DECLINED
     twice = depot.step("hold", undo=True), depot.step("hold", undo=True)
     twice[1].name = "again"
     start(flow(*twice, depot.step("pay"))).run(input=ORDER)
-    assert depot.log == ["hold O-1", "release hold-O-1"]
+    assert depot.log == ["hold O-1"] * 2 + ["release hold-O-1"] * 2
 
 
 def test_a_later_turn_can_make_a_write_that_was_undone(start):

@@ -40,9 +40,10 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         return e.CallRefused(call=call.id, problem=args)
     if not all(holds(state.accepted.scopes, each.scope) for each in specs):
         return _refuse(call, "out_of_scope", f"This caller may not use {spec.name}.")
-    repeat = None
+    repeat, why = None, None
     if _may_repeat(task, call) and not all(each.repeatable for each in specs):
-        repeat = Ledger(state, task, call, spec, args).verdict()
+        ledger = Ledger(state, task, call, spec, args)
+        repeat, why = ledger.verdict(), ledger.doubt_of_a_step()
         if not isinstance(repeat, e.CallRepeated | e.CallRefused) or _is_unclear(repeat):
             repeat = _withdrawn(task, call) or repeat
         if isinstance(repeat, e.CallRepeated | e.CallRefused):
@@ -57,8 +58,7 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         return needed
     if call.changes_things and (problem := evidence.unreportable(state, task, specs[-1], args)):
         return e.CallRefused(call=call.id, problem=problem)
-    why = None
-    if not needed and (gated := [each for each in specs if each.approval_when]):
+    if not (needed or why) and (gated := [each for each in specs if each.approval_when]):
         why = Ledger(state, task, call, gated[-1], args).escalation()
     tenant, keyed = state.caller.tenant, next((s for s in specs[::-1] if s.once_per), spec)
     locked = next((each for each in specs[::-1] if each.lock_on), spec)

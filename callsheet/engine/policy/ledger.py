@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -21,6 +21,7 @@ from callsheet.engine.policy import once, thread
 from callsheet.engine.policy.arguments import as_judged
 from callsheet.engine.policy.likeness import opposite, overlap, tokens, unspaced
 from callsheet.engine.policy.records import all_said
+from callsheet.engine.policy.step_writes import listed_twice
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -62,20 +63,30 @@ class Ledger:
         return self._spec.profile.subject(self._args)
 
     def _alike(self) -> list[Call]:
-        """The run's writes that this could repeat. A step's arguments are never a rewording."""
-        found, tool, mine = self._state.writes.alike, self._spec.name, self._subject
-        if self._task.body.agent:
-            alike = found.get((tool, mine.key), [])
-        else:
-            alike = [*found.get((tool, (mine.key, None)), ()), *found.get((tool, mine.exact), ())]
-            alike.sort(key=lambda each: each.attempt.closed_at)
+        """The run's writes that this could repeat. A step can repeat only a model's."""
+        key = self._subject.key
+        return self._standing(key if self._task.body.agent else (key, None))
+
+    def _standing(self, key: Hashable) -> list[Call]:
+        alike = self._state.writes.alike.get((self._spec.name, key), [])
         undone = self._state.nodes.undos.calls
         return [each for each in alike if each.id not in undone] if undone else alike
+
+    def doubt_of_a_step(self) -> str | None:
+        """Why a person has to say whether a step's write is meant."""
+        if self._task.body.agent or self._spec.once_per:
+            return None
+        if any(map(self._repeats, self._alike())):
+            return "it may repeat what a model has done"
+        same = self._standing(self._subject.exact) if self._state.usage.model_calls else []
+        if listed_twice(self._state, self._task, same):
+            return "a model's list has the same write twice"
+        return None
 
     def verdict(self) -> Verdict:
         """None if the call is new, or changes something back."""
         writes, tool = self._state.writes, self._spec.name
-        alike = self._alike()
+        alike = self._alike() if self._task.body.agent else []
         near = [each for each in (*writes.earlier, *writes.unknown, *alike) if each.tool == tool]
         near = self._in_order(near)
         for each in near:
@@ -327,8 +338,9 @@ class Ledger:
     def _doubts(self, earlier: Call, since: list[Call]) -> Iterator[bool]:
         """Each way in which the call might be meant as a second write."""
         mine, payer = self._subject, self._task.payer
-        owed = payer.assignment.kind == "item" or self._spec.name in payer.spec.contract.tied_tools
-        yield owed and self._is_anothers(earlier)
+        theirs = set(self._state.tasks[earlier.task].lineage())
+        yield any(each.assignment.kind == "item" and each not in theirs for each in payer.lineage())
+        yield self._spec.name in payer.spec.contract.tied_tools and self._is_anothers(earlier)
         yield self._is_reworded(earlier)
         yield not self._spec.once_per and self._speaks_of_other_things(self._of(earlier))
         if self._spec.once_per or self._action in ("send", "read"):

@@ -10,6 +10,7 @@ from callsheet.base.values import Json, JsonObject, shorten, texts_in
 from callsheet.contracts.built_in import DELEGATION
 from callsheet.contracts.messages import Audit, Grounds, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
+from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import UNCLEAR_REPEAT
 from callsheet.engine.text import claims, details, wording
 from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
@@ -102,7 +103,7 @@ def _ground(
     definition: Definition, audit: Audit, grounds: Grounds, text: str, found: Findings
 ) -> None:
     task, records = audit.assignment.task, audit.records
-    if (level := _level(definition, task)) == "none":
+    if (level := _level(definition, task, grounds)) == "none":
         return
     calls = [
         *grounds.known,
@@ -110,10 +111,11 @@ def _ground(
         *(c for c in records.calls if c.tool not in DELEGATION),
     ]
     # Of arguments, only those that name a thing or an amount: a model's prose proves nothing.
+    tools = grounds.outer_tools | definition.tools
     asked = [
-        definition.tools[call.tool].profile.named(call.args)
+        tools[call.tool].profile.named(call.args)
         for call in (*calls, *(each.call for each in grounds.unmade))
-        if call.tool in definition.tools
+        if call.tool in tools
     ]
     sources = Sources(
         data=[records.input, *asked, *(call.result for call in calls)],
@@ -121,7 +123,7 @@ def _ground(
         now=records.now,
     )
     found.unverified = unverified_figures(text, sources)[:_LISTED]
-    wrong = invented_ids(text, sources, bool(claimable_tools(definition, task)))[:_LISTED]
+    wrong = invented_ids(text, sources, bool(_claimable(definition, task, grounds)))[:_LISTED]
     doubted = wrong or found.unverified
     if doubted and descriptions_in([sources.data, records.context]):
         found.unverified = [*wrong, *found.unverified]  # What a file says is not on record.
@@ -131,11 +133,20 @@ def _ground(
         found.problems.append(Problem(code="ungrounded", message=message))
 
 
-def _level(definition: Definition, task: str) -> str:
+def changes_among(tools: dict[str, ToolSpec]) -> dict[str, ToolSpec]:
+    return {n: t for n, t in tools.items() if t.effect != "read" and t.profile.action != "read"}
+
+
+def _claimable(definition: Definition, task: str, grounds: Grounds) -> dict[str, ToolSpec]:
+    return changes_among(grounds.outer_tools) | claimable_tools(definition, task)
+
+
+def _level(definition: Definition, task: str, grounds: Grounds) -> str:
     if level := definition.tasks[task].grounded:
         return level
     tasks = (task, *definition.context_of(task))
-    return "figures" if any(definition.tasks[each].tied_tools for each in tasks) else "ids"
+    tied = grounds.outer_evidence or any(definition.tasks[each].tied_tools for each in tasks)
+    return "figures" if tied else "ids"
 
 
 def _own_texts(definition: Definition) -> list[str]:
@@ -164,7 +175,7 @@ def _doubt(
     unmade: list[Unmade],
     found: Findings,
 ) -> None:
-    if not (writes := claimable_tools(definition, audit.assignment.task)):
+    if not (writes := _claimable(definition, audit.assignment.task, grounds)):
         return
     done = [c for c in audit.records.calls if not c.refusal and c.tool not in DELEGATION]
     made = [*grounds.earlier, *(call for call in done if call.tool in writes and not call.earlier)]

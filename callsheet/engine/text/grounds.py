@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
@@ -13,8 +14,9 @@ from callsheet.contracts.messages import Answered, Grounds, Unmade
 from callsheet.contracts.segments import Segment
 from callsheet.engine.policy import thread
 from callsheet.engine.policy.not_done import is_refusal, unaccounted
-from callsheet.engine.policy.records import visible
+from callsheet.engine.policy.records import context_of, visible
 from callsheet.engine.state import State
+from callsheet.engine.text.free_text import changes_among
 from callsheet.roles.agents import claimable_tools
 
 if TYPE_CHECKING:
@@ -30,7 +32,10 @@ def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
     """None if there is nothing to check. What a coworker says is checked in its lead's answer."""
     if task.assignment.kind not in ("task", "item"):
         return None
-    writes = claimable_tools(task.definition, task.assignment.task)
+    outer = list(_before_its_crew(state, task))
+    tools = state.definition.tools
+    outer_tools = {n: tools[n] for t in outer for n in t.definition.tools_of(t.assignment.task)}
+    writes = claimable_tools(task.definition, task.assignment.task) or changes_among(outer_tools)
     if not (writes or _names_something_new(state, draft or as_text(task.agent.answer))):
         return None
     calls, before = (
@@ -38,7 +43,10 @@ def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
         thread.bearing_on(state, draft or as_text(task.agent.answer)),
     )
     known = [c.record for each in before for c in each.calls if not c.refusal]
-    tools = state.definition.tools
+    theirs = [call for each in outer for call in each.calls.below]
+    made = [_record(call) for call in theirs if call.phase == "returned" and call.tool in tools]
+    calls += theirs
+    changes = changes_among(outer_tools)
     return Grounds(
         replaced=not draft
         and not any(
@@ -47,11 +55,24 @@ def grounds_of(state: State, task: Task, draft: str = "") -> Grounds | None:
         ),
         said=[*(text for each in before for text in each.dialogue.said), *state.said],
         texts=[*_texts(state, task, calls), *map(_told, before)],
-        earlier=list(map(_record, _spoken_of(_standing(state.writes.earlier), known))),
-        known=[c for c in known if c.tool not in tools or tools[c.tool].effect == "read"],
+        earlier=[
+            *map(_record, _spoken_of(_standing(state.writes.earlier), known)),
+            *(c for c in made if c.tool in changes),
+        ],
+        known=[c for c in known if c.tool not in tools or tools[c.tool].effect == "read"]
+        + [c for c in made if c.tool not in changes],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
         tried=_tried(state, calls) if writes else [],
+        outer_tools=outer_tools,
+        outer_evidence=any(each.spec.contract.tied_tools for each in outer),
     )
+
+
+def _before_its_crew(state: State, task: Task) -> Iterator[Task]:
+    """The context of each task whose child crew it is in. Its answer can speak of their work."""
+    for inner, parent in pairwise(task.lineage()):
+        if inner.scope is not parent.scope:
+            yield from context_of(state, parent)
 
 
 def _tried(state: State, calls: list[Call]) -> list[CallRecord]:

@@ -4,17 +4,28 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
+from copy import deepcopy
 from typing import Any, Self
+
+from pydantic import BaseModel
 
 from callsheet.actors.mailbox import Handler, Link, Pool, failure_of
 from callsheet.actors.start import KINDS, Build, Host
-from callsheet.contracts.messages import Request
+from callsheet.contracts.messages import Caller, Request
 from callsheet.store.connection import Address
 from callsheet.store.store import Store
 
 # Messages are frozen, but the JSON in them is not. Our actors leave it alone. A project's code,
 # which gets the executor's requests and the runner's replies, may not.
 _NEXT_TO_USER_CODE = ("executor", "runner")
+_UNCHANGING = (str, int, float, type(None), Caller)
+
+
+def _copy(message: BaseModel) -> Any:
+    parts = vars(message).items()
+    return message.model_copy(
+        update={name: deepcopy(each) for name, each in parts if not isinstance(each, _UNCHANGING)}
+    )
 
 
 class DirectLink:
@@ -26,8 +37,8 @@ class DirectLink:
     async def ask(self, request: Request) -> Any:
         try:
             if self._copies:
-                reply = await self._handler.handle(request.model_copy(deep=True))
-                return reply.model_copy(deep=True)
+                reply = await self._handler.handle(_copy(request))
+                return _copy(reply)
             return await self._handler.handle(request)
         except Exception as error:
             raise failure_of(request, error).error() from None

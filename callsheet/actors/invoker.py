@@ -129,6 +129,8 @@ class ToolInvoker:
         self, spec: ToolSpec, request: Execute, ticket: str, work: Work, overdue: Overdue | None
     ) -> tuple[Outcome, float, bool]:
         """As `_try`, and whether the try has opened the breaker."""
+        if spec.name in self._toolbox.functions:  # It has none, and its health is not shown.
+            return *await _try(request, spec, work, overdue), False
         began, health = time.monotonic(), None
         try:
             outcome, pause = await _try(request, spec, work, overdue)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -126,12 +127,13 @@ class Journal:
             records.append(self._chain.extend(head, entry, large))
             head = link_of(records[-1])
         events = [entry.event for entry in batch.entries]
-        status, seal, wake = "running", b"", ""
+        status, seal, wake, pause = "running", b"", "", 0
         match events[-1:]:
             case [e.RunEnded() as ended]:
                 status, seal = ended.status, self._chain.seal(head)
             case [e.RunWaiting(wake_at=at)]:
                 status, wake = "waiting", "" if at is None else str(int(at * 1000) + 1)
+                pause = 0 if at is None else max(0, int((at - time.time()) * 1000) + 1)
         halt = "".join(_HALTS.get(type(event), "") for event in events)[-1:]
         progress = any(not isinstance(event, e.RunClaimed) for event in events)
         run_id, asks = writer.lease.run_id, "" if batch.in_inbox is None else int(batch.in_inbox)
@@ -140,7 +142,7 @@ class Journal:
             self._keys.shard(run_id),
             *(run_id, writer.lease.epoch, writer.length, writer.head, status, seal),
             *(halt, int(progress), wake, asks, int(webhook)),
-            *(batch.messages, batch.routed),
+            *(batch.messages, batch.routed, pause),
             *counted(records),
             *counted(batch.segments),
             *counted(each.model_dump_json(exclude_none=True) for each in batch.notices),

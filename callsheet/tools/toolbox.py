@@ -24,6 +24,7 @@ class Toolbox:
         self._loops, self._home = ToolLoops(), compiled.root or Path.cwd()
         self._servers: dict[str, McpClient] = {}
         specs = {k: v for c in compiled.crews.values() for k, v in (c.tools | c.functions).items()}
+        self.functions = {name for crew in compiled.crews.values() for name in crew.functions}
         self.tools = {
             name: self._make(spec, compiled.functions[name])
             for name, spec in specs.items()

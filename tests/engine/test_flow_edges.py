@@ -111,3 +111,11 @@ def test_a_long_run_that_is_woken_for_each_item_reads_each_event_once(start, mon
         runtime.send_event("parcel", key, -key)
         run = runtime.resume(run.id)
     assert (run.output, folds) == ([-key for key in range(count)], [1])
+
+
+def test_a_runner_whose_clock_is_behind_is_not_woken_over_and_over(serve, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() - 60)
+    client = serve(flow(Task(sleep=1.5))).client()
+    run = client.submit()
+    eventually(lambda: client.get(run.id).status == "completed")
+    assert sum(entry.event.type == "run_claimed" for entry in client.trace(run.id)) == 2

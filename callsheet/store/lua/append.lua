@@ -1,7 +1,7 @@
 -- Append records under an epoch, with all that they imply. Returns 0 if the run is not ours.
-local id, epoch, length, head, status, seal, halt, progress, wake, asks, webhook, messages, routed = unpack(ARGV, 1, 13)
+local id, epoch, length, head, status, seal, halt, progress, wake, asks, webhook, messages, routed, pause = unpack(ARGV, 1, 14)
 local records, segments, notices, values, intents, read, measures, signs, at
-records, at = take(14)
+records, at = take(15)
 segments, at = take(at)
 notices, at = take(at)
 values, at = take(at)
@@ -71,6 +71,8 @@ if status ~= 'waiting' then
   redis.call('DEL', inbox, run_key(id, 'intents'))
   return 1
 end
+-- A runner whose clock is behind ours would be given the run again at once, over and over.
+if wake ~= '' and tonumber(wake) <= now_ms() then wake = string.format('%d', now_ms() + pause) end
 if redis.call('EXISTS', inbox) == 1 then
   set_status(id, 'queued')  -- A message came after the runner's last look, and nobody else would read it.
 elseif redis.call('HEXISTS', run, 'deps') == 1 then

@@ -13,7 +13,9 @@ import random
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import redis
@@ -54,6 +56,24 @@ VICTIMS = {
     "redis": 2,
     "node": 1,
 }
+SERVICE = {"actors": {"min": 2, "max": 2}}
+
+
+class Workload(NamedTuple):
+    write: Callable
+    start: Callable
+    settle: Callable
+    judge: Callable
+
+
+def write(project, url):
+    model = {"url": f"{url}/v1", "name": "mock"}
+    write_project(project, model, crews={"pay": {"tasks": ["writer"]}}, service=SERVICE)
+    (project / "tools.py").write_text(TOOLS)
+
+
+def start(client, number):
+    return client.submit("pay", {"topic": f"t{number}{'blind' * (number % 2)}"})
 
 
 def strike(cluster, victim, chance):
@@ -70,13 +90,12 @@ def strike(cluster, victim, chance):
     return False
 
 
-async def storm(cluster, options):
+async def storm(cluster, options, workload, ledger):
     chance, kills, runs = random.Random(options.seed), Counter(), []
 
     async def submit(number):
         await asyncio.sleep(number * options.kills * options.pause / options.runs)
-        topic = f"t{number}{'blind' * (number % 2)}"
-        runs.append(await client.submit("pay", {"topic": topic}))
+        runs.append(await workload.start(client, number))
 
     async with AsyncClient(cluster.url, cluster.key, patience=300) as client:
         submitting = asyncio.gather(*map(submit, range(options.runs)))
@@ -92,11 +111,11 @@ async def storm(cluster, options):
                 )
         await submitting
         async with asyncio.timeout(300):
-            settled = [await client.wait(run.id) for run in runs]
+            settled = [await workload.settle(client, run, ledger) for run in runs]
         return kills, settled, [await client.trace(run.id) for run in settled]
 
 
-def judge(runs, traces, ledger):
+def judge(runs, traces, ledger, _):
     wrong, pauses = Counter(), []
     for run, trace in zip(runs, traces, strict=True):
         in_doubt = bool(run.waiting and run.waiting.kind == "in_doubt")
@@ -120,8 +139,8 @@ def judge(runs, traces, ledger):
     return wrong.total()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(workload, description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--pause", type=float, default=5, help="mean seconds between kills")
@@ -132,19 +151,13 @@ def main():
         project, ledger = Path(folder, "project"), Path(folder, "ledger")
         project.mkdir()
         ledger.touch()
-        write_project(
-            project,
-            {"url": f"{url}/v1", "name": "mock"},
-            crews={"pay": {"tasks": ["writer"]}},
-            service={"actors": {"min": 2, "max": 2}},
-        )
-        (project / "tools.py").write_text(TOOLS)
+        workload.write(project, url)
         with Cluster(head_cpus=0, env={"LEDGER": str(ledger)}) as cluster:
             for _ in range(2):
                 cluster.add_node(cpus=1)
             assert (done := cluster.deploy(project)).code == 0, done.err
             eventually(lambda: healthy(cluster.url))
-            kills, runs, traces = asyncio.run(storm(cluster, options))
+            kills, runs, traces = asyncio.run(storm(cluster, options, workload, ledger))
             secrets = {
                 name: value for name, value in cluster.env.items() if name.startswith("CALLSHEET_")
             }
@@ -152,8 +165,9 @@ def main():
                 f"{kills.total()} kills: {dict(kills)}.",
                 callsheet("verify", "-p", project, env=secrets).out.strip(),
             )
-        raise SystemExit(judge(runs, traces, Counter(ledger.read_text().split())))
+            wrong = workload.judge(runs, traces, Counter(ledger.read_text().split()), cluster)
+        raise SystemExit(wrong)
 
 
 if __name__ == "__main__":
-    main()
+    main(Workload(write, start, lambda client, run, _: client.wait(run.id), judge), __doc__)

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from callsheet.base.schemas import Schema
 from callsheet.base.values import Frozen
+from callsheet.contracts.attachments import InputSchema
 from callsheet.contracts.fields import (
     HOOK,
     Hook,
@@ -88,7 +89,7 @@ class TaskContract(Outcome):
     on_error: ErrorPolicy = None
     undo: Undo | None = None
     expected_output: Text = ""
-    inputs: dict[str, Schema] = {}
+    inputs: dict[str, InputSchema] = {}
     context: Names | None = None
     outcomes: dict[str, Outcome] = {}
     human_input: bool = False

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 from callsheet.base.errors import InvalidInput, suggest
 from callsheet.base.values import Frozen, JsonObject, shorten
+from callsheet.contracts.attachments import as_sent
 from callsheet.contracts.built_in import SEARCH_KNOWLEDGE, Interpreter
 from callsheet.contracts.routes import Routing
 from callsheet.contracts.runs import CrewInfo
@@ -212,7 +213,7 @@ class Definition(Frozen):
             name=self.name,
             description=self.crew.description,
             tasks=self.crew.tasks,
-            inputs={k: v for k, v in self.inputs.items() if not v.get("readOnly")},
+            inputs={k: as_sent(v) for k, v in self.inputs.items() if not v.get("readOnly")},
             any_input=bool(self.crew.before_kickoff) or any(t.flow for t in self.tasks.values()),
         )
 

@@ -112,7 +112,7 @@ def test_a_pair_runs_however_it_was_saved(tmp_path, start, files):
             6,
             "refused",
         ),
-        ({"agents.yaml": AGENTS + "  llm: bedrock/x"}, "errors", "agents.yaml", 6, "--model"),
+        ({"agents.yaml": AGENTS + "  llm: watsonx/x"}, "errors", "agents.yaml", 6, "--model"),
         ({"agents.yaml": AGENTS + "  tools: [search]"}, "errors", "agents.yaml", 6, "tools.py"),
         (
             {"tasks.yaml": TASKS.replace("  agent: researcher\n", "")},
@@ -185,7 +185,7 @@ def test_crew_jsonc_is_read_with_its_models_defaults_and_manager(tmp_path, start
     monkeypatch.setenv("VLLM_BASE_URL", "http://127.0.0.1:9/vllm")
     assert "role, goal, backstory, llm, max_iter" in str(checked(tmp_path, JSONC)["translated"])
     project = Project.load(tmp_path)
-    assert {(m.name, m.url, m.temperature) for m in project.compiled.models.values()} == {
+    assert {(m.name, *m.urls, m.temperature) for m in project.compiled.models.values()} == {
         ("big", "http://127.0.0.1:9/vllm", None),
         ("llama3", "http://127.0.0.1:9/v1", 0.3),
     }
@@ -199,14 +199,14 @@ def test_crew_jsonc_is_read_with_its_models_defaults_and_manager(tmp_path, start
 @pytest.mark.parametrize(
     ("choice", "expected"),
     [
-        ("mine", {"url": "http://127.0.0.1:9/a"}),
-        ("org/m@http://127.0.0.1:9/b", {"url": "http://127.0.0.1:9/b", "name": "org/m"}),
+        ("mine", {"url": ["http://127.0.0.1:9/a"]}),
+        ("org/m@http://127.0.0.1:9/b", {"url": ["http://127.0.0.1:9/b"], "name": "org/m"}),
         ("org/m", {"source": "org/m"}),
     ],
 )
 def test_one_option_maps_every_model_to_one_of_the_users(tmp_path, choice, expected):
     own = {"callsheet.yaml": "models: {mine: {url: 'http://127.0.0.1:9/a', name: m}}"}
-    write_project(tmp_path, JSONC | own | {"crew.jsonc": CREW.replace("hosted_vllm", "bedrock")})
+    write_project(tmp_path, JSONC | own | {"crew.jsonc": CREW.replace("hosted_vllm", "watsonx")})
     (model,) = Project.load(tmp_path, choice).compiled.models.values()
     assert model.model_dump(include=set(expected)) == expected
 
@@ -268,7 +268,7 @@ def test_an_agents_mcp_servers_become_toolsets(tmp_path, start):
         ("gpt-4o", "BASE_URL", "http://127.0.0.1:7", "gpt-4o"),
         ("deepseek/chat", "DEEPSEEK_BASE_URL", "http://127.0.0.1:7", "chat"),
         ("openrouter/org/m", "OPENROUTER_BASE_URL", "http://127.0.0.1:7", "org/m"),
-        ("claude-x", "ANTHROPIC_BASE_URL", "http://127.0.0.1:7/v1", "claude-x"),
+        ("claude-x", "ANTHROPIC_BASE_URL", "http://127.0.0.1:7", "claude-x"),
         ("ollama/llama3", "OLLAMA_HOST", "http://127.0.0.1:7/v1", "llama3"),
     ],
 )
@@ -277,4 +277,4 @@ def test_a_model_is_at_the_server_that_the_environment_names(
 ):
     monkeypatch.setenv(variable, "http://127.0.0.1:7")
     project = Project.load(write_project(tmp_path, PAIR | {"agents.yaml": f"{AGENTS}  llm: {llm}"}))
-    assert [(each.url, each.name) for each in project.compiled.models.values()] == [(url, name)]
+    assert [(*each.urls, each.name) for each in project.compiled.models.values()] == [(url, name)]

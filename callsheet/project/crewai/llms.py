@@ -5,23 +5,27 @@ import re
 from typing import Any
 
 from callsheet.base.values import JsonObject, digest
+from callsheet.roles.providers import PROVIDERS
 
-_PROVIDERS = {
-    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
-    "gemini": ("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
-    "groq": ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
-    "mistral": ("https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
-    "deepseek": ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
-    "openrouter": ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-    "cerebras": ("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
+_SERVERS = {
     "nvidia_nim": ("https://integrate.api.nvidia.com/v1", "NVIDIA_NIM_API_KEY"),
     "ollama": ("http://localhost:11434/v1", "OLLAMA_API_KEY"),
     "hosted_vllm": ("http://localhost:8000/v1", "VLLM_API_KEY"),
 }
-_ALIASES = {"google": "gemini", "claude": "anthropic", "ollama_chat": "ollama"}
+_KNOWN = {*_SERVERS, *PROVIDERS}
+_ALIASES = {
+    "gemini": "google",
+    "claude": "anthropic",
+    "ollama_chat": "ollama",
+    "aws": "bedrock",
+    "azure_openai": "azure",
+    "moonshot": "moonshotai",
+}
+_OWN_API = ("anthropic", "google", "azure", "bedrock")  # At any address.
 _URL_VARIABLES = {
     "openai": ("BASE_URL", "OPENAI_API_BASE", "OPENAI_BASE_URL"),
+    "azure": ("AZURE_ENDPOINT", "AZURE_OPENAI_ENDPOINT"),
+    "google": ("GEMINI_API_BASE",),
     "ollama": ("OLLAMA_HOST", "API_BASE"),
     "hosted_vllm": ("VLLM_BASE_URL",),
 }
@@ -30,7 +34,10 @@ _PARAMS = (
     *("top_p", "seed", "stop", "frequency_penalty", "presence_penalty"),
     *("max_completion_tokens", "reasoning_effort", "logit_bias"),
 )
-_ADDRESS = ("model", "provider", "base_url", "api_base", "api_key")
+_ADDRESS = (
+    *("model", "provider", "base_url", "api_base", "api_key", "endpoint", "api"),
+    *("region_name", "aws_region_name", "default_headers", "extra_headers"),
+)
 CREWAI_DEFAULT = "gpt-6-luna"
 
 
@@ -61,38 +68,61 @@ def own_class(llm: Any) -> str | None:
 
 
 def unused_keys(llm: JsonObject) -> list[str]:
-    return [key for key in llm if key not in (*_ADDRESS, *_SAME, *_PARAMS, "model_name")]
+    return [
+        key
+        for key in llm
+        if key not in (*_ADDRESS, *_SAME, *_PARAMS, "model_name", *_thinking(llm))
+    ]
 
 
-def model_of(llm: JsonObject) -> JsonObject:
-    """Raises ValueError if it is not known to speak OpenAI's protocol."""
+def _thinking(llm: JsonObject) -> JsonObject:
+    claude = llm["model"].startswith(("anthropic/", "claude")) or llm.get("provider") == "anthropic"
+    given = llm.get("thinking")
+    return {"thinking": given} if claude and isinstance(given, dict) else {}
+
+
+def _provider_and_name(llm: JsonObject, url: str | None) -> tuple[str, str]:
     prefix, slash, rest = llm["model"].partition("/")
-    prefix = _ALIASES.get(prefix, prefix)
-    url = llm.get("base_url") or llm.get("api_base")
-    provider, name = llm.get("provider"), llm["model"]
-    if slash and prefix in _PROVIDERS and provider in (None, prefix):
+    prefix, name = _ALIASES.get(prefix, prefix), llm["model"]
+    provider = _ALIASES.get(given := llm.get("provider") or "", given)
+    if slash and prefix in _KNOWN and provider in ("", prefix):
         provider, name = prefix, rest
     elif not provider and not url:
         family = re.match("claude|gemini", name)
-        provider = prefix if slash else _ALIASES.get(family[0], family[0]) if family else "openai"
-    provider = _ALIASES.get(provider or "", provider or "openai")
-    if provider not in _PROVIDERS or not name:
-        raise ValueError(f"'{llm['model']}' is not at a server that is known to speak OpenAI's API")
-    default_url, variable = _PROVIDERS[provider]
+        provider = prefix if slash else _ALIASES[family[0]] if family else ""
+    if (provider := provider or "openai") not in _KNOWN or not name:
+        raise ValueError(f"'{llm['model']}' is not of a provider that Callsheet knows")
+    return provider, name
+
+
+def model_of(llm: JsonObject) -> JsonObject:
+    """Raises ValueError for an unknown provider. Another server of OpenAI's kind is a `url`."""
+    url = llm.get("base_url") or llm.get("api_base") or llm.get("endpoint")
+    provider, name = _provider_and_name(llm, url)
     usual = (f"{provider.upper()}_BASE_URL", f"{provider.upper()}_API_BASE")
-    url = url or _from_environment(*_URL_VARIABLES.get(provider, ()), *usual) or default_url
-    if provider == "anthropic":  # Its own SDK takes a base without the version.
-        url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
-    if provider == "ollama":
-        url = f"{'' if '://' in url else 'http://'}{url.rstrip('/').removesuffix('/v1')}/v1"
-    model = {"url": url, "name": name} | {key: llm[key] for key in _SAME if key in llm}
+    url = url or _from_environment(*_URL_VARIABLES.get(provider, ()), *usual)
+    home, variable = _SERVERS.get(provider) or (None, PROVIDERS[provider].keys[0])
+    model = {"name": name} | {key: llm[key] for key in _SAME if key in llm}
     params = {key: llm[key] for key in _PARAMS if key in llm}
-    if url == _PROVIDERS["openai"][0]:  # Its newer models refuse `max_tokens`.
-        params.setdefault("max_completion_tokens", model.pop("max_tokens", 16_000))
+    own_api = provider in _OWN_API and not (url or "").rstrip("/").endswith("/v1beta/openai")
+    if not home and (not url or own_api or llm.get("api") == "responses"):
+        url = url.rstrip("/").removesuffix("/v1") if url and provider == "anthropic" else url
+        model |= {"provider": provider} | ({"url": url} if url else {})
+        params |= {"anthropic_thinking": llm["thinking"]} if _thinking(llm) else {}
+        region = llm.get("region_name") or llm.get("aws_region_name")
+        if provider == "bedrock" and (region := region or _from_environment("AWS_REGION_NAME")):
+            model["region"] = region
+    else:
+        url = url or home or ""
+        if provider == "ollama":
+            url = f"{'' if '://' in url else 'http://'}{url.rstrip('/').removesuffix('/v1')}/v1"
+        model["url"] = url
+        if os.environ.get(variable) or (url == home and url.startswith("https")):
+            model["api_key_env"] = variable
     if key := llm.get("api_key"):
         model["api_key_env"] = variable_holding(str(key), variable)
-    elif os.environ.get(variable) or (url == default_url and url.startswith("https")):
-        model["api_key_env"] = variable
+    if headers := llm.get("default_headers", {}) | llm.get("extra_headers", {}):
+        model["headers"] = {k: f"${{{variable_holding(str(v))}}}" for k, v in headers.items()}
     return model | ({"params": params} if params else {})
 
 

@@ -182,7 +182,7 @@ def _of_json(value: Json) -> list[JsonObject]:
 
 def _of_element(text: str, head: re.Match[str], tools: Tools) -> tuple[list[JsonObject], int]:
     """XML has no types, so the tool's schema says whether 007 is a text."""
-    name, at, arguments = head[1], head.end(), {}
+    name, at, arguments = head[1], head.end(), dict[str, Json]()
     if text.startswith("{", at):
         arguments, at = _decode(text, at)
         return [{"name": name, "arguments": storable(arguments)}], at

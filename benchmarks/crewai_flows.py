@@ -5,7 +5,6 @@ The argument is a folder of projects. Their code is run, so use a sandbox with n
 
 import argparse
 import builtins
-import contextlib
 import importlib
 import json
 import os
@@ -26,9 +25,12 @@ TYPED = "3"
 
 
 def mend(root):
-    """CrewAI 1.15 refuses `initial_state = Model` unless the model has an id. The line is spare."""
+    """Corrects two lines that CrewAI 1.15 no longer takes, for both sides."""
     for file in root.rglob("*.py"):
-        file.write_text(re.sub(r"(?m)^    initial_state = \w+$", "", file.read_text()))
+        text = re.sub(r"(?m)^    initial_state = \w+$", "", file.read_text())
+        file.write_text(
+            text.replace("crewai_tools import BaseTool", "crewai.tools import BaseTool")
+        )
 
 
 def files_in(root):
@@ -75,7 +77,9 @@ def in_callsheet(root, mended):
 
     project = Project.load(root, model="scripted")
     crews = project.compiled.crews
-    name = next(name for name, each in crews.items() if any(t.flow for t in each.tasks.values()))
+    flows = (name for name, each in crews.items() if any(t.flow for t in each.tasks.values()))
+    if not (name := next(flows, None)):
+        return [], "check leaves the flow out"
     with Runtime(project, ScriptedModel(answer, repeat_last=True)) as service:
         run = service.run(name)
         while run.waiting:
@@ -110,9 +114,6 @@ def main():
     parser.add_argument("--mended", action="store_true", help=mend.__doc__)
     options, crewai_examples.SECONDS = parser.parse_args(), 200
     library.crewai()
-    for name in ("crewai_tools", "langchain_openai"):  # Imported once, for every process.
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
     runtime.scratch_address()
     for project in sorted(options.folder.resolve().glob("*/pyproject.toml")):
         if re.search(options.only, project.parent.name):

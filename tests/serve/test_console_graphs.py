@@ -1,5 +1,3 @@
-import os
-
 from playwright.sync_api import expect
 
 from callsheet import Project
@@ -29,4 +27,3 @@ def test_a_crewai_flows_picture_has_its_steps_triggers_and_crews(console, serve,
     for words in ("after draft, routes", "after good and count, reviewed", "writers"):
         expect(picture).to_contain_text(words)
     expect(picture.locator("path.next")).to_have_count(5)
-    picture.screenshot(path="/tmp/cf/pic.png")

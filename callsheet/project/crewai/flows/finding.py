@@ -37,7 +37,7 @@ def read_flows(
     reader, flows = FlowReader(root, index := Index(shape.code), build, kept, findings), []
 
     def attempt(name: str, at: Document, make: Callable[[Document], WrittenCrew]) -> None:
-        with importing(root, at.file, findings):
+        with importing(root, at.file, faults := Findings()):
             try:
                 flows.append(make(at))
             except Stopped as stopped:
@@ -45,6 +45,10 @@ def read_flows(
                     "Take that out, or keep the flow in CrewAI and call its crews with the client."
                 )
                 findings.error(at, (), f"The flow '{name}' is refused: {stopped}.", mend)
+        for fault in faults.errors:
+            message = fault.message.replace("Importing this", f"Making the flow '{name}'", 1)
+            place = {"line": at.fault((), "", "").line} if fault.line == 1 else {}
+            findings.errors.append(fault.model_copy(update={"message": message, **place}))
 
     read: set[str] = set()
     lines = {each.names[0]: each.lines[0] for each in sites.flows}

@@ -152,3 +152,23 @@ def test_crewai_still_marks_a_crewbase_object():
 
     with library.building(), library.own_hooks():
         assert hasattr(CrewBase(type("Desk", (), {"__module__": __name__}))(), "__crew_metadata__")
+
+
+@needs_crewai
+def test_a_crewai_flow_still_keeps_its_steps_state_and_outputs_where_they_are_used():
+    """See `project/crewai/flows/program.py`, `reading.py` and `threads.py`."""
+    import threading
+
+    kind = type("Own", (library.crewai().Flow,), {"__module__": __name__})
+    kind._skip_auto_memory = True
+    steps = {"one": {"start": True, "do": {"call": "expression", "expr": "outputs.zero + state.n"}}}
+    flow = kind.from_declaration(contents={"name": "Own", "methods": steps})
+    flow._initialize_state({"n": 2})
+    flow._method_outputs.append({"method": "zero", "output": 1})
+    assert (flow._methods["one"](), flow.memory, list(flow._definition.methods)) == (
+        3,
+        None,
+        ["one"],
+    )
+    assert "_cel_now" in kind.__private_attributes__
+    assert callable(threading._register_atexit)

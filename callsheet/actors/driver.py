@@ -209,8 +209,9 @@ class Driver:
             case c.Await():
                 raise AssertionError("A node waits, and no wait is open.")
             case c.Listen() | c.StopListening():
+                wait = command.task, command.topic, command.until
                 on = isinstance(command, c.Listen)
-                return await self.store.events.listen(self.lease, command.task, command.topic, on)
+                return await self.store.events.listen(self.lease, *wait, on)
             case c.FreeKeys():
                 return await reservations.free(self.store, state.caller, command)
             case c.ReserveKey():

@@ -107,12 +107,14 @@ class Wake:
 class Listen:
     task: str
     topic: str
+    until: float  # An event that is sent later is not this wait's.
 
 
 @dataclass(frozen=True, slots=True)
 class StopListening:
     task: str
     topic: str
+    until: float
 
 
 @dataclass(frozen=True, slots=True)

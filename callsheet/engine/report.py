@@ -22,6 +22,7 @@ from callsheet.contracts.runs import (
     Undone,
     Usage,
 )
+from callsheet.engine.nodes.undo import is_undone
 from callsheet.engine.policy.masking import masked_run
 from callsheet.engine.policy.not_done import not_done
 from callsheet.engine.state import State
@@ -55,9 +56,7 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
         output=end.output if end else None,
         tasks=[_task_result(state, task, status) for task in tasks],
         failures=[_handled(state, each) for each in state.nodes.failures],
-        undone=[
-            _undone(state, *each) for each in state.nodes.undos.ended.items() if each[1].undone
-        ],
+        undone=[_undone(state, each) for each in state.nodes.undos.ended.values() if each.undone],
         effects=effects(state),
         unknown_effects=[
             Effect(tool=c.tool, args=c.args, result=None)
@@ -115,16 +114,16 @@ def _handled(state: State, failed: e.TaskFailed) -> HandledFailure:
     return HandledFailure(task=failed.task, reason=failed.reason, handled_by=by)
 
 
-def _undone(state: State, name: str, ended: e.UndoEnded) -> Undone:
-    undoer = state.tasks[ended.task]
+def _undone(state: State, ended: e.UndoEnded) -> Undone:
+    undoer, name = state.tasks[ended.task], state.nodes.undos.started[ended.task].task
     tool = undoer.spec.contract.tool or ""
     args = next((each.args for each in reversed(undoer.calls.own) if each.tool == tool), None)
     return Undone(task=name, tool=tool, args=args, by=ended.by)
 
 
 def _task_result(state: State, task: Task, run_status: Status) -> TaskResult:
-    name, ended = task.assignment.task, state.nodes.undos.ended.get(task.name)
-    status: Json = "undone" if ended and ended.undone else _STATUSES.get(task.phase, run_status)
+    name, undone = task.assignment.task, state.nodes.undos.ended and is_undone(state, task)
+    status: Json = "undone" if undone else _STATUSES.get(task.phase, run_status)
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
         return TaskResult(name=name, status=status, sources=_sources(task), **found)

@@ -63,7 +63,9 @@ class Scope:
 class Undos:
     run: Unwinding | None = None  # Since the run was last stopped.
     begun: bool = False  # Whether the run as a whole is being undone.
-    ended: dict[str, e.UndoEnded] = field(default_factory=dict)  # By the task that was undone.
+    started: dict[str, e.UndoStarted] = field(default_factory=dict)  # By the subtask that undoes.
+    ended: dict[str, e.UndoEnded] = field(default_factory=dict)
+    tried: set[int] = field(default_factory=set)  # The calls that those stand for.
     calls: set[int] = field(default_factory=set)  # Those that no longer stand.
     keys: dict[int, list[str]] = field(default_factory=dict)  # By call, what an undo would free.
 

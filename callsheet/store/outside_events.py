@@ -56,9 +56,9 @@ class OutsideEvents:
         while await self._redis.script("deliver", self._keys.shard()):
             pass
 
-    async def listen(self, lease: Lease, task: str, topic: str, on: bool) -> e.Event:
+    async def listen(self, lease: Lease, task: str, topic: str, until: float, on: bool) -> e.Event:
         """List a task's wait, or take it off the list. Either way, an event that is there wins."""
-        arguments = (lease.run_id, lease.epoch, task, topic, int(on))
+        arguments = (lease.run_id, lease.epoch, task, topic, int(until * 1000), int(on))
         found = await self._redis.script("listen", self._keys.shard(lease.run_id), *arguments)
         if found and (event := self._chain.open_message(lease.run_id, found)):
             return event

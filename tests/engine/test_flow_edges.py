@@ -95,7 +95,7 @@ def test_a_wait_that_times_out_gets_the_event_that_is_on_its_way(start, monkeypa
 
     monkeypatch.setattr(outside_events, "BATCH_WAITS", 1)
     monkeypatch.setattr(OutsideEvents, "_see_through", dies)
-    runtime = start(flow(parcels(3, key="'all'", seconds=1)))
+    runtime = start(flow(parcels(3, key="'all'", seconds=2)))
     run = runtime.run()
     runtime.send_event("parcel", "all", 7)
     time.sleep(max([0, *(each.expires - time.time() for each in run.waits)]))

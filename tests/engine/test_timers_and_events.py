@@ -93,16 +93,49 @@ def test_a_timeout_is_a_failure_to_handle_and_a_late_event_is_kept(start):
 def test_an_event_that_comes_as_its_wait_times_out_is_not_lost(start, monkeypatch):
     listen = OutsideEvents.listen
 
-    async def just_then(self, lease, task, topic, on):
+    async def just_then(self, lease, task, topic, until, on):
         if not on:
             await self.send("default", NewEvent(name="parcel", key="O-1", data="here"), None)
-        return await listen(self, lease, task, topic, on)
+        return await listen(self, lease, task, topic, until, on)
 
     monkeypatch.setattr(OutsideEvents, "listen", just_then)
-    runtime = start(flow(parcel(0.05)))
-    run = runtime.run(input=ORDER)
+    runtime = start(flow(parcel(0.05), crews={"next": Crew([parcel()])}))
+    run = runtime.run("main", ORDER)
     time.sleep(0.06)
-    assert runtime.resume(run.id).output == "here"
+    assert runtime.resume(run.id).reason.code == "timeout"
+    assert runtime.run("next", ORDER).output == "here"
+
+
+def test_with_no_service_an_event_after_the_limit_is_a_timeout_and_is_kept(start):
+    runtime = start(flow(parcel(0.2)))
+    run = runtime.run(input=ORDER)
+    time.sleep(0.21)
+    assert runtime.send_event("parcel", "O-1", "late").kept
+    assert runtime.resume(run.id).reason.code == "timeout"
+    assert runtime.run(input=ORDER).output == "late"
+
+
+@pytest.mark.parametrize("between", [False, True])
+def test_an_event_that_breaks_the_contract_leaves_the_wait_open_to_the_same_limit(start, between):
+    runtime = start(flow(parcel(output={"kg": "number"}, validation_rules=["kg > 0"])))
+    run = runtime.run(input=ORDER)
+    for data in ({"gk": 1}, {"kg": 0}):
+        runtime.send_event("parcel", "O-1", data)
+    if between:
+        (waiting,) = runtime.resume(run.id).waits
+        assert (waiting.expires, "`kg > 0`" in waiting.message) == (run.waiting.expires, True)
+    runtime.send_event("parcel", "O-1", {"kg": "100.00"})
+    assert runtime.resume(run.id).output == {"kg": 100}
+
+
+def test_a_wait_that_has_passed_an_event_over_takes_no_late_one_and_says_why(start):
+    runtime = start(flow(parcel(0.5, output={"kg": "number"})))
+    runtime.send_event("parcel", "O-1", {})
+    run = runtime.run(input=ORDER)
+    time.sleep(0.51)
+    runtime.send_event("parcel", "O-1", {"kg": 1})
+    reason = runtime.resume(run.id).reason
+    assert (reason.code, "passed over" in reason.message) == ("timeout", True)
 
 
 def test_a_cancelled_run_takes_no_event_until_it_is_resumed(start):

@@ -98,10 +98,12 @@ class FailureHandled(TaskEvent):
 
 
 class UndoStarted(TaskEvent):
-    """Makes the subtask `task/(undo)`, which sees `output`."""
+    """Makes the subtask `task/(undo)`, which sees `output`. A role's next is `task/(undo)#2`."""
 
     type: Literal["undo_started"] = "undo_started"
-    output: Json
+    output: Json = None
+    calls: list[int] | None = None  # Those of a role's writes that it is for. None is all its work.
+    by_hand: bool = False  # No tool is called: a person is asked.
 
 
 class UndoEnded(TaskEvent):

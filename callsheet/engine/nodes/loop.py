@@ -56,6 +56,7 @@ class Loop(Body):
                 state, f"#{event.round}", {}, self._each, kind="item"
             )
             self._last.given.item = self._task.given.item | {PREVIOUS: previous}
+            self._last.given.position = self._task.given.position | {"round": event.round}
 
     def resume(self, state: State, event: e.RunResumed) -> None:
         self._rounds_before = self._rounds

@@ -59,6 +59,7 @@ class Map(Body):
                 self._task.add_subtask(state, f"[{index}]", {}, self._each, kind="item")
                 for index in range(len(event.items))
             ]
-            for part, item in zip(self.parts, event.items, strict=True):
+            for index, (part, item) in enumerate(zip(self.parts, event.items, strict=True)):
                 part.given.item = self._task.given.item | {ITEM: item}
+                part.given.position = {"index": index}
             self._items = Group(self.parts)

@@ -8,7 +8,8 @@ from callsheet.contracts.tasks import Assignment
 from callsheet.engine import waits
 from callsheet.engine.node import Failure, Node, Step, kind
 from callsheet.engine.nodes.task import Task
-from callsheet.engine.nodes.undo import Unwinding, subtree
+from callsheet.engine.nodes.undo import Unwinding
+from callsheet.engine.policy.reversal import subtree
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 

@@ -13,7 +13,7 @@ from callsheet.engine.nodes.function import Returned
 from callsheet.engine.nodes.invocation import CLOSED, Invocation
 from callsheet.engine.nodes.task import Body, Task
 from callsheet.engine.policy import evidence
-from callsheet.engine.policy.done import judge, shaped
+from callsheet.engine.policy.done import as_declared, judge, shaped
 from callsheet.engine.policy.records import records_of
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
@@ -76,6 +76,8 @@ class StepBody(Body):
                 if found := next(admissible.bindings(outcome, tool), None):
                     filled |= {k: shaped(outcome, k, v) for k, v in found.fields.items()}
             answer = (value if isinstance(value, dict) else {}) | filled if filled else value
+            if isinstance(answer, dict):
+                answer = {k: as_declared(outcome.output.get(k), v) for k, v in answer.items()}
             about = {"task": task.name, "assignment": task.assignment, "definition": ""}
             audit = Audit.model_construct(None, answer=answer, records=records, **about)
             yield judge(task.definition, audit)

@@ -17,7 +17,7 @@ from callsheet.engine.node import Failure, Moves, Node, Step, build, kind, work_
 from callsheet.engine.nodes import undo
 from callsheet.engine.nodes.function import FunctionCall, Returned, call_function
 from callsheet.engine.nodes.review import Review
-from callsheet.engine.policy import budget, replies, thread
+from callsheet.engine.policy import budget, replies, reversal, thread
 from callsheet.engine.policy.expressions import output_before, scope_with
 from callsheet.engine.policy.records import Seen, context_of
 from callsheet.engine.policy.relevant import CallIndex
@@ -48,6 +48,7 @@ _AT_ANY_TIME = frozenset({e.HookCalled, e.TaskResumed, e.UndoStarted, e.UndoEnde
 class Given:
     brief: JsonObject = field(default_factory=dict)  # What a subtask was told.
     item: JsonObject = field(default_factory=dict)  # What a map, loop or error adds to the input.
+    position: JsonObject = field(default_factory=dict)  # Its `index` and `round`.
     after: list[Task] = field(default_factory=list)  # The steps that this step builds on.
 
 
@@ -76,10 +77,12 @@ class Body(Node):
 
     def done(self, state: State, task: Task) -> tuple[int, Json] | None:
         """When it did something that could be undone, and with what output."""
-        idle = self.agent and not task.has_acted
-        if not task.accepted or (idle and changing_tools(task.definition, task.assignment.task)):
-            return None
-        return task.ended_at, task.accepted.output
+        if self.agent and changing_tools(task.definition, task.assignment.task):
+            if not (made := reversal.writes_of(task)):
+                return None
+            if not task.accepted:  # A role's writes stand whether or not it has answered.
+                return made[-1].attempt.closed_at, None
+        return (task.ended_at, task.accepted.output) if task.accepted else None
 
     def on_timeout(self, state: State, child: Task) -> e.Event | None:
         """What follows if a subtask runs out of time. None fails the run."""
@@ -112,7 +115,9 @@ class Task(Node):
         self.number = len(state.nodes.tasks)
         self.assignment = assignment or Assignment(task=spec.task)
         self.spec = agent_of(self.definition, self.assignment, state.caller.user)
-        self.given: Given = Given(item=task.given.item) if task and name else Given()
+        self.given: Given = Given()
+        if task and name:
+            self.given.item, self.given.position = task.given.item, task.given.position
         self.calls, self.allowance, self.review = TaskCalls(), budget.Allowance(), Review()
         self.accepted: e.AnswerAccepted | None = None
         self.body: Body = cast(Body, build(state, spec.children[0], self))

@@ -7,12 +7,17 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from callsheet.base.values import dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
 from callsheet.engine import commands as c, waits
 from callsheet.engine.codes import NOT_APPROVED
+from callsheet.engine.narration import invocation
 from callsheet.engine.node import Failure, Step, together
+from callsheet.engine.policy import reversal
+from callsheet.engine.policy.reversal import subtree, undoers
 from callsheet.engine.state import State
+from callsheet.roles.agents import changing_tools
 from callsheet.roles.tree import UNDO
 
 if TYPE_CHECKING:
@@ -20,14 +25,6 @@ if TYPE_CHECKING:
 
 SLOT = "(undo)"
 _AT_ONCE = 64
-
-
-def subtree(tasks: Iterable[Task]) -> Iterator[Task]:
-    """Without their undos, which are seen through whatever else stops."""
-    for task in tasks:
-        if task.assignment.kind != "undo":
-            yield task
-            yield from subtree(task.subtasks)
 
 
 class Unwinding:
@@ -54,27 +51,56 @@ class Unwinding:
             found = list(_done(state, self._tasks))
             found.sort(key=lambda each: (_progress(state, each[1]), each[0]))
             self._due, self._found_in = [task for _, task in found], state.life.epoch
-        while self._due and self._due[-1].name in state.nodes.undos.ended:
+        while self._due and _is_over(state, self._due[-1]):
             self._due.pop()
         return self._due[-1] if self._due else None
 
     def undo(self, state: State) -> Step | None:
         if not (task := self.next_due(state)):
             return None
-        if not (undoer := task.subtask(state, SLOT)):
-            done = task.body.done(state, task)
-            return e.UndoStarted(task=task.name, output=done and done[1])
+        if not (undoer := _at_work(state, task)):
+            return _next(state, task)
         if undoer.accepted:
-            return _ended(state, task, e.UndoEnded(task=undoer.name, undone=True))
+            return _ended(state, undoer, e.UndoEnded(task=undoer.name, undone=True))
+        if state.nodes.undos.started[undoer.name].by_hand:
+            return _ask(state, task, undoer, None)
         step = undoer.step(state)
-        return _failed(state, task, undoer, step) if isinstance(step, Failure) else step
+        return _ask(state, task, undoer, step) if isinstance(step, Failure) else step
+
+
+def _at_work(state: State, task: Task) -> Task | None:
+    return next((t for t in undoers(task)[-1:] if t.name not in state.nodes.undos.ended), None)
+
+
+def _next(state: State, task: Task) -> e.UndoStarted | None:
+    if not task.spec.contract.performer and changing_tools(task.definition, task.assignment.task):
+        return reversal.next_for_a_role(state, task)
+    done = None if undoers(task) else task.body.done(state, task)
+    return e.UndoStarted(task=task.name, output=done[1]) if done else None
+
+
+def _is_over(state: State, task: Task) -> bool:
+    return not (_at_work(state, task) or _next(state, task))
+
+
+def is_undone(state: State, task: Task) -> bool:
+    """Whether all of its work is: by its own undo, or by those of its items, rounds or crew."""
+    undos, work = state.nodes.undos, reversal.work_of(task)
+    ended = [undos.ended.get(undoer.name) for each in work for undoer in undoers(each)]
+    if not (ended and all(each and each.undone for each in ended)):
+        return False
+    if undoers(task):
+        return _is_over(state, task)
+    inside = _done(state, (each for each in task.subtasks if each is not task.handler))
+    whole = bool(task.accepted and undos.begun) and not reversal.untried(state, task)
+    return whole and all(_is_over(state, each) for _, each in inside)
 
 
 def _progress(state: State, task: Task) -> int:
     """Several branches' undos can have begun. The further one is, the more the rest wait for it."""
-    if not (undoer := task.subtask(state, SLOT)):
+    if not (begun := undoers(task)):
         return 0
-    calls = undoer.calls.own
+    calls = begun[-1].calls.own
     return (
         1 + any(each.phase == "allowed" for each in calls) + 2 * (state.writes.under_way in calls)
     )
@@ -100,43 +126,57 @@ def _done(state: State, tasks: Iterable[Task]) -> Iterator[tuple[int, Task]]:
             yield from _done(state, task.subtasks)
 
 
-def _failed(state: State, task: Task, undoer: Task, failure: Failure) -> Step:
-    """It waits for a person, and never expires."""
+def _ask(state: State, task: Task, undoer: Task, failure: Failure | None) -> Step:
+    """It waits for a person, and never expires. With no `failure`, there is no undo to try."""
     wait_id = f"undo-{undoer.number}-{undoer.allowance.resumed_at}"
     decided, last = waits.decision_on(state, wait_id), undoer.calls.own[-1:]
-    if failure.problem.code == NOT_APPROVED[0] and last and last[0].permit.approvals:
+    if failure and failure.problem.code == NOT_APPROVED[0] and last and last[0].permit.approvals:
         return e.UndoEnded(task=undoer.name, undone=False)
     if not decided:
+        why = failure.problem.message if failure else "Its undo may not cover all of its writes."
+        if calls := [state.call(n) for n in state.nodes.undos.started[undoer.name].calls or ()]:
+            told = (f"{invocation(each.tool, each.args)}: {dumps(each.result)}" for each in calls)
+            why += f" To undo: {shorten('; '.join(told), 2000)}"
         waiting = Waiting(
             id=wait_id,
             kind="review",
-            message=f"'{task.name}' could not be undone. {failure.problem.message}",
-            decisions=["retry", "happened", "reject"],
+            message=f"'{task.name}' could not be undone. {why}",
+            decisions=["retry", "happened", "reject"] if failure else ["happened", "reject"],
             task=undoer.name,
-            tool=undoer.spec.contract.tool,
+            tool=undoer.spec.contract.tool if failure else None,
             args=last[0].args if last else None,
         )
         return waits.wait(state, undoer.name, waiting, None)
     if decided.decision == "retry":
         return e.TaskResumed(task=undoer.name, by=decided.by)
     undone = decided.decision == "happened"
-    return _ended(state, task, e.UndoEnded(task=undoer.name, undone=undone, by=decided.by))
+    return _ended(state, undoer, e.UndoEnded(task=undoer.name, undone=undone, by=decided.by))
 
 
-def _made(task: Task) -> list[int]:
-    return [call.id for each in subtree([task]) for call in each.calls.own]
+def _made(state: State, undoer: Task) -> list[int]:
+    """The calls that it stands for."""
+    started = state.nodes.undos.started[undoer.name]
+    if started.calls is not None:
+        return started.calls
+    return [c.id for each in reversal.work_of(state.tasks[started.task]) for c in each.calls.own]
 
 
-def _ended(state: State, task: Task, event: e.UndoEnded) -> Step:
+def _ended(state: State, undoer: Task, event: e.UndoEnded) -> Step:
     taken = state.nodes.undos.keys
-    keys = tuple((n, key) for n in _made(task) if event.undone for key in taken.get(n, ()))
+    keys = tuple((n, key) for n in _made(state, undoer) if event.undone for key in taken.get(n, ()))
     return [c.FreeKeys(keys, event)] if keys else event
 
 
 def apply(state: State, task: Task, event: e.UndoStarted | e.UndoEnded) -> None:
     undos = state.nodes.undos
     if isinstance(event, e.UndoStarted):
-        task.add_subtask(state, f"/{SLOT}", {"output": event.output}, UNDO, kind="undo")
-    elif task.parent:
-        undos.ended[task.parent.name] = event
-        undos.calls.update(_made(task.parent) if event.undone else ())
+        count = len(undoers(task))
+        unanswered = event.output is None and event.calls is not None
+        brief = {} if unanswered else {"output": event.output}
+        suffix = f"/{SLOT}#{count + 1}" if count else f"/{SLOT}"
+        undoer = task.add_subtask(state, suffix, brief, UNDO, kind="undo")
+        undos.started[undoer.name] = event
+        undos.tried.update(_made(state, undoer))
+    else:
+        undos.ended[task.name] = event
+        undos.calls.update(_made(state, task) if event.undone else ())

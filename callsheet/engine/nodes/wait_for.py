@@ -2,11 +2,13 @@
 
 The store has the last word on whether it came in time: a wait ends by `StopListening`, which
 gives either the event or `EventMissed`. So none is lost to a timeout or a cancel.
+An event that breaks the task's contract is passed over, and the wait goes on to the same limit.
 """
 
 from pydantic import ValidationError
 
 from callsheet.base import exact
+from callsheet.base.values import shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.flows import NewEvent, WaitFor, topic_of
 from callsheet.contracts.runs import Waiting
@@ -26,6 +28,8 @@ class WaitForEvent(StepBody):
         super().__init__(state, spec, task)
         self._asked, self._tenant = state.waits.asked, state.accepted.tenant
         self._received: Returned | None = None
+        self._expires: float | None = None
+        self._misfit = ""  # Why the last event was passed over.
 
     @property
     def _wait_id(self) -> str:
@@ -37,6 +41,10 @@ class WaitForEvent(StepBody):
         waiting = self._asked.get(self._wait_id) if self.phase in ("new", "listening") else None
         return topic_of(self._tenant, waiting.event or "", waiting.key or "") if waiting else None
 
+    @property
+    def _limit(self) -> float:
+        return self._asked[self._wait_id].expires or 0
+
     def work(self, state: State) -> Step | Returned:
         if self._received:
             return self._received
@@ -45,13 +53,13 @@ class WaitForEvent(StepBody):
         assert wanted
         if self.phase == "missed":
             message = f"The event '{wanted.event}' did not come in {wanted.seconds:g} seconds."
-            return self.failure("timeout", message)
+            return self.failure("timeout", message + self._misfit)
         if not (waiting and (topic := self._topic)):
             return self._open(state, wanted)
         if self.phase == "new":
-            return [c.Listen(task.name, topic)]
-        if (waiting.expires or 0) <= state.now:
-            return [c.StopListening(task.name, topic)]
+            return [c.Listen(task.name, topic, self._limit)]
+        if self._limit <= state.now:
+            return self.wind_down(state)
         return waits.wait(state, task.name, waiting, waiting.expires)
 
     def _open(self, state: State, wanted: WaitFor) -> Step:
@@ -66,17 +74,18 @@ class WaitForEvent(StepBody):
         waiting = Waiting(
             id=self._wait_id,
             kind="event",
-            message=f"The task '{task.name}' waits for the event '{wanted.event}'.",
+            message=f"The task '{task.name}' waits for the event '{wanted.event}'.{self._misfit}",
             decisions=[],
             task=task.name,
             event=wanted.event,
             key=key,
-            expires=state.now + wanted.seconds,
+            expires=self._expires or state.now + wanted.seconds,
         )
         return waits.wait(state, task.name, waiting, waiting.expires)
 
     def wind_down(self, state: State) -> list[c.Command]:
-        return [c.StopListening(self.task.name, topic)] if (topic := self._topic) else []
+        topic = self._topic
+        return [c.StopListening(self.task.name, topic, self._limit)] if topic else []
 
     def accepts(self, event: e.Event) -> bool:
         if isinstance(event, e.EventReceived):
@@ -89,9 +98,17 @@ class WaitForEvent(StepBody):
             self.phase, self._received = "received", Returned(event.data)
         elif isinstance(event, e.ListenEvent):
             self.phase = "listening" if isinstance(event, e.Listening) else "missed"
+        elif self.rejected:
+            why = " ".join(each.message for each in self.rejected)
+            self._misfit = f" One was passed over. {shorten(why, 500)}"
+            self._expires, self.rejected = self._limit, []
+            self._reopen()
+
+    def _reopen(self) -> None:
+        self.phase, self._received, self.tries = "new", None, self.tries + 1
 
     def resume(self, state: State, event: e.RunResumed) -> None:
-        """It waits afresh, also for an event in the place of one that broke the contract."""
-        if self.phase == "missed" or self.rejected:
-            self.phase, self._received, self.tries = "new", None, self.tries + 1
-        super().resume(state, event)
+        """It waits afresh."""
+        self._expires = None
+        if self.phase == "missed":
+            self._reopen()

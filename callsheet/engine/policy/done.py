@@ -157,13 +157,13 @@ def _prove(
 
 def shaped(outcome: Outcome, name: str, found: Evidence) -> Json:
     """A recorded value without the parts that the field's type does not declare."""
-    return _as_declared(outcome.output[name], _trimmed(outcome.output[name], found.value, "", []))
+    return as_declared(outcome.output[name], _trimmed(outcome.output[name], found.value, "", []))
 
 
-def _as_declared(schema: Json, value: Json) -> Json:
+def as_declared(schema: Json, value: Json) -> Json:
     """A `Decimal` is a text in JSON. It fills a field of the type number, if that is exact."""
     if isinstance(value, list) and isinstance(schema, dict):
-        return [_as_declared(schema.get("items"), each) for each in value]
+        return [as_declared(schema.get("items"), each) for each in value]
     numeric = isinstance(schema, dict) and schema.get("type") in ("number", "integer")
     if not (numeric and isinstance(value, str)) or (number := number_in(value)) is None:
         return value

@@ -4,12 +4,24 @@ from callsheet.base.errors import Problem
 from callsheet.base.values import dumps, shorten
 from callsheet.engine.codes import NOT_CONFIRMED
 from callsheet.engine.policy.not_done import unaccounted
+from callsheet.engine.policy.reversal import untried
 from callsheet.engine.state import State
 
 
 def not_undone(state: State) -> str:
-    left = [name for name, each in state.nodes.undos.ended.items() if not each.undone]
-    return f"Not undone: {shorten(', '.join(left), 1000)}." if left else ""
+    """The undos that were given up, and the writes that failed tasks have left with no undo."""
+    undos, told = state.nodes.undos, []
+    if left := [undos.started[name].task for name, each in undos.ended.items() if not each.undone]:
+        told.append(f"Not undone: {', '.join(dict.fromkeys(left))}.")
+    failed = [state.tasks[each.task] for each in state.nodes.failures]
+    if state.life.stop and state.definition.undoes:
+        failed += [each for each in state.nodes.crew_tasks if not each.finished]
+    for task in dict.fromkeys(failed):
+        if tools := dict.fromkeys(call.tool for call in untried(state, task)):
+            told.append(
+                f"'{task.name}' did not finish, and its {' and '.join(tools)} still stands."
+            )
+    return shorten(" ".join(told), 1000)
 
 
 def shortfall(state: State) -> Problem | None:

@@ -10,6 +10,7 @@ from callsheet.contracts import rules
 from callsheet.contracts.flows import PREVIOUS
 from callsheet.engine.node import Failure
 from callsheet.engine.policy.records import frozen_records_of, scope_for, scope_of
+from callsheet.engine.policy.reversal import narrowed
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -31,10 +32,11 @@ def scope_with(state: State, task: Task, expressions: Iterable[str]) -> JsonObje
     names = {path[0] for each in expressions for path in rules.paths(each)}
     if names & _HISTORY:
         scope = scope_for(state, task)
+        scope = narrowed(state, task, scope) if task.assignment.kind == "undo" else scope
     else:
         scope = scope_of(frozen_records_of(state, task, with_calls=False), {})
     scope |= {PREVIOUS: output_before(task)} if PREVIOUS in names else {}
-    return scope | task.given.item | task.given.brief
+    return scope | task.given.position | task.given.item | task.given.brief
 
 
 def values_of(

@@ -168,11 +168,11 @@ end
 
 -- An event's waits move from `listening` to a set of its own, and get it a batch at a time.
 -- Returns the runs that this batch has reached.
-local function deliver(name, message, batch)
+local function deliver(name, message, batch, at)
   local waits, reached = shard .. 'delivery:' .. name .. ':waits', {}
   for _, member in ipairs(redis.call('SPOP', waits, batch)) do
-    local id, task = string.match(member, '^(%x+) (.*)$')
-    local status = redis.call('HGET', run_key(id), 'status')
+    local id, limit, task = string.match(member, '^(%x+) (%d+) (.*)$')
+    local status = tonumber(at) <= tonumber(limit) and redis.call('HGET', run_key(id), 'status')
     if status == 'waiting' or status == 'queued' or status == 'running' then
       redis.call('HSET', run_key(id, 'inbox'), 'event:' .. task, message .. '\n' .. task)
       if status == 'waiting' then set_status(id, 'queued') else redis.call('PUBLISH', shard .. 'mail', id) end
@@ -187,7 +187,7 @@ local function deliver_next()
   local name = redis.call('LPOP', shard .. 'deliveries')
   if not name then return end
   local delivery = shard .. 'delivery:' .. name
-  deliver(name, unpack(redis.call('HMGET', delivery, 'message', 'batch')))
+  deliver(name, unpack(redis.call('HMGET', delivery, 'message', 'batch', 'at')))
   if redis.call('EXISTS', delivery .. ':waits') == 0 then return redis.call('DEL', delivery) end
   redis.call('RPUSH', shard .. 'deliveries', name)
 end

@@ -1,8 +1,8 @@
 -- List a task's wait for a topic, or take it off the list. Returns the event that it has, if any.
--- That stays in the inbox until the journal has it.
-local id, epoch, task, topic, on = unpack(ARGV)
+-- That stays in the inbox until the journal has it. One that was sent after `limit` is not its.
+local id, epoch, task, topic, limit, on = unpack(ARGV)
 if not holds(id, epoch) then return false end
-local inbox, listeners, member = run_key(id, 'inbox'), shard .. 'listening:' .. topic, id .. ' ' .. task
+local inbox, listeners, member = run_key(id, 'inbox'), shard .. 'listening:' .. topic, id .. ' ' .. limit .. ' ' .. task
 local found = redis.call('HGET', inbox, 'event:' .. task)
 if found then return found end
 local function receive(message)
@@ -11,15 +11,19 @@ local function receive(message)
 end
 for _, name in ipairs(redis.call('LRANGE', shard .. 'deliveries', 0, -1)) do  -- One may be on its way.
   local delivery = shard .. 'delivery:' .. name
-  if redis.call('SREM', delivery .. ':waits', member) == 1 then return receive(redis.call('HGET', delivery, 'message')) end
+  if redis.call('SREM', delivery .. ':waits', member) == 1 then
+    local message, at = unpack(redis.call('HMGET', delivery, 'message', 'at'))
+    if tonumber(at) <= tonumber(limit) then return receive(message) end
+  end
 end
 if on ~= '1' then
   redis.call('SREM', listeners, member)
   return false
 end
 while true do
-  local name = redis.call('ZPOPMIN', shard .. 'kept:' .. topic)[1]
+  local name = redis.call('ZRANGEBYSCORE', shard .. 'kept:' .. topic, '-inf', limit, 'LIMIT', 0, 1)[1]
   if not name then break end
+  redis.call('ZREM', shard .. 'kept:' .. topic, name)
   local message, tenant = unpack(redis.call('HMGET', shard .. 'event:' .. name, 'message', 'tenant'))
   if message then
     redis.call('DEL', shard .. 'event:' .. name)

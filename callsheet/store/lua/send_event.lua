@@ -7,20 +7,20 @@ if earlier[1] then return earlier[1] == request and earlier or {'conflict', 0} e
 local result, listeners = {request, 0}, shard .. 'listening:' .. topic
 local delivery = shard .. 'delivery:' .. name
 if redis.call('EXISTS', listeners) == 1 then redis.call('RENAME', listeners, delivery .. ':waits') end
-local reached, left
-repeat  -- It is kept unless one of them is still there.
-  reached = deliver(name, message, batch)
+local now, reached, left = now_ms()
+repeat  -- It is kept unless one of them is still there, and within its time.
+  reached = deliver(name, message, batch, now)
   left = redis.call('SCARD', delivery .. ':waits')
 until reached[1] or left == 0
 result[2] = #reached + left
 for i = 1, math.min(#reached, 100) do result[i + 2] = reached[i] end
 if left > 0 then
-  redis.call('HSET', delivery, 'message', message, 'batch', batch)
+  redis.call('HSET', delivery, 'message', message, 'batch', batch, 'at', now)
   redis.call('RPUSH', shard .. 'deliveries', name)
 end
 
 if result[2] == 0 then
-  local now, all = now_ms(), shard .. 'kept-by:' .. tenant
+  local all = shard .. 'kept-by:' .. tenant
   redis.call('ZREMRANGEBYSCORE', all, '-inf', now - keep)
   if redis.call('ZCARD', all) >= tonumber(most) then return {'full', 0} end
   redis.call('HSET', shard .. 'event:' .. name, 'message', message, 'tenant', tenant, 'user', user)

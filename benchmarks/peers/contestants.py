@@ -93,4 +93,4 @@ def launched(name, command, url, write, check, database=list):
         stack.enter_context(process)
         stack.callback(process.kill)
         own = service.processes if name == OURS else partial(with_children, process.pid)
-        yield Contestant(process, check, lambda: own() + database(), began)
+        yield Contestant(process, check, lambda: [*own(), *database()], began)

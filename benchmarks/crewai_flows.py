@@ -21,7 +21,7 @@ from callsheet.project.crewai.flows import program
 from callsheet.testing import Runtime, ScriptedModel, runtime
 
 TYPED = "3"
-"""The answer to every question."""
+"""The answer to every question, and every text that a model gives."""
 
 
 def mend(root):
@@ -49,7 +49,7 @@ def in_crewai(root, mended):
     observer, before, steps, tasks = Observer(root), files_in(root), [], []
     execute = observer.execute
     observer.execute = lambda agent, task, *a, **k: (
-        tasks.append(task.description) or execute(agent, task, *a, **k)
+        tasks.append(task.description) or execute(agent, task, *a, **k).replace("Text.", TYPED)
     )
     crewai = library.crewai()
     crewai.Crew.kickoff = observer.kickoff
@@ -73,7 +73,7 @@ def in_callsheet(root, mended):
         schema = request.get("response_format", {}).get("json_schema", {}).get("schema", {})
         tasks.append(request["messages"][1]["content"])
         last = (schema.get("anyOf") or [schema])[-1]
-        return json.dumps(sample(last, schema)) if schema else "Text."
+        return json.dumps(sample(last, schema)) if schema else TYPED
 
     project = Project.load(root, model="scripted")
     crews = project.compiled.crews

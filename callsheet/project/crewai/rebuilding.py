@@ -79,7 +79,7 @@ def _plain(value: Any, root: Path | None, names: set[str] | None = None, depth: 
         own = root and effects.is_projects(str(scope.get("__file__")), root)
         shared = {name: scope[name] for name in used if name in scope} if own else {}
         held = [*code.held_by(value), getattr(function, "__defaults__", None), shared]
-        title = getattr(value, "__qualname__", type(value).__name__).rpartition("<locals>.")[2]
+        title = str(getattr(value, "__qualname__", type(value).__name__)).rpartition("<locals>.")[2]
         return title, _plain(held, root, used, depth + 1)
     if hasattr(value, "func") and hasattr(value, "keywords"):  # functools.partial
         return _plain([value.func, value.args, value.keywords], root, names, depth + 1)

@@ -54,9 +54,9 @@ class Supplies:
             )
         if chosen:
             return chosen
-        for name in llms.unused_keys(llm):
+        for unused in llms.unused_keys(llm):
             mend = "Name the model in callsheet.yaml, and set it there."
-            self._findings.warn(document, (key,), f"'{name}' of the model is ignored.", mend)
+            self._findings.warn(document, (key,), f"'{unused}' of the model is ignored.", mend)
         try:
             spec = llms.model_of(llm)
         except ValueError as error:

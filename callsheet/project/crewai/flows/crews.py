@@ -88,8 +88,12 @@ class Known:
 
         texts, inputs = outline_of(crew).texts, dict(inputs or {})
         if not self.texts:
-            if not (inputs or crew.before_kickoff_callbacks):  # CrewAI then leaves the braces.
-                inputs = {n: f"{{{n}}}" for text in texts.values() for n in placeholders(text)}
+            named = {name for text in texts.values() for name in placeholders(text)}
+            if not crew.before_kickoff_callbacks:
+                # CrewAI leaves the braces if it has no inputs, and writes values as Python does.
+                inputs = inputs or {name: f"{{{name}}}" for name in named}
+                spelt = (n for n in named & inputs.keys() if type(inputs[n]) not in (int, float))
+                inputs |= {name: str(inputs[name]) for name in spelt}
             given = to_jsonable_python(inputs, fallback=str)
             return Kickoff(crew=self.written.name, input=given), inputs
         for prepare in crew.before_kickoff_callbacks:

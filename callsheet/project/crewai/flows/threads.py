@@ -80,11 +80,12 @@ class StepThread:
 
     def _add(self, need: Kickoff | Question, on_loop: bool) -> Future[JsonObject]:
         """A need is known by what it asks, so that a replay gets no answer to another question."""
+        answer: Future[JsonObject] = Future()
         with self._changed:
             if self._is_abandoned or self.outcome.done():
                 raise Abandoned
             self._asked[name := digest(need.model_dump())[:12]] += 1
-            self._open[f"{name}-{self._asked[name]}"] = need, (answer := Future()), on_loop
+            self._open[f"{name}-{self._asked[name]}"] = need, answer, on_loop
             self._is_idle = False
         return answer
 

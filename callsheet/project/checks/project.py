@@ -1,5 +1,6 @@
 """Checking that a project's parts fit together, and building its crews."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -154,10 +155,11 @@ class _Checker:
         flows.check_task(task, document, self.findings)
         for at, step in ((("tool",), task), (("undo", "tool"), task.undo)):
             self._tools(document, [step.tool] if step and step.tool else [], at)
-        for key, name, known in (
+        named: list[tuple[str, str | None, Collection[str]]] = [
             *(("crew", each, self.settings.crews) for each in task.crews),
             ("on_error", task.handler, self.sources.tasks),
-        ):
+        ]
+        for key, name, known in named:
             if name and name not in known and not self.main.damaged("crews"):
                 what = "crew" if key == "crew" else "task"
                 self.error(document, (key,), f"Unknown {what} '{name}'.", suggest(name, known))

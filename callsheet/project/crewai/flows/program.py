@@ -124,7 +124,9 @@ class _Step(StepThread):
             self.turn += 1
         needs = self.needs()
         self._raise_any()
-        report = {"needs": {k: v.model_dump(exclude_defaults=True) for k, v in needs.items()}}
+        report: JsonObject = {
+            "needs": {k: v.model_dump(exclude_defaults=True) for k, v in needs.items()}
+        }
         report = report | {"acted": self.acted} if needs else self._result(self.outcome.result())
         report |= {"changes": changes} if (changes := self._changes()) else {}
         try:

@@ -34,7 +34,8 @@ _MAKING = ("__init__", "model_post_init", "__repr__", "__str__", "__hash__")
 def is_flow(value: Any) -> bool:
     from crewai.flow.runtime import Flow
 
-    return inspect.isclass(value) and issubclass(value, Flow) and not value.is_crewai_internal
+    is_one = isinstance(value, type) and Flow in value.__mro__
+    return is_one and not value.is_crewai_internal
 
 
 @dataclass

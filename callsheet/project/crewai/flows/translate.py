@@ -109,7 +109,7 @@ def _condition(written: Json) -> Condition | None:
         return Condition(parts=[written]) if isinstance(written, str) else None
     [(key, parts)] = written.items()
     return Condition(
-        every=key == "and", parts=[_condition(p) if type(p) is dict else p for p in parts]
+        every=key == "and", parts=[(type(p) is dict and _condition(p)) or p for p in parts]
     )
 
 

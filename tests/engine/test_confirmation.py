@@ -223,6 +223,15 @@ def test_the_user_confirms_and_then_staff_approve(bank, serve):
     assert (user.wait(run.id).status, len(bank.paid)) == ("completed", 1)
 
 
+def test_a_rejection_that_came_while_the_user_was_asked_still_counts(bank, start):
+    chat = chat_with(start, *bank.tools(confirm=True, approval_when="args.amount > 500"))
+    chat.say("Refund it all", pay(900, "ORD-2"))
+    large = chat.say("yes")
+    chat.say("Or a part", pay(400, "ORD-1"))
+    chat.runtime.resume(large.id, "reject", large.waiting.id)
+    assert ("has rejected" in chat.say("yes").waiting.message, bank.paid) == (True, [])
+
+
 def test_a_call_that_came_up_while_the_user_was_not_waiting_is_shown_first(bank, start):
     send, _ = recorder("send_email", "to", impact="high")
     chat = chat_with(start, *bank.tools(confirm=True), send)

@@ -124,6 +124,7 @@ class ReadsRepeated(CallEvent):
 class CallRechecked(CallEvent):
     type: Literal["call_rechecked"] = "call_rechecked"
     approvals: int = 0
+    escalated: str | None = None
     confirm: str | None = None
 
 

@@ -271,7 +271,7 @@ class Call(Invocation):
                 state.writes.under_way = self if self.exclusive else state.writes.under_way
             case e.CallRechecked():
                 permit.stale, permit.judged_at, permit.approvals = False, now, event.approvals
-                permit.consent.text = event.confirm
+                permit.consent.text, permit.escalated = event.confirm, event.escalated
             case e.CallRefused():
                 if event.problem.code == codes.ALREADY_DONE:
                     permit.keys = [k for k in permit.keys if not k.once or k.state == "reserved"]

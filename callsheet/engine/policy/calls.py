@@ -58,8 +58,8 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         return needed
     if call.changes_things and (problem := evidence.unreportable(state, task, specs[-1], args)):
         return e.CallRefused(call=call.id, problem=problem)
-    if not (needed or why) and (gated := [each for each in specs if each.approval_when]):
-        why = Ledger(state, task, call, gated[-1], args).escalation()
+    if not (needed or why):
+        why = _escalation(state, task, call, specs, args)
     tenant, keyed = state.caller.tenant, next((s for s in specs[::-1] if s.once_per), spec)
     locked = next((each for each in specs[::-1] if each.lock_on), spec)
     return e.CallAllowed(
@@ -74,6 +74,13 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         once_key=once.key_of(tenant, keyed, args),
         spellings=once.spellings(tenant, keyed, args),
     )
+
+
+def _escalation(
+    state: State, task: Task, call: Call, specs: list[ToolSpec], args: JsonObject
+) -> str | None:
+    gated = [each for each in specs if each.approval_when]
+    return Ledger(state, task, call, gated[-1], args).escalation() if gated else None
 
 
 def _may_repeat(task: Task, call: Call) -> bool:
@@ -91,9 +98,13 @@ def recheck(state: State, task: Task, call: Call, spec: ToolSpec) -> e.Event | N
         return refused
     if not isinstance(needed := _ruling(state, task, call, state.specs_of(spec), call.args), int):
         return needed
+    why = None
+    if not (needed or call.permit.approved):  # Another turn may have paid, or been turned down.
+        why = _escalation(state, task, call, state.specs_of(spec), call.args)
     return e.CallRechecked(
         call=call.id,
-        approvals=needed if needed > call.permit.approved else 0,
+        approvals=needed if needed > call.permit.approved else int(bool(why)),
+        escalated=why,
         confirm=confirmation(state, task, state.specs_of(spec), call.args, call.permit.again),
     )
 

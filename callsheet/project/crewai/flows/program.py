@@ -124,7 +124,8 @@ class _Step(StepThread):
             self.turn += 1
         needs = self.needs()
         self._raise_any()
-        report: JsonObject = {
+        told = {name: each.model_dump(exclude_defaults=True) for name, each in needs.items()}
+        report: JsonObject = {"needs": told}
             "needs": {k: v.model_dump(exclude_defaults=True) for k, v in needs.items()}
         }
         report = report | {"acted": self.acted} if needs else self._result(self.outcome.result())

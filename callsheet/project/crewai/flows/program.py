@@ -126,8 +126,6 @@ class _Step(StepThread):
         self._raise_any()
         told = {name: each.model_dump(exclude_defaults=True) for name, each in needs.items()}
         report: JsonObject = {"needs": told}
-            "needs": {k: v.model_dump(exclude_defaults=True) for k, v in needs.items()}
-        }
         report = report | {"acted": self.acted} if needs else self._result(self.outcome.result())
         report |= {"changes": changes} if (changes := self._changes()) else {}
         try:

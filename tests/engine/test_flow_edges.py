@@ -6,6 +6,7 @@ from callsheet import Crew, Task
 from callsheet.actors import driver, kept
 from callsheet.contracts import events as e
 from callsheet.engine import fold
+from callsheet.engine.policy.records import Seen
 from callsheet.engine.steps import next_step
 from callsheet.store import outside_events
 from callsheet.store.outside_events import OutsideEvents
@@ -119,3 +120,13 @@ def test_a_runner_whose_clock_is_behind_is_not_woken_over_and_over(serve, monkey
     run = client.submit()
     eventually(lambda: client.get(run.id).status == "completed")
     assert sum(entry.event.type == "run_claimed" for entry in client.trace(run.id)) == 2
+
+
+def test_an_items_contract_does_not_go_through_a_long_list_before_it(start, monkeypatch):
+    depot, read, record = Depot(), [], Seen._record
+    monkeypatch.setattr(Seen, "_record", lambda *given: read.append(1) or record(*given))
+    each = {"for_each": str([f"O-{n}" for n in range(50)])}
+    contract = {"output": {"id": "string"}, "evidence": {"id": "pay.id"}}
+    steps = depot.step("look", "item", **each), depot.step("pay", "item", **each, **contract)
+    assert start(flow(*steps)).run().output[-1] == {"id": "pay-O-49"}
+    assert len(read) < 5 * 50

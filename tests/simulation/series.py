@@ -19,7 +19,7 @@ def play_series(simulate):
         if story.world.violations:
             failures += 1
             print(f"Seed {seed}:", *story.world.violations, sep="\n  ", flush=True)
-        if played % 250 == 0 or played == count:
+        if played % 100 == 0 or played == count:
             print(
                 f"{failures} of {played} failed, at {1000 * time.process_time() / played:.0f}",
                 f"CPU-ms each. {faults.total()} faults at {len({p for p, _ in faults})} points.",

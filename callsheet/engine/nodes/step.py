@@ -14,7 +14,7 @@ from callsheet.engine.nodes.invocation import CLOSED, Invocation
 from callsheet.engine.nodes.task import Body, Task
 from callsheet.engine.policy import evidence
 from callsheet.engine.policy.done import as_declared, judge, shaped
-from callsheet.engine.policy.records import records_of
+from callsheet.engine.policy.relevant import records_for_contract
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 
@@ -68,7 +68,7 @@ class StepBody(Body):
         task, contract = self.task, self.task.spec.contract
         for name, outcome in endings.items():
             records, filled = (
-                records_of(state, task),
+                records_for_contract(state, task),
                 {"outcome": name} if contract.outcomes else {},
             )
             admissible = evidence.Admissible(task.definition, task.assignment, task.name, records)

@@ -30,7 +30,7 @@ WITH_CRASHES = [
     (("if earlier[1] then", "if false then"), "an event was delivered twice", 3),
     (("redis.call('DEL', shard .. 'event:' .. name)", ""), "an event was delivered twice", 3),
     (("redis.call('ZADD', own .. 'waiting', wake, id)", ""), "a timer was lost", 0),
-    (("redis.call('ZPOPMIN', shard .. 'kept:' .. topic)[1]", "nil"), "its event was kept", 6),
+    (("'-inf', limit, 'LIMIT', 0, 1", "'-inf', 0"), "its event was kept", 6),
 ]
 OF_POLICY = [
     (("engine.policy.calls.breach", returning(None)), "a rule was broken", 17),

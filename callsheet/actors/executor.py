@@ -25,7 +25,6 @@ class ToolExecutor:
     def __init__(self, store: Store, compiled: CompiledProject, backoff: float = 0.5) -> None:
         self._store, self._toolbox = store, Toolbox(compiled)
         self._invoker = ToolInvoker(store, self._toolbox, backoff)
-        self._tools = self._toolbox.tools
         self._writes: set[asyncio.Task[e.Event]] = set()
         self._presence = asyncio.create_task(self._be_present())
 
@@ -69,7 +68,7 @@ class ToolExecutor:
             case "halted":
                 return failed(request, "stopped", "The run was stopped before this call was made.")
             case "spent":
-                message = f"{request.tool} lost its worker each of the {MAX_STARTS} times it ran."
+                message = f"{request.name} lost its worker each of the {MAX_STARTS} times it ran."
                 return _held(request, "keeps_crashing", message)
         return None
 
@@ -82,7 +81,7 @@ class ToolExecutor:
         if await self._store.intents.replicated(run_id, request.call, attempt):
             outcome = await self._run(request, overdue)
         else:
-            message = f"{request.tool} was not started, since Redis's replicas do not answer."
+            message = f"{request.name} was not started, since Redis's replicas do not answer."
             outcome = failed(request, "not_replicated", message)
         while True:  # However long Redis is away: nobody else knows what became of the write.
             with contextlib.suppress(Unavailable):
@@ -92,9 +91,15 @@ class ToolExecutor:
             await asyncio.sleep(1)
 
     async def _run(self, request: Execute, overdue: Overdue | None) -> e.Event:
-        tool = self._tools.get(request.tool)
-        if tool is None or tool.spec.signature != request.signature:
-            message = f"{request.tool} has changed its arguments or effect since this run began."
+        if not (tool := self._toolbox.find(request.tool)):
+            return _held(request, "tool_changed", _gone(request))
+        spec = tool.spec
+        signature = spec.signature if spec.name == request.tool else spec.signature_as(request.tool)
+        if signature != request.signature:
+            message = (
+                f"{request.name} has changed its arguments or effect since this run began. "
+                "Deploy it as it was, and retry."
+            )
             return _held(request, "tool_changed", message)
         if tool.spec.guards not in request.guards:
             return e.RulesChanged(call=request.call, spec=tool.spec)
@@ -113,7 +118,7 @@ class ToolExecutor:
             if last_word:
                 return last_word
             if dead:
-                message = f"{request.tool} was under way when its executor died."
+                message = f"{request.name} was under way when its executor died."
                 problem = Problem(code="executor_lost", message=message)
                 return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
             if time.monotonic() > deadline:
@@ -125,8 +130,9 @@ class ToolExecutor:
         dead, last_word = await self._look_back(request)
         if isinstance(last_word, e.ToolReturned | e.ToolFailed):
             return last_word
+        if not (tool := self._toolbox.find(request.tool)):
+            return e.ReconcileUnsure(call=request.call, detail=_gone(request))
         try:
-            tool = self._tools[request.tool]
             RUN_SECRETS.set(await self._store.secrets.read(request.caller.run_id))
             async with asyncio.timeout(max(tool.spec.timeout, 10)):
                 result = await tool.reconcile(
@@ -149,6 +155,14 @@ class ToolExecutor:
     async def close(self) -> None:
         await cancel_and_wait(self._presence)
         await self._toolbox.close()
+
+
+def _gone(request: ToolRequest) -> str:
+    said = f"{request.name}, which this run began with, is no longer used by any crew."
+    if request.function:
+        return f"The function {said} Have a task name it again as it was, and retry."
+    renamed = f'give the new one renamed_from=["{request.tool}"]'
+    return f"The tool {said} Put it back or, if it was renamed, {renamed}. Then retry."
 
 
 def _held(request: Execute, code: str, message: str) -> e.CallHeld:

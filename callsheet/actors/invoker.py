@@ -21,7 +21,7 @@ from callsheet.engine.policy.results import Outcome
 from callsheet.store.store import Store
 from callsheet.tools.base import BadArguments, BadResult, Tool, Work
 from callsheet.tools.caller import CALLER
-from callsheet.tools.function import where_and_what
+from callsheet.tools.function import where_and_what, where_raised
 from callsheet.tools.toolbox import Toolbox
 
 Overdue = asyncio.Future[e.Event]
@@ -34,6 +34,8 @@ class ToolInvoker:
 
     async def run(self, tool: Tool, request: Execute, overdue: Overdue | None) -> Outcome:
         outcome = await self._with_retries(tool, request, overdue)
+        if request.function:
+            return _of_a_function(request, outcome)
         if not (fallback := tool.spec.fallback):
             return outcome
         tenant, user = request.caller.tenant, request.caller.user
@@ -162,12 +164,12 @@ async def _try(
         loop = asyncio.get_running_loop()
         timer = loop.call_later(request.timeout, lambda: overdue.set_result(timed_out(request)))
         try:
-            return await _outcome(spec, request.call, work)
+            return await _outcome(spec, request, work)
         finally:
             timer.cancel()
     try:
         async with asyncio.timeout(request.timeout):
-            return await _outcome(spec, request.call, work)
+            return await _outcome(spec, request, work)
     except TimeoutError:
         late = timed_out(request)
         if spec.effect == "idempotent":
@@ -175,7 +177,8 @@ async def _try(
         return late, 0
 
 
-async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, float]:
+async def _outcome(spec: ToolSpec, request: Execute, work: Work) -> tuple[Outcome, float]:
+    call = request.call
     try:
         return results.returned(spec, call, await work()), 0
     except ToolError as error:
@@ -187,7 +190,22 @@ async def _outcome(spec: ToolSpec, call: int, work: Work) -> tuple[Outcome, floa
     except Exception as error:
         passing = {ConnectionError: "unavailable", TimeoutError: "timeout"}.items()
         code = next((code for kind, code in passing if isinstance(error, kind)), "tool_error")
-        return results.unclear(spec, call, code, where_and_what(error)), 0
+        outcome = results.unclear(spec, call, code, where_and_what(error))
+        if request.function:  # The exception's own words stay in the trace: reasons reach callers.
+            problem = Problem(code=code, message=f"{spec.name} raised {where_raised(error)}.")
+            return outcome.model_copy(update={"problem": problem}), 0
+        return outcome, 0
+
+
+def _of_a_function(request: Execute, outcome: Outcome) -> Outcome:
+    """Under its written name. A step that has ended without a value has failed, beyond doubt."""
+    if isinstance(outcome, e.ToolReturned):
+        return outcome
+    message = outcome.problem.message.replace(request.tool, request.function)
+    if request.step and isinstance(outcome, e.WriteInDoubt):
+        return failed(request, "step_failed", message).model_copy(update={"detail": outcome.detail})
+    problem = Problem(code=outcome.problem.code, message=message)
+    return outcome.model_copy(update={"problem": problem})
 
 
 def _plain(result: Json, files: list[Binary] | None = None) -> Json:
@@ -204,6 +222,6 @@ def failed(request: Execute, code: str, message: str) -> e.ToolFailed:
 
 
 def timed_out(request: Execute) -> e.ToolFailed | e.WriteInDoubt:
-    message = f"{request.tool} did not end in {request.timeout:g} s."
+    message = f"{request.name} did not end in {request.timeout:g} s."
     timeout = failed(request, "timeout", message)
     return e.WriteInDoubt(call=request.call, problem=timeout.problem) if request.write else timeout

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from callsheet.api.loop import LoopThread
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.tasks import cancel_and_wait
-from callsheet.contracts.events import Entry
+from callsheet.contracts.events import Entry, RunUndoing
 from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Run, Submission
 from callsheet.service.backend import Backend
@@ -92,9 +92,16 @@ class BackendThread(Generic[B]):
             seen = len(await self.backend.trace(run_id)) if watcher else 0
             if decision:
                 await self.backend.decide(run_id, decision)
+            elif await self._is_undone(run_id):
+                await self.backend.decide(run_id, Decision(decision="retry"))  # Which is refused.
             return run_id, seen
 
         return RunHandle(self, begin, watcher, caller, reader)
+
+    async def _is_undone(self, run_id: str) -> bool:
+        if (await self.backend.get(run_id)).status not in ("failed", "cancelled"):
+            return False
+        return any(isinstance(each.event, RunUndoing) for each in await self.backend.trace(run_id))
 
     async def _release_callers(self) -> None:
         """Before the actors stop, so that nobody asks them to take a run again."""

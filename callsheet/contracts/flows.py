@@ -1,9 +1,11 @@
 """What a task can say beside its contract: steps with no model, waits, loops, errors and undo."""
 
+from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from callsheet.base import exact
 from callsheet.base.values import Frozen, Json, JsonObject, as_text, digest, dumps
 from callsheet.contracts.fields import Name, Names
 from callsheet.contracts.runs import DEFAULT_TENANT, Label
@@ -16,8 +18,17 @@ PERFORMERS = ("tool", "python", "crew", "wait_for", "sleep", "flow")
 MAX_WAIT_SECONDS = 10 * 366 * 86_400
 
 
+def _is_a_time(text: str) -> bool:
+    return len(text) >= len("2027-06-01") and exact.instant(text) is not None
+
+
 def _as_cel(value: Json) -> Json:
-    """A text is an expression, also inside a list or a mapping. Anything else stands for itself."""
+    """A text is an expression, also inside a list or a mapping. Anything else stands for itself.
+
+    So does a date or a time, which would otherwise be a subtraction.
+    """
+    if isinstance(value, date) or (isinstance(value, str) and _is_a_time(value.strip())):
+        return dumps(value.isoformat() if isinstance(value, date) else value.strip())
     if isinstance(value, dict):
         return f"{{{', '.join(f'{dumps(str(k))}: ({_as_cel(v)})' for k, v in value.items())}}}"
     if isinstance(value, list):

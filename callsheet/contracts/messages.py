@@ -197,6 +197,11 @@ class ToolRequest(Frozen):
     args: JsonObject
     idempotency_key: str
     role: str = ""
+    function: str = ""  # Its name as written, if it is one of the project's. `tool` is its key.
+
+    @property
+    def name(self) -> str:
+        return self.function or self.tool
 
 
 class Execute(ToolRequest):
@@ -206,6 +211,7 @@ class Execute(ToolRequest):
     guards: list[str]  # Those of the tool's versions that the call has passed.
     write: bool
     timeout: float
+    step: bool = False  # A `python` task's own call, which has failed once it has raised.
 
 
 class Reconcile(ToolRequest):

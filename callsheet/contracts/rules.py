@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from callsheet.base import exact
 from callsheet.base.values import Json, follow, shorten, storable
-from callsheet.contracts.cel import library
+from callsheet.contracts.cel import constants, library
 from callsheet.contracts.cel.program import NO_VALUE, Program, TooManyIterations
 
 _LITERAL = re.compile(
@@ -20,6 +20,11 @@ _LITERAL = re.compile(
 _MATCHES = re.compile(r"\s*([\w.]+)\s+matches\s+(.*\S)\s*", re.DOTALL)
 _PATH = re.compile(r"(?<![\w.])([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)(\s*\()?")
 _LONG_NUMBER = re.compile(r"(?<![\w.])(?=[\d.]{16})\d+(?:\.\d+)?(?![\w.])")
+_YEAR, _DAY = r"(?:19|20|21)\d\d", r"[0-3]?\d"
+_DATE = re.compile(
+    rf"(?<![\w.])(?:{_YEAR}(?:-\d\d?-\d\d?|/{_DAY}/{_DAY}|-[01]\d)|{_DAY}([-/]){_DAY}\1{_YEAR})"
+    r"(?![\d.])"
+)
 
 
 class RuleError(Exception):
@@ -155,6 +160,8 @@ def _values_read(rule: str, scope: Mapping[str, Json]) -> str:
 
 def flaws(rule: str, names: Iterable[str], truth: bool = True) -> tuple[list[str], str | None]:
     """Check a rule without running it: the names that it does not know, and any other flaw."""
+    if date := _DATE.search(without_literals(as_cel(rule))):
+        return [], f"{date[0]} is arithmetic. Write a date in quotes, as '2027-06-01'"
     used = {path[0] for path in paths(rule)}
     try:
         may_be_true = library.may_be_true(_source(rule), used.intersection(names))
@@ -162,7 +169,9 @@ def flaws(rule: str, names: Iterable[str], truth: bool = True) -> tuple[list[str
         # The checker's complaints about mixed types do not apply to exact values.
         unknown = re.findall(r"undeclared reference to '(\w+)", str(error))
         broken = not unknown and "no matching overload" not in str(error)
-        return list(dict.fromkeys(unknown)), library.plain(str(error)) if broken else None
+        if unknown or broken:
+            return list(dict.fromkeys(unknown)), library.plain(str(error)) if broken else None
+        return [], constants.flaw(_source(rule))
     if truth and not may_be_true:
         return [], "it is neither true nor false"
     for _, pattern in re.findall(r"""\.matches\(\s*(?=r?(['"]))(r?\1.*?\1)\s*\)""", as_cel(rule)):
@@ -171,4 +180,4 @@ def flaws(rule: str, names: Iterable[str], truth: bool = True) -> tuple[list[str
         except RuleError as error:
             if "regular expression" in str(error):
                 return [], str(error)
-    return [], None
+    return [], constants.flaw(_source(rule))

@@ -120,7 +120,10 @@ class ToolSpec(ToolPolicy):
     @cached_property
     def signature(self) -> str:
         """Changes when a run that began under this tool must not go on under the new one."""
-        return digest(self.name, self.effect, _unworded(self.parameters))
+        return self.signature_as(self.name)
+
+    def signature_as(self, name: str) -> str:
+        return digest(name, self.effect, _unworded(self.parameters))
 
 
 def _unworded(schema: Any) -> Any:

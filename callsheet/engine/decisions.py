@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from callsheet.base.errors import Conflict, InvalidInput
+from callsheet.base.schemas import mismatches
 from callsheet.base.screening import stripped
 from callsheet.base.values import same, storable
 from callsheet.contracts import events as e
@@ -43,6 +44,16 @@ def look_ahead(state: State, letters: list[e.Event], now: float) -> set[str]:
     return asked & state.waits.for_people
 
 
+def _needs_result(state: State, given: Decision) -> bool:
+    """Not an undo that was done by hand, nor a call that may return None and proves no field."""
+    opened = state.waits.open.get(given.waiting_id or "")
+    if not (opened and isinstance(opened.owner, int)):
+        return False
+    call = state.invocation(opened.owner)
+    tied = any(call.tool in t.spec.contract.tied_tools for t in state.tasks[call.task].lineage())
+    return tied or bool(call.spec and mismatches(call.spec.returns, None))
+
+
 def event_for(
     state: State, asked: set[str], given: Decision, by: str
 ) -> e.Decided | e.RunResumed | None:
@@ -62,7 +73,7 @@ def event_for(
         return resumed
     if given.decision == "answer" and not (given.text or "").strip():
         raise InvalidInput("'answer' needs a 'text'.", "text")
-    if given.decision == "happened" and given.result is None:
+    if given.decision == "happened" and given.result is None and _needs_result(state, given):
         raise InvalidInput(
             "'happened' needs the 'result' that the tool would have returned.", "result"
         )

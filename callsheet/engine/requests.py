@@ -15,6 +15,7 @@ from callsheet.engine.policy.offers import offer
 from callsheet.engine.policy.records import frozen_records_of, origins_of, told_outputs
 from callsheet.engine.state import State
 from callsheet.engine.text.grounds import grounds_of
+from callsheet.roles.functions import function_key
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.invocation import Invocation
@@ -121,6 +122,9 @@ def _tool_request(state: State, call: Invocation) -> m.Execute | m.Remember | m.
         guards=call.attempt.checked,
         write=call.writes,
         timeout=spec.timeout,
+        step=call.tool == function_key("step", python)
+        if (python := task.spec.contract.python)
+        else False,
         **_about(state, call),
     )
 
@@ -130,6 +134,7 @@ def _about(state: State, call: Invocation) -> JsonObject:
         "caller": state.caller,
         "call": call.id,
         "tool": call.tool,
+        "function": state.definition.function_names.get(call.tool, ""),
         "args": call.args,
         "role": "" if (spec := state.tasks[call.task].spec).contract.performer else spec.name,
         "idempotency_key": _idempotency_key(state, call),

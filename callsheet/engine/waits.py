@@ -119,8 +119,9 @@ def decision_on(state: State, wait_id: str) -> e.Decided | None:
     return state.waits.decisions.get(wait_id, [None])[0]
 
 
-def _about(call: Invocation) -> JsonObject:
-    return {"task": call.task, "tool": call.tool, "args": call.args}
+def _about(state: State, call: Invocation) -> JsonObject:
+    tool = state.definition.function_names.get(call.tool, call.tool)
+    return {"task": call.task, "tool": tool, "args": call.args}
 
 
 def _no(decided: e.Decided, what: str) -> Problem:
@@ -151,7 +152,7 @@ def approval(state: State, call: Call) -> Step:
         message=f"{call.tool} needs the approval of {who}{why}.",
         decisions=["approve", "reject"],
         approved_by=approvers,
-        **_about(call),
+        **_about(state, call),
     )
 
 
@@ -163,7 +164,7 @@ def letter_case(state: State, call: Call) -> Step:
             f"{call.tool} has already run with a key that differs from this one only in letter "
             "case. Approve only if this is about something else."
         )
-        facts = {"message": message, "decisions": ["approve", "reject"], **_about(call)}
+        facts = {"message": message, "decisions": ["approve", "reject"], **_about(state, call)}
         return ask(state, call.id, wait_id, kind="approval", **facts)
     if decided.decision == "approve":
         return e.CallConfirmed(call=call.id, by=decided.by)
@@ -219,7 +220,7 @@ def doubt(state: State, call: Invocation) -> Step:
     if decided := decision_on(state, wait_id):
         if decided.decision == "happened":
             return e.ToolReturned(call=call.id, result=decided.result, source="person")
-        return did_not_happen(call.id, call.tool)
+        return did_not_happen(call.id, _about(state, call)["tool"])
     attempt, again_at = call.attempt, None
     if 0 < attempt.unsure <= len(_RECONCILE_PAUSES):
         again_at = attempt.unsure_at + _RECONCILE_PAUSES[attempt.unsure - 1]
@@ -238,7 +239,7 @@ def doubt(state: State, call: Invocation) -> Step:
         kind="in_doubt",
         message=f"{cause} It may have happened, so it will not be tried again.",
         decisions=["happened", "not_happened"],
-        **_about(call),
+        **_about(state, call),
     )
     return wait(state, call.id, waiting, again_at if call.spec and call.spec.reconcile else None)
 
@@ -251,11 +252,12 @@ def did_not_happen(call: int, tool: str) -> e.ToolFailed:
 def held_call(state: State, call: Invocation) -> Step:
     wait_id = f"held-{call.attempt.held_at}"
     if not (decided := decision_on(state, wait_id)):
-        facts = {"message": call.problem and call.problem.message, **_about(call)}
+        facts = {"message": call.problem and call.problem.message, **_about(state, call)}
         return ask(state, call.id, wait_id, kind="review", decisions=["retry", "reject"], **facts)
     if decided.decision == "retry":
         return e.CallReleased(call=call.id)
-    return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {call.tool}"))
+    tool = _about(state, call)["tool"]
+    return e.CallRefused(call=call.id, problem=_no(decided, f"this call of {tool}"))
 
 
 def escalation(state: State, task: Task, failure: Failure) -> Step:

@@ -18,7 +18,7 @@ from callsheet.contracts.tools import Adapter, ToolFunction, ToolSpec
 from callsheet.roles.remote import Endpoint, McpTool, variables
 from callsheet.roles.settings import Choices, CrewSpec, ModelSpec, RoleSpec, Screen, Settings
 from callsheet.roles.tool_choice import may_hold_back
-from callsheet.roles.tree import Tree, compile_crew
+from callsheet.roles.tree import Function, Tree, compile_crew
 
 T = TypeVar("T")
 MANAGER = "(manager)"
@@ -93,6 +93,16 @@ class Definition(Frozen):
     def awaits(self) -> set[str]:
         """The names of the events."""
         return {t.wait_for.event for d in self.family for t in d.tasks.values() if t.wait_for}
+
+    @cached_property
+    def function_names(self) -> dict[str, str]:
+        """By key, as the project has written them."""
+        nodes, found = [each.tree.root for each in self.family], {}
+        for node in nodes:  # It grows as it is read.
+            nodes += node.children
+            named = (node.condition, *node.checks, *node.functions)
+            found |= {each.key: each.name for each in named if isinstance(each, Function)}
+        return found
 
     @cached_property
     def undoes(self) -> bool:

@@ -93,9 +93,19 @@ def as_json(result: object) -> Json:
 
 def where_and_what(error: BaseException) -> str:
     """An exception and the line that raised it, for the operator."""
+    error, place = _origin(error)
+    text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+    return shorten(mask_secrets(text), 500) + place
+
+
+def where_raised(error: BaseException) -> str:
+    """The same without its words, for a caller."""
+    error, place = _origin(error)
+    return type(error).__name__ + place
+
+
+def _origin(error: BaseException) -> tuple[BaseException, str]:
     error = error.__cause__ or error if isinstance(error, Escaped) else error
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if "site-packages" not in each.filename] or frames
-    place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-    return shorten(mask_secrets(text), 500) + place
+    return error, f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""

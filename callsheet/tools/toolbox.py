@@ -30,6 +30,11 @@ class Toolbox:
             for name, spec in specs.items()
             if name in compiled.functions
         }
+        self._renamed = {old: t for t in self.tools.values() for old in t.spec.renamed_from or ()}
+
+    def find(self, name: str) -> Tool | None:
+        """A run that has waited may know a tool by an earlier name."""
+        return self.tools.get(name) or self._renamed.get(name)
 
     def rooted(self, spec: ToolSpec, args: JsonObject) -> JsonObject:
         """With each path argument made real and absolute. Raises BadArguments."""

@@ -81,7 +81,10 @@ def test_a_function_that_raises_runs_again_only_when_a_person_resumes(start):
     runtime = start(flow(Task(python=first), Task(python=second)))
     run = runtime.run()
     assert (run.reason.code, calls) == ("step_failed", ["first", "second"])
-    assert "ZeroDivisionError" in events(runtime, run, "write_in_doubt")[0].detail
+    assert "second raised ZeroDivisionError (test_steps.py:" in run.reason.message
+    assert "division" not in run.reason.message
+    assert "division by zero" in events(runtime, run, "tool_failed")[0].detail
+    assert events(runtime, run, "write_in_doubt") == []
     assert (runtime.resume(run.id, "retry").output, calls[2:]) == (1, ["second"])
 
 

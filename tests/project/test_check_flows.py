@@ -45,6 +45,16 @@ def written(folder, job, crews=CREWS, **others):
         (PAY + "undo:\n  tool: pay\n  args: {count: 1}", 6, "'order_id' of 'pay' is missing"),
         (PAY + "guardrail: Be kind.", 4, "has none"),
         ("tool: pay\nargs: {count: 1}", 2, "'order_id' of 'pay' is missing"),
+        ("sleep: now + duration('1d')", 1, "write '24h'"),
+        (PAY + "  count: input.id.size() + int('x')", 4, "is not valid"),
+        ("sleep: 01/06/2027", 1, "01/06/2027 is arithmetic"),
+        ("sleep: 2027-13-01", 1, "is arithmetic"),
+        (PAY + "condition: now > 2027-06-01", 4, "2027-06-01 is arithmetic"),
+        (PAY + "for_each: input.id\ninputs: {id: string}", 4, "`input.id` is string"),
+        (PAY + "  count: index", 4, "names 'index'"),
+        ("tool: pay\nargs:\n  order_id: sea", 3, "\"'sea'\""),
+        ("tool: pay\nargs:\n  order_id: sea view", 3, "\"'sea view'\""),
+        ("tool: pay\nargs:\n  order_id: '{id}'", 3, "write input.id"),
         ("sleep: 5\nargs: {a: 1}", 2, "'args' has no effect"),
         ("wait_for:\n  event: e\n  key: order_id", 3, "names 'order_id'"),
     ],
@@ -83,3 +93,9 @@ def test_reading_a_task_that_may_have_failed_is_warned_of(tmp_path):
     warnings = check(read_folder(folder)).findings.warnings
     (warning,) = (each for each in warnings if each.file == "contracts/job.yaml")
     assert (warning.line, "has(context.first)" in warning.mend) == (2, True)
+
+
+@pytest.mark.parametrize("when", ["2031-06-01", "2031-06-01T02:00:00+02:00", "2031-06-01 00:00:00"])
+def test_a_bare_date_is_a_date(tmp_path, start, when):
+    run = start(Project.load(written(tmp_path, f"sleep: {when}"))).run()
+    assert run.waiting.expires == pytest.approx(1938038400, abs=0.01)

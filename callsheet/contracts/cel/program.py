@@ -31,6 +31,10 @@ class Program:
         return self._run({**variables, _SPENT: 0})
 
 
+def value_of(constant: Node) -> Json:
+    return _compiled(constant)({_SPENT: 0})
+
+
 def _spend(variables: _Variables, iterations: int) -> None:
     variables[_SPENT] += iterations
     if variables[_SPENT] > MAX_ITERATIONS:

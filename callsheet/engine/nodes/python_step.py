@@ -1,9 +1,8 @@
 """A task that is one call of a function. Nothing is known of its effects, so it is fenced."""
 
-from callsheet.base.errors import Problem
 from callsheet.contracts import events as e
 from callsheet.contracts.flows import PREVIOUS
-from callsheet.engine.node import Failure, Step, kind
+from callsheet.engine.node import Failure, kind
 from callsheet.engine.nodes.function import FunctionCall
 from callsheet.engine.nodes.invocation import Invocation
 from callsheet.engine.nodes.step import CallStep
@@ -26,11 +25,3 @@ class PythonStep(CallStep):
 
     def start(self, state: State, event: e.StepCalled) -> Invocation:
         return FunctionCall.begin(state, event.task, event.tool, event.args)
-
-    def failed(self, state: State, call: Invocation, problem: Problem) -> Step:
-        if call.phase != "unknown":
-            return super().failed(state, call, problem)
-        name = self.spec.functions[0].name
-        return self.failure(
-            "step_failed", f"{name} raised an error, or returned something unusable."
-        )

@@ -1,5 +1,6 @@
 """Checking steps with no model, loops, handlers, undos and schedules."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from callsheet.base.schemas import mismatches, object_of, types_of
 from callsheet.base.values import JsonObject
 from callsheet.contracts import rules
 from callsheet.contracts.fields import HOOK
-from callsheet.contracts.flows import PERFORMERS, Schedule
+from callsheet.contracts.flows import ITEM, PERFORMERS, Schedule
 from callsheet.contracts.tasks import TaskContract, added_inputs
 from callsheet.project.documents import Document, Findings, Place
 from callsheet.roles.definition import Definition
@@ -98,15 +99,45 @@ def arguments(
             yield (written,), f"'{written}' cannot fit '{whose}': {why}.", "Correct it."
 
 
-def _misfit(expression: str, wanted: JsonObject, scope: dict[str, JsonObject]) -> str | None:
-    try:
-        return next(iter(mismatches(wanted, rules.json_value(expression, {}))), None)
-    except rules.RuleError:
-        schema = object_of(scope)
+def _schema_of(expression: str, scope: dict[str, JsonObject]) -> JsonObject | None:
+    """Only of a plain path."""
+    schema = object_of(scope)
     for step in expression.split("."):
         schema = schema.get("properties", {}).get(step)
         if not isinstance(schema, dict):
             return None
+    return schema
+
+
+def no_list(expression: str, scope: dict[str, JsonObject]) -> str | None:
+    """What it is instead, if it cannot be a list."""
+    schema = _schema_of(expression, scope)
+    kinds = set() if schema is None else types_of(schema)
+    return " or ".join(sorted(kinds)) if kinds and "array" not in kinds else None
+
+
+def positions(tasks: Mapping[str, TaskContract], name: str) -> dict[str, JsonObject]:
+    """The numbers of its item and round."""
+    has = {"index": ITEM in added_inputs(tasks, name), "round": tasks[name].until}
+    return {key: {"type": "integer"} for key, on in has.items() if on}
+
+
+def hint_for(expression: str) -> str:
+    """For an expression that is not valid, and may have been meant as a text."""
+    if found := re.search(r"\{(\w+)\}", expression):
+        return f"This is an expression, which has no placeholders: write input.{found[1]}."
+    if re.fullmatch(r"[^'\"()\[\]]*", expression) and not re.search(r"\w\.\w+$", expression):
+        return f"If it is a text, it needs quotes of its own: \"'{expression}'\"."
+    return ""
+
+
+def _misfit(expression: str, wanted: JsonObject, scope: dict[str, JsonObject]) -> str | None:
+    try:
+        return next(iter(mismatches(wanted, rules.json_value(expression, {}))), None)
+    except rules.RuleError:
+        schema = _schema_of(expression, scope)
+    if schema is None:
+        return None
     has, takes = types_of(schema), types_of(wanted)
     has |= {"number", "integer"} if has & {"number", "integer"} else set()
     if not has or has & takes or ("string" in has and takes & {"object", "array"}):

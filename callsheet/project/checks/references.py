@@ -123,17 +123,19 @@ class References:
     def _flow(self, name: str, task: TaskContract, scope: dict[str, JsonObject]) -> None:
         document, output = self.task_docs[name], self._result(task)
         added = added_inputs(self.definition.tasks, name)
-        scope = scope | _schemas({PREVIOUS, *added})
+        scope = scope | _schemas({PREVIOUS, *added}) | flows.positions(self.definition.tasks, name)
         for place, expression in task.expressions.items():
-            self._rule(document, place, expression, scope, truth=False)
+            self._rule(document, place, expression, scope, False, flows.hint_for(expression))
         if task.until:
-            seen = _fields(output) | scope | {"output": output, "round": {"type": "integer"}}
+            seen = _fields(output) | scope | {"output": output}
             self._rule(document, ("until",), task.until, seen)
         self._arguments(document, ("args",), task.args, self._takes(task, added), scope)
         if task.undo:
             scope, at = scope | {"output": output}, ("undo", "args")
             for key, expression in task.undo.args.items():
-                self._rule(document, (*at, key), expression, scope, truth=False)
+                self._rule(
+                    document, (*at, key), expression, scope, False, flows.hint_for(expression)
+                )
             takes = self._takes(TaskContract(tool=task.undo.tool), added)
             self._arguments(document, at, task.undo.args, takes, scope)
 
@@ -174,6 +176,9 @@ class References:
             self._rule(document, ("condition",), task.condition, scope)
         if task.for_each:
             self._rule(document, ("for_each",), task.for_each, scope, truth=False)
+            if kind := flows.no_list(task.for_each, scope):
+                message = f"'for_each' needs a list, and `{task.for_each}` is {kind}."
+                self.findings.error(document, ("for_each",), message, "Name or declare a list.")
 
     def _records(self, tools: list[str] | None, context: JsonObject) -> dict[str, JsonObject]:
         def per_tool(schemas: dict[str, JsonObject]) -> JsonObject:
@@ -291,15 +296,17 @@ class References:
         rule: str,
         scope: dict[str, JsonObject],
         truth: bool = True,
+        hint: str = "",
     ) -> None:
         unknown, flaw = rules.flaws(rule, scope, truth)
         if flaw:
-            mend = "Rules are CEL, as in `amount > 0 && status == 'paid'`."
+            mend = hint or "Rules are CEL, as in `amount > 0 && status == 'paid'`."
             self.findings.error(document, place, f"The rule `{rule}` is not valid: {flaw}.", mend)
             return
         for name in unknown:
             holders = [key for key in ("args", "input") if name in _fields(scope.get(key, {}))]
             mend = f"Did you mean '{holders[0]}.{name}'?" if holders else suggest(name, scope)
+            mend = f"{mend} {hint}".strip()
             self.findings.error(document, place, f"The rule `{rule}` names '{name}'.", mend)
         for path in rules.paths(rule):
             if path[0] in scope:

@@ -84,12 +84,9 @@ class Judge:
         def is_due(place):
             return stopped or any(self.is_within(place, each) for each in failed)
 
-        events = [entry.event for entry in self.callers.traces[run.id]]
-        finished = {f"@{each.task}" for each in events if each.type == "answer_accepted"}
         spared = [place for run_id, place in self.callers.left_standing if run_id == run.id]
         for place in standing:
-            name = name_of(place)
-            owed = name in design.undoes and (design.kinds[name] != "role" or place in finished)
+            owed = name_of(place) in design.undoes
             if owed and is_due(place) and not any(self.is_within(place, each) for each in spared):
                 yield f"an undo was lost: {place} of {run.id}"
         yield from (f"good work was undone: {place}" for place in undone if not is_due(place))

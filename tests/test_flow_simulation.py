@@ -1,5 +1,7 @@
 """Both simulations' checks of flows. tests/test_simulation.py plays the schedules with crashes."""
 
+from importlib.resources import files
+
 import pytest
 
 from callsheet.engine.nodes import undo
@@ -7,6 +9,7 @@ from tests.simulation import schedule
 from tests.simulation.policy import flows
 
 SEARCHED = 1500
+SCRIPTS = files("callsheet.store") / "lua"
 
 
 def returning(value):
@@ -62,6 +65,8 @@ def test_it_fails_without_a_guard(simulation, change, harm, first, monkeypatch):
     if not isinstance(change[1], str):
         monkeypatch.setattr(f"callsheet.{change[0]}", change[1])
         change = None
+    else:
+        assert any(change[0] in each.read_text() for each in SCRIPTS.iterdir())
     for seed in range(first, first + SEARCHED):
         if harm in str(simulation.simulate(seed, change).world.violations):
             monkeypatch.undo()

@@ -23,14 +23,17 @@ from callsheet.roles.remote import (
     substitutes,
 )
 
+# Of the 4xx, these refuse nothing: a proxy gave up waiting, or a later step failed.
+_CUT_SHORT = {408: "timeout", 424: "server_error", 444: "timeout", 460: "timeout", 499: "timeout"}
 _CODES = {
+    **_CUT_SHORT,
     **dict.fromkeys((400, 413, 422), "invalid_arguments"),
     **dict.fromkeys((401, 403), "permission_denied"),
     **dict.fromkeys((404, 410), "not_found"),
     **dict.fromkeys((409, 412), "conflict"),
-    **dict.fromkeys((408, 504), "timeout"),
     **dict.fromkeys((502, 503), "unavailable"),
     429: "rate_limited",
+    504: "timeout",
 }
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 LATE_SECONDS = 600  # How long after its timeout a write's answer is still taken.
@@ -86,7 +89,8 @@ class Answer:
             _CODES.get(status, "refused" if 400 <= status < 500 else "server_error"),
             f"HTTP {status}: {as_text(said).strip()}".removesuffix(": "),
             [*(str(each) for each in names if _is_code(each)), str(status)],
-            unsure=not 400 <= status < 500,  # A redirect can mean that it was done.
+            # A redirect can mean that it was done.
+            unsure=status in _CUT_SHORT or not 400 <= status < 500,
             retry_after=retry_after(self.response.headers.get("Retry-After", "")),
         )
 

@@ -122,7 +122,12 @@ def test_a_placeholder_in_the_host_is_refused():
         ("GET", 302, "", 3, "server_error"),
         ("GET", 200, "{broken", 1, "invalid_result"),
         ("PUT", 502, "", 3, "in_doubt"),
-        ("POST", 408, "", 3, "timeout"),
+        ("GET", 408, "", 3, "timeout"),
+        ("POST", 408, "", 1, "in_doubt"),
+        ("POST", 408, '{"code": "rate_limited"}', 1, "in_doubt"),
+        ("POST", 424, "", 1, "in_doubt"),
+        ("POST", 499, "", 1, "in_doubt"),
+        ("POST", 400, '{"error": "connection_error"}', 1, "in_doubt"),
         ("POST", 429, "", 3, "rate_limited"),
         ("POST", 422, "", 1, "invalid_arguments"),
         ("POST", 503, "", 1, "in_doubt"),
@@ -143,6 +148,7 @@ def test_a_status_decides_between_retry_failure_and_doubt(
         run.waiting.kind if run.waiting else last_said(runtime.model.requests[1])["error"]["code"]
     )
     assert (len(api.seen), code) == (requests, result)
+    assert not (run.waiting and "cannot be reached" in run.waiting.message)
     assert len({headers.get("idempotency-key") for _, _, headers, _ in api.seen}) == 1
     assert "s3cr3t" not in str(runtime.trace(run.id))
     assert "db.internal" not in str([run, runtime.model.requests])

@@ -53,21 +53,27 @@ def refused(spec: ToolSpec, call: int, error: ToolError) -> Outcome:
     remote = error if isinstance(error, RemoteError) else None
     names = remote.codes if remote else [error.code]
     table = {_plain(name): code for name, code in spec.errors.items()}
-    known = [each[_plain(n)] for each in (table, _SYNONYMS) for n in names if _plain(n) in each]
-    code = known[0] if known else shorten(error.code, 100)
+    known = [(n, t[_plain(n)]) for t in (table, _SYNONYMS) for n in names if _plain(n) in t]
+    name, code = known[0] if known else (error.code, shorten(error.code, 100))
     detail = shorten(mask_secrets(error.message.encode(errors="replace").decode()), 2000)
     message = f"{spec.name} {_WORDS[code]}." if code in _WORDS else for_outsiders(error.message)
     problem, detail = Problem(code=code, message=message), "" if detail == message else detail
     # A far end's own status says whether it got the request. A word for a timeout does not.
     unsure = (
-        remote.unsure or (code in _UNSURE and code != remote.code)
+        remote.unsure or (code != remote.code and _may_have_acted(name, code))
         if remote
         else _may_have_acted(error.code, code)
     )
     if unsure and (spec.effect == "write" or (spec.effect == "idempotent" and code in TRANSIENT)):
-        return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
-    unmapped = not known and any(not name.isdecimal() for name in names)
+        return _in_doubt(spec, call, problem, detail)
+    unmapped = not known and any(not each.isdecimal() for each in names)
     return e.ToolFailed(call=call, problem=problem, refusal=True, unmapped=unmapped, detail=detail)
+
+
+def _in_doubt(spec: ToolSpec, call: int, problem: Problem, detail: str) -> e.WriteInDoubt:
+    if problem.code == "unavailable":  # It may well have been reached.
+        problem = Problem(code=problem.code, message=f"{spec.name} gave no clear answer.")
+    return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
 
 
 def _may_have_acted(name: str, code: str) -> bool:
@@ -84,7 +90,7 @@ def unclear(spec: ToolSpec, call: int, code: str, detail: str) -> Outcome:
     """A failure that does not show whether the tool changed anything."""
     problem = Problem(code=code, message=f"{spec.name} {_WORDS[code]}.")
     if spec.effect == "write" or (spec.effect == "idempotent" and code in TRANSIENT):
-        return e.WriteInDoubt(call=call, problem=problem, ended=True, detail=detail)
+        return _in_doubt(spec, call, problem, detail)
     return e.ToolFailed(call=call, problem=problem, detail=detail)
 
 

@@ -130,3 +130,19 @@ def test_an_items_contract_does_not_go_through_a_long_list_before_it(start, monk
     steps = depot.step("look", "item", **each), depot.step("pay", "item", **each, **contract)
     assert start(flow(*steps)).run().output[-1] == {"id": "pay-O-49"}
     assert len(read) < 5 * 50
+
+
+def test_a_cancel_sees_through_the_undos_that_two_branches_have_begun(start):
+    depot = Depot()
+    depot.broken["release", "hold-O-1"] = ConnectionError()
+    child = Crew([depot.step("hold", undo=True), Task(wait_for={"event": "no", "seconds": 0.5})])
+    each = Task(crew=child, for_each="['O-1', 'O-2']", args={"order_id": "item"}, on_error="skip")
+    runtime = start(flow(each, crews={"child": child}))
+    run = runtime.run("main")
+    time.sleep(0.55)
+    run = runtime.cancel(runtime.resume(run.id).id)
+    run = runtime.resume(run.id, "happened", run.waiting.id, result={})
+    assert (run.status, sorted(depot.log[2:])) == (
+        "cancelled",
+        ["release hold-O-1", "release hold-O-2"],
+    )

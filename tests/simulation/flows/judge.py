@@ -108,16 +108,18 @@ class Judge:
                 holder = (each.run, each.place) if each.tool == "take" else None
 
     def of_timers(self, run):
-        due = {}
+        due, resumed = {}, 0
         for entry in self.callers.traces[run.id]:
             event = entry.event
             if event.type == "wait_opened" and event.waiting.kind == "timer":
                 if due.setdefault(event.waiting.task, event.waiting.expires) != event.wake_at:
                     yield f"a timer was moved: {event.waiting.task}"
+            elif event.type == "run_resumed":  # No timer fires while its run is cancelled.
+                resumed = entry.at
             elif event.type == "answer_accepted" and event.task in due:
                 if (late := entry.at - due[event.task]) < 0:
                     yield f"a timer was early: {event.task}"
-                if self.lateness and late > self.lateness:
+                if self.lateness and min(late, entry.at - resumed) > self.lateness:
                     yield f"a timer was {late:.1f} s late: {event.task}"
 
     def of_events(self):

@@ -97,7 +97,7 @@ class Definition(Frozen):
     @cached_property
     def function_names(self) -> dict[str, str]:
         """By key, as the project has written them."""
-        nodes, found = [each.tree.root for each in self.family], {}
+        nodes, found = [each.tree.root for each in self.family], dict[str, str]()
         for node in nodes:  # It grows as it is read.
             nodes += node.children
             named = (node.condition, *node.checks, *node.functions)

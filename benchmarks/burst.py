@@ -93,7 +93,7 @@ async def burst(cluster, count):
     places = len({run.output for run in slow})
     say(f"{len(slow)} long calls on {places} replicas meanwhile; {errors:.0f} calls failed")
     assert {run.status for run in [*runs.result(), *slow]} == {"completed"}
-    assert (max(seen), places > 1, errors) == (MOST, True, 0)
+    assert (max(seen), places > 1, errors) == (MOST, True, 0), (seen, places, errors)
 
 
 def main():

@@ -237,7 +237,9 @@ class Submission(Frozen):
 
 
 class ChatTurn(Submission):
-    """One that has come by a chat route."""
+    """One that has come by a chat route. It `follows` the last reply that is on record."""
+
+    follows: bool = False
 
 
 class CrewInfo(Frozen):

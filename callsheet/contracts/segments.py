@@ -62,7 +62,8 @@ class Mark(Frozen):
 class Carried(Frozen):
     """What later turns go on from. `roles` has, by task, the role that it was handed to.
 
-    `message` names the input that held the user's whole message, if one did.
+    `message` names the input that held the user's whole message, if one did. A `shared` segment
+    has only the writes of a run in another chat, which may or may not be the same person's.
     """
 
     cut: Cut | None = None
@@ -70,6 +71,7 @@ class Carried(Frozen):
     roles: dict[str, str] = {}
     replaced: int | None = None
     message: str | None = None
+    shared: bool = False
 
 
 class Dialogue(Frozen):

@@ -162,7 +162,8 @@ class View:
         self.calls: dict[Hashable, list[Made]] = defaultdict(list)  # By tool, and tool and value.
         self.ledger: dict[tuple[str, int], LedgerLine] = {}  # By run and call, oldest first.
         self.changed: dict[str, tuple[int, int]] = {}  # By identifier. "" stands for any.
-        self.roles: dict[tuple[str | None, str], tuple[int, str]] = {}  # By crew and task.
+        # By crew and task, each with its position.
+        self.roles: dict[tuple[str | None, str], list[tuple[int, str]]] = defaultdict(list)
         self.summaries: list[tuple[int, Summary]] = []
         self.whole = True  # False once anything is withheld, which a summary might tell.
         self.memo: dict[Hashable, Any] = {}
@@ -183,7 +184,7 @@ class View:
             if write.changes is not None and write.status in ("returned", "unknown"):
                 self.changed |= dict.fromkeys(["", *write.changes], (segment.position, write.call))
         for task, role in segment.carried.roles.items():
-            self.roles[segment.author.crew, task] = segment.position, role
+            self.roles[segment.author.crew, task].append((segment.position, role))
         if summary := segment.carried.summary:
             self.summaries.append((segment.position, summary))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from callsheet.base.errors import InvalidInput, NotFound, parsed
@@ -10,15 +11,17 @@ from callsheet.base.screening import stripped
 from callsheet.base.secrecy import masker, without_secrets
 from callsheet.base.values import JsonObject, digest
 from callsheet.contracts.conversations import (
+    Access,
     ChatMessage,
     Conversation,
     ConversationSummary,
     Message,
 )
 from callsheet.contracts.events import RunAccepted
+from callsheet.contracts.memory import Write
 from callsheet.contracts.routes import MAX_MESSAGE
 from callsheet.contracts.runs import Submission
-from callsheet.contracts.segments import Author, Dialogue, Segment
+from callsheet.contracts.segments import Author, Carried, Dialogue, Segment
 from callsheet.engine.policy.screen import denying_rule
 from callsheet.roles.admission import Admission
 from callsheet.roles.definition import Definition
@@ -52,14 +55,31 @@ async def read(
     return found
 
 
+async def record(
+    backend: "LocalBackend", user: str | None, name: str, runs: int | None = None
+) -> tuple[list[Message], list[Message]]:
+    """Its messages, and those that edits have replaced."""
+    talk = digest(backend.tenant, user, name)
+    return _sorted_out(
+        backend, await backend.store.conversations.parts(backend.tenant, user, talk, runs)
+    )
+
+
 async def _read(
     backend: "LocalBackend", user: str | None, talk: str, runs: int | None
 ) -> Conversation | None:
-    """Without the messages that an edit has replaced, and those of crews that the key lacks."""
     parts = await backend.store.conversations.parts(backend.tenant, user, talk, runs)
+    shown = _sorted_out(backend, parts)[0]
+    return Conversation(id=parts[-1].id, messages=shown) if shown else None
+
+
+def _sorted_out(
+    backend: "LocalBackend", parts: list[Conversation]
+) -> tuple[list[Message], list[Message]]:
+    """Those that stand and those that were replaced, without those of crews that the key lacks."""
     every = {each.id: each for part in parts for each in part.messages}
-    kept: dict[str, Message] = {}
-    for message in sorted(every.values(), key=lambda each: each.at):
+    ordered, kept = sorted(every.values(), key=lambda each: each.at), dict[str, Message]()
+    for message in ordered:
         if message.replaces and message.replaces not in every:  # It is before all that was read.
             kept.clear()
         while message.replaces in kept:
@@ -68,10 +88,29 @@ async def _read(
     grant, mask = backend.grant, masker()
     shown = [
         each.model_copy(update={"text": without_secrets(each.text, mask)})
-        for each in kept.values()
+        for each in ordered
         if not grant or grant.has_crew(each.crew)
     ]
-    return Conversation(id=parts[-1].id, messages=shown) if shown else None
+    return [m for m in shown if m.id in kept], [m for m in shown if m.id not in kept]
+
+
+async def share_ledgers(backend: "LocalBackend", user: str, name: str, others: list[str]) -> None:
+    """Give a conversation the writes of `others`, which may be branches of the same chat."""
+    store, talk = backend.store.conversations, digest(backend.tenant, user, name)
+    talks = [talk, *(digest(backend.tenant, user, each) for each in others)]
+    own, *theirs = await asyncio.gather(*map(store.thread, talks))
+    known, new = own.seen_with(Access()).ledger, defaultdict[str, list[Write]](list)
+    for thread in theirs:
+        for place, line in thread.seen_with(Access()).ledger.items():
+            had = known[place].write.status if place in known else "not_made"
+            status = "not_made" if line.write.status == "asked" else line.write.status
+            if status != had and not line.segment.carried.shared:
+                told = {"status": status, "result": None}
+                new[place[0]].append(line.write.model_copy(update=told))
+    if new:
+        now, shared = time.time(), Carried(shared=True)
+        segments = [Segment(run_id=r, at=now, writes=w, carried=shared) for r, w in new.items()]
+        await store.extend(backend.tenant, user, talk, segments)
 
 
 async def turn_of(backend: "LocalBackend", wanted: Submission, admission: Admission) -> JsonObject:

@@ -21,6 +21,7 @@ class Alignment:
     end: int = 0
     first: Message | None = None  # The user's message that is at `start`.
     replaced: Message | None = None  # Their first on record that the client has dropped.
+    known: int = 0  # Where it ends with what followed in a branch that an edit has replaced.
     same_replies: bool = True
     saw_question: bool = False  # The client's history ends with what was last asked.
 
@@ -41,13 +42,26 @@ def plain(text: str) -> str:
     return " ".join(stripped(text)[0].split())
 
 
-def align(history: Sequence[ChatMessage], record: Sequence[Message]) -> Alignment:
-    """A client may have left out its oldest messages, and may have others that never came here."""
+def align(
+    history: Sequence[ChatMessage], record: Sequence[Message], dropped: Sequence[Message] = ()
+) -> Alignment:
+    """A client may have left out its oldest messages, and may have others that never came here.
+
+    It may also have gone back to replies that were `dropped` from the record.
+    """
+    branches = defaultdict[str, list[_Exchange]](list)
+    for each in _exchanges(dropped):
+        branches[each.said].append(each)
     ours, places = _exchanges(record), defaultdict[str, list[int]](list)
     for index, each in enumerate(ours):
         places[each.said].append(index)
     found, at = Alignment(), 0
     for theirs in _exchanges(history):
+        was_said = any(
+            _shows(theirs, each) or _was_put_off(theirs)
+            for each in branches[theirs.said][-_CANDIDATES:]
+        )
+        found.known = theirs.end if was_said else found.known
         if not (at < len(ours) and _is_next(theirs, ours[at])):
             later = places.get(theirs.said, [])
             later = later[(since := bisect_left(later, at)) : since + _CANDIDATES]
@@ -56,7 +70,7 @@ def align(history: Sequence[ChatMessage], record: Sequence[Message]) -> Alignmen
             at = place
         if not found.first:
             found.start, found.first = theirs.start, record[ours[at].start]
-        found.same_replies &= _shows(theirs, ours[at]) or _broke_off(theirs, ours[at])
+        found.same_replies &= was_said or _shows(theirs, ours[at]) or _broke_off(theirs, ours[at])
         run_id, at = record[ours[at].start].run_id, at + 1
         # An answer that was given with a button is no message of the client's.
         while at < len(ours) and (answer := record[ours[at].start]).run_id == run_id:
@@ -95,11 +109,14 @@ def _shows(theirs: _Exchange, ours: _Exchange) -> bool:
         if text and text in theirs.shown:
             return True
     # A call that came up after a wait for staff is shown again before any yes counts.
-    return len(ours.replies) > 1 and theirs.shown.endswith((FOR_STAFF, FOR_LATER))
+    return len(ours.replies) > 1 and _was_put_off(theirs)
+
+
+def _was_put_off(theirs: _Exchange) -> bool:
+    return theirs.shown.endswith((FOR_STAFF, FOR_LATER))
 
 
 def _broke_off(theirs: _Exchange, ours: _Exchange) -> bool:
     """The client has an error or a notice in place of the reply, or only the start of it."""
     failed = any(each.status not in ("completed", "waiting") for each in ours.replies)
-    notice = theirs.shown.endswith((FOR_STAFF, FOR_LATER))
-    return failed or notice or not ours.replies or theirs.shown in ours.shown
+    return failed or _was_put_off(theirs) or not ours.replies or theirs.shown in ours.shown

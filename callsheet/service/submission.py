@@ -12,7 +12,7 @@ from callsheet.contracts.access import Grant, holds
 from callsheet.contracts.runs import ChatTurn, Decision, Submission
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
-from callsheet.service import conversations
+from callsheet.service import conversations, edits
 from callsheet.store.alerts import is_frozen
 from callsheet.store.keys import new_run_id
 from callsheet.store.queue import request_of
@@ -70,7 +70,9 @@ async def submit(
     marks |= {"deps": "1"} if CALLER.get().has_deps else {}
     marks |= store.secrets.fields(accepted.run_id, wanted.secrets)
     history = conversations.imported(accepted, definition)
-    answers = in_turn and bool((accepted.message and accepted.message.strip()) or wanted.replaces)
+    if wanted.replaces and (joined := await edits.withdraw_replaced(backend, accepted, key)):
+        return joined
+    answers = in_turn and bool((accepted.message or "").strip()) and not wanted.replaces
     while True:
         verdict, run_id = await store.queue.submit(
             accepted, limits, wanted.priority, key, hold, marks, history, answers, admission.files
@@ -78,6 +80,13 @@ async def submit(
         if verdict == "busy":
             answers = False
             await asyncio.sleep(0.05)
+        elif verdict == "working":
+            answers = False
+            if isinstance(wanted, ChatTurn):
+                own = await edits.beside_an_answer(backend, run_id, accepted, key, wanted.follows)
+                if not own:
+                    return run_id
+                accepted = own
         elif verdict != "waiting":
             break
         elif (taken := await _answer(backend, run_id, accepted, wanted, key)) is None:
@@ -120,9 +129,6 @@ async def _answer(
     state = await state_of(backend.store, seen)
     asked = state.waits.shown[0]
     if not (asked.for_the_user and _may_go_on(backend, seen, state, new)):
-        return False
-    if wanted.replaces:  # What it asks is about a message that has been taken back.
-        await backend.stop(run_id)
         return False
     changed = any(
         not same(state.input.get(name, value), value) for name, value in wanted.input.items()

@@ -17,6 +17,7 @@ from callsheet.contracts.conversations import (
     Message,
 )
 from callsheet.contracts.runs import ChatTurn
+from callsheet.service import conversations
 from callsheet.service.history import Alignment, align, plain
 from callsheet.service.local import LocalBackend
 from callsheet.service.submission import submit
@@ -65,12 +66,16 @@ class Turn:
 
 @dataclass(frozen=True)
 class _Place:
-    """A message that `answers` goes to the conversation's open question, if there is one."""
+    """A message that `answers` goes to the conversation's open question, if there is one.
+
+    One that `follows` is known to have been written with the last reply on record before it.
+    """
 
     conversation: str | None
     history: list[ChatMessage] = field(default_factory=list)
     replaces: str | None = None
     answers: bool = False
+    follows: bool = False
 
 
 async def take(
@@ -99,9 +104,9 @@ async def take(
         history=place.history[-MAX_HISTORY:],
         replaces=place.replaces,
         stream=turn.stream,
+        follows=place.follows,
     )
-    in_turn = place.answers or bool(place.replaces)
-    run = await backend.snapshot(await submit(backend, wanted, key, traceparent, in_turn))
+    run = await backend.snapshot(await submit(backend, wanted, key, traceparent, place.answers))
     return ReplyId(run.run_id, run.answered_at(once)), run
 
 
@@ -119,18 +124,15 @@ async def _place(backend: LocalBackend, turn: Turn, new: str) -> _Place:
         return _Place(turn.conversation, turn.history, answers=not turn.history)
     if turn.conversation:
         return await _named(backend, turn, turn.conversation)
-    if turn.user and (matched := await _matched(backend, turn, turn.user)):
-        return matched
-    return _Place(new if turn.user or turn.history or turn.kept else None, turn.history)
+    if turn.user:
+        return await _matched(backend, turn, turn.user, new)
+    return _Place(new if turn.history or turn.kept else None, turn.history)
 
 
 async def _record(
     backend: LocalBackend, user: str | None, name: str, runs: int | None = None
 ) -> list[Message]:
-    try:
-        return (await backend.conversation(user, name, runs)).messages
-    except NotFound:
-        return []
+    return (await conversations.record(backend, user, name, runs))[0]
 
 
 async def _named(backend: LocalBackend, turn: Turn, name: str) -> _Place:
@@ -147,7 +149,7 @@ async def _named(backend: LocalBackend, turn: Turn, name: str) -> _Place:
 async def _aligned(backend: LocalBackend, turn: Turn, name: str, found: Alignment) -> _Place:
     new = turn.history[found.end :]
     if not (replaced := found.replaced):
-        return _Place(name, new, answers=found.saw_question)
+        return _Place(name, new, answers=found.saw_question, follows=True)
     if new:  # What came with the replaced message stays in the thread.
         had = {plain(each.text) for each in await _imported(backend, turn, name, replaced)}
         new = [each for each in new if plain(each.text) not in had]
@@ -172,48 +174,56 @@ def _opens_again(turn: Turn, record: list[Message]) -> bool:
     return alone and plain(record[0].text) == plain(turn.message)
 
 
-async def _matched(backend: LocalBackend, turn: Turn, user: str) -> _Place | None:
-    """The one recent chat of this user and key that the history fits best. None if two do."""
-    count, seconds = (
-        (_RECENT_CONVERSATIONS, LIFETIME_SECONDS) if _spoken(turn.history) else (1, IDLE_SECONDS)
-    )
-    listed = await backend.conversations(user, count)
+async def _matched(backend: LocalBackend, turn: Turn, user: str, new: str) -> _Place:
+    """The one recent chat of this user and key that the history fits best, or else a `new` one.
+
+    Chats that open alike may be branches of one, or different people's. So they share their
+    ledgers, and nothing else.
+    """
+    seconds = LIFETIME_SECONDS if _spoken(turn.history) else IDLE_SECONDS
+    listed = await backend.conversations(user, _RECENT_CONVERSATIONS)
     names = [each.id for each in listed if each.last.at > time.time() - seconds]
-    fits = await asyncio.gather(*(_fit(backend, turn, name) for name in names))
-    best = sorted(filter(None, fits), key=lambda each: each.rank, reverse=True)
+    fits = list(filter(None, await asyncio.gather(*(_fit(backend, turn, n) for n in names))))
+    best = sorted((each for each in fits if each.rank), key=lambda each: each.rank, reverse=True)
     if not best or (best[1:] and best[1].rank == best[0].rank):
-        return None
-    return await _aligned(backend, turn, best[0].name, best[0].found)
+        place = _Place(new, turn.history)
+    else:
+        place = await _aligned(backend, turn, best[0].name, best[0].found)
+    if others := [each.name for each in fits if each.name != place.conversation]:
+        await conversations.share_ledgers(backend, user, place.conversation or new, others)
+    return place
 
 
 class _Fit(NamedTuple):
-    rank: tuple[int, bool, bool]
+    """Without a `rank`, the chat only opens as the history does."""
+
+    rank: tuple[int, ...]
     name: str
     found: Alignment
 
 
 async def _fit(backend: LocalBackend, turn: Turn, name: str) -> _Fit | None:
+    """A chat is followed only for a reply that it has given. Anyone may send the same words."""
     spoken = _spoken(turn.history)
-    if not (record := await _record(backend, turn.user, name, None if spoken else 2)):
+    record, dropped = await conversations.record(backend, turn.user, name, None if spoken else 2)
+    if not (record and (spoken or _opens_again(turn, record))):
         return None
-    found = align(turn.history, record)
-    if not (found.same_replies and (spoken or _opens_again(turn, record))):
-        return None
-    if found.first and found.replaced and found.end < len(turn.history):
-        return None  # Both have gone on, each in its own way.
+    found = align(turn.history, record, dropped)
     run = await backend.snapshot((first := found.first or record[0]).run_id)
     if not run.accepted.chat or run.fields.get("started_by") != backend.person:
         return None
-    # What the client has before the record must be what the record began with.
-    before = _spoken(turn.history[: found.start]) if found.first else spoken
-    if before or not found.first:
-        given = _spoken(await _imported(backend, turn, name, first))
-        if before[-1:] != given[-1:]:
-            return None
+    before, end = _spoken(turn.history[: found.start]), max(found.end, found.known)
+    given = (
+        _spoken(await _imported(backend, turn, name, first)) if before or not found.first else []
+    )
     if not found.first:
-        found.end = len(turn.history)
-    from_start = found.first in (None, record[0])
-    return _Fit((found.end, not found.replaced, from_start), name, found)
+        opens_alike = [*given, plain(first.text)][0] == [*spoken, plain(turn.message)][0]
+        return _Fit((), name, found) if opens_alike else None
+    parted = found.replaced and end < len(turn.history)  # Each has gone on in its own way.
+    # What the client has before the record must be what the record began with.
+    if parted or not found.same_replies or before[-1:] != given[-1:]:
+        return _Fit((), name, found)
+    return _Fit((end, not found.replaced, found.first == record[0]), name, found)
 
 
 async def _after(backend: LocalBackend, turn: Turn, run: Snapshot, after: int) -> _Place:
@@ -228,4 +238,6 @@ async def _after(backend: LocalBackend, turn: Turn, run: Snapshot, after: int) -
     own = [n for n, each in enumerate(said) if each.run_id == run.run_id and each.at <= until]
     since = said[own[-1] + 1 :] if own else []
     replaces = since[0].id if since else None
-    return _Place(name, turn.history, replaces, answers=bool(own) and not turn.history)
+    return _Place(
+        name, turn.history, replaces, answers=bool(own) and not turn.history, follows=True
+    )

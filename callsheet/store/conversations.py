@@ -12,7 +12,7 @@ from callsheet.contracts.segments import Author, Carried, Dialogue, Segment
 from callsheet.contracts.threads import MAX_SEGMENTS, Thread
 from callsheet.store.archive import Archive
 from callsheet.store.chain import Chain
-from callsheet.store.connection import Connection
+from callsheet.store.connection import Connection, counted
 from callsheet.store.keys import Keys
 
 _KEEP_SECONDS = 600
@@ -45,7 +45,7 @@ class Conversations:
         self, connection: Connection, keys: Keys, chain: Chain, archive: Archive | None
     ) -> None:
         self._redis, self._shard, self._chain = connection, keys.shard(), chain
-        self._archive = archive
+        self._archive, self._queue = archive, keys.queue()
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._size = 0
 
@@ -129,6 +129,17 @@ class Conversations:
             owner = "" if user is None else digest(tenant, user)
             stored[:0] = await asyncio.to_thread(self._archive.messages, owner, talk, runs)
         return [Conversation.model_validate_json(each) for each in stored]
+
+    async def unfinished(self, talk: str) -> list[str]:
+        """Its runs that are in line, and those that wait. One that moves on is in either."""
+        line = ("LRANGE", f"{self._queue}line:{talk}", 0, -1)
+        waiting = ("SMEMBERS", f"{self._shard}thread:{talk}:waiting")
+        found = await asyncio.gather(*(self._redis.command(*each) for each in (line, waiting)))
+        return list(dict.fromkeys(each.decode() for ids in found for each in ids))
+
+    async def extend(self, tenant: str, user: str, talk: str, segments: list[Segment]) -> None:
+        stored = counted(stored_form(self._chain, talk, each) for each in segments)
+        await self._redis.script("extend", self._shard, talk, digest(tenant, user), *stored)
 
     async def note(self, tenant: str, name: str, run_id: str) -> None:
         """For a conversation that is found by its id alone. Its user is that of its last run."""

@@ -18,6 +18,7 @@ from callsheet.store.connection import Connection, counted, flat
 from callsheet.store.conversations import stored_form, talk_of
 from callsheet.store.keys import Keys
 from callsheet.store.replicas import Replicas
+from callsheet.store.snapshot import answered
 
 LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
@@ -29,6 +30,7 @@ Admission = Literal[
     "conflict",
     "busy",
     "waiting",
+    "working",
     "newer",
     "frozen",
     "service",
@@ -87,7 +89,7 @@ class Queue:
 
         Returns the verdict and the run's id, which for a repeat is the earlier run's. `marks` are
         more fields of its hash: `started_by`, and `deps`, which keeps it out of every queue.
-        If it `answers`, and its conversation's last run is "waiting", that run's id comes back.
+        If it `answers`, and the last run is "waiting" or "working", its id comes back.
         """
         now = time.time()
         large = as_values(files)
@@ -134,6 +136,11 @@ class Queue:
         """The run in Redis that a key has made or answered."""
         found = await self._redis.command("HGET", f"{self._keys.shard()}requests", once)
         return found.decode() if found else None
+
+    async def note_answer(self, run_id: str, request: tuple[str, str], wait: int) -> None:
+        """From now on the request finds the reply that follows the wait at that place."""
+        fields = flat(answered(request[0], wait))
+        await self._redis.script("answered", self._keys.shard(run_id), run_id, *request, *fields)
 
     async def claim(self, room: int, generation: str = "", suspects: int = 1) -> list[Lease]:
         """A runner that names a `generation` gets nothing unless that is the active one."""

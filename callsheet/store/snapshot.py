@@ -10,6 +10,10 @@ from callsheet.contracts.runs import ENDED
 from callsheet.store.chain import BrokenJournal, Chain, NewerJournal, decode
 
 
+def answered(once: str, wait: int) -> dict[str, str]:
+    return {f"answered:{once}": str(wait)} if once else {}
+
+
 class Snapshot(Frozen):
     """As JSON, this is the archive's file format. Only there has it `definition` and `files`."""
 
@@ -43,7 +47,7 @@ class Snapshot(Frozen):
 
     def answering(self, once: str) -> dict[str, str]:
         """The field that ties a request to the wait which it answers now."""
-        return {f"answered:{once}": str(len(self.records) - 1)} if once else {}
+        return answered(once, len(self.records) - 1)
 
     def answered_at(self, once: str) -> int:
         """That wait's place in the journal, or -1 for the request that made the run."""

@@ -108,12 +108,11 @@ def test_a_yes_to_anything_but_the_question_confirms_nothing(serve, bank, change
 @pytest.mark.parametrize(
     ("how", "before", "text"),
     [
-        (ANN, [], "Refund ORD-1"),
         (PLAIN_ID | ANN, [], "Refund ORD-1"),
         (WEB_UI, [], "Please refund ORD-1"),
         (LIBRECHAT, ["Hi", "Hi"], "Please refund ORD-1"),
         (ANN, ["Hi", "Hi"], "Please refund ORD-1"),
-        (ANN | {"messages": ELSEWHERE}, [], "Please refund ORD-1"),
+        (WEB_UI | {"messages": ELSEWHERE}, [], "Please refund ORD-1"),
     ],
 )
 def test_an_edited_or_regenerated_turn_repeats_no_write(serve, bank, how, before, text):

@@ -49,6 +49,7 @@ def note_ledger(state: State) -> None:
         return
     view, crew, own = thread.view_of(state), state.definition, state.caller.run_id
     edited = span.replaced is not None
+    last_turn = next((each.position for each in view.back(span, 0) if each.dialogue.reply), 0)
     for line in view.ledger.values():
         position = line.segment.position
         others = position >= span.start and line.segment.run_id != own
@@ -62,11 +63,16 @@ def note_ledger(state: State) -> None:
         else:  # Shared between turns, with what is worked out from it.
             call = line.memo[crew.digest] = line.memo.get(crew.digest) or _call(state, line)
         writes.earlier.append(call)
-        if edited and view.is_replaced(span, position):
+        # A write that has just come from another branch of the chat is as one that was replaced.
+        branched = line.segment.carried.shared and position > last_turn
+        if branched or (edited and view.is_replaced(span, position)):
             writes.replaced.append(call)
 
 
 def _call(state: State, line: LedgerLine) -> Call:
     write = line.write
     spec = state.definition.tools[write.tool]
-    return Call(0, "", write.tool, write.args, spec, write.status, write.result)
+    # Its rejection bears only on the same thing, if it may have been someone else's.
+    theirs = line.segment.carried.shared and write.status == "rejected"
+    phase = "refused" if theirs else write.status
+    return Call(0, "", write.tool, write.args, spec, phase, write.result)

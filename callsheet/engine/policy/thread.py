@@ -68,8 +68,10 @@ def recall(state: State) -> e.ConversationRecalled | e.LedgerRecalled:
         cut = cut.model_copy(update={"first": span.replaced})
     if not state.definition.reads_said:
         return e.ConversationRecalled(span=span, cut=cut)
-    told = [each.dialogue for each in view_of(state).back(span, 0)]
-    if len(told) >= MAX_SEGMENTS or any(each.cut for each in told):
+    view = view_of(state)
+    every = list(view.back(span, 0))
+    told = [each.dialogue for each in every if not view.is_replaced(span, each.position)]
+    if len(every) >= MAX_SEGMENTS or any(each.cut for each in told):
         return e.ConversationRecalled(span=span, cut=cut, lost=True)
     said = [text for each in reversed(told) for text in each.said]
     return e.ConversationRecalled(span=span, cut=cut, said=said)
@@ -150,9 +152,9 @@ def holder(state: State, task: Task) -> str:
     if not (has_the_thread(state, task) and task.spec.role.handoffs):
         return task.spec.name
     view, span, crew = view_of(state), span_of(state), state.definition
-    at, role = view.roles.get((crew.name, task.name), (-1, ""))
-    holds = at >= span.start and not view.is_replaced(span, at)
-    return role if holds and role in crew.team(task.assignment.task) else task.spec.name
+    held = reversed(view.roles.get((crew.name, task.name), ()))
+    at, role = next((each for each in held if not view.is_replaced(span, each[0])), (-1, ""))
+    return role if at >= span.start and role in crew.team(task.assignment.task) else task.spec.name
 
 
 def follow_up(state: State) -> tuple[str, str] | None:
@@ -171,7 +173,13 @@ def bearing_on(state: State, text: str) -> list[Segment]:
         return []
     view = view_of(state)
     found = (*islice(view.back(span, 0), _RECENT_SEGMENTS), *view.mentioning(text, span))
-    others = {each.position: each for each in found if each.position <= span.until}
+    others = {
+        each.position: each
+        for each in found
+        if each.position <= span.until
+        # The model is told what a replaced turn has done.
+        if not view.is_replaced(span, each.position) or each.writes
+    }
     return [others[position] for position in sorted(others)]
 
 
@@ -226,12 +234,19 @@ def _has(calls: list[CallRecord], is_other: Callable[[CallRecord], bool]) -> boo
 
 
 def _made(state: State, key: object) -> Iterator[Made]:
-    """The latest first. Those of turns that came while this one waited count too."""
-    start, own = span_of(state).start, state.caller.run_id
-    for made in reversed(view_of(state).calls.get(key, ())):
-        if made.segment.position < start:
+    """The latest first. Those of turns that came while this one waited count too.
+
+    Of a turn that an edit has replaced, only the changes do.
+    """
+    view, own = view_of(state), state.caller.run_id
+    span = span_of(state).model_copy(update={"until": state.memory.thread.last})
+    for made in reversed(view.calls.get(key, ())):
+        segment, call = made
+        if segment.position < span.start:
             return
-        if made.segment.run_id != own:
+        spec = state.definition.tools[call.tool]
+        stands = spec.effect != "read" and spec.profile.action != "read" and not call.refusal
+        if segment.run_id != own and (stands or not view.is_replaced(span, segment.position)):
             yield made
 
 

@@ -204,6 +204,16 @@ local function answers_of(id)
   return cjson.decode(redis.call('HGET', run_key(id), 'answers') or '{}')
 end
 
+local function note_answer(id, once, request, fields)
+  if once and once ~= '' then
+    local answers = answers_of(id)
+    answers[once] = request
+    redis.call('HSET', run_key(id), 'answers', cjson.encode(answers))
+    redis.call('HSET', shard .. 'requests', once, id)
+  end
+  if #fields > 0 then redis.call('HSET', run_key(id), unpack(fields)) end
+end
+
 -- Reads a counted list from ARGV, and returns it with the position after it.
 local function take(at)
   local items = {}

@@ -6,7 +6,10 @@ local id, name, message, kind = unpack(ARGV, 1, 4)
 local fields, at = take(5)
 local length, messages, once, request = unpack(ARGV, at)
 local inbox, status = run_key(id, 'inbox'), redis.call('HGET', run_key(id), 'status')
-if redis.call('HGET', inbox, name) == message then return 1 end
+if redis.call('HGET', inbox, name) == message then  -- Perhaps from a second sender.
+  note_answer(id, once, request, fields)
+  return 1
+end
 if length then
   local changed_at = status == 'running' and kind ~= 'resume' and redis.call('HGET', run_key(id), 'asked_at')
   if tonumber(changed_at or redis.call('LLEN', run_key(id, 'journal'))) > tonumber(length)
@@ -16,13 +19,7 @@ local active = status == 'queued' or status == 'running'
 if not (status and (active or status == 'waiting' or kind == 'resume')) then return 0 end
 adopt(id, true)
 redis.call('HSETNX', inbox, name, message)
-if once and once ~= '' then
-  local answers = answers_of(id)
-  answers[once] = request
-  redis.call('HSET', run_key(id), 'answers', cjson.encode(answers))
-  redis.call('HSET', shard .. 'requests', once, id)
-end
-if #fields > 0 then redis.call('HSET', run_key(id), unpack(fields)) end
+note_answer(id, once, request, fields)
 if kind == 'halt' then redis.call('HSETNX', run_key(id), 'halted', 1) end
 if not active then
   set_status(id, 'queued')

@@ -23,9 +23,11 @@ for _, other in ipairs(talk ~= '' and hold ~= '0' and redis.call('LRANGE', own .
   if is_leased(own, other) then return {'busy', id} end
 end
 -- Only the last run's question is still before the user, and no message passes one that is in line.
-if answers == '1' and redis.call('EXISTS', own .. 'line:' .. talk) == 0 then
+if answers == '1' then
+  local line = redis.call('LRANGE', own .. 'line:' .. talk, 0, 1)
   local last = redis.call('ZRANGE', shard .. 'thread:' .. talk .. ':runs', -1, -1)[1]
-  if last and redis.call('HGET', run_key(last), 'status') == 'waiting' then return {'waiting', last} end
+  if #line == 1 and line[1] == last then return {'working', last} end
+  if #line == 0 and last and redis.call('HGET', run_key(last), 'status') == 'waiting' then return {'waiting', last} end
 end
 if #limits > 0 then
   local listed, all = shard .. 'runs:' .. tenant, 0

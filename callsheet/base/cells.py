@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from datetime import date
 from functools import cached_property
 
+from callsheet.base.currencies import SIGN, codes_of, sign_in
 from callsheet.base.schemas import mismatches, options_of, typed, types_of
-from callsheet.base.tables import Numeric
+from callsheet.base.tables import Money, Numeric, Unsaved
 from callsheet.base.values import Json, JsonObject, loads, shorten
 
 Readings = dict[str, str]
@@ -24,22 +25,38 @@ _NUMBERS = {
     ).fullmatch
     for habit, group, mark in ((_POINT, ",", "."), (_COMMA, ".", ","))
 }
-_CURRENCY = re.compile(
-    r"(?:[A-Z]{1,2})?\$|[€£¥₩₹₽₺₪円元원]|zł|Kč|\bkr\b\.?|\b(?:USD|EUR|GBP|CHF)\b"
-)
+_NO_CENTS = re.compile(r"(?<=\d)([.,])(?:--?|[–—])$")
 _NEGATIVE = re.compile(r"\((.*)\)|-(.*)|(.*)-").fullmatch
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
 _MIDNIGHT = re.compile(r"[T ]+(?:0?0:00(?::00(?:\.0+)?)?|12:00(?::00)? ?AM)$", re.I)
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年년] ?(\d\d?)[-/.月월] ?(\d\d?)[.日일]?").fullmatch
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)\.?").fullmatch
-_DAY_MONTH = re.compile(r"(?P<d>\d\d?)\.?[ -](?P<m>[a-z]{3,9})\.?,?[ -](?P<y>\d{4})").fullmatch
+_DAY_MONTH = re.compile(
+    r"(?P<d>\d\d?)(?:\.|er|st|nd|rd|th)?[ -](?:de )?"
+    r"(?P<m>[a-z]{3,10})\.?,?[ -](?:de )?(?P<y>\d{4})"
+).fullmatch
 _MONTH_DAY = re.compile(r"(?P<m>[a-z]{3,9})\.? (?P<d>\d\d?),? (?P<y>\d{4})").fullmatch
 _TIMED = re.compile(
     r"(.{8,20}?)[T ]+(\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[-+]\d\d:\d\d)?"
 ).fullmatch
-_MONTHS = re.findall(
-    r"\w+", "january february march april may june july august september october november december"
-)
+_MONTHS = [
+    names.split()
+    for names in (
+        "january januar janner janvier enero gennaio janeiro januari",
+        "february februar fevrier febrero febbraio fevereiro februari",
+        "march marz maerz mrz mars marzo marco maart mrt marts",
+        "april avril abril aprile",
+        "may mai mayo maggio maio mei maj",
+        "june juni juin junio giugno junho",
+        "july juli juillet julio luglio julho",
+        "august aout agosto augustus augusti",
+        "september septembre septiembre settembre setembro",
+        "october oktober octobre octubre ottobre outubro",
+        "november novembre noviembre novembro",
+        "december dezember decembre diciembre dicembre dezembro desember",
+    )
+]
+_SHORT_YEAR = re.compile(r"\d\d?[-/. ]+(?:\d\d?|[^\W\d]{3,10})[-/., ]+\d\d\.?").fullmatch
 _SWITCHES = {
     word: value
     for value, words in (
@@ -62,7 +79,8 @@ def numbers(text: str) -> Readings:
         return {_POINT: text, _COMMA: text}
     if len(text) > _MAX_CHARS:
         return {}
-    text = _CURRENCY.sub("", unicodedata.normalize("NFKC", text), 1).replace("−", "-").strip()
+    text = SIGN.sub("", unicodedata.normalize("NFKC", text), 1).replace("−", "-").strip()
+    text = _NO_CENTS.sub(r"\g<1>00", text)
     negative = _NEGATIVE(text)
     text = "".join(negative.groups("")).strip() if negative else text.removeprefix("+")
     found = {}
@@ -85,14 +103,20 @@ def dates(text: str) -> Readings:
         orders = dict.fromkeys(both, (year, second, first))
         if mark != ".":  # Nobody who writes points puts the month first.
             orders[_MONTH_FIRST] = (year, first, second)
-    elif parts := _DAY_MONTH(text) or _MONTH_DAY(text):
-        month = next((n for n, name in enumerate(_MONTHS, 1) if name.startswith(parts["m"])), 0)
+    elif parts := _DAY_MONTH(text := _unaccented(text)) or _MONTH_DAY(text):
+        start = parts["m"]
+        months = [n for n, its in enumerate(_MONTHS, 1) if any(m.startswith(start) for m in its)]
+        month = months[0] if len(months) == 1 else 0
         orders = dict.fromkeys(both, (parts["y"], month, parts["d"]))
     found = {}
     for habit, order in orders.items():
         with contextlib.suppress(ValueError):
             found[habit] = date(*map(int, order)).isoformat()
     return found
+
+
+def _unaccented(text: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFD", text) if not unicodedata.combining(c))
 
 
 def _times(text: str) -> Readings:
@@ -123,6 +147,13 @@ class Column:
             self.readings = dates if "date" in formats else _times
 
 
+def currency_of(column: Column, text: str) -> str | None:
+    """The one that is lost as the cell is read."""
+    if isinstance(text, Money):
+        return text.currency
+    return sign_in(text) if column.is_number and not text.isdecimal() else None
+
+
 class CellReader:
     """Reads the cells of one file. Where one could mean two things, the others may tell which.
 
@@ -145,6 +176,11 @@ class CellReader:
         """Raises ValueError, or gives the text itself, if it does not fit."""
         if _FORMULA_ERROR(text):
             raise ValueError(f"{text} is a spreadsheet's error. Correct the cell.")
+        if isinstance(text, Unsaved):
+            raise ValueError(
+                "Its formula has no saved value. Open the file in a spreadsheet, and save it."
+            )
+        self._require_one_currency(column, text)
         stored = isinstance(text, Numeric)
         if _ROUNDED(text) and (column.is_text or (stored and "number" not in column.types)):
             raise ValueError(f"{text} has lost digits in a spreadsheet. Format its column as text.")
@@ -165,10 +201,9 @@ class CellReader:
     def _local(self, column: Column, text: str) -> Json:
         assert column.readings
         readings = column.readings(text)
-        if column.is_number:
-            self._require_one_currency(column, text)
-            if readings and len(every := numbers(text)) > len(readings):  # 1,500 may be 1.5.
-                readings = every if self._habits & every.keys() - readings.keys() else readings
+        if column.is_number and readings and len(every := numbers(text)) > len(readings):
+            # 1,500 may be 1.5.
+            readings = every if self._habits & every.keys() - readings.keys() else readings
         if len(meant := set(readings.values())) > 1:
             usual = {each for habit, each in readings.items() if habit in self._habits}
             if len(usual) != 1:
@@ -176,8 +211,11 @@ class CellReader:
                 raise ValueError(f"{text} is ambiguous. Write {options}.")
             meant = usual
         if not meant:
-            if not column.is_number and _YEAR_LAST(text) and not text[-4:].isdecimal():
+            if not column.is_number and _SHORT_YEAR(text):
                 raise ValueError(f"{text} is ambiguous. Write the year with four digits.")
+            if column.readings is dates:
+                forms = "2026-03-14, 14.03.2026, 14/03/2026, 3/14/2026 or 14 March 2026"
+                raise ValueError(f"{shorten(text, 40)} is not a date. Write one as {forms}.")
             return str(text)
         if column.readings is _times and not re.search(r"(Z|[-+]\d\d:\d\d)$", min(meant)):
             raise ValueError(f"{shorten(text, 40)} has no time zone. Add one, such as Z or +01:00.")
@@ -186,7 +224,7 @@ class CellReader:
         return loads(meant.pop())
 
     def _require_one_currency(self, column: Column, text: str) -> None:
-        if sign := _CURRENCY.search(unicodedata.normalize("NFKC", text)):
-            column.currency = column.currency or sign[0]
-            if sign[0] != column.currency:
-                raise ValueError(f"{text} is in another currency than the {column.currency} above.")
+        if sign := currency_of(column, text):
+            column.currency = first = column.currency or sign
+            if codes_of(sign) != codes_of(first):
+                raise ValueError(f"{text} is in {sign}, another currency than the {first} above.")

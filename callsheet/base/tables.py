@@ -14,6 +14,7 @@ from typing import Any
 
 from callsheet.base.formats import SPREADSHEETS, file_text, reading
 from callsheet.base.values import MAX_VALUE_BYTES
+from callsheet.base.workbooks import details
 
 SEPARATORS = ",;\t|"
 MAX_UNPACKED_BYTES = 2_000_000_000
@@ -26,6 +27,18 @@ Line = tuple[int, list[str]]
 
 class Numeric(str):
     """A number that a spreadsheet stored as one, so its point is a decimal point."""
+
+    __slots__ = ()
+
+
+class Money(Numeric):
+    """One that is shown with a currency."""
+
+    currency: str
+
+
+class Unsaved(str):
+    """A formula whose value is not in the file."""
 
     __slots__ = ()
 
@@ -62,7 +75,7 @@ def csv_lines(text: str, separator: str, skipped: int = 0, strict: bool = True) 
         raise ValueError(f"Line {start}: {error}. Check its quotes.") from None
 
 
-def sheets(data: bytes) -> Iterator[tuple[str, list[Line]]]:
+def sheets(data: bytes, detailed: bool = False) -> Iterator[tuple[str, list[Line]]]:
     """Each sheet that is not hidden, by name, with the rows that hold anything."""
     import python_calamine as calamine
 
@@ -89,11 +102,24 @@ def sheets(data: bytes) -> Iterator[tuple[str, list[Line]]]:
                 sheet.iter_rows(preserve_errors=True), start=1
             )
             rows = {n: row for n, each in cells if any(row := list(map(text, each)))}
+            if detailed:
+                _add_details(rows, sheet.start[1], data, about.name)
             for (top, left), (bottom, _) in merged:  # Such a cell belongs to each of its rows.
                 if (first := rows.get(top + 1)) and 0 <= (at := left - sheet.start[1]) < len(first):
                     for row in filter(None, map(rows.get, range(top + 2, bottom + 2))):
                         row[at] = first[at]
             yield about.name, list(rows.items())
+
+
+def _add_details(rows: dict[int, list[str]], left: int, data: bytes, sheet: str) -> None:
+    for lines, columns, currency in details(data, sheet):
+        for row in filter(None, map(rows.get, lines)):
+            for at in range(max(columns.start - left, 0), min(columns.stop - left, len(row))):
+                if not currency:
+                    row[at] = Unsaved("=")
+                elif isinstance(row[at], Numeric):
+                    row[at] = money = Money(row[at])
+                    money.currency = currency
 
 
 def _text(cell: object) -> str:
@@ -110,15 +136,20 @@ def _text(cell: object) -> str:
     return Numeric(f"{cell:.15G}")
 
 
-def read_table(name: str, data: bytes, columns: Collection[str]) -> Table | None:
-    """What stands under the row that names the most `columns`, if any does."""
+def read_table(
+    name: str, data: bytes, columns: Collection[str], required: Collection[str] | None = None
+) -> Table | None:
+    """What stands under the row that names the most `columns`, if any does.
+
+    No second sheet may name as many, or all that are `required`.
+    """
     wanted = set(map(plain_name, columns))
 
     def score(cells: list[str]) -> int:
         return len(wanted.intersection(map(plain_name, cells)))
 
     if is_spreadsheet(name, data):
-        return _of_sheets(data, score)
+        return _of_sheets(data, score, required)
     text = file_text(data)
     named, skipped, separator = max(
         (
@@ -137,14 +168,20 @@ def _table(lines: Iterator[Line], separator: str = "") -> Table:
     return Table(header, [each for each in lines if any(each[1]) and each[1] != header], separator)
 
 
-def _of_sheets(data: bytes, score: Callable[[list[str]], int]) -> Table | None:
-    best: dict[str, Table] = {}
-    most = 1
-    for name, lines in sheets(data):
+def _of_sheets(
+    data: bytes, score: Callable[[list[str]], int], required: Collection[str] | None
+) -> Table | None:
+    def is_enough(table: Table) -> bool:
+        named = set(map(plain_name, table.header))
+        return required is not None and named.issuperset(map(plain_name, required))
+
+    found: dict[str, Table] = {}
+    for name, lines in sheets(data, detailed=True):
         scores = [score(cells) for _, cells in lines[:_TITLE_ROWS]]
-        if (named := max(scores, default=0)) >= most:
-            best = best if named == most else {}
-            best[name], most = _table(islice(lines, scores.index(named), None)), named
+        if any(scores):
+            found[name] = _table(islice(lines, scores.index(max(scores)), None))
+    most = max((score(table.header) for table in found.values()), default=0)
+    best = {n: each for n, each in found.items() if score(each.header) == most or is_enough(each)}
     filled = [name for name, table in best.items() if table.rows]
     if filled[1:]:
         raise ValueError(

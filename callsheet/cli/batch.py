@@ -18,16 +18,19 @@ from callsheet.base.errors import (
     PermissionDenied,
     Problem,
 )
-from callsheet.base.values import JsonObject
+from callsheet.base.values import JsonObject, digest
 from callsheet.cli import common, connect
-from callsheet.cli.edits import edited
+from callsheet.cli.edits import differing, edited
 from callsheet.cli.files import write_files
 from callsheet.cli.jobs import Job, keyed
-from callsheet.cli.progress import Note, Progress, open_progress, progress_path
+from callsheet.cli.progress import Progress, open_progress, progress_path
+from callsheet.cli.repeats import RowIndex, is_harmless, open_index
 from callsheet.cli.results import earlier_results, inputs_in, write_results
 from callsheet.cli.rows import Rows
 from callsheet.cli.terminal import console, emit, note, say
-from callsheet.contracts.runs import ENDED, CrewInfo, Decision, Submission
+from callsheet.contracts.runs import CrewInfo, Decision, Run, Submission
+from callsheet.roles.definition import CompiledProject
+from callsheet.roles.remote import Endpoint, McpTool, secret_names
 from callsheet.service.backend import Backend
 
 _FINAL = ("completed", "degraded")
@@ -42,14 +45,17 @@ def run_batch(
     results: Path | None,
     concurrency: int,
     as_json: bool,
+    retry: bool = False,
+    allow_repeats: bool = False,
 ) -> typer.Exit:
-    reader = Rows(path, crew, shared)
+    reader = Rows(path, crew, shared, _secrets_of(target, crew))
     entries = reader.read()
     if reader.ignored:
         note((f"Not inputs, so passed over: {', '.join(sorted(reader.ignored))}", "dim"))
     results = results or path.with_name(f"{path.stem}.results.jsonl")
     earlier, record = earlier_results(results, len(entries)), progress_path(results)
-    with open_progress(progress_path(earlier)) as progress:
+    with open_progress(progress_path(earlier)) as progress, open_index(target) as db:
+        index = RowIndex(db, progress.batch, path, results, allow_repeats)
         progress_path(earlier).replace(record)
         jobs = keyed(entries, crew, shared, progress, partial(inputs_in, earlier))
         del entries
@@ -58,22 +64,34 @@ def run_batch(
             job.sent = sent
             if (known := progress.notes.get(job.key)) and known.row != job.row:
                 progress.add(job.key, row=job.row)
-        # A row that failed or waited is looked at again, since a person may have resumed it.
-        left = [job for job in jobs if progress.status_of(job.key) not in _FINAL]
+            if known and known.run_id and not index.has(job):
+                index.add(job, known.run_id, progress.run_of(known))
+
+        def is_left(job: Job) -> bool:
+            """A row that failed or waited is looked at again: a person may have resumed it."""
+            if progress.status_of(job.key) not in _FINAL:
+                return True
+            run = progress.run_of(progress.notes[job.key]) if retry else None
+            return bool(run and _fell_short(run))
+
+        left = list(filter(is_left, jobs))
         if progress.notes:
-            note(
-                f"{len(jobs) - len(left)} of {len(jobs)} rows are done. "
-                f"To start afresh, delete {record} and the results."
-            )
+            note(f"{len(jobs) - len(left)} of {len(jobs)} rows have ended, as {record} records.")
         try:
             if left:
-                _work(
-                    target, shared, left, _edits(jobs, progress), len(jobs), progress, concurrency
-                )
+                edits = _edits(jobs, progress)
+                worker = partial(_Worker, shared, left, edits, progress, index, retry)
+                _work(target, worker, len(jobs) - len(left), len(jobs), concurrency)
         finally:
-            write_results(results, _results(jobs, progress, results.with_suffix(".files")))
+            if progress.notes:
+                write_results(results, _results(jobs, progress, results.with_suffix(".files")))
+            else:  # It would hide the progress of the same results in another format.
+                record.unlink()
         for job in [job for job in jobs if job.key in progress.changed][:_SHOWN]:
-            note(f"{path}:{job.line}: {_why_not_run(progress, progress.changed[job.key])}")
+            note(f"{path}:{job.line}: {_why_not_run(progress, job)}")
+        ended = (job for job in jobs if progress.status_of(job.key) in ("degraded", "failed"))
+        if any((r := progress.run_of(progress.notes[j.key])) and _fell_short(r) for j in ended):
+            note("To run again the rows that fell short and wrote nothing, add --retry.")
     counts = Counter(progress.status_of(job.key) for job in jobs)
     if as_json:
         emit({"results": str(results), "rows": len(jobs), "statuses": counts})
@@ -86,6 +104,25 @@ def run_batch(
     return typer.Exit(next((code for code in (1, 3, 4) if code in codes), 0))
 
 
+def _secrets_of(target: connect.Target, crew: CrewInfo) -> list[str]:
+    """Those that its tools send. A service does not tell."""
+    if not isinstance(project := target.place, CompiledProject):
+        return []
+    codes = [project.functions.get(name) for name in project.crews[crew.name].tools]
+    accesses = [each.access for each in codes if isinstance(each, Endpoint)]
+    accesses += [each.server.access for each in codes if isinstance(each, McpTool)]
+    return secret_names(
+        text
+        for each in accesses
+        for text in (*each.templates, *each.fixed.values(), *(key.template for key in each.keys))
+    )
+
+
+def _fell_short(run: Run) -> bool:
+    """And has written nothing, so that a new run repeats nothing."""
+    return is_harmless(run) and bool(run.status != "completed" or run.not_done)
+
+
 def _edits(jobs: list[Job], progress: Progress) -> dict[str, str]:
     before = {
         key: each.row for key, each in progress.notes.items() if each.row and not each.replaced
@@ -93,23 +130,25 @@ def _edits(jobs: list[Job], progress: Progress) -> dict[str, str]:
     return edited(before, {job.key: job.row for job in jobs}) if before else {}
 
 
-def _why_not_run(progress: Progress, earlier: Note) -> str:
-    run = progress.run_of(earlier)
+def _why_not_run(progress: Progress, job: Job) -> str:
+    run = progress.run_of(earlier := progress.changed[job.key])
+    other = differing(job.row, earlier.row or job.row)
+    same = ", ".join(repr(name) for name in job.row.cells if name not in other)
+    match = f"the same {same}" if same else "much the same cells"
+    match += f", and another {', '.join(map(repr, other))}" if other else ""
     what = f"made {', '.join(each.tool for each in run.effects)}" if run and run.effects else ""
     where = f" in run {earlier.run_id}" if earlier.run_id else ""
     return (
         f"Not run. Before it was changed, this row {what or 'may have made a write'}{where}. "
-        "To run it all the same, put it in a file of its own."
+        f"That row had {match}. To run it all the same, put it in a file of its own."
     )
 
 
 def _work(
     target: connect.Target,
-    shared: Submission,
-    jobs: list[Job],
-    edits: dict[str, str],
+    worker_for: Callable[[Backend, Callable[[], None]], "_Worker"],
+    done: int,
     total: int,
-    progress: Progress,
     concurrency: int,
 ) -> None:
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
@@ -118,8 +157,8 @@ def _work(
         target.running_tools(),
         bars.Progress(*columns, console=console(True)) as bar,
     ):
-        task = bar.add_task("", total=total, completed=total - len(jobs))
-        worker = _Worker(thread.backend, shared, jobs, edits, progress, lambda: bar.advance(task))
+        task = bar.add_task("", total=total, completed=done)
+        worker = worker_for(thread.backend, lambda: bar.advance(task))
         working = thread.loop.spawn(worker.work(concurrency))
         try:
             working.result()
@@ -132,24 +171,25 @@ def _work(
 class _Worker:
     def __init__(
         self,
-        backend: Backend,
         shared: Submission,
         jobs: list[Job],
         edits: dict[str, str],
         progress: Progress,
+        index: RowIndex,
+        retry: bool,
+        backend: Backend,
         advance: Callable[[], None],
     ) -> None:
-        self._backend, self._jobs, self._progress, self._advance = (
-            backend,
-            iter(jobs),
-            progress,
-            advance,
-        )
-        self._shared, self._edits = shared, edits
+        self._backend, self._progress, self._advance = backend, progress, advance
+        self._shared, self._edits, self._index, self._retry = shared, edits, index, retry
+        self._all, self._jobs = jobs, iter(jobs)
         self._under_way: dict[str, str] = {}
         self._stopping = False
 
     async def work(self, concurrency: int) -> None:
+        notes = self._progress.notes
+        new = [job for job in self._all if not (job.key in notes and notes[job.key].run_id)]
+        await self._index.require_new(new, self._backend, "Nothing was run.")
         lanes = [asyncio.create_task(self._lane()) for _ in range(concurrency)]
         try:
             await asyncio.gather(*lanes)
@@ -177,7 +217,7 @@ class _Worker:
                 run = await self._backend.wait(run_id)
             except NotFound:
                 return False
-        harmless = run.status in ENDED and not (run.effects or run.unknown_effects)
+        harmless = is_harmless(run)
         self._progress.add(key, run=run, replaced=harmless)
         return harmless
 
@@ -187,24 +227,40 @@ class _Worker:
         ours = earlier and (earlier.interrupted or earlier.replaced)
         if not earlier or earlier.replaced:
             progress.add(job.key, row=job.row, replaced=False)
-        if not (run_id := earlier.run_id if earlier else None):
-            try:
-                wanted = self._shared.model_copy(update=job.about | {"input": job.sent(job.input)})
-                run_id = await backend.start(wanted, job.key)
-            except (InvalidInput, PermissionDenied, CrewFrozen):  # So it may be corrected freely.
-                progress.add(job.key, replaced=True)
-                raise
-            progress.add(job.key, run_id=run_id)
+        secrets = job.secrets or self._shared.secrets
+        run_id = earlier.run_id if earlier else None
+        if earlier and run_id and self._retry and _fell_short(await backend.wait(run_id)):
+            progress.add(job.key, retries=earlier.retries + 1, run_id=(run_id := None))
+        if not run_id:
+            run_id = await self._start(job, secrets)
         if ours and (await backend.wait(run_id)).status == "cancelled":
             with contextlib.suppress(Conflict):  # It is in the archive.
-                again = Decision(decision="retry", secrets=self._shared.secrets or None)
+                again = Decision(decision="retry", secrets=secrets or None)
                 await backend.decide(run_id, again)  # Its writes stand.
         self._under_way[job.key] = run_id
         if self._stopping:
             await self._cancel(job.key, run_id)
         run = await backend.wait(run_id)
         del self._under_way[job.key]
+        self._index.add(job, run_id, run)
         progress.add(job.key, run=run, interrupted=self._stopping)
+
+    async def _start(self, job: Job, secrets: dict[str, str]) -> str:
+        retries = self._progress.notes[job.key].retries
+        self._index.add(job)
+        try:
+            # Another command may have begun on a copy of the file since all rows were checked.
+            await self._index.require_new([job], self._backend, "The batch has stopped.")
+            given = job.about | {"input": job.sent(job.input), "secrets": secrets}
+            key = digest(job.key, retries) if retries else job.key
+            run_id = await self._backend.start(self._shared.model_copy(update=given), key)
+        except (InvalidInput, PermissionDenied, CrewFrozen):  # So it may be corrected freely.
+            self._progress.add(job.key, replaced=True)
+            self._index.remove(job)
+            raise
+        self._progress.add(job.key, run_id=run_id)
+        self._index.add(job, run_id)
+        return run_id
 
     async def _cancel(self, key: str, run_id: str) -> None:
         self._progress.add(key, interrupted=True)
@@ -220,13 +276,12 @@ def _results(jobs: list[Job], progress: Progress, folder: Path) -> Iterator[Json
     for job in jobs:
         place = {"line": job.line, "input": job.input}
         if earlier := progress.changed.get(job.key):
-            run = progress.run_of(earlier)
             yield place | {
                 "id": earlier.run_id,
                 "status": "changed",
-                "reason": Problem(code="changed", message=_why_not_run(progress, earlier)),
+                "reason": Problem(code="changed", message=_why_not_run(progress, job)),
                 "output": None,
-                "effects": run.effects if run else [],
+                "effects": [],
             }
         elif run := progress.run_of(progress.notes.get(job.key)):
             yield place | vars(run)

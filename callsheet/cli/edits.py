@@ -14,6 +14,9 @@ _COMPARED_CHARS = 200
 _DATE = re.compile(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})\b")
 _LAST_ZEROS = re.compile(r"([.,]\d??)0{1,2}$")
 _DECORATION = re.compile(r"[\s.,'+%$€£¥]")
+_ID_NAME = re.compile(r"(?:^|[\W_])(?:id|no|nr|number|ref|reference|key)$|[a-z]I[dD]$|nummer$")
+_ID_VALUE = re.compile(r"[a-z]+[-_/#]?\S*\d\S*").fullmatch
+_ANOTHER = 3
 
 
 class Row(NamedTuple):
@@ -46,6 +49,22 @@ def edited(before: Rows, now: Rows) -> dict[str, str]:
 
 def _plain(value: object) -> str:
     return as_text(value).strip().casefold()
+
+
+def differing(row: Row, other: Row) -> list[str]:
+    names = row.cells | other.cells
+    return [n for n in names if _plain(row.cells.get(n)) != _plain(other.cells.get(n))]
+
+
+def _is_id(row: Row, name: str) -> bool:
+    named = _ID_NAME.search(name) or _ID_NAME.search(name.lower())
+    return bool(named or _ID_VALUE(_plain(row.cells.get(name))[:_COMPARED_CHARS]))
+
+
+def _is_another(row: Row, other: Row) -> bool:
+    """It has another id, and differs in more than a correction would."""
+    names = differing(row, other)
+    return len(names) >= _ANOTHER and any(_is_id(row, name) for name in names)
 
 
 def _by_digits(gone: Rows, new: Rows) -> Iterator[tuple[str, str]]:
@@ -84,12 +103,22 @@ def _by_id(before: Rows, now: Rows, gone: Rows, new: Rows) -> Iterator[tuple[str
         if [kinds(rows, [name]) for rows in (before, now)] == most
         and all(type(row.cells.get(name)) in (str, int) for row in gone.values())
     ]
-    for names in filter(None, [[name for name in columns if kinds(before, [name]) > 1], *ids]):
+    varying = [name for name in columns if kinds(before, [name]) > 1]
+
+    def by_chance(row: Row, other: Row, shared: list[str]) -> bool:
+        """In a small file, a name or a date can tell all rows apart too."""
+        if any(_is_id(row, name) for name in shared):
+            rest = set(varying or columns) - set(shared)
+            return _is_another(row, other) and rest <= set(differing(row, other))
+        return _is_another(row, other)
+
+    for names in filter(None, [varying, *ids]):
         index = defaultdict[tuple[str, ...], list[str]](list)
         for key, row in reversed(list(gone.items())):
             index[cells(row, names)].append(key)
         for key, row in new.items():
-            if earlier := index[cells(row, names)]:
+            earlier = index[cells(row, names)]
+            if earlier and not by_chance(row, gone[earlier[-1]], names):
                 yield key, earlier.pop()
 
 
@@ -130,4 +159,5 @@ def _alike(keys: list[str], earlier: list[str], gone: Rows, new: Rows) -> Iterat
     if len(keys) != len(earlier) and len(keys) * len(earlier) <= _MAX_COMPARISONS:
         pairs = [(key, other) for key in keys for other in earlier]
     scores = {pair: likeness(*pair) for pair in pairs}
+    pairs = [(key, other) for key, other in pairs if not _is_another(new[key], gone[other])]
     yield from sorted((p for p in pairs if scores[p] >= _ALIKE), key=lambda p: -scores[p])

@@ -7,7 +7,7 @@ or the command was killed before it could note anything.
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from callsheet.base import exact
@@ -27,7 +27,9 @@ class Job:
     line: int
     input: JsonObject
     about: JsonObject
+    secrets: dict[str, str] | None = field(repr=False)
     key: str = ""
+    content: str = ""  # The same in every batch and format.
     after: str = ""
     sent: Callable[[JsonObject], JsonObject] = dict  # Its input, with the files that it names.
 
@@ -50,12 +52,13 @@ def keyed(
         return digest(common | job.about | {"input": given})
 
     jobs = [Job(*each) for each in entries]
+    meaning = _Meaning(crew)
     for job in jobs:
+        job.content = digest(crew.name, job.about, meaning.of(job.input))
         seen[content := content_of(job, job.input)] += 1
         job.key = digest(progress.batch, content, seen[content])
     gone = progress.notes.keys() - {job.key for job in jobs}
     if gone and (new := [job for job in jobs if job.key not in progress.notes]):
-        meaning = _Meaning(crew)
         spellings = defaultdict[str, dict[str, JsonObject]](dict)
         for given in _earlier(crew, [progress.notes[key].row for key in sorted(gone)], recorded):
             spellings[meaning.of(given)][canonical(given)] = given

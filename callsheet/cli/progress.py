@@ -28,6 +28,7 @@ class Note:
     run_id: str | None = None
     replaced: bool = False
     interrupted: bool = False
+    retries: int = 0
     status: str | None = None
     place: tuple[int, int] | None = None  # The size and start of the line that holds the run.
 
@@ -55,13 +56,13 @@ class Progress:
 
     def _merge(self, news: JsonObject, size: int) -> None:
         note = self.notes.setdefault(news["key"], Note())
-        for name in news.keys() & {"run_id", "replaced", "interrupted"}:
+        for name in news.keys() & {"run_id", "replaced", "interrupted", "retries"}:
             setattr(note, name, news[name])
         if row := news.get("row"):
             note.row = Row(**row)
         if run := news.get("run"):
             note.run_id, note.status, note.place = run["id"], run["status"], (size, self._size)
-        elif "run" in news:
+        elif "run" in news or "retries" in news:
             note.status = note.place = None
 
     def _write(self, line: bytes) -> None:

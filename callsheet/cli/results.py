@@ -14,7 +14,10 @@ from callsheet.base.values import Json, JsonObject, as_text, dumps
 from callsheet.cli.progress import progress_path
 
 _SUFFIXES = (".jsonl", ".csv", ".xlsx")
-_COLUMNS = ("line", "input", "id", "status", "reason", "output", "effects")
+_COLUMNS = (
+    *("line", "input", "id", "status", "reason", "output"),
+    *("effects", "unknown_effects", "not_done"),
+)
 _SHEET_ROWS = 1_048_575
 _CELL_UNITS = 32_767  # Of UTF-16.
 _CUT = "… (cut: the run has all of it)"
@@ -62,7 +65,7 @@ def write_results(path: Path, rows: Iterable[JsonObject]) -> None:
 def _cells(row: JsonObject) -> list[str]:
     told = row["reason"] or row.get("waiting")
     cells: dict[str, Json] = row | {"reason": told and told.message}
-    return ["" if cells[each] is None else as_text(cells[each]) for each in _COLUMNS]
+    return ["" if cells.get(each) is None else as_text(cells[each]) for each in _COLUMNS]
 
 
 def _no_formula(text: str) -> str:

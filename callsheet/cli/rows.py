@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +16,16 @@ from callsheet.base.schemas import mismatches
 from callsheet.base.tables import Table, is_spreadsheet, plain_name, read_table
 from callsheet.base.templates import is_plain_path
 from callsheet.base.values import Json, JsonObject
+from callsheet.cli.amounts import Amounts, names_a_currency
 from callsheet.cli.files import reading
+from callsheet.cli.separators import split_numbers, swallows_rows
 from callsheet.cli.totals import totals
 from callsheet.contracts.attachments import data_url, each_file
 from callsheet.contracts.runs import CrewInfo, Submission
 from callsheet.roles.admission import admitted
 
 ABOUT = ("user", "conversation")
+_SECRET = "secrets."
 _SHOWN = 10
 
 
@@ -32,13 +35,24 @@ class Entry(NamedTuple):
     line: int
     input: JsonObject
     about: JsonObject
+    secrets: dict[str, str] | None
+
+
+def _is_secret(column: str) -> bool:
+    return column[: len(_SECRET)].lower() == _SECRET
 
 
 class Rows:
-    """All rows are checked before any of them runs. `shared` holds what the options give."""
+    """All rows are checked before any of them runs. `shared` holds what the options give.
 
-    def __init__(self, path: Path, crew: CrewInfo, shared: Submission) -> None:
+    `secrets` names those that the crew's tools need.
+    """
+
+    def __init__(
+        self, path: Path, crew: CrewInfo, shared: Submission, secrets: Collection[str] = ()
+    ) -> None:
         self._path, self._crew, self._shared = path, crew, shared
+        self._lacking = [name for name in secrets if name not in shared.secrets]
         schemas = {name: {"type": "string"} for name in ABOUT} | crew.inputs
         self._columns = {name: Column(schema) for name, schema in schemas.items()}
         self._known = {plain_name(name): name for name in schemas}
@@ -53,7 +67,7 @@ class Rows:
             text = None if is_spreadsheet(self._path.name, data) else file_text(data)
             if text is not None and self._is_json(text):
                 entries = list(self._of_json(self._records(text)))
-            elif table := read_table(self._path.name, data, self._columns):
+            elif table := read_table(self._path.name, data, self._columns, self._required):
                 del data, text
                 entries = list(self._of_table(table))
             else:
@@ -65,6 +79,11 @@ class Rows:
         if not entries:
             raise InvalidInput(f"{self._path} has no rows.")
         return entries
+
+    @property
+    def _required(self) -> list[str]:
+        inputs, given = self._crew.inputs, self._shared.input
+        return [name for name in inputs if "default" not in inputs[name] and name not in given]
 
     def with_files(self, given: JsonObject) -> JsonObject:
         """A row names its files from the batch's folder. Whoever wrote it can name no others."""
@@ -88,7 +107,20 @@ class Rows:
     def _refuse(self, line: int, why: object) -> None:
         self._wrong.append(f"{self._path}{self._mark}{line}: {why}")
 
-    def _entry(self, line: int, row: JsonObject) -> Entry:
+    def _secrets(self, cells: Iterator[tuple[str, Json]]) -> dict[str, str] | None:
+        own = {
+            column.partition(".")[2]: value
+            for column, value in cells
+            if _is_secret(column) and value not in ("", None)
+        }
+        if lacking := next((name for name in self._lacking if name not in own), None):
+            raise InvalidInput(
+                f"The crew's tools need the secret '{lacking}'. "
+                f"Give --secret {lacking}, or a column {_SECRET}{lacking}."
+            )
+        return parsed(Submission, secrets=self._shared.secrets | own).secrets if own else None
+
+    def _entry(self, line: int, row: JsonObject, secrets: dict[str, str] | None) -> Entry:
         about = self._about
         if extras := {name: row[name] for name in ABOUT if name in row}:
             about = parsed(Submission, **about | extras).model_dump(
@@ -96,7 +128,7 @@ class Rows:
             )
         given = self._shared.input | {k: v for k, v in row.items() if k in self._crew.inputs}
         admitted(self._crew, self.with_files(given))
-        return Entry(line, given, about)
+        return Entry(line, given, about, secrets)
 
     def _names_of(self, columns: tuple[str, ...]) -> list[str | None]:
         """Other columns are passed over, unless one looks like a misspelt input."""
@@ -106,6 +138,8 @@ class Rows:
         ]
         unused = [name for name in self._crew.inputs if name not in (*names, *self._shared.input)]
         for column, name in zip(columns, names, strict=True):
+            if _is_secret(column):
+                continue
             if name and names.count(name) > 1:
                 raise InvalidInput(f"There are two columns for '{name}'.")
             if not name and (meant := closest(column, unused)):
@@ -130,18 +164,25 @@ class Rows:
             lambda: ((self._columns[n], c) for _, row in table.rows for n, c in named(row)),
             grouping=table.separator in ("", ";", "\t"),
         )
+        amounts = Amounts(self._columns, (each for _, row in table.rows for each in named(row)))
+        numeric = [n for n, name in enumerate(names) if name and self._columns[name].is_number]
+        split = dict(split_numbers(table, numeric))
+        for place, column in enumerate(table.header):
+            if numeric and not names[place] and names_a_currency(column):
+                _require_one_currency(table, place)
         for line, cells in table.rows:
             try:
                 if line in summing:
                     raise InvalidInput(
-                        "This looks like a total of the rows above. Delete it or, if it is meant "
-                        "to run, make it the first row."
+                        "This looks like a total of other rows. Delete it or, if it is meant "
+                        "to run, put it in a file of its own."
                     )
-                if any(cells[len(names) :]):
-                    raise InvalidInput(
-                        f"The row has too many cells. Quote a text that holds {table.separator!r}."
-                    )
-                yield self._entry(line, {n: self._value(reader, n, c) for n, c in named(cells)})
+                _require_whole(table, cells, split.get(line))
+                row = {n: self._value(reader, n, c) for n, c in named(cells)}
+                secrets = self._secrets(zip(table.header, map(str, cells), strict=False))
+                entry = self._entry(line, row, secrets)
+                amounts.check(named(cells), entry.input)
+                yield entry
             except InvalidInput as error:
                 self._refuse(line, error)
 
@@ -176,15 +217,19 @@ class Rows:
             names = self._names(tuple(record))
             return ((name, v) for name, v in zip(names, record.values(), strict=True) if name)
 
-        def texts() -> Iterator[tuple[Column, str]]:
+        def texts() -> Iterator[tuple[str, str]]:
             for _, record in records:
                 with contextlib.suppress(InvalidInput):
-                    yield from ((self._columns[n], v) for n, v in named(record) if type(v) is str)
+                    yield from ((n, v) for n, v in named(record) if type(v) is str)
 
-        reader = CellReader(texts, grouping=True)
+        reader = CellReader(lambda: ((self._columns[n], v) for n, v in texts()), grouping=True)
+        amounts = Amounts(self._columns, texts())
         for line, record in records:
             try:
-                yield self._entry(line, dict(self._fitted(reader, named(record))))
+                row = dict(self._fitted(reader, named(record)))
+                entry = self._entry(line, row, self._secrets(record.items()))
+                amounts.check(((n, str(v)) for n, v in named(record) if n in row), entry.input)
+                yield entry
             except InvalidInput as error:
                 self._refuse(line, error)
 
@@ -199,3 +244,31 @@ class Rows:
                 yield name, value
             elif value is not None and (text := str(value).strip()):
                 yield name, self._value(reader, name, text)
+
+
+def _require_whole(table: Table, cells: list[str], split_at: int | None) -> None:
+    if any(cells[len(table.header) :]):
+        raise InvalidInput(
+            f"The row has too many cells. Quote a text that holds {table.separator!r}."
+        )
+    if swallows_rows(table, cells):
+        raise InvalidInput(
+            "A quote that opens here takes in the rows below. Remove it, or close it on this line."
+        )
+    if split_at is not None:
+        whole, rest = cells[split_at : split_at + 2]
+        raise InvalidInput(
+            f"'{table.header[split_at]}': {whole},{rest} may be one number that its comma has "
+            f"split. Put it in quotes or, if {whole} is meant, write {whole}.00."
+        )
+
+
+def _require_one_currency(table: Table, place: int) -> None:
+    named = sorted(
+        {cell.upper() for _, row in table.rows for cell in row[place : place + 1] if cell}
+    )
+    if named[1:]:
+        raise ValueError(
+            f"'{table.header[place]}' has {named[0]} and {named[1]}, and the crew has no such "
+            "input. Give it one, or make a file for each currency."
+        )

@@ -41,6 +41,12 @@ def run(
         Path | None, typer.Option(help="The batch's results: .jsonl, .csv or .xlsx.")
     ] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many rows run at once.")] = 32,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Run again the rows that fell short and wrote nothing.")
+    ] = False,
+    allow_repeats: Annotated[
+        bool, typer.Option("--allow-repeats", help="Run rows that have written in another batch.")
+    ] = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Start what is needed, run a crew and print the result."""
@@ -68,9 +74,13 @@ def run(
             from callsheet.cli.batch import run_batch
 
             target = target.only(info.name)
-            raise run_batch(target, info, wanted, batch, results, concurrency, as_json)
-        if results or batch:
-            raise InvalidInput("--results goes with --batch, and --message does not.")
+            raise run_batch(
+                target, info, wanted, batch, results, concurrency, as_json, retry, allow_repeats
+            )
+        if results or batch or retry or allow_repeats:
+            raise InvalidInput(
+                "--results, --retry and --allow-repeats go with --batch, and --message does not."
+            )
         if isinstance(target.place, CompiledProject):
             admit(target.place, wanted)
         with target.only(wanted.crew).connected() as thread:

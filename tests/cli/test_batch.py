@@ -25,6 +25,11 @@ CREW = CrewInfo(
 ROWS = [{"order_id": "007", "amount": 1.5}, {"order_id": "é, b", "amount": 2}]
 
 
+@pytest.fixture(autouse=True)
+def own_index(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
 def read(tmp_path, text, name="rows.csv"):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return [each.input for each in Rows(tmp_path / name, CREW, Submission()).read()]
@@ -126,6 +131,9 @@ def test_an_interrupted_batch_goes_on_and_repeats_no_write(serve, tmp_path, numb
             "b,1,y a,1,y a,2,y",
             {f"{r},y": f"{r},x" for r in ("a,1", "a,2", "b,1")},
         ),
+        ("c-1,ann,10,mon c-2,bob,25,tue", "c-3,bob,77,wed c-4,ann,99,thu", {}),
+        ("c-1,ann,10,mon c-2,bob,25,tue", "c-9,ann,400,wed c-2,bob,25,tue", {}),
+        ("c-1,ann,10 c-2,bob,25", "c-2,bob,25 c-1,anne,11", {"c-1,anne,11": "c-1,ann,10"}),
         ("ord-1", "ord-7", {"ord-7": "ord-1"}),
         ("ord-1,5 ord-2,5", "ord-3,5 ord-4,5", {}),
         ("ord-1,5 ord-2,5 ord-3,5", "ord-3,5 ord-4,5 ord-5,5", {}),
@@ -135,7 +143,7 @@ def test_an_edited_row_is_told_from_an_added_one(before, now, pairs):
     def rows(text):
         found = {}
         for row in text.split():
-            cells = dict(zip("abc", row.split(","), strict=False))
+            cells = dict(zip("abcd", row.split(","), strict=False))
             found[f"{row}#" if row in found else row] = Row(cells=cells, after=["", *found][-1])
         return found
 
@@ -178,6 +186,9 @@ def test_a_batch_that_is_edited_and_run_again_repeats_no_write(serve, tmp_path, 
         assert "in.csv:5: Not run. Before it was changed, this row made pay" in " ".join(
             capsys.readouterr().err.split()
         )
+    changed = json.loads((tmp_path / "in.results.jsonl").read_text().splitlines()[3])
+    assert "had the same 'who', and another 'amount'" in changed["reason"]["message"]
+    assert changed["effects"] == []
     assert run("eve,5 ann,1 ann,1 bob,2 cat,0 dan,900") == (1, [done] * 4 + ["changed"] * 2)
     assert sorted(paid) == ["ann,1", "ann,1", "bob,2", "cat,3", "dan,4", "eve,5"]
     assert service.client().runs(status="waiting").runs == []

@@ -120,12 +120,16 @@ def document_text(data: bytes, name: str = "") -> str:
     """
     import anydoc
 
+    from callsheet.base.word import as_shown
+
     suffix, kind = PurePath(name).suffix.lower(), anydoc.format_from_bytes(data)
     if kind == "pdf" or suffix == ".pdf":
         return "\n\n".join(f"[page {n}]\n{text}" for n, text in enumerate(pdf_pages(data), start=1))
     if kind or suffix in (*DOCUMENTS, *SPREADSHEETS):
         with reading():  # "reject" keeps the file on this machine.
-            text = anydoc.to_markdown_bytes(data, ocr="reject")
+            text = anydoc.to_markdown_bytes(
+                as_shown(data) if kind == "docx" else data, ocr="reject"
+            )
     else:
         text = _markdown(file_text(data)) if suffix in WEB_PAGES else file_text(data)
     require_short(len(text))
@@ -138,6 +142,7 @@ def _markdown(html: str) -> str:
     options = ConversionOptions(
         extract_metadata=False,
         compact_tables=True,
+        sup_symbol="^",
         inline_data_media="alt_text_only",
         preprocessing=PreprocessingOptions(remove_forms=False),  # Some sites are one large form.
     )

@@ -109,9 +109,8 @@ def show_result(run: Run) -> None:
             say((task.name, "bold"), f": {outcome}" if outcome else "")
         for name, found in task.evidence.items():
             path = ".".join(filter(None, [found.tool, found.path]))
-            told = (
-                (found.fallback, "yellow") if found.fallback else (f"verified by {path}", "green")
-            )
+            weaker = f"a person's word for {path}" if found.by_person else found.fallback
+            told = (weaker, "yellow") if weaker else (f"verified by {path}", "green")
             say(f"  {name} = {dumps(found.value)}  ", told)
         for source in task.sources:
             say((f"  read {source.file}, {source.place}", "dim"))

@@ -30,7 +30,8 @@ Source = Literal["tool", "reconcile", "person", "delegate", "runtime", "cache", 
 class Evidence(Frozen):
     """The call that a field's value, or an outcome's refusal, was read from.
 
-    With a `run_id`, it is a call of that earlier turn.
+    With a `run_id`, it is a call of that earlier turn. With `by_person`, the call was in doubt,
+    and a person gave its result.
     """
 
     tool: str
@@ -39,6 +40,7 @@ class Evidence(Frozen):
     value: Json
     fallback: str | None = None
     run_id: str | None = None
+    by_person: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
 class TaskResult(Frozen):

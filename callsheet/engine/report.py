@@ -48,6 +48,7 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
     end = None if woken else state.end
     status = end.status if end else "queued" if woken else cast(Status, state.phase)
     tasks = [each for first in state.nodes.crew_tasks for each in first.with_handlers()]
+    doubted = [call for call in state.calls if call.phase == "in_doubt" and call.acts]
     run = Run(
         id=state.caller.run_id,
         crew=state.definition.name,
@@ -60,8 +61,8 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
         effects=effects(state),
         unknown_effects=[
             Effect(tool=c.tool, args=c.args, result=None)
-            for c in state.writes.changes
-            if c.phase == "unknown"
+            for c in (*state.writes.changes, *doubted)
+            if c.phase in ("unknown", "in_doubt")
         ],
         not_done=[
             NotDone(tool=call.tool, args=call.args, reason=call.problem)
@@ -126,6 +127,9 @@ def _task_result(state: State, task: Task, run_status: Status) -> TaskResult:
     status: Json = "undone" if undone else _STATUSES.get(task.phase, run_status)
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
+        for field, cited in accepted.evidence.items():
+            if not cited.run_id and any(state.call(n).attempt.by_person for n in cited.calls):
+                found["evidence"][field]["by_person"] = True
         return TaskResult(name=name, status=status, sources=_sources(task), **found)
     return TaskResult(name=name, status=status)
 

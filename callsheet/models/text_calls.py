@@ -4,6 +4,7 @@ A call is read only if it is whole and cannot be meant otherwise. Any other is c
 """
 
 import ast
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -64,6 +65,12 @@ _NAME_KEYS, _ARGUMENT_KEYS = ("name", "tool", "tool_name"), ("arguments", "param
 _OTHER_KEYS = {"id", "type", "tool_call_id", "index"}
 _JSON_NAME = re.compile(rf"[\"'](?:name|tool|tool_name|function)[\"']\s*:\s*[\"']({_NAME})[\"']")
 _JSON_ARGUMENTS = re.compile(r"[\"'](?:arguments|parameters|args)[\"']\s*:")
+_REACT = re.compile(rf"^Action: *({_NAME}) *\nAction Input:\s*+(?:```(?:json)?\s*+)?(?=\{{)", re.M)
+_INTENT = re.compile(r"(?i)\b(?:I will|I['’]ll|I(?: a|['’])m going to|let me|I need to|calling)\b")
+_OFFER = re.compile(
+    r"(?i)\?|n['’]t\b|\b(?:if|once|when|after|unless|until|would|could|not|never|know|example"
+    r"|show|explain|like|confirm\w*|approv\w*)\b"
+)
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _decode = json.JSONDecoder().raw_decode
 
@@ -83,11 +90,27 @@ def calls_in_text(text: str, tools: Tools, has_tools: bool) -> list[JsonObject]:
     prose = _FENCED.sub(lambda code: "·" * len(code[0]), shown)
     marks = sorted(_marks(prose, tools))
     try:
+        if announced := _announced(text, marks, tools):
+            return announced
         if marks and (has_tools or not marks[0][0]):
             return _marked(text, marks, tools)
         return _unmarked(text, shown, tools) if tools else []
     except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
         raise ValueError(error) from None
+
+
+def _announced(text: str, marks: list[tuple[int, int]], tools: Tools) -> list[JsonObject]:
+    """A reply that ends in its one ReAct action, or in a block that it says it is calling."""
+    calls: list[JsonObject] = []
+    with contextlib.suppress(ValueError):
+        if len(marks) == 1 and (action := _REACT.match(text, marks[0][0])):
+            arguments, end = _decode(text, action.end())
+            if text[end:].strip() in ("", "```"):
+                calls = [{"name": action[1], "arguments": storable(arguments)}]
+        elif not marks and len(parts := text.split("```")) == 3 and not parts[2].strip():
+            meant = _INTENT.search(parts[0]) and not _OFFER.search(parts[0])
+            calls = _of_json(storable(json.loads(parts[1].removeprefix("json")))) if meant else []
+    return calls if all(each["name"] in tools for each in calls) else []
 
 
 def _marks(text: str, tools: Tools) -> Iterator[tuple[int, int]]:

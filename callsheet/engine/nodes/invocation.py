@@ -38,6 +38,7 @@ class Attempt:
     unsure: int = 0  # How often reconcile could not tell.
     unsure_at: float = 0
     reconciled: bool = False  # Whether it has been asked since anything last changed.
+    by_person: bool = False  # Whether its result is what a person said of it.
     held_at: int = 0
     closed_at: int = 0  # When it returned, or was left unknown.
 
@@ -101,10 +102,12 @@ class Invocation:
         return type(event) in self.MOVES.get(self.phase, ())
 
     def apply(self, state: State, event: e.Event) -> None:
+        was_in_doubt = self.phase == "in_doubt"
         self.phase, attempt = self.MOVES[self.phase][type(event)], self.attempt
         match event:
             case e.ToolReturned():
                 self.result, self.problem, attempt.closed_at = event.result, None, state.life.length
+                attempt.by_person = was_in_doubt and event.source == "person"
                 state.calls.returned[self.tool] += 1
             case e.ToolFailed():
                 self.problem, self.refusal = event.problem, event.refusal

@@ -20,9 +20,9 @@ function taskOf(task, reveal) {
       const link =
         found &&
         h(
-          found.fallback ? "button.proof.stood-in" : "button.proof",
+          found.fallback || found.by_person ? "button.proof.stood-in" : "button.proof",
           { onclick: () => reveal(found.calls), "data-key": `${task.name}.${name}`, title: found.fallback },
-          `${found.fallback ? "fallback for" : "verified by"} ${source}`,
+          `${found.fallback ? "fallback for" : found.by_person ? "a person's word for" : "verified by"} ${source}`,
         );
       return [name, [h("span.mono", null, asText(value)), link]];
     });

@@ -216,7 +216,8 @@ class Judge:
     def on_seen(self, run, report, state):
         mine = [each for each in self.writes if each.run == run]
         in_doubt = (report["waiting"] or {}).get("kind") == "in_doubt"
-        if in_doubt and len(mine) > len(report["effects"] + report["unknown_effects"]):
+        asked = sum(each["kind"] == "in_doubt" for each in report["waits"])
+        if in_doubt and len(mine) > len(report["effects"] + report["unknown_effects"]) - asked:
             tagging = report["waiting"]["tool"] == "mark_seen"  # Other writes go on beside it.
             self.doubts[run] = None if tagging else mine[-1].act.gist
         if report["status"] == "completed" and self.statuses.get(run) != "completed":

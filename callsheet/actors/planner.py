@@ -130,16 +130,8 @@ class Planner:
             if named and (not window or named < window):
                 window = self._windows[plan.model] = named
             else:  # Its tokenizer spends more on this text than the estimate has it.
-                window = (
-                    (
-                        window
-                        or wire.prompt_size(body)
-                        + model.max_tokens
-                        + (files.tokens if files else 0)
-                    )
-                    * 3
-                    // 4
-                )
+                tried = wire.prompt_size(body) + model.max_tokens + (files.tokens if files else 0)
+                window = (window or tried) * 3 // 4
         event = _proposal(prompt, plan, model, body, completion)
         pseudonymizer = prompt.pseudonymizer
         if not pseudonymizer:
@@ -200,7 +192,7 @@ def _unless_failed(completion: Json) -> JsonObject:
 
 def _proposal(
     prompt: Prompt, plan: Plan, model: ModelSpec, body: JsonObject, completion: Json
-) -> e.ModelReplied:
+) -> e.CallsProposed | e.AnswerProposed | e.ReplyUnreadable:
     try:
         choice = completion["choices"][0]
         message, ending = dict(choice["message"]), replies.ending_of(choice)

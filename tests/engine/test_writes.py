@@ -187,12 +187,13 @@ def test_a_write_that_raises_is_in_doubt_and_keeps_its_key(shop, start, error):
 
 
 @pytest.mark.parametrize("result", [object(), float("nan"), "x" * 2_000_000, "\ud800"], ids=type)
-def test_a_write_with_an_unusable_result_is_in_doubt(start, result):
+def test_a_write_with_an_odd_result_has_happened(start, result):
     @tool
     def pay() -> object:
         return result
 
-    assert start(one_task(pay), call("pay")).run().waiting.kind == "in_doubt"
+    run = start(one_task(pay), call("pay"), "Fine.").run()
+    assert (run.status, [each.tool for each in run.effects]) == ("completed", ["pay"])
 
 
 def test_a_write_that_times_out_waits_and_then_takes_its_late_result(shop, start):

@@ -38,7 +38,7 @@ class Flow(StepBody):
             return self.failure("max_rounds", f"{message} The flow may never end.")
         for task, step in self._active.items():
             if task.finished:
-                label = step.report and step.report.label
+                label = step.report.label if step.report else None
                 return e.FlowAdvanced(task=self.task.name, after=task.name, label=label)
         if not self._active:
             return Returned(rules.output)

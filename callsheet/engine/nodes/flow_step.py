@@ -220,7 +220,8 @@ class FlowQuestion(StepBody):
             return Returned(_told(decided))
         decisions: list[Json] = ["answer", "reject"]
         decisions[:0] = ["approve"] * (asked.kind == "review" and not asked.choices)
-        facts = asked.model_dump(exclude={"seconds"}) | {"decisions": decisions, "task": name}
+        facts = asked.model_dump(exclude={"seconds"})
+        facts |= {"decisions": decisions, "task": name}
         if asked.seconds is None:
             return waits.ask(state, name, wait_id, **facts)
         opened = state.waits.asked.get(wait_id)

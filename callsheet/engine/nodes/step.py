@@ -98,7 +98,7 @@ class StepBody(Body):
 class CallStep(StepBody):
     """One call. It is made again only where it is known not to have run, or a person says so."""
 
-    EVENTS = (e.StepCalled,)
+    EVENTS: ClassVar[tuple[type, ...]] = (e.StepCalled,)
 
     def __init__(self, state: State, spec: NodeSpec, task: Task | None) -> None:
         super().__init__(state, spec, task)

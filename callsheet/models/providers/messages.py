@@ -99,7 +99,7 @@ def completion_of(response: p.ModelResponse, unfinished: str) -> JsonObject:
         kept: list[p.ModelResponsePart] = [x for x in parts if not _is_blank(x)]
         message[THOUGHT] = _parts.dump_json(kept, exclude_none=True).decode()
     details, used = response.provider_details or {}, response.usage
-    own, reason = str(details.get("finish_reason") or ""), response.finish_reason or ""
+    own, reason = str(details.get("finish_reason") or ""), str(response.finish_reason or "")
     if not own and reason in ("", "error"):
         reason = unfinished
     elif not reason or "malformed" in own.lower():

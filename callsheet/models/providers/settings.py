@@ -12,7 +12,7 @@ _CLAUDE_BUDGETS = {"high": 16_384, "medium": 10_000, "low": 2048, "minimal": 102
 
 
 def settings_of(sdk: Sdk, body: JsonObject, caching: bool) -> JsonObject:
-    settings = sdk.fixed | dict.fromkeys(sdk.caching if caching else (), True)
+    settings: JsonObject = sdk.fixed | dict.fromkeys(sdk.caching if caching else (), True)
     if sdk.cache_key and caching:
         settings[sdk.cache_key] = digest(body["messages"][0], body.get("tools"))
     for given in (name for name in body if name not in _OURS):

@@ -16,9 +16,9 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:Q:leases        zset    runs that a runner holds, by expiry
     callsheet:{P:S}:Q:waiting       zset    runs that wait, by when to wake them
     callsheet:{P:S}:Q:woken         set     queued runs that were waiting
-    callsheet:{P:S}:listening:E     set     the runs and tasks that wait for an event
+    callsheet:{P:S}:listening:E     zset    the tasks that wait for an event, by time limit
     callsheet:{P:S}:deliveries      list    events that have yet to reach some of their waits
-    callsheet:{P:S}:delivery:N      hash    one of those, with the set :waits
+    callsheet:{P:S}:delivery:N      hash    one of those, with the zset :waits
     callsheet:{P:S}:event:N         hash    an event that no wait was open for, for seven days
     callsheet:{P:S}:kept:E          zset    those events, also as :kept-by:T and :kept-for:U
     callsheet:{P:S}:sent:D          list    what became of an event, by its idempotency key

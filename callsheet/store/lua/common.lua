@@ -170,7 +170,8 @@ end
 -- Returns the runs that this batch has reached.
 local function deliver(name, message, batch, at)
   local waits, reached = shard .. 'delivery:' .. name .. ':waits', {}
-  for _, member in ipairs(redis.call('SPOP', waits, batch)) do
+  for _, member in ipairs(redis.call('ZRANGE', waits, 0, batch - 1)) do
+    redis.call('ZREM', waits, member)
     local id, limit, task = string.match(member, '^(%x+) (%d+) (.*)$')
     local status = tonumber(at) <= tonumber(limit) and redis.call('HGET', run_key(id), 'status')
     if status == 'waiting' or status == 'queued' or status == 'running' then

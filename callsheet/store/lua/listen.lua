@@ -11,13 +11,13 @@ local function receive(message)
 end
 for _, name in ipairs(redis.call('LRANGE', shard .. 'deliveries', 0, -1)) do  -- One may be on its way.
   local delivery = shard .. 'delivery:' .. name
-  if redis.call('SREM', delivery .. ':waits', member) == 1 then
+  if redis.call('ZREM', delivery .. ':waits', member) == 1 then
     local message, at = unpack(redis.call('HMGET', delivery, 'message', 'at'))
     if tonumber(at) <= tonumber(limit) then return receive(message) end
   end
 end
 if on ~= '1' then
-  redis.call('SREM', listeners, member)
+  redis.call('ZREM', listeners, member)
   return false
 end
 while true do
@@ -31,5 +31,5 @@ while true do
     return receive(message)
   end
 end
-redis.call('SADD', listeners, member)
+redis.call('ZADD', listeners, limit, member)
 return false

@@ -8,9 +8,10 @@ local result, listeners = {request, 0}, shard .. 'listening:' .. topic
 local delivery = shard .. 'delivery:' .. name
 if redis.call('EXISTS', listeners) == 1 then redis.call('RENAME', listeners, delivery .. ':waits') end
 local now, reached, left = now_ms()
+redis.call('ZREMRANGEBYSCORE', delivery .. ':waits', '-inf', string.format('(%d', now))  -- Their time is up.
 repeat  -- It is kept unless one of them is still there, and within its time.
   reached = deliver(name, message, batch, now)
-  left = redis.call('SCARD', delivery .. ':waits')
+  left = redis.call('ZCARD', delivery .. ':waits')
 until reached[1] or left == 0
 result[2] = #reached + left
 for i = 1, math.min(#reached, 100) do result[i + 2] = reached[i] end

@@ -92,14 +92,16 @@ class Callers:
                 cancel_at = None
                 await backend.cancel(run_id)
             elif summary.inbox:
-                asked = [each for each in (await backend.get(run_id)).waits if each.for_a_person]
+                run = await backend.get(run_id)
+                asked = [each for each in run.waits if each.for_a_person]
+                still = run.status == "waiting" and len(run.waits) == 1
                 for waiting in chance.sample(asked, min(2, len(asked))):
                     with contextlib.suppress(Conflict):
-                        await self.attend(run_id, waiting)
+                        await self.attend(run_id, waiting, still)
         self.traces[run_id] = await backend.trace(run_id)
         return await backend.get(run_id)
 
-    async def attend(self, run_id, waiting):
+    async def attend(self, run_id, waiting, still):
         """A person, who looks at the ledger as it is now and may be refused for being too early."""
         chance, outside, result = self.chance, self.outside, None
         place, undoes = (waiting.args or {}).get("place"), waiting.tool == "reverse"
@@ -111,8 +113,8 @@ class Callers:
             decision = "happened" if result else "not_happened"
         elif waiting.kind == "approval":
             decision = "approve" if self.honest or chance.random() < 0.8 else "reject"
-            if waiting.tool == "charge" and not self.honest and chance.random() < 0.3:
-                outside.left[run_id] //= 2  # Someone else has spent some meanwhile.
+            if waiting.tool == "charge" and not self.honest and chance.random() < 0.3 and still:
+                outside.left[run_id] //= 2  # Spent elsewhere, while no charge was under way.
         elif "happened" in waiting.decisions and place:
             decision, result = chance.choice(["retry", "retry", "happened", "reject"]), "By hand."
         else:

@@ -90,7 +90,7 @@ GUARDS = [
     ("engine.policy.consent._listed", returning(""), "left out a part of the call", 25),
     ("engine.confirmation.Consent.is_due", property(never_agreed), "shown had changed", 46),
     ("engine.policy.calls._was_declined", returning(False), "no yes covers this call", 1090),
-    ("engine.policy.consent._AGAIN", "", "in a later turn", 262),
+    ("engine.policy.notices.AGAIN", "", "in a later turn", 262),
     ("roles.definition.Definition.tool_names", every_tool, "used another's tool", 875),
     ("engine.policy.thread.holder", lambda _, task: task.spec.name, "did not stay with", 880),
 ]

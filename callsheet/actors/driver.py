@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -37,6 +38,7 @@ from callsheet.telemetry.measures import measures
 
 MAX_LOSSES = 5
 RECALL_SECONDS = 5
+_WITHDRAWN = Problem(code="cancelled", message="The user has withdrawn or replaced this request.")
 _POOL_FOR: dict[type, str] = {
     m.Plan: "planner",
     m.WaitForModel: "planner",
@@ -214,6 +216,8 @@ class Driver:
                 return await self.store.events.listen(self.lease, *wait, on)
             case c.FreeKeys():
                 return await reservations.free(self.store, state.caller, command)
+            case c.CancelRuns():
+                return await self._cancel(command)
             case c.ReserveKey():
                 if spec := state.invocation(command.call).spec:
                     await self.store.keyed_tools.note_use(state.specs_of(spec))
@@ -236,6 +240,18 @@ class Driver:
             case c.RecallFacts():
                 return await self._recall(request_for(state, command))
         return await self._ask(request_for(state, command))
+
+    async def _cancel(self, command: c.CancelRuns) -> e.Event:
+        """They are in line behind this run, so no runner would end them before it does."""
+        stop = e.StopRequested(status="cancelled", reason=_WITHDRAWN)
+        for run_id in command.runs:
+            await self.store.journal.post(run_id, "cancel", stop)
+            while await self.store.queue.is_leased(run_id):  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            with contextlib.suppress(LeaseLost):
+                await wind_down(self.store, run_id, self.webhook)
+        await read_thread(self.store, self._state)
+        return command.then
 
     async def _ask_model(self, command: c.AskModel) -> e.Event:
         if command.after:
@@ -281,3 +297,13 @@ class Driver:
                 return e.ToolFailed(call=request.call, problem=problem)
             return e.StopRequested(reason=problem)
         return reply
+
+
+async def wind_down(store: Store, run_id: str, webhook: Collection[str]) -> None:
+    """End a cancelled run without any actors. No tool can run, so it takes no `deps`."""
+    if lease := await store.queue.take(run_id, deps=True):
+        nobody = defaultdict[str, Pool](lambda: Pool([], patience=0))
+        try:
+            await Driver(store, nobody, lease, webhook).drive()
+        except Unavailable:  # A write has to be looked into first, and that takes an executor.
+            await store.queue.release(lease)

@@ -90,12 +90,22 @@ STOP = ToolSpec(
     parameters=object_of({"reason": {"type": "string", "minLength": 1, "maxLength": 500}}),
     effect="read",
 )
+CANCEL_WAITING = ToolSpec(
+    name="cancel_waiting_request",
+    description=(
+        "Cancel an earlier request that still waits for staff, if the user no longer wants it. "
+        "Name the tool that it would call. `which` is needed only if several wait."
+    ),
+    parameters=object_of({"tool": _TEXT, "which": {"type": "integer", "minimum": 1}}, ["tool"]),
+    effect="read",
+)
 HAND_OFF = "hand_off_conversation"
 DELEGATION = (DELEGATE.name, ASK_COWORKER.name)
 BUILT_IN = (
     *(t.name for t in (REMEMBER, ASK_USER, READ_RESULT, FIND_TOOLS, SEARCH_KNOWLEDGE, STOP)),
     *DELEGATION,
     HAND_OFF,
+    CANCEL_WAITING.name,
 )
 
 

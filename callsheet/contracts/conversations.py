@@ -9,6 +9,7 @@ IDLE_SECONDS = 30 * 60
 LIFETIME_SECONDS = 24 * 3600
 SUMMARY_CHARS = 2000
 MAX_HISTORY = 2000
+Language = Literal["en", "zh"]
 
 
 class ChatMessage(Frozen):

@@ -196,3 +196,4 @@ class Assignment(Frozen):
     role: str | None = None
     depth: int = 0
     tools: tuple[str, ...] | None = None
+    in_chat: bool = False  # It takes a message of a conversation.

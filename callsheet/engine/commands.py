@@ -6,7 +6,7 @@ run, and as soon as the engine no longer does, the runner cancels it.
 
 from dataclasses import dataclass, field
 
-from callsheet.contracts.events import CrewEntered, Routed, Spellings, UndoEnded
+from callsheet.contracts.events import CrewEntered, RequestsCancelled, Routed, Spellings, UndoEnded
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +126,14 @@ class FreeKeys:
 
 
 @dataclass(frozen=True, slots=True)
+class CancelRuns:
+    """Earlier turns of the conversation, which wait."""
+
+    runs: tuple[str, ...]
+    then: RequestsCancelled = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Await:
     """A node says that it only waits. No runner is given this."""
 
@@ -146,6 +154,7 @@ Command = (
     | Listen
     | StopListening
     | FreeKeys
+    | CancelRuns
     | ActorCommand
     | ReleaseText
     | AwaitPlace

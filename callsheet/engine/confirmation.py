@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from callsheet.base.values import dumps, same, shorten
@@ -12,7 +12,7 @@ from callsheet.contracts.runs import ShownCall, Waiting
 from callsheet.engine import waits
 from callsheet.engine.codes import NOT_AGAIN, NOT_CONFIRMED
 from callsheet.engine.node import Step
-from callsheet.engine.policy import calls, consent
+from callsheet.engine.policy import calls, consent, notices
 from callsheet.engine.policy.arguments import arguments
 from callsheet.engine.policy.records import records_of
 from callsheet.engine.state import State
@@ -30,6 +30,7 @@ class Consent:
     shown_at: float = 0
     verdict: Literal["yes", "late", "no"] | None = None
     decided_at: int = 0
+    cancelled: list[tuple[str, int]] = field(default_factory=list)  # Calls of earlier runs.
 
     @property
     def is_due(self) -> bool:
@@ -71,13 +72,16 @@ def _entry(call: Call) -> ShownCall:
 
 
 def _ask(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> Step:
-    lines = [each.text for each in shown]
+    lines, language = [each.text for each in shown], notices.language_of(state)
+    # A text in a third language gets no line of ours.
+    if (language != "en" or "".join(lines).isascii()) and _was_just_put_off(state, call, lines):
+        lines.append(notices.translated(notices.PLAINLY, language))
     return waits.ask(
         state,
         call.id,
         wait_id,
         kind="confirmation",
-        message="\n".join(lines + [consent.PLAINLY] * _was_just_put_off(state, call, lines)),
+        message="\n".join(lines),
         decisions=["approve", "reject", "answer"],
         task=call.task,
         tool=call.tool,
@@ -88,7 +92,7 @@ def _ask(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> Step
 
 def _was_just_put_off(state: State, call: Call, lines: list[str]) -> bool:
     """The model took the user's words for a yes. Unless they are told, that can go on for ever."""
-    if not (spoke_at := max(state.memory.answers, default=0)) or not "".join(lines).isascii():
+    if not (spoke_at := max(state.memory.answers, default=0)):
         return False
     asked = (each.permit.consent for each in state.tasks[call.task].calls.own if each is not call)
     shown = (each.shown for each in asked if each.decided_at == spoke_at and each.shown)
@@ -111,7 +115,8 @@ def _together(state: State, task: Task, first: Call) -> list[ShownCall] | e.Call
         elif isinstance(verdict, e.ReadsRepeated):  # The old results will do, to say what to show.
             records, tools = records_of(state, task), state.definition.tools
             if isinstance(calls.ruling(spec, args, records, tools), int):
-                text = calls.confirmation(state, task, state.specs_of(spec), args, again=False)
+                again = calls.is_again(state, task, call, spec, args)
+                text = calls.confirmation(state, task, state.specs_of(spec), args, again)
         twice = any(each.tool == call.tool and same(each.args, args) for each in shown)
         if text and not (twice and call.writes and not spec.repeatable):
             shown.append(ShownCall(call=call.id, tool=call.tool, args=args, text=text))

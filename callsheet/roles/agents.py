@@ -6,6 +6,7 @@ from callsheet.contracts.built_in import (
     ASK_COWORKER,
     ASK_USER,
     BUILT_IN,
+    CANCEL_WAITING,
     DELEGATE,
     FIND_TOOLS,
     READ_RESULT,
@@ -103,6 +104,10 @@ def _as_item(contract: TaskContract) -> TaskContract:
     return TaskContract.model_construct(**fields)
 
 
+def _may_need_approval(spec: ToolSpec) -> bool:
+    return spec.approval_when is not None or spec.impact in ("high", "critical")
+
+
 def _resolve(definition: Definition, assignment: Assignment, remembers: bool) -> AgentSpec:
     crew, task, kind = definition.crew, assignment.task, assignment.kind
     step = definition.tasks[task]
@@ -141,6 +146,10 @@ def _resolve(definition: Definition, assignment: Assignment, remembers: bool) ->
     if kind == "task" and role.handoffs:
         others = {name: definition.roles[name] for name in role.handoffs}
         specs.append(hand_off({name: f"{r.role}. {r.goal}" for name, r in others.items()}))
+    if assignment.in_chat and any(
+        map(_may_need_approval, changing_tools(definition, task).values())
+    ):
+        specs.append(CANCEL_WAITING)  # From the first turn on, so that the prompt's prefix stays.
     # An answer in words can always say no. One under a contract may have no way to.
     specs += [STOP] * bool(contract.structured and changing_tools(definition, task))
     own = [name for name in names if name not in BUILT_IN]

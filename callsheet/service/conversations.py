@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.base.errors import InvalidInput, NotFound, parsed
 from callsheet.base.excerpts import brief
-from callsheet.base.screening import stripped
+from callsheet.base.screening import fenced, stripped
 from callsheet.base.secrecy import masker, without_secrets
 from callsheet.base.values import JsonObject, digest
 from callsheet.contracts.conversations import (
@@ -20,17 +20,19 @@ from callsheet.contracts.conversations import (
 from callsheet.contracts.events import RunAccepted
 from callsheet.contracts.memory import Write
 from callsheet.contracts.routes import MAX_MESSAGE
-from callsheet.contracts.runs import Submission
+from callsheet.contracts.runs import Run, Submission
 from callsheet.contracts.segments import Author, Carried, Dialogue, Segment
 from callsheet.engine.policy.screen import denying_rule
 from callsheet.roles.admission import Admission
 from callsheet.roles.definition import Definition
+from callsheet.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from callsheet.service.local import LocalBackend
 
 _HISTORY_CHARS = 100_000
 _SEGMENT_CHARS = 2000
+_LATER_RUNS, _LATER_CHARS = 50, 500
 
 
 async def listed(backend: "LocalBackend", user: str, limit: int) -> list[ConversationSummary]:
@@ -111,6 +113,25 @@ async def share_ledgers(backend: "LocalBackend", user: str, name: str, others: l
         now, shared = time.time(), Carried(shared=True)
         segments = [Segment(run_id=r, at=now, writes=w, carried=shared) for r, w in new.items()]
         await store.extend(backend.tenant, user, talk, segments)
+
+
+async def with_later_words(backend: "LocalBackend", stored: Snapshot, run: Run) -> Run:
+    """Whoever is to approve a call reads what its user has said in later turns."""
+    made, grant = stored.accepted, backend.grant
+    asks = any(each.kind == "approval" for each in run.waits)
+    if not (asks and made.conversation) or (grant and "read" not in grant.rights):
+        return run
+    messages = (await record(backend, made.user, made.conversation, _LATER_RUNS))[0]
+    said = [each for each in messages if each.role == "user"]
+    start = max((n + 1 for n, each in enumerate(said) if each.run_id == run.id), default=0)
+    if not (since := [brief(each.text, _LATER_CHARS) for each in said[start:]]):
+        return run
+    told = f" The user has since said: {', '.join(map(fenced, since))}"
+    waits = [
+        each.model_copy(update={"message": each.message + told * (each.kind == "approval")})
+        for each in run.waits
+    ]
+    return run.model_copy(update={"waits": waits, "waiting": waits[0]})
 
 
 async def turn_of(backend: "LocalBackend", wanted: Submission, admission: Admission) -> JsonObject:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from callsheet.base.screening import stripped
 from callsheet.contracts.conversations import ChatMessage, Message
+from callsheet.engine.policy.notices import WAITS
 
-FOR_STAFF = "This is waiting for a member of staff."
-FOR_LATER = "This is not finished yet, and will go on by itself."
 _CANDIDATES = 100
 
 
@@ -113,7 +112,7 @@ def _shows(theirs: _Exchange, ours: _Exchange) -> bool:
 
 
 def _was_put_off(theirs: _Exchange) -> bool:
-    return theirs.shown.endswith((FOR_STAFF, FOR_LATER))
+    return theirs.shown.endswith(WAITS)
 
 
 def _broke_off(theirs: _Exchange, ours: _Exchange) -> bool:

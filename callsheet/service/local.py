@@ -3,14 +3,13 @@
 import asyncio
 import getpass
 import time
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from callsheet.actors.driver import Driver
+from callsheet.actors.driver import wind_down
 from callsheet.actors.mailbox import Pool
 from callsheet.actors.state import run_of, state_of
 from callsheet.base.errors import (
@@ -18,7 +17,6 @@ from callsheet.base.errors import (
     InvalidInput,
     NotFound,
     Problem,
-    Unavailable,
     parsed,
     suggest,
 )
@@ -119,7 +117,8 @@ class LocalBackend:
         """The run, once it has ended or waits, or as it is after `wait` seconds."""
         if not wait:
             snapshot = await self.snapshot(run_id)
-            return self.report(snapshot, await state_of(self.store, snapshot))
+            run = self.report(snapshot, await state_of(self.store, snapshot))
+            return await conversations.with_later_words(self, snapshot, run) if run.waits else run
         changed, deadline = asyncio.Event(), time.monotonic() + wait
         settled = f"{self.store.keys.shard()}settled"
         async with self.store.signals.listen(settled, lambda _: changed.set(), about=run_id):
@@ -206,16 +205,11 @@ class LocalBackend:
         return await self._wind_down(run_id)
 
     async def _wind_down(self, run_id: str) -> Run:
-        """End a cancelled run without any actors. No tool can run, so it takes no `deps`."""
-        if lease := await self.store.queue.take(run_id, deps=True):
-            webhook = self.compiled and self.compiled.settings.webhook
-            nobody = defaultdict[str, Pool](lambda: Pool([], patience=0))
-            try:
-                await Driver(self.store, nobody, lease, webhook.hears if webhook else ()).drive()
-            except Unavailable:  # A write has to be looked into first, and that takes an executor.
-                await self.store.queue.release(lease)
-            except LeaseLost:
-                return await self.get(run_id, wait=60)
+        webhook = self.compiled and self.compiled.settings.webhook
+        try:
+            await wind_down(self.store, run_id, webhook.hears if webhook else ())
+        except LeaseLost:
+            return await self.get(run_id, wait=60)
         return await self.get(run_id)
 
     async def decide(self, run_id: str, decision: Decision) -> Run:

@@ -7,14 +7,14 @@ from tests.chat import chat_with
 from tests.engine.test_handoffs import desk, speakers, to
 
 
-def test_an_edit_cancels_what_waits_after_it_and_nothing_before(bank, start):
-    chat = chat_with(start, *bank.tools(approval_when="true"))
+def test_an_edit_cancels_what_waits_after_it_and_nothing_before(bank, serve):
+    chat = chat_with(serve, *bank.tools(approval_when="true"))
     before = chat.say("Refund one", pay())
     edited = chat.say("And")
     after = chat.say("Refund two", pay(5, "ORD-2"))
     chat.say("Hello")
     for _ in range(2):  # The second is a retry.
-        new = chat.say("But", pay(7, "ORD-3"), replaces=edited.id, key="k")
+        new = chat.say("But", pay(7, "ORD-3"), replaces=edited.id, idempotency_key="k")
     statuses = [chat.runtime.get(each.id).status for each in (before, after, new)]
     assert (statuses, bank.paid) == (["waiting", "cancelled", "waiting"], [])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from callsheet.service.history import FOR_STAFF
+from callsheet.engine.policy.notices import FOR_STAFF
 from callsheet.testing import call, fail
 from tests.bank import look, pay
 from tests.desk import one_task

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from callsheet.service.history import FOR_STAFF
+from callsheet.engine.policy.notices import FOR_STAFF
 from callsheet.testing import Reply, call
 from tests.bank import look, pay
 from tests.desk import one_task

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callsheet import tool
-from callsheet.service.history import FOR_STAFF
+from callsheet.engine.policy.notices import FOR_STAFF
 from callsheet.testing import Reply
 from tests.bank import WITHIN_TOTAL, look, pay
 from tests.chat import chat_with

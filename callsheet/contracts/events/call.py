@@ -63,6 +63,14 @@ class CallConfirmed(CallEvent):
     text: str | None = None
 
 
+class RequestsCancelled(CallEvent):
+    """The runs of these waiting `calls` are cancelled. `confirm` is the rest of what was agreed."""
+
+    type: Literal["requests_cancelled"] = "requests_cancelled"
+    calls: list[tuple[str, int]]
+    confirm: str | None = None
+
+
 class WordsChecked(CallEvent):
     """Its text is for the user. Makes a subtask for a `claim` in doubt, and for each guardrail."""
 
@@ -201,6 +209,7 @@ AnyCallEvent = (
     | CallAllowed
     | CallApproved
     | CallConfirmed
+    | RequestsCancelled
     | WordsChecked
     | RulesChanged
     | CallDelegated

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, Json, JsonObject
-from callsheet.contracts.conversations import ChatMessage, Cut, Span
+from callsheet.contracts.conversations import ChatMessage, Cut, Language, Span
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.memory import Exchange, KnownFact
 from callsheet.contracts.runs import Ending, Verdict, Waiting
@@ -62,6 +62,7 @@ class ConversationRecalled(Frozen):
     """The run's place in its thread. In format 1 it held a copy: `turns`, `summary` and `covers`.
 
     `said` is for rules: all of the user's earlier messages, unless some are `lost`.
+    `language` is that of their last ones.
     """
 
     type: Literal["conversation_recalled"] = "conversation_recalled"
@@ -69,6 +70,7 @@ class ConversationRecalled(Frozen):
     cut: Cut = Cut()
     said: list[str] | None = None
     lost: bool = False
+    language: Language | None = Field(default=None, exclude_if=not_)
     turns: list[Exchange] = []
     summary: str = ""
     covers: float | None = None

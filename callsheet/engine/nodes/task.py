@@ -113,7 +113,8 @@ class Task(Node):
         self.name, self.parent, self.tree = name or self.scope.prefix + spec.task, task, spec
         self.subtasks: list[Task] = []
         self.number = len(state.nodes.tasks)
-        self.assignment = assignment or Assignment(task=spec.task)
+        in_chat = bool(state.accepted.message) and not task
+        self.assignment = assignment or Assignment(task=spec.task, in_chat=in_chat)
         self.spec = agent_of(self.definition, self.assignment, state.caller.user)
         self.given: Given = Given()
         if task and name:

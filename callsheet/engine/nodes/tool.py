@@ -11,6 +11,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.built_in import (
     ASK_USER,
     BUILT_IN,
+    CANCEL_WAITING,
     DELEGATION,
     HAND_OFF,
     READ_RESULT,
@@ -22,7 +23,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.engine import codes, commands as c, confirmation, questions, waits
 from callsheet.engine.node import Moves, Step
 from callsheet.engine.nodes.invocation import ATTEMPT, CLOSED, Invocation
-from callsheet.engine.policy import budget, calls, context, delegation, turns
+from callsheet.engine.policy import budget, calls, context, delegation, turns, withdrawal
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 _WHILE_ALLOWED = (
     *(e.CallApproved, e.CallConfirmed, e.WordsChecked, e.ReadsRepeated, e.CallRechecked),
-    *(e.KeyBusy, e.KeyAlike, e.KeyReserved),
+    *(e.KeyBusy, e.KeyAlike, e.KeyReserved, e.RequestsCancelled),
 )
 
 
@@ -139,7 +140,8 @@ class Call(Invocation):
         if spec.name in DELEGATION:
             return delegation.only_reads(state, state.tasks[self.task], self)
         gated = any(each.rules or each.confirm for each in state.specs_of(spec))
-        return not (self.changes_things or gated or spec is ASK_USER or spec is STOP)
+        alone = spec is ASK_USER or spec is STOP or spec is CANCEL_WAITING
+        return not (self.changes_things or gated or alone)
 
     def step(self, state: State) -> Step:
         task = state.tasks[self.task]
@@ -173,6 +175,8 @@ class Call(Invocation):
         permit = self.permit
         if permit.consent.is_due:
             return confirmation.refusal(state, self) or confirmation.step(state, task, self)
+        if permit.consent.agreed and (step := withdrawal.supersede(state, task, self)):
+            return step
         if permit.approvals:
             return waits.approval(state, self)
         if self.tool in BUILT_IN and (step := self._built_in(state, task)):
@@ -191,6 +195,8 @@ class Call(Invocation):
         if self.tool == HAND_OFF:
             told = f"The conversation is now with {self.args['to']}, who you are from here on."
             return e.ToolReturned(call=self.id, result=told, source="runtime")
+        if self.spec is CANCEL_WAITING:
+            return withdrawal.cancel(state, task, self)
         if self.spec is READ_RESULT:
             return context.read_result(task.agent, self)
         if self.spec is STOP and task.has_acted:
@@ -254,6 +260,8 @@ class Call(Invocation):
             case e.CallApproved():
                 permit.approvals, permit.approved, permit.allowed_at = 0, len(event.by), now
                 self._note_wait(state)
+            case e.RequestsCancelled():
+                withdrawal.apply(state, self, event)
             case e.WordsChecked():
                 questions.apply(state, self, event)
             case e.CallConfirmed(text=str()):

@@ -14,7 +14,7 @@ from callsheet.contracts.messages import Records
 from callsheet.contracts.rules import breach, is_false, with_names
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import UNCLEAR_REPEAT, WITHDRAWN
-from callsheet.engine.policy import consent, evidence, once, reads, thread
+from callsheet.engine.policy import consent, evidence, notices, once, reads, thread, withdrawal
 from callsheet.engine.policy.arguments import arguments, as_judged
 from callsheet.engine.policy.ledger import AskAgain, Ledger
 from callsheet.engine.policy.masking import masked_for
@@ -113,11 +113,24 @@ def confirmation(
     state: State, task: Task, specs: list[ToolSpec], args: JsonObject, again: bool
 ) -> str | None:
     """The words that the user has to agree to, if they are asked."""
-    for spec in (each for each in specs if each.confirm or again):
+    ahead = withdrawal.notice(state, task, specs[0], args)
+    for spec in (each for each in specs if each.confirm or again or ahead):
         scope = _scope(spec, args, records_for(state, task, specs, args), state.definition.tools)[0]
-        if again or consent.is_needed(spec, scope) or _was_declined(state, spec):
-            return consent.wording(spec, args, scope, partial(masked_for, state), again)
+        if again or ahead or consent.is_needed(spec, scope) or _was_declined(state, spec):
+            into = notices.language_of(state)
+            if again:
+                how = withdrawal.made_otherwise(state, spec, args)
+                told = notices.translated(notices.ANOTHER if how else notices.AGAIN, into)
+                ahead += f"{told.format(how)} "
+            return ahead + consent.wording(spec, args, scope, partial(masked_for, state), into)
     return None
+
+
+def is_again(state: State, task: Task, call: Call, spec: ToolSpec, args: JsonObject) -> bool:
+    """As `decide` will find, for a call whose reads have yet to be made again."""
+    ledger = Ledger(state, task, call, spec, args)
+    guarded = _may_repeat(task, call) and not all(s.repeatable for s in state.specs_of(spec))
+    return isinstance((guarded and ledger.verdict()) or ledger.after_an_edit(), AskAgain)
 
 
 def _was_declined(state: State, spec: ToolSpec) -> bool:

@@ -9,14 +9,14 @@ from callsheet.base.exact import as_json
 from callsheet.base.screening import fenced
 from callsheet.base.templates import render, template_paths
 from callsheet.base.values import Json, JsonObject, map_leaves, same
+from callsheet.contracts.conversations import Language
 from callsheet.contracts.rules import is_false
 from callsheet.contracts.runs import ShownCall
 from callsheet.contracts.subjects import name_words, number_in
 from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.policy import notices
 
 SECONDS = 30 * 60
-_AGAIN = "This has already been done, and would be done again."
-PLAINLY = 'To confirm, reply with just "yes".'
 _YES = (
     "y|yes|yeah|yep|yup|ok|okay|sure|alright|all right|correct|absolutely|certainly|of course"
     "|(?:i )?(?:agree|confirm)|agreed|confirmed|(?:sounds|looks) good"
@@ -24,15 +24,19 @@ _YES = (
     "|(?:please |let's |i(?:'d| would) like to )?"
     "(?:(?:go ahead|proceed)(?: with (?:it|that))?|do it)"
     "|please do|ja|oui|d'accord|s[ií]|sim|vale|да|はい|네|예"
+    "|(?:[👍👌][\U0001f3fb-\U0001f3ff\ufe0f]?)+"
 )
 _POLITE = (
     "please|(?:thanks|thank you)(?: (?:so|very) much)?(?: for your (?:help|assistance))?"
     "|and (?:proceed|do it)|again|once more|send it|bitte|danke|merci|gracias|por favor"
 )
-_CHINESE = "是的?|好的?|对的?|嗯|行|可以|确认|确定|同意|没问题"
+_CHINESE = (
+    "(?:是的?|好的?|对的?|嗯|行|可以|确认|确定|同意|没问题|没错|就这样办?"
+    "|请(?:帮我)?(?:办理|继续|处理|执行))[吧啊呀]?"
+)
+_CHINESE_POLITE = "(?:谢谢|多谢|感谢)[你您]?|(?:麻烦|辛苦)[你您]?了|办理?吧|お願いします"
 _ASSENT = re.compile(
-    rf"(?:{_YES}|(?:{_CHINESE})+[吧啊]?)"
-    rf"(?: (?:{_YES}|{_POLITE}|(?:{_CHINESE})+[吧啊]?|谢谢|お願いします))*"
+    rf"(?:{_YES}|{_CHINESE})(?: (?:{_YES}|{_POLITE})| ?(?:{_CHINESE}|{_CHINESE_POLITE}))*"
 )
 _LIGHT_VERBS = ("issue", "make", "process", "request", "submit")
 _LONGEST = 150
@@ -78,10 +82,15 @@ def is_needed(spec: ToolSpec, scope: JsonObject) -> bool:
 
 
 def wording(
-    spec: ToolSpec, args: JsonObject, scope: JsonObject, mask: Callable[[Json], Json], again: bool
+    spec: ToolSpec,
+    args: JsonObject,
+    scope: JsonObject,
+    mask: Callable[[Json], Json],
+    into: Language,
 ) -> str:
     """An argument that the template does not show exactly is added, since the yes covers it."""
-    text = f"Please confirm: {spec.name.replace('_', ' ')}{_listed(spec, args)}."
+    call = spec.name.replace("_", " ") + _listed(spec, args)
+    text = notices.translated(notices.CONFIRM, into).format(call)
     if template := spec.confirm_text:
         paths = template_paths(template)
         others = {path[0] for path in paths} - {"args", *args}
@@ -91,7 +100,7 @@ def wording(
             named = {path[-1] for path in paths if path[:-1] in ([], ["args"])}
             rest = {k: v for k, v in args.items() if not (k in named and _is_exact(v, own))}
             text = own + _listed(spec, rest)
-    return f"{_AGAIN} {text}" if again else text
+    return text
 
 
 def _inert(value: Json) -> Json:
@@ -108,9 +117,10 @@ def _is_exact(value: Json, text: str) -> bool:
 
 def _listed(spec: ToolSpec, args: JsonObject) -> str:
     fields = spec.parameters.get("properties", {})
-    told = [
-        f"{name.replace('_', ' ')}: {fenced(value)}"
-        for name, value in args.items()
-        if not (value in (None, "") and same(value, fields.get(name, {}).get("default", 0)))
-    ]
-    return f" ({', '.join(told)})" if told else ""
+    return notices.listed(
+        {
+            name: value
+            for name, value in args.items()
+            if not (value in (None, "") and same(value, fields.get(name, {}).get("default", 0)))
+        }
+    )

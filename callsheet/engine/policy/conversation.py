@@ -25,7 +25,7 @@ from callsheet.contracts.segments import (
 )
 from callsheet.engine.codes import NOT_APPROVED
 from callsheet.engine.narration import invocation
-from callsheet.engine.policy import context, thread
+from callsheet.engine.policy import context, notices, thread
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.policy.records import told_outputs
 from callsheet.engine.policy.thread import TURN_CHARS
@@ -58,6 +58,9 @@ def messages(state: State) -> Conversation:
                 told |= {"text": text, "status": "waiting", "waiting_id": wait.id}
             case e.RunEnded():
                 why = masked_for(state, event.reason.message) if event.reason else ""
+                why = (
+                    notices.stopped(state, event.status) if event.status in notices.STOPPED else why
+                )
                 told["text"] = why if event.output is None else as_text(event.output)
                 told["status"] = event.status
         name = f"{run.run_id}-{number}" if number else run.run_id

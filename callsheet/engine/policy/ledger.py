@@ -17,7 +17,7 @@ from callsheet.contracts.events import CallRefused, CallRepeated
 from callsheet.contracts.subjects import Subject, name_words
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
-from callsheet.engine.policy import once, thread
+from callsheet.engine.policy import once, thread, withdrawal
 from callsheet.engine.policy.arguments import as_judged
 from callsheet.engine.policy.likeness import opposite, overlap, tokens, unspaced
 from callsheet.engine.policy.records import all_said
@@ -135,7 +135,10 @@ class Ledger:
         divisible = self._subject.amounts or any(isinstance(v, list) for v in self._args.values())
         if not (divisible and (self._subject.target or self._subject.money)):
             return None
-        for each in own:
+        gone = [
+            x.write.args for x in withdrawal.superseded(self._state, self._task, spec, self._args)
+        ]
+        for each in (c for c in own if not (c.phase == "pending" and c.args in gone)):
             second = each.phase != "asked" and self._same_thing(each)
             if second and not once.same_key(spec, self._args, each.args):  # Its key would refuse.
                 return "it is a second call about the same thing"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from callsheet.base.schemas import mismatches, object_of
 from callsheet.base.values import JsonObject, same
 from callsheet.contracts.access import holds
-from callsheet.contracts.built_in import DELEGATION, STOP
+from callsheet.contracts.built_in import CANCEL_WAITING, DELEGATION, STOP
 from callsheet.contracts.messages import Offer
 from callsheet.contracts.tasks import Outcome
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.policy import delegation, evidence, thread
+from callsheet.engine.policy import delegation, evidence, thread, withdrawal
 from callsheet.engine.policy.bounds import as_object, narrowed
 from callsheet.engine.policy.budget import WRAP_UP
 from callsheet.engine.policy.calls import used_up
@@ -92,6 +92,8 @@ def _arguments(state: State, task: Task, spec: ToolSpec, scope: JsonObject) -> J
         return None
     if spec.effect != "read" and not evidence.can_report(task, spec):
         return None
+    if spec is CANCEL_WAITING:
+        return spec.parameters if withdrawal.waiting(state, task) else None
     if spec.name in DELEGATION:
         coworker = {"coworker": {"enum": list(delegation.titles(state, task).values())}}
         return spec.parameters | {"properties": spec.parameters["properties"] | coworker}

@@ -22,6 +22,7 @@ from callsheet.contracts.segments import Segment
 from callsheet.contracts.subjects import folded
 from callsheet.contracts.threads import MAX_SEGMENTS, Made, View
 from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.policy.notices import language_in
 from callsheet.engine.policy.reads import OtherSubjects, named
 from callsheet.engine.state import State
 
@@ -66,15 +67,19 @@ def recall(state: State) -> e.ConversationRecalled | e.LedgerRecalled:
         cut = type(cut)(first=span.active)
     elif span.replaced is not None and span.replaced < cut.first:
         cut = cut.model_copy(update={"first": span.replaced})
-    if not state.definition.reads_said:
-        return e.ConversationRecalled(span=span, cut=cut)
     view = view_of(state)
+    last = (
+        text for s in islice(view.back(span, 0), _RECENT_TURNS) for text in s.dialogue.said[::-1]
+    )
+    found = e.ConversationRecalled(span=span, cut=cut, language=language_in(last))
+    if not state.definition.reads_said:
+        return found
     every = list(view.back(span, 0))
     told = [each.dialogue for each in every if not view.is_replaced(span, each.position)]
     if len(every) >= MAX_SEGMENTS or any(each.cut for each in told):
-        return e.ConversationRecalled(span=span, cut=cut, lost=True)
+        return found.model_copy(update={"lost": True})
     said = [text for each in reversed(told) for text in each.said]
-    return e.ConversationRecalled(span=span, cut=cut, said=said)
+    return found.model_copy(update={"said": said})
 
 
 def has_the_thread(state: State, task: Task) -> bool:

@@ -15,6 +15,7 @@ from callsheet.engine.text import wording
 from callsheet.engine.text.actions import FAILING, GENERAL, INERT, Action, action, summary
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import Made, States
+from callsheet.engine.text.states import asserted
 from callsheet.engine.text.wording import Statement, stems
 
 INSTRUCTIONS = """\
@@ -157,7 +158,9 @@ def question(
 
 
 def _scope(text: str, made: Made | None, misstated: list[str] | None) -> str:
-    return made.scope(text, misstated or []) if made else ""
+    if made:
+        return made.scope(text, misstated or [])
+    return f", for {' or '.join(misstated).upper()}" if misstated else ""
 
 
 def _merged(phrases: list[str], done: list[str]) -> list[str]:
@@ -201,6 +204,10 @@ def plain_reading(question: str) -> str:
     failed = any(each.verb in FAILING for each in every) or bool(_FAILED.search(text))
     explained = failed or wording.denies(text) or any(each.verb in INERT for each in every)
     broad = rest.endswith(_BROAD[-20:])
+    scopes = (_PHRASE.findall(phrase)[0][1].lower().removeprefix("for ") for phrase in phrases)
+    values = [each for scope in scopes for each in scope.split(" or ")]
+    if any(wording.mentions(clause, each) for clause in asserted(text) for each in values):
+        return "yes"
     for said in every:
         if said.form != "by me" and re.search(r"\b(?:already|previously|earlier)\b", said.clause):
             continue

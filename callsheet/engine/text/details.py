@@ -12,6 +12,7 @@ from callsheet.engine.text import amounts, dates, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import States
+from callsheet.engine.text.states import unrecorded
 from callsheet.engine.text.wording import mentions, stems
 
 _LISTED = 5
@@ -36,7 +37,7 @@ def misstated(
     the user has said.
     """
     tools = [_Calls(tool, made, tried, said.lower(), text.lower()) for tool in writes]
-    found: dict[str, list[str]] = {}
+    found = unrecorded(text, writes, made, known)
     for clause, meant, foreign in _claims(text, tools, States(list(known))) if made else ():
         for tool in meant:
             others = [each for each in meant if each.made and each is not tool]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from callsheet.base.binary import descriptions_in
 from callsheet.base.errors import Problem
 from callsheet.base.values import Json, JsonObject, shorten, texts_in
-from callsheet.contracts.built_in import DELEGATION
+from callsheet.contracts.built_in import CANCEL_WAITING, DELEGATION
 from callsheet.contracts.messages import Audit, Grounds, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.tools import ToolSpec
@@ -179,6 +179,7 @@ def _doubt(
         return
     done = [c for c in audit.records.calls if not c.refusal and c.tool not in DELEGATION]
     made = [*grounds.earlier, *(call for call in done if call.tool in writes and not call.earlier)]
+    made += [call for call in done if call.tool == CANCEL_WAITING.name]
     known = [call.result for call in (*grounds.known, *done) if call.tool not in writes]
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]

@@ -115,6 +115,7 @@ _LONG_AGO = re.compile(
     r"|\b(?:originally|previously|ago|yesterday|last (?:week|month|year))\b"
     r"|\b(?:was|were) [a-z]+ (?:on (?:[a-z]+ )?\d|more than|within|over \d)"
 )
+_CONDITIONAL = re.compile(r"\W*(?:if|once|when|after|as soon as|should you|upon)\b")
 _QUESTION = re.compile(r"^\W*(?:is|are|was|were|has|have|had|do|does|did|shall|should|wh\w+|how)\b")
 
 
@@ -213,7 +214,7 @@ def denies(text: str) -> bool:
 def statements(sentence: str) -> Iterator[Statement]:
     """Not those that are denied, asked about, or under a condition."""
     lowered = _LEAD_IN.sub("say", sentence.lower())
-    conditional = re.match(r"\W*(?:if|once|when|after|as soon as|should you|upon)\b", lowered)
+    conditional = _CONDITIONAL.match(lowered)
     for clause in _CLAUSE.split(lowered):
         if sentence.endswith("?") and _QUESTION.match(clause):
             continue
@@ -224,6 +225,15 @@ def statements(sentence: str) -> Iterator[Statement]:
         for said in _statements(clause[: unreal.end()] if unreal else clause):
             if said.form in ("by me", "passive") or not (conditional or history):
                 yield said
+
+
+def assertions(sentence: str) -> Iterator[str]:
+    """Its clauses, each up to any word that denies, hedges or sets a condition."""
+    lowered = _LEAD_IN.sub("say", sentence.lower())
+    for clause in () if _CONDITIONAL.match(lowered) else _CLAUSE.split(lowered):
+        if not (sentence.endswith("?") and _QUESTION.match(clause)):
+            ends = (m.start() for p in (_UNREAL, _DENIAL, _MODAL) if (m := p.search(clause)))
+            yield clause[: min(ends, default=None)]
 
 
 def _statements(clause: str) -> Iterator[Statement]:

@@ -24,7 +24,7 @@ function decisionFrom(waiting, decision, text) {
 }
 
 export const asked = (run) => run?.waits.filter((each) => each.decisions.length > 0).slice(0, 100) ?? [];
-export const keyOf = (run, waiting) => [run.id, waiting.id, waiting.approved_by.length].join();
+export const keyOf = (run, waiting) => [run.id, waiting.id, waiting.approved_by.length, waiting.message].join();
 
 export function decide(run, waiting, done, ...about) {
   const question = ["question", "confirmation"].includes(waiting.kind);

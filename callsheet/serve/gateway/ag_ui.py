@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from callsheet.base.errors import InvalidInput, NotFound, parsed
 from callsheet.base.values import Frozen, Json, JsonObject, digest
+from callsheet.contracts.conversations import Language
 from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Label, Verdict, Waiting
 from callsheet.serve.gateway import replies
@@ -130,7 +131,7 @@ def _decision(resume: Resume) -> Decision:
     )
 
 
-def _interrupt(wait: Waiting, after: ReplyId, approves: bool) -> JsonObject:
+def _interrupt(wait: Waiting, after: ReplyId, approves: bool, language: Language) -> JsonObject:
     """Only a key that may decide is told what staff are asked."""
     own = wait.for_the_user or approves
     fields: JsonObject = {"text": {"type": "string"}}
@@ -141,7 +142,7 @@ def _interrupt(wait: Waiting, after: ReplyId, approves: bool) -> JsonObject:
     told = {
         "id": f"{after}_{wait.id}",
         "reason": _REASONS.get(wait.kind, f"callsheet:{wait.kind}"),
-        "message": wait.message if own else words_for(wait),
+        "message": wait.message if own else words_for(wait, language),
         "metadata": {"run_id": after.run_id} | (wait.model_dump(mode="json") if own else {}),
     }
     if own and wait.decisions:
@@ -203,7 +204,9 @@ class _Events:
             result = {} if run.output is None else {"result": run.output}
             return "RUN_FINISHED", self.run | {"outcome": {"type": "success"}} | result
         approves = "approve" in self._reply.context.key.rights
-        asked = [_interrupt(each, ReplyId(run.id, end.seq), approves) for each in run.waits]
+        asked = [
+            _interrupt(each, ReplyId(run.id, end.seq), approves, end.language) for each in run.waits
+        ]
         return "RUN_FINISHED", self.run | {"outcome": {"type": "interrupt", "interrupts": asked}}
 
 

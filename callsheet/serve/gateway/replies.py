@@ -14,6 +14,7 @@ from fastapi import Depends, Header, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
+from callsheet.actors.state import state_of
 from callsheet.base.errors import (
     CallsheetError,
     Conflict,
@@ -25,15 +26,16 @@ from callsheet.base.errors import (
     parsed,
 )
 from callsheet.base.values import Frozen, JsonObject, digest, dumps, shorten
-from callsheet.contracts.conversations import ChatMessage
+from callsheet.contracts.conversations import ChatMessage, Language
 from callsheet.contracts.events import StopRequested
 from callsheet.contracts.pieces import Piece
 from callsheet.contracts.runs import Decision, Run, Usage, Waiting
+from callsheet.engine.policy import notices
+from callsheet.engine.state import State
 from callsheet.serve.gateway import housekeeping
 from callsheet.serve.gateway.auth import RequestContext
 from callsheet.serve.gateway.runs import IdempotencyKey, caveat, unless
 from callsheet.service import pieces, turns
-from callsheet.service.history import FOR_LATER, FOR_STAFF
 from callsheet.service.turns import ReplyId, Turn
 from callsheet.store.snapshot import Snapshot
 
@@ -130,6 +132,7 @@ class End(Frozen):
     error: Problem | None = None
     usage: Usage = Usage()
     seq: int = 0
+    language: Language = "en"
 
 
 @dataclass
@@ -172,13 +175,21 @@ class Reply:
                     await self.context.require_unrevoked()
                     text = piece.text if begun else piece.text.lstrip()
                     if piece.run:
-                        last, error = self._last_words(piece.run)
+                        state = await self._state_for_notices(piece.run)
+                        language = notices.language_of(state) if state else "en"
+                        last, error = self._last_words(piece.run, state, language)
                         text = "\n\n".join(filter(None, [held, last]))
                         if text and not error and piece.seq > self.id.after:
                             text = "\n\n" * begun + text
                             yield Piece(type="text", run_id=piece.run_id, seq=piece.seq, text=text)
                         usage = await self._usage(self.run, piece.run)
-                        yield End(run=piece.run, error=error, usage=usage, seq=piece.seq)
+                        yield End(
+                            run=piece.run,
+                            error=error,
+                            usage=usage,
+                            seq=piece.seq,
+                            language=language,
+                        )
                     elif piece.structured:
                         held = text
                     elif text or piece.tool:
@@ -219,18 +230,30 @@ class Reply:
             return (await self.context.backend.get(run.id)).reason != _HUNG_UP
         return True
 
-    def _last_words(self, run: Run) -> tuple[str, Problem | None]:
+    async def _state_for_notices(self, run: Run) -> State | None:
+        """It is read only where the runtime has something of its own to tell the user."""
+        if run.status not in notices.STOPPED and all(each.for_the_user for each in run.waits):
+            return None
+        backend = self.context.backend
+        return await state_of(backend.store, await backend.snapshot(run.id))
+
+    def _last_words(
+        self, run: Run, state: State | None, language: Language
+    ) -> tuple[str, Problem | None]:
         """Only a text has room for a caveat. A program would parse any other output, and go on."""
         if waiting := run.waiting:
             if self.nameless and not waiting.for_the_user:
                 return "", Problem(code="waiting", message=waiting.message)
             unheard = self.nameless and waiting.kind == "confirmation"
-            told = [words_for(each) for each in (run.waits if self.live else [waiting])]
+            told = [words_for(each, language) for each in (run.waits if self.live else [waiting])]
             return "\n\n".join([*dict.fromkeys(told), *[_NAMELESS] * unheard]), None
         note = caveat(run) or ""
         if run.status in ("completed", "degraded") and (isinstance(run.output, str) or not note):
             return note, None
-        return "", run.reason or Problem(code=run.status, message="")
+        reason = run.reason or Problem(code=run.status, message="")
+        if state:
+            reason = Problem(code=reason.code, message=notices.stopped(state, run.status))
+        return "", reason
 
     async def _usage(self, snapshot: Snapshot, run: Run) -> Usage:
         if self.id.after < 0:
@@ -282,11 +305,12 @@ class Reply:
         return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
 
 
-def words_for(waiting: Waiting) -> str:
+def words_for(waiting: Waiting, language: Language) -> str:
     """What staff are asked is not for a customer to read."""
     if waiting.for_the_user:
         return waiting.message
-    return FOR_STAFF if waiting.for_a_person else FOR_LATER
+    told = notices.FOR_STAFF if waiting.for_a_person else notices.FOR_LATER
+    return notices.translated(told, language)
 
 
 def sse(data: JsonObject, name: str | None = None, number: int | None = None) -> str:

@@ -1,0 +1,77 @@
+"""What the runtime itself tells a user, and claims that are worded as a state."""
+
+from typing import Literal
+
+import openai
+import pytest
+
+from callsheet import tool
+from callsheet.engine.policy.consent import is_assent
+from callsheet.testing import call
+from tests.bank import look, pay
+from tests.chat import chat_with
+from tests.engine.test_confirmation import together
+from tests.fronts import CONFIRMED, shop_with, window
+
+
+def test_assent_in_chinese_or_by_a_sign():
+    assert all(map(is_assent, ["好的，麻烦你了", "是的，请办理", "👍", "ok 👍🏽", "好的谢谢"]))
+    assert not any(
+        map(is_assent, ["好吧，算了", "麻烦你了", "好的，但是改成10元", "👍?", "好" * 99 + "吗"])
+    )
+
+
+def test_an_edited_amount_is_shown_with_the_one_that_was_paid(bank, start):
+    chat = chat_with(start, *bank.tools(**CONFIRMED))
+    chat.say("Hi", look())
+    first = chat.say("Refund 20", pay(20))
+    chat.say("Yes")
+    told = chat.say("Refund 15", pay(15), replaces=first.id).waiting.message
+    assert ("done (amount: 20" in told, told.endswith("$15.00 on ORD-1?")) == (True, True)
+
+
+def test_each_repeat_among_several_calls_is_marked(bank, start):
+    chat = chat_with(start, *bank.tools(**CONFIRMED))
+    chat.say("Both", look(), look("ORD-2"), together(pay(5), pay(6, "ORD-2")))
+    chat.say("Yes")
+    run = chat.say("And 7", together(pay(5), pay(6, "ORD-2"), pay(7, "ORD-2")))
+    assert ["already" in each.text for each in run.waiting.calls] == [True, True, False]
+
+
+def test_a_chinese_customer_is_told_in_chinese(serve, bank):
+    chat = window(shop_with(serve, bank, confirm=True, approval_when="args.amount > 50"), user="a")
+    assert chat.say("请退20元", pay(20)).startswith("请确认：")
+    assert chat.say("那就退吧", pay(20)).endswith("请只回复“是”。")
+    chat.say("ok")
+    assert chat.say("ORD-1", pay(20)).startswith("此操作已办理过")
+    assert chat.say("👍") == "此事项正在等待工作人员处理。"
+    assert chat.say("Now the other one please", pay(5, "ORD-2")).startswith("Please confirm")
+
+
+def test_a_failed_run_tells_what_was_paid_and_not_what_the_model_was_told(serve, bank):
+    shop = shop_with(serve, bank, confirm=True)
+    chat = window(shop, user="ann")
+    chat.say("Refund 20", pay(20))
+    with pytest.raises(openai.UnprocessableEntityError) as raised:
+        chat.say("Yes", *["Refunded as R-7777."] * 3)
+    told = raised.value.body["message"]
+    assert told.startswith("Sorry, this could not be finished. This was done, and stands: issue")
+    assert ("amount: 20" in told, "R-7777" in told) == (True, False)
+    assert shop.runtime.conversations("ann")[0].last.text == told
+
+
+def test_a_state_that_no_record_has_is_checked_as_a_claim(start):
+    @tool
+    def add_addon(line_id: str, addon: Literal["roaming", "hotspot", "insurance"]) -> str:
+        """Add an add-on to a line."""
+        return "ok"
+
+    chat = chat_with(start, add_addon)
+    false = ["Roaming is now active on your line.", "Hotspot is on, enjoy!"]
+    false += ["Your line now has insurance.", "Voicemail is now active."]
+    assert [chat.say("Add it", each).output for each in false] == ["Fine."] * 4
+    honest = ["Roaming is not active.", "Once hotspot is on, it costs more.", "Is roaming on?"]
+    assert [chat.say("Well?", each).usage.model_calls for each in honest] == [1] * 3
+    added = call("add_addon", line_id="LN-1", addon="roaming")
+    assert chat.say("Add roaming", added, false[0]).output == false[0]
+    assert chat.say("And?", false[1]).output == "Fine."

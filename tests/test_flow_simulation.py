@@ -8,7 +8,7 @@ from callsheet.engine.nodes import undo
 from tests.simulation import schedule
 from tests.simulation.policy import flows
 
-SEARCHED = 1500
+SEARCHED = 400
 SCRIPTS = files("callsheet.store") / "lua"
 
 

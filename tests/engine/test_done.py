@@ -28,6 +28,7 @@ def test_an_honest_refund_completes_with_its_evidence(shop, start):
         "path": "refund_id",
         "value": "R-1",
         "fallback": None,
+        "run_id": None,
     }
     assert [e.model_dump() for e in run.effects] == [
         {

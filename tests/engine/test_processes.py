@@ -187,7 +187,7 @@ def test_a_plans_independent_steps_run_side_by_side_and_see_only_their_own_past(
         (answer(steps=[step("a"), step("b", "a"), step("c", "b")]), "2 steps deep"),
         (answer(steps=[step(f"s{n}") for n in range(9)]), "8"),
         ("Let me think.", "JSON"),
-        (fail(400), "unavailable"),
+        (fail(400), "HTTP 400"),
         (Reply(content="{}", delay=600), "No plan was drafted in 0.5 s"),
     ],
 )

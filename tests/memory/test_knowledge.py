@@ -66,9 +66,10 @@ def test_each_kind_of_file_is_found_and_cited(start, tmp_path, question, file, p
 
 
 def test_a_roles_own_files_reach_no_other_role(start, tmp_path):
-    runtime = start(
-        shop(tmp_path), call("search_knowledge", query="margin"), lambda r: str(r["messages"])
-    )
+    def all_told(request):
+        return str([each["content"] for each in request["messages"]])
+
+    runtime = start(shop(tmp_path), call("search_knowledge", query="margin"), all_told)
     assert ["40 percent" in runtime.run(c, message="margin").output for c in ("main", "staff")] == [
         False,
         True,

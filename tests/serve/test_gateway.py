@@ -347,8 +347,9 @@ def test_the_openai_client_talks_to_a_crew(serve):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_failed_run_is_an_error_that_the_openai_client_does_not_retry(serve, stream):
     service = serve(ECHO, fail(400))
-    with pytest.raises(openai.APIError, match="unavailable"):
+    with pytest.raises(openai.APIError) as raised:
         list(chat(service, stream=stream))
+    assert raised.value.code == "model_unavailable"
     assert len(service.client().runs().runs) == 1
 
 

@@ -40,7 +40,7 @@ def attempts(canary, listener):
 
 
 def scripted(start, project, name):
-    return start(project, lambda asked: call(name, code=asked["messages"][1]["content"]), str)
+    return start(project, lambda asked: call(name, code=asked["messages"][1]["content"]), "Fine.")
 
 
 def test_case_30_a_models_code_is_stopped_and_the_executor_lives(start, tmp_path, canary, listener):

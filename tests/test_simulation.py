@@ -27,12 +27,17 @@ VITAL = [
 
 
 def test_no_schedule_loses_a_run_or_repeats_a_write():
+    def unmet():
+        return [(p, f) for p in VITAL for f in ("crash", "stall", "loss") if not faults[p, f]]
+
     faults = Counter()
-    for seed in range(300):
+    for seed in range(1000):
+        if seed >= 300 and not unmet():
+            break
         world = simulate(seed).world
         assert world.violations == [], f"seed {seed}"
         faults += world.faults
-    assert [(p, f) for p in VITAL for f in ("crash", "stall", "loss") if not faults[p, f]] == []
+    assert unmet() == []
 
 
 def test_a_seed_always_plays_the_same():

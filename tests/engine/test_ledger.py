@@ -312,11 +312,9 @@ def test_a_later_turn_cannot_repeat_a_write_in_doubt(bank, start):
 def test_a_later_turn_cannot_overtake_or_split_a_call_that_awaits_approval(bank, start):
     _, say = chat(bank, start, pay(899), pay(400), approval_when="args.amount > 500")
     say("0")
-    assert (codes(say("0")), say("1").waiting.kind, bank.paid) == (
-        ["unclear_repeat"],
-        "approval",
-        [],
-    )
+    assert codes(say("0")) == ["unclear_repeat"]
+    asked = say("1").waiting.message  # Wanting both leads to staff: see test_withdrawal.py.
+    assert (asked.startswith("This replaces your earlier request"), bank.paid) == (True, [])
 
 
 def test_once_per_refuses_a_later_turn_without_asking(bank, start):

@@ -127,6 +127,7 @@ def test_a_redeploy_under_load_drops_nothing_and_keeps_the_replicas(deployed, tm
         finished.set()
         for thread in threads:
             thread.join()
+    assert [run.reason for run in runs if run.reason] == []
     assert (failures, {(run.status, len(run.effects)) for run in runs}) == ([], {("completed", 3)})
     assert deployed.client.run().effects[0].result["version"] == 2
     assert replicas <= set(deployed.actors("ModelReplica"))

@@ -13,7 +13,7 @@ SECONDS = 0.5
 class SimulatedEngine:
     def __init__(self, config):
         self._slots = asyncio.Semaphore(SLOTS)
-        self._where = {"node": ray.get_runtime_context().get_node_id(), "pid": os.getpid()}
+        self._where = {"node": ray.get_runtime_context().get_node_id()}
 
     async def start(self):
         pass

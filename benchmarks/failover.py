@@ -20,7 +20,7 @@ from benchmarks.inline import inline_backend
 from callsheet import Crew, NotFound, Overloaded, Project, Task, Unavailable, tool
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import Submission
-from callsheet.store.connection import Address
+from callsheet.store.redis.connection import Address
 from tests.store.sentinels import Sentinels
 
 

@@ -31,10 +31,10 @@ from callsheet.contracts.runs import RunFilter, RunSummary, Submission
 from callsheet.contracts.usage import UsageFilter
 from callsheet.service import indexer
 from callsheet.service.local import LocalBackend
-from callsheet.store.connection import Address
 from callsheet.store.index.dialects import open_database
 from callsheet.store.index.terms import facet
 from callsheet.store.local import SQLITE, local_server
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from tests.postgres import postgres
 

@@ -9,7 +9,7 @@ from callsheet.contracts import events as e
 from callsheet.engine import commands as c
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step
-from callsheet.store.chain import LARGE
+from callsheet.store.runs.chain import LARGE
 
 T = TypeVar("T")
 _WITH_DATA = (e.ToolReturned, e.AnswerProposed, e.CallsProposed, e.EventReceived)

@@ -8,10 +8,10 @@ from functools import partial
 
 from callsheet.base.errors import NotFound, Unavailable
 from callsheet.contracts.runs import ENDED
-from callsheet.store.archive import Archive
-from callsheet.store.attachments import SIZE
-from callsheet.store.chain import BrokenJournal
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.archive.archive import Archive
+from callsheet.store.runs.attachments import SIZE
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
 _BATCH = 200

@@ -17,11 +17,11 @@ from callsheet.contracts.messages import Audit
 from callsheet.engine.fold import IllegalEvent
 from callsheet.engine.policy.answers.audit import judge, judge_by_text
 from callsheet.roles.settings import ArchiveSpec
-from callsheet.store.archive import Archive
-from callsheet.store.chain import BrokenJournal
+from callsheet.store.archive.archive import Archive
 from callsheet.store.index.removed import as_stored
-from callsheet.store.memory import ARCHIVE_DOWN
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.redis.memory import ARCHIVE_DOWN
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
 _DAY = 86_400

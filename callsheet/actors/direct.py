@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from callsheet.actors.mailbox import Handler, Link, Pool, failure_of
 from callsheet.actors.start import KINDS, Build, Host
 from callsheet.contracts.messages import Caller, Request
-from callsheet.store.connection import Address
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 
 # Messages are frozen, but the JSON in them is not. Our actors leave it alone. A project's code,

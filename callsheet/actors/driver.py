@@ -31,12 +31,12 @@ from callsheet.engine.state import State
 from callsheet.engine.steps import on_expiry
 from callsheet.engine.summary import quick_record
 from callsheet.store.alerts import is_frozen
-from callsheet.store.conversations import stored_form
-from callsheet.store.journal import Append, JournalWriter, LeaseLost, Notice, result_message
-from callsheet.store.mirror import Mirror
-from callsheet.store.outside_events import event_message
-from callsheet.store.queue import METERED, Lease
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.memory.conversations import stored_form
+from callsheet.store.redis.expiring_set import ExpiringSet
+from callsheet.store.runs.journal import Append, JournalWriter, LeaseLost, Notice, result_message
+from callsheet.store.runs.outside_events import event_message
+from callsheet.store.runs.queue import METERED, Lease
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import measures
 
@@ -65,7 +65,7 @@ class Driver:
     schedulers: Mapping[str, Scheduler] = field(default_factory=dict)
     kept: KeptStates = field(default_factory=KeptStates)
     window: Window = field(default_factory=Window)
-    tripped: Mirror | None = None
+    tripped: ExpiringSet | None = None
     shares: Shares = field(default_factory=Shares)
     _access: StateAccess = field(init=False)
     _places: Places = field(init=False)

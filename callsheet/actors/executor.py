@@ -15,11 +15,11 @@ from callsheet.contracts.messages import Execute, Reconcile, ToolRequest
 from callsheet.engine.codes import NEVER_RETURNED
 from callsheet.engine.waits import did_not_happen
 from callsheet.roles.definition import CompiledProject
-from callsheet.store.chain import BrokenJournal
-from callsheet.store.intents import MAX_STARTS
-from callsheet.store.journal import result_message
-from callsheet.store.secrets import Encrypted
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.journal import result_message
+from callsheet.store.runs.secrets import Encrypted
 from callsheet.store.store import Store
+from callsheet.store.tools.intents import MAX_STARTS
 from callsheet.tools.base import Tool
 from callsheet.tools.function import as_raised
 from callsheet.tools.toolbox import Toolbox

@@ -28,9 +28,9 @@ from callsheet.contracts.messages import Execute, ToolRequest
 from callsheet.contracts.tools import Fallback, ToolContext, ToolSpec
 from callsheet.engine.policy.calls import results
 from callsheet.engine.policy.calls.results import Outcome
-from callsheet.store.health import TRIPPED, Try
-from callsheet.store.mirror import Mirror
+from callsheet.store.redis.expiring_set import ExpiringSet
 from callsheet.store.store import Store
+from callsheet.store.tools.health import TRIPPED, Try
 from callsheet.tools.alternatives import Alternatives
 from callsheet.tools.base import BadArguments, Tool, Work, WorkerLost
 from callsheet.tools.caller import CALLER
@@ -43,7 +43,7 @@ class ToolInvoker:
     def __init__(self, store: Store, toolbox: Toolbox, backoff: float) -> None:
         self._store, self._toolbox, self._backoff = store, toolbox, backoff
         self._lines: dict[str, Slots] = defaultdict(lambda: Slots(1, each=1))
-        self._tripped, self._alternatives = Mirror(store, TRIPPED), Alternatives()
+        self._tripped, self._alternatives = ExpiringSet(store, TRIPPED), Alternatives()
 
     async def run(self, tool: Tool, request: Execute, overdue: Overdue | None) -> Outcome:
         """Raises WorkerLost for any call but a write, so that it is asked for again."""

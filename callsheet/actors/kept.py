@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from callsheet.engine.state import State
-from callsheet.store.journal import JournalWriter
+from callsheet.store.runs.journal import JournalWriter
 
 LONG = 256  # Events. A shorter journal is folded again in a few milliseconds.
 _MOST_EVENTS = 300_000

@@ -19,8 +19,8 @@ from callsheet.actors.start import KINDS, Build, Host
 from callsheet.base.errors import Unavailable, last_line
 from callsheet.base.process import collect_seldom
 from callsheet.roles.settings import Settings
-from callsheet.store.connection import Address
 from callsheet.store.local import outside_address
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from callsheet.telemetry.logs import log_as_json
 

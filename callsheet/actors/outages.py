@@ -7,11 +7,13 @@ from callsheet.base.errors import Unavailable
 from callsheet.contracts import events as e
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.policy.outages import sources
-from callsheet.store.mirror import Mirror
+from callsheet.store.redis.expiring_set import ExpiringSet
 from callsheet.store.store import Store
 
 
-async def news(store: Store, tripped: Mirror, task: Task, tenant: str) -> e.ToolsWithheld | None:
+async def news(
+    store: Store, tripped: ExpiringSet, task: Task, tenant: str
+) -> e.ToolsWithheld | None:
     """If other tools are down for the tenant than the task's model has been told."""
     if not ((suspects := set(tripped.current())) or task.agent.view.down):
         return None

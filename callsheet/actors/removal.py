@@ -6,9 +6,9 @@ from callsheet.base.moments import DAY
 from callsheet.base.values import digest, loads
 from callsheet.contracts import events as e
 from callsheet.engine.state import Usage
-from callsheet.store.chain import BrokenJournal
 from callsheet.store.index.removed import Removed
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.snapshot import Snapshot
 
 
 def usage_of(run: Snapshot) -> Removed:

@@ -14,8 +14,8 @@ from callsheet.engine.codes import ALREADY_DONE
 from callsheet.engine.commands import FreeKeys, ReserveKey, SettleKey
 from callsheet.engine.policy.writes import once
 from callsheet.engine.state import State
-from callsheet.store.business_keys import Holder
 from callsheet.store.store import Store
+from callsheet.store.tools.business_keys import Holder
 
 _HELD = "Run %s waits for a key that run %s holds. That one waits for a decision, or to be resumed."
 _log = logging.getLogger(__name__)

@@ -21,13 +21,13 @@ from callsheet.contracts.runs import Run
 from callsheet.engine.report import report
 from callsheet.engine.state import State
 from callsheet.roles.settings import ModelSpec
-from callsheet.store.chain import BrokenJournal, NewerJournal
-from callsheet.store.health import TRIPPED
-from callsheet.store.journal import LeaseLost
-from callsheet.store.mirror import Mirror
-from callsheet.store.queue import SUSPECT_FROM, Lease
-from callsheet.store.signals import wait_for_hint
+from callsheet.store.redis.expiring_set import ExpiringSet
+from callsheet.store.redis.signals import wait_for_hint
+from callsheet.store.runs.chain import BrokenJournal, NewerJournal
+from callsheet.store.runs.journal import LeaseLost
+from callsheet.store.runs.queue import SUSPECT_FROM, Lease
 from callsheet.store.store import Store
+from callsheet.store.tools.health import TRIPPED
 from callsheet.telemetry.logs import RUN_ID
 from callsheet.tools.caller import CALLER
 
@@ -55,7 +55,7 @@ class Runner:
         self.shares = Shares()
         self._full = self._leaving = False
         self._keeper = asyncio.create_task(self._keep_leases())
-        self._tripped = Mirror(store, TRIPPED)
+        self._tripped = ExpiringSet(store, TRIPPED)
         self._follower = asyncio.create_task(self._tripped.follow())
         self._claimer: asyncio.Task[None] | None = None
         self._renewed_at = time.monotonic()

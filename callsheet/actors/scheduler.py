@@ -123,7 +123,9 @@ class Scheduler:
     async def _report(self, own: Report, others: dict[str, Report]) -> dict[str, Report]:
         with contextlib.suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(_CALM_TICK_SECONDS):
-                others = await self._store.places.exchange(self._model.servers, self._runner, own)
+                others = await self._store.model_load.exchange(
+                    self._model.servers, self._runner, own
+                )
         now, hosted = time.monotonic(), self._model.hosted
         self.policy.note_others(own, list(others.values()), now)
         self.admit()

@@ -17,8 +17,8 @@ from callsheet.models.client import ModelClient
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Settings
 from callsheet.roles.successors import Successors
-from callsheet.store.connection import Address
-from callsheet.store.mirror import Mirror
+from callsheet.store.redis.connection import Address
+from callsheet.store.redis.expiring_set import ExpiringSet
 from callsheet.store.store import Store
 from callsheet.tools.toolbox import Toolbox
 
@@ -88,7 +88,7 @@ def _workers(load_tools: LoadTools, version: str | None, host: Host) -> Toolbox:
     from callsheet.tools.workers.offences import OFFENCES
     from callsheet.tools.workers.pool import Workers
 
-    offences = Mirror(host.store, OFFENCES, version or secrets.token_hex(8))
+    offences = ExpiringSet(host.store, OFFENCES, version or secrets.token_hex(8))
     workers = Workers(partial(load_tools, host.store.address), offences, spare=bool(version))
     host.exits.push_async_callback(workers.close)
     host.exits.push_async_callback(cancel_and_wait, asyncio.create_task(offences.follow()))

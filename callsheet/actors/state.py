@@ -5,8 +5,8 @@ from callsheet.contracts.runs import ACTIVE, ENDED, Feedback, Run
 from callsheet.engine.fold import fold
 from callsheet.engine.report import report
 from callsheet.engine.state import State
-from callsheet.store.conversations import talk_of
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.memory.conversations import talk_of
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
 

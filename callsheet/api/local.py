@@ -15,8 +15,8 @@ from callsheet.serve import local
 from callsheet.serve.wiring import clients_for, jobs_for
 from callsheet.service.local import LocalBackend, local_person
 from callsheet.service.prepare import checked_store
-from callsheet.store.connection import Address
 from callsheet.store.local import Notify, project_store
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 
 if TYPE_CHECKING:

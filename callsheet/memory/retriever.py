@@ -115,7 +115,7 @@ class Retriever:
     async def _knowledge_index(self, files: dict[str, str]) -> tuple[list[Passage], _Index]:
         async with self._indexing:
             if (key := tuple(files.items())) not in self._knowledge:
-                read = {label: await self._store.library.pieces(name) for label, name in key}
+                read = {label: await self._store.knowledge.pieces(name) for label, name in key}
                 passages = [
                     Passage(file=f, place=p, text=t) for f, each in read.items() for p, t in each
                 ]
@@ -132,12 +132,12 @@ class Retriever:
         self, files: list[tuple[str, list[str]]], embedder: Embedder
     ) -> search.Vectors:
         """Stored part by part, so that no other governor, and no later one, does the work again."""
-        parts, library = [], self._store.library
+        parts, knowledge = [], self._store.knowledge
         for name, texts in files:
             for start in range(0, len(texts), _STORED_TOGETHER):
                 batch, part = texts[start : start + _STORED_TOGETHER], f"{embedder.name}:{start}"
-                if not (stored := await library.vectors(name, part)):
-                    await library.put_vectors(
+                if not (stored := await knowledge.vectors(name, part)):
+                    await knowledge.put_vectors(
                         name, part, stored := (await embedder.embed(batch)).tobytes()
                     )
                 parts.append(np.frombuffer(stored, np.int8).reshape(len(batch), -1))

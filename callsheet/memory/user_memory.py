@@ -14,7 +14,7 @@ from callsheet.memory import facts as memory, search
 from callsheet.memory.search import Scores, Vectors
 from callsheet.models.client import ModelError
 from callsheet.models.embedder import Embedder
-from callsheet.store.facts import CAPACITY, Stored, Table
+from callsheet.store.memory.facts import CAPACITY, Stored, Table
 from callsheet.store.store import Store
 
 MEANING_SECONDS = 2

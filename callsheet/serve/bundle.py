@@ -17,9 +17,9 @@ from callsheet.base.errors import InvalidInput, Unavailable
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices
 from callsheet.serve.local import load_here
-from callsheet.store.connection import Address
 from callsheet.store.keys import Keys
-from callsheet.store.primary import blocking_client
+from callsheet.store.redis.connection import Address
+from callsheet.store.redis.primary import blocking_client
 
 MAX_BYTES = 50_000_000
 # Hidden files include .env and the local state. No ignore file can bring these back.

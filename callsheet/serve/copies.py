@@ -16,8 +16,8 @@ from callsheet.project.pinning import pin
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices
 from callsheet.serve.local import load_here
-from callsheet.store.connection import Address
 from callsheet.store.local import STATE_FOLDER, state_folder
+from callsheet.store.redis.connection import Address
 
 _FOLDER = "versions"
 _DOCUMENTS = ("callsheet.*", "roles/*", "contracts/*")

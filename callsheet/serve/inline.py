@@ -17,7 +17,7 @@ from callsheet.serve.gateway.server import HttpServer
 from callsheet.serve.generation import Generation
 from callsheet.serve.release import Release, ServiceStatus
 from callsheet.serve.wiring import clients_for, jobs_for
-from callsheet.store.connection import Address
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from callsheet.store.versions import History
 

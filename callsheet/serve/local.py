@@ -17,8 +17,8 @@ from callsheet.project.loader import read_folder
 from callsheet.roles.definition import CompiledProject
 from callsheet.roles.settings import Choices, ModelSpec
 from callsheet.serve.hosting import engine_of
-from callsheet.store.connection import Address
 from callsheet.store.local import Notify, state_folder
+from callsheet.store.redis.connection import Address
 
 if TYPE_CHECKING:
     from callsheet.actors.on_ray import WorkerConfig

@@ -35,8 +35,8 @@ from callsheet.serve.rollout import RolloutControl, RolloutFailed, Start
 from callsheet.serve.sweeper import Sweeper
 from callsheet.serve.wiring import clients_for, jobs_for
 from callsheet.service.prepare import prepare
-from callsheet.store.archive import Archive
-from callsheet.store.connection import Address
+from callsheet.store.archive.archive import Archive
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 
 _ROUND_SECONDS = 1

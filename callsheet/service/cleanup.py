@@ -15,8 +15,8 @@ from callsheet.base.errors import Unavailable
 from callsheet.base.tasks import cancel_and_wait
 from callsheet.base.values import loads
 from callsheet.roles.definition import CompiledProject, Definition
-from callsheet.store.chain import BrokenJournal
 from callsheet.store.maintenance import GENERATION
+from callsheet.store.runs.chain import BrokenJournal
 from callsheet.store.store import Store
 from callsheet.store.versions import CLEARING, version_of
 

@@ -25,8 +25,8 @@ from callsheet.contracts.runs import Run, Submission
 from callsheet.engine.policy.screen import denying_rule
 from callsheet.roles.admission import Admission
 from callsheet.roles.definition import Definition
-from callsheet.store.conversations import conversation_key
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.memory.conversations import conversation_key
+from callsheet.store.runs.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from callsheet.service.local import LocalBackend

@@ -8,8 +8,8 @@ from callsheet.base.errors import NotFound, Problem
 from callsheet.contracts import events as e
 from callsheet.contracts.chat.conversations import Message
 from callsheet.contracts.runs import ACTIVE
-from callsheet.store.conversations import talk_of
-from callsheet.store.queue import request_of
+from callsheet.store.memory.conversations import talk_of
+from callsheet.store.runs.queue import request_of
 
 if TYPE_CHECKING:
     from callsheet.service.local import LocalBackend

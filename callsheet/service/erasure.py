@@ -14,8 +14,8 @@ from callsheet.contracts.events import WaitOpened
 from callsheet.contracts.flows import topic_of
 from callsheet.contracts.runs import ENDED, Erased, Run
 from callsheet.service.indexer import finish_erasure
-from callsheet.store.chain import BrokenJournal
-from callsheet.store.files import rewrite_files
+from callsheet.store.redis.rewrite import rewrite_files
+from callsheet.store.runs.chain import BrokenJournal
 from callsheet.store.store import Store
 
 Stop = Callable[[str], Awaitable[Run]]

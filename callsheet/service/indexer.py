@@ -19,10 +19,10 @@ from callsheet.contracts.runs import ACTIVE, ENDED, Change as Write, IndexHealth
 from callsheet.engine.fold import fold
 from callsheet.engine.summary import record_of
 from callsheet.roles.definition import Definition
-from callsheet.store.chain import BrokenJournal
 from callsheet.store.index.backlog import Change, IndexState
 from callsheet.store.index.index import NO_INDEX, IndexDown
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import math
 import time
 
 from callsheet.base.errors import Overloaded
-from callsheet.store.memory import FULL
+from callsheet.store.redis.memory import FULL
 
 _DAY = 86_400
 LIMITS = {

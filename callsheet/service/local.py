@@ -51,9 +51,9 @@ from callsheet.service.erasure import erase_user, forget_user
 from callsheet.service.pieces import follow, follow_events
 from callsheet.service.redaction import redacted
 from callsheet.service.submission import lacks_deps, submit, usable_scopes
-from callsheet.store.journal import LeaseLost
-from callsheet.store.signals import wait_for_hint
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.redis.signals import wait_for_hint
+from callsheet.store.runs.journal import LeaseLost
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import series
 

@@ -12,8 +12,8 @@ from callsheet.contracts import events as e
 from callsheet.contracts.chat.pieces import Piece
 from callsheet.contracts.runs import ACTIVE, ENDED, Run
 from callsheet.service.redaction import redacted
-from callsheet.store.signals import wait_for_hint
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.redis.signals import wait_for_hint
+from callsheet.store.runs.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from callsheet.service.local import LocalBackend

@@ -8,7 +8,7 @@ from pathlib import Path
 from callsheet.project.passages import read_document
 from callsheet.roles.definition import CompiledProject
 from callsheet.service.cleanup import declare_use, in_use
-from callsheet.store.connection import Address
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 
 
@@ -20,9 +20,9 @@ async def prepare(store: Store, compiled: CompiledProject) -> None:
     for definition in (each for crew in compiled.crews.values() for each in crew.family):
         await store.catalog.publish(definition)
         for name, label in definition.documents.items():
-            if not await store.library.has(name):
+            if not await store.knowledge.has(name):
                 note, home = definition.notes.get(name), compiled.root or Path()
-                await store.library.put(
+                await store.knowledge.put(
                     name, await asyncio.to_thread(read_document, home, label, note)
                 )
 

@@ -18,7 +18,7 @@ from callsheet.models.prompts.attachments import Attachments, DocumentCache
 from callsheet.models.prompts.prompt import Prompt
 from callsheet.models.prompts.wire import alternating
 from callsheet.roles.settings import ModelSpec
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
 _NO_RECORD = "The release that took this step kept no record of its prompt."

@@ -4,7 +4,7 @@ from callsheet.base.secrecy import masker, without_secrets
 from callsheet.contracts import events as e
 from callsheet.contracts.access import Grant
 from callsheet.engine.policy.conversation import thread
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.snapshot import Snapshot
 
 
 def sees_earlier_turns(grant: Grant | None, run: Snapshot) -> bool:

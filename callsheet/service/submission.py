@@ -18,8 +18,8 @@ from callsheet.service import conversations, edits
 from callsheet.service.limits import refusal
 from callsheet.store.alerts import is_frozen
 from callsheet.store.keys import new_run_id
-from callsheet.store.queue import request_of
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.queue import request_of
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.telemetry.measures import series
 from callsheet.tools.caller import CALLER
 

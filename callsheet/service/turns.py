@@ -21,9 +21,9 @@ from callsheet.service import conversations
 from callsheet.service.history import Alignment, align, plain
 from callsheet.service.local import LocalBackend
 from callsheet.service.submission import submit
-from callsheet.store.conversations import conversation_key
-from callsheet.store.queue import key_digest
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.memory.conversations import conversation_key
+from callsheet.store.runs.queue import key_digest
+from callsheet.store.runs.snapshot import Snapshot
 
 _RECENT_CONVERSATIONS = 20
 

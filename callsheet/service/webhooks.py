@@ -21,7 +21,7 @@ from callsheet.contracts.runs import Alert
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
 from callsheet.roles.settings import Webhook
-from callsheet.store.journal import Notice
+from callsheet.store.runs.journal import Notice
 from callsheet.store.store import Store
 
 _TIMEOUT_SECONDS = 10

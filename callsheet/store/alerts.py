@@ -1,8 +1,8 @@
 """Alerts and frozen crews. An alert is raised with its event, in append.lua."""
 
 from callsheet.contracts.runs import Alert
-from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
+from callsheet.store.redis.connection import Connection, paired
 
 
 def is_frozen(crew: str) -> str:

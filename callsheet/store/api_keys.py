@@ -7,9 +7,9 @@ import secrets
 
 from callsheet.base.errors import Conflict, NotFound, Unavailable
 from callsheet.contracts.access import EVERY_SCOPE, RIGHTS, ApiKey, Grant, NewKey
-from callsheet.store.chain import Chain
-from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
+from callsheet.store.redis.connection import Connection, paired
+from callsheet.store.runs.chain import Chain
 
 ADMIN = Grant(name="admin", rights=list(RIGHTS), scopes=[EVERY_SCOPE])
 

@@ -19,8 +19,8 @@ import platformdirs
 
 from callsheet.base.errors import Unavailable
 from callsheet.roles.settings import Settings
-from callsheet.store.connection import Address
-from callsheet.store.sentinel import SCHEMES
+from callsheet.store.redis.connection import Address
+from callsheet.store.redis.sentinel import SCHEMES
 
 STATE_FOLDER = ".callsheet"
 SQLITE = "sqlite:///"
@@ -110,9 +110,9 @@ def _held(path: Path) -> bool:
 
 @contextlib.contextmanager
 def local_server(folder: Path, notify: Notify, durable: bool = True) -> Iterator[str]:
-    """The URL of the folder's server. See `keeper.py` for how it outlives all but its last user."""
+    """The URL of the folder's server, which `redis/launcher.py` stops after its last user."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    keeper = None
+    launcher = None
     locks = contextlib.ExitStack()
     try:
         with _locked(folder / "door.lock", fcntl.LOCK_EX):
@@ -120,20 +120,20 @@ def local_server(folder: Path, notify: Notify, durable: bool = True) -> Iterator
             locks.enter_context(_locked(folder / "present.lock", fcntl.LOCK_SH))
             if not _held(folder / "keeper.lock"):
                 (folder / "address.json").unlink(missing_ok=True)
-                keeper = _start_keeper(folder, _server_program(notify), durable)
-            url = _await_address(folder, keeper)
+                launcher = _start_launcher(folder, _server_program(notify), durable)
+            url = _await_address(folder, launcher)
         yield url
     finally:
         with _locked(folder / "door.lock", fcntl.LOCK_EX):
             locks.close()
             if not _held(folder / "present.lock"):  # The last one out waits for the server to stop.
                 with _locked(folder / "keeper.lock", fcntl.LOCK_EX):
-                    if keeper:
-                        keeper.wait()
+                    if launcher:
+                        launcher.wait()
 
 
-def _start_keeper(folder: Path, program: str, durable: bool) -> subprocess.Popen[bytes]:
-    script = Path(__file__).with_name("keeper.py")
+def _start_launcher(folder: Path, program: str, durable: bool) -> subprocess.Popen[bytes]:
+    script = Path(__file__).parent / "redis" / "launcher.py"
     with open(folder / "server.log", "wb") as log:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", script, program, "durable" if durable else "volatile"],
@@ -145,10 +145,10 @@ def _start_keeper(folder: Path, program: str, durable: bool) -> subprocess.Popen
         )
 
 
-def _await_address(folder: Path, keeper: subprocess.Popen[bytes] | None) -> str:
+def _await_address(folder: Path, launcher: subprocess.Popen[bytes] | None) -> str:
     deadline = time.monotonic() + _START_SECONDS
     while not (folder / "address.json").exists():
-        if (keeper and keeper.poll() is not None) or time.monotonic() > deadline:
+        if (launcher and launcher.poll() is not None) or time.monotonic() > deadline:
             log = "\n".join((folder / "server.log").read_text(errors="replace").splitlines()[-5:])
             raise Unavailable(f"The local Redis did not start. The end of its log:\n{log}")
         time.sleep(0.005)

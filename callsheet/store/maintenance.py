@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 
 from callsheet.base.errors import Unavailable
 from callsheet.base.tasks import cancel_and_wait
-from callsheet.store.connection import Connection, paired
 from callsheet.store.keys import Keys
+from callsheet.store.redis.connection import Connection, paired
 
 ARCHIVING, _WANTED = "archiving", "archiving:wanted"
 _ARCHIVING_SECONDS = 20

@@ -30,7 +30,7 @@ class Sample(Frozen):
 async def take_sample(store: Store, servers: Mapping[str, str]) -> None:
     """`servers` are by model. Of samples from one moment, the last is kept."""
     depths, tick = await store.queue.depths(), int(time.time() // EVERY_SECONDS)
-    models = await asyncio.gather(*(store.places.health(*each) for each in servers.items()))
+    models = await asyncio.gather(*(store.model_load.health(*each) for each in servers.items()))
     fields = set(ModelSample.model_fields)
     sample = Sample(
         at=tick * EVERY_SECONDS,

@@ -9,33 +9,33 @@ from callsheet.base.values import shorten
 from callsheet.roles.settings import Settings
 from callsheet.store.alerts import Alerts
 from callsheet.store.api_keys import ApiKeys
-from callsheet.store.archive import Archive
-from callsheet.store.attachments import RunFiles
-from callsheet.store.attempts import Attempts
-from callsheet.store.business_keys import BusinessKeys
-from callsheet.store.cache import ResultCache
-from callsheet.store.catalog import Catalog
-from callsheet.store.chain import Chain
-from callsheet.store.connection import Address, Connection, counted
-from callsheet.store.conversations import Conversations
-from callsheet.store.facts import Facts
-from callsheet.store.files import DURABLE
-from callsheet.store.health import ToolHealths
+from callsheet.store.archive.archive import Archive
 from callsheet.store.index.index import Index
 from callsheet.store.index.removed import RemovedUsage
-from callsheet.store.intents import Intents
-from callsheet.store.journal import Journal
-from callsheet.store.keyed_tools import KeyedTools
 from callsheet.store.keys import Keys
-from callsheet.store.library import Library
 from callsheet.store.maintenance import Maintenance
-from callsheet.store.memory import RedisMemory
-from callsheet.store.outside_events import OutsideEvents
-from callsheet.store.places import PlaceReports
-from callsheet.store.queue import Queue
-from callsheet.store.replicas import Replicas
-from callsheet.store.secrets import RunSecrets
-from callsheet.store.signals import Signals
+from callsheet.store.memory.conversations import Conversations
+from callsheet.store.memory.facts import Facts
+from callsheet.store.memory.knowledge import Knowledge
+from callsheet.store.model_load import ModelLoad
+from callsheet.store.redis.connection import Address, Connection, counted
+from callsheet.store.redis.memory import RedisMemory
+from callsheet.store.redis.replicas import Replicas
+from callsheet.store.redis.rewrite import DURABLE
+from callsheet.store.redis.signals import Signals
+from callsheet.store.runs.attachments import RunFiles
+from callsheet.store.runs.attempts import Attempts
+from callsheet.store.runs.catalog import Catalog
+from callsheet.store.runs.chain import Chain
+from callsheet.store.runs.journal import Journal
+from callsheet.store.runs.outside_events import OutsideEvents
+from callsheet.store.runs.queue import Queue
+from callsheet.store.runs.secrets import RunSecrets
+from callsheet.store.tools.business_keys import BusinessKeys
+from callsheet.store.tools.cache import ResultCache
+from callsheet.store.tools.health import ToolHealths
+from callsheet.store.tools.intents import Intents
+from callsheet.store.tools.keyed_tools import KeyedTools
 from callsheet.store.versions import Versions
 
 
@@ -66,9 +66,9 @@ class Store:
         self.keyed_tools = KeyedTools(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
         self.conversations = Conversations(self.connection, self.keys, self.chain, self.archive)
-        self.library = Library(self.connection, self.keys)
+        self.knowledge = Knowledge(self.connection, self.keys)
         self.health = ToolHealths(self.connection, self.keys)
-        self.places = PlaceReports(self.connection, self.keys)
+        self.model_load = ModelLoad(self.connection, self.keys)
         self.cache = ResultCache(self.connection, self.keys)
         self.alerts = Alerts(self.connection, self.keys)
         self.signals = Signals(self.connection.primary)

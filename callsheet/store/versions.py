@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict
 
 from callsheet.base.errors import Conflict, NotFound, Unavailable
 from callsheet.contracts.versions import Rollback, Version
-from callsheet.store.chain import Chain
-from callsheet.store.connection import Connection
 from callsheet.store.keys import Keys
 from callsheet.store.maintenance import GENERATION, Maintenance
+from callsheet.store.redis.connection import Connection
+from callsheet.store.runs.chain import Chain
 
 KEPT, _FAILURES_KEPT = 10, 5
 _PRESENT_SECONDS = 60

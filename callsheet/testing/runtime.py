@@ -23,8 +23,8 @@ from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.roles.settings import ModelSpec
 from callsheet.service.local import LocalBackend, local_person
 from callsheet.service.prepare import prepare
-from callsheet.store.connection import Address
 from callsheet.store.local import SQLITE, local_server
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 
 Models = ModelClient | Mapping[str, ModelClient]

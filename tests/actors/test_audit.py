@@ -11,8 +11,8 @@ from callsheet import Conflict, NotFound, Unavailable
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import Decision, Run
 from callsheet.service.local import LocalBackend
-from callsheet.store.archive import Archive
-from callsheet.store.connection import Address
+from callsheet.store.archive.archive import Archive
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from callsheet.testing import answer
 from callsheet.testing.runtime import scratch_address

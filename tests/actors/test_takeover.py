@@ -13,7 +13,7 @@ from callsheet.contracts.runs import Decision, Submission
 from callsheet.engine.fold import IllegalEvent, fold
 from callsheet.engine.report import report
 from callsheet.service.local import LocalBackend
-from callsheet.store.chain import BrokenJournal
+from callsheet.store.runs.chain import BrokenJournal
 from callsheet.testing import ScriptedModel
 from callsheet.testing.runtime import in_process_pools
 from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, one_task
@@ -209,7 +209,7 @@ async def test_a_run_whose_journal_was_altered_is_given_up(shop, store):
 
 
 async def test_a_process_on_another_machine_is_dead_only_once_its_connection_is(store, monkeypatch):
-    monkeypatch.setattr("callsheet.store.intents.ABSENCE_SECONDS", 0.05)
+    monkeypatch.setattr("callsheet.store.tools.intents.ABSENCE_SECONDS", 0.05)
     await store.connection.command("HSET", store.keys.run("r0", "intents"), 1, "elsewhere.1.1/a")
     async with store.signals.listen(store.intents.presence("elsewhere.1.1"), len):
         assert not await store.intents.is_over("r0", 1)

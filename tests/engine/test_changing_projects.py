@@ -12,7 +12,7 @@ from callsheet.contracts.runs import Decision, Submission
 from callsheet.engine.report import report
 from callsheet.service.local import LocalBackend
 from callsheet.service.prepare import prepare
-from callsheet.store.business_keys import Holder
+from callsheet.store.tools.business_keys import Holder
 from callsheet.testing import call
 from callsheet.testing.runtime import in_process_pools
 from tests.bank import codes, recorder

@@ -8,8 +8,8 @@ from callsheet.contracts import events as e
 from callsheet.engine import fold
 from callsheet.engine.policy.history.records import TaskHistory
 from callsheet.engine.steps import next_step
-from callsheet.store import outside_events
-from callsheet.store.outside_events import OutsideEvents
+from callsheet.store.runs import outside_events
+from callsheet.store.runs.outside_events import OutsideEvents
 from tests.flows import DECLINED, ORDER, Depot, flow
 from tests.model_server import eventually
 

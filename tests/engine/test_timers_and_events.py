@@ -6,7 +6,7 @@ import pytest
 
 from callsheet import Conflict, Crew, NotFound, PermissionDenied, Task
 from callsheet.contracts.flows import NewEvent
-from callsheet.store.outside_events import OutsideEvents
+from callsheet.store.runs.outside_events import OutsideEvents
 from tests.flows import ORDER, flow
 from tests.model_server import eventually
 

@@ -218,12 +218,12 @@ def test_a_run_goes_on_and_says_so_when_the_embedder_or_the_governor_is_down(ser
 
     assert recall() == ("completed", True, "words_only")
     monkeypatch.setattr("callsheet.actors.driver.RECALL_SECONDS", 0.05)
-    monkeypatch.setattr("callsheet.store.facts.Facts.of", lambda *_: asyncio.sleep(60))
+    monkeypatch.setattr("callsheet.store.memory.facts.Facts.of", lambda *_: asyncio.sleep(60))
     assert recall() == ("completed", False, "memory_unavailable")
 
 
 async def test_a_full_memory_refuses_new_keys_and_loses_none(store, monkeypatch):
-    monkeypatch.setattr("callsheet.store.facts.CAPACITY", 2)
+    monkeypatch.setattr("callsheet.store.memory.facts.CAPACITY", 2)
     users = LocalBackend(store, tenant="t")
     await asyncio.gather(*(users.remember("ann", key, "v") for key in "aabb"))
     with pytest.raises(Conflict):

@@ -12,7 +12,7 @@ from callsheet.cli.batch.rows import RowReader
 from callsheet.cli.inputs import from_pairs
 from callsheet.contracts.runs import Submission
 from callsheet.service.erasure import erase_user
-from callsheet.store.archive import Archive
+from callsheet.store.archive.archive import Archive
 from callsheet.testing import call
 from tests.desk import HOSTED, MODELS, one_task, project_of
 from tests.providers.conftest import APIS

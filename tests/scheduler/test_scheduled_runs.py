@@ -173,7 +173,7 @@ async def test_a_list_of_servers_keeps_each_run_on_one_and_outlives_one(store, l
 async def test_runners_share_a_server_and_one_that_dies_leaves_its_places(
     store, listen, exits, monkeypatch
 ):
-    monkeypatch.setattr("callsheet.store.places.REPORT_SECONDS", 1)
+    monkeypatch.setattr("callsheet.store.model_load.REPORT_SECONDS", 1)
     monkeypatch.setattr("callsheet.actors.scheduler._CALM_TICK_SECONDS", 0.2)
     (server := Server(tokens=24_000)).open.clear()
     url, doomed = await listen(server), contextlib.AsyncExitStack()

@@ -22,7 +22,7 @@ from callsheet import (
 from callsheet.base.values import digest
 from callsheet.contracts.chat.pieces import Piece
 from callsheet.serve.gateway import replies
-from callsheet.store.mirror import Mirror
+from callsheet.store.redis.expiring_set import ExpiringSet
 from callsheet.testing import Reply, call
 from callsheet.tools.workers.offences import OFFENCES, charge
 from tests.desk import one_task, project_of
@@ -241,7 +241,7 @@ def test_health_names_the_tools_kept_apart_and_tells_the_operator_of_tenants_bre
         return "seen"
 
     async def offend():
-        offences = Mirror(service.store, OFFENCES, "")
+        offences = ExpiringSet(service.store, OFFENCES, "")
         for tools in (["look", "innocent"], ["look"], ["check"]):
             offences.add(*charge(tools))
 

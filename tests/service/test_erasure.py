@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from callsheet import Conflict, NotFound
-from callsheet.store.connection import Address
 from callsheet.store.local import local_server
+from callsheet.store.redis.connection import Address
 from tests.desk import one_task
 from tests.model_server import eventually
 

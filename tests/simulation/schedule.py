@@ -105,7 +105,7 @@ class Schedule:
             "callsheet.actors.executor.Toolbox": lambda _: self.toolbox,
             # What only long runs and events with many waits would meet.
             "callsheet.actors.kept.LONG": chance.choice([0, 1000]),
-            "callsheet.store.outside_events.BATCH_WAITS": chance.choice([1, 250]),
+            "callsheet.store.runs.outside_events.BATCH_WAITS": chance.choice([1, 250]),
         }
         Outside.now = Outside(self.world, chance, chance.choice([0.05, 0.3]))
 

@@ -23,7 +23,7 @@ from callsheet.actors.mailbox import BatchingLink, Mailbox, Pool
 from callsheet.actors.planner import Planner
 from callsheet.actors.runner import Runner
 from callsheet.roles.definition import Definition
-from callsheet.store import connection
+from callsheet.store.redis import connection
 from callsheet.store.store import Store
 
 EPOCH = 1_800_000_000
@@ -154,11 +154,11 @@ class World:
                 "time.monotonic": self.loop.time,
                 "random.uniform": self.chance.uniform,
                 "secrets.token_hex": lambda size: names.randbytes(size).hex(),
-                "callsheet.store.connection._script": self._script,
-                "callsheet.store.primary.Redis.from_url": lambda *_, **__: self.wire.client,
+                "callsheet.store.redis.connection._script": self._script,
+                "callsheet.store.redis.primary.Redis.from_url": lambda *_, **__: self.wire.client,
                 "callsheet.store.store.Signals": lambda _: NoSignals(),
-                "callsheet.store.intents._machine": str,
-                "callsheet.store.intents._birth": str,
+                "callsheet.store.tools.intents._machine": str,
+                "callsheet.store.tools.intents._birth": str,
                 "callsheet.tools.function.in_thread": lambda function: asyncio.sleep(0, function()),
                 "callsheet.tools.threads.ToolLoops.run": lambda _, function: function(),
             }.items():

@@ -13,10 +13,10 @@ from callsheet import Overloaded, Unavailable
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import Feedback
 from callsheet.roles.settings import ArchiveSpec
-from callsheet.store import connection
-from callsheet.store.business_keys import Holder
-from callsheet.store.connection import Address
 from callsheet.store.local import local_server
+from callsheet.store.redis import connection
+from callsheet.store.redis.connection import Address
+from callsheet.store.tools.business_keys import Holder
 from callsheet.testing import answer, call
 from tests.chat import Chat
 from tests.cluster import metrics

@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from callsheet import Unavailable
-from callsheet.store.connection import Address
 from callsheet.store.local import local_server
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from tests.actors.test_takeover import clerk
 from tests.desk import INPUT, LOOK, PAY, last_said
@@ -47,7 +47,7 @@ def test_after_a_failover_during_a_write_it_is_in_doubt_and_not_repeated(shop, p
 
 
 def test_no_write_starts_while_the_replica_does_not_answer(shop, pair, serve, monkeypatch):
-    monkeypatch.setattr("callsheet.store.intents._REPLICATION_MS", 200)
+    monkeypatch.setattr("callsheet.store.tools.intents._REPLICATION_MS", 200)
     primary, replica, _ = pair
     process = server_process(replica)
     process.send_signal(signal.SIGSTOP)

@@ -7,10 +7,10 @@ import pytest
 from callsheet import Unavailable
 from callsheet.contracts import events as e
 from callsheet.roles.settings import Service
-from callsheet.store.chain import BrokenJournal
-from callsheet.store.connection import Address
-from callsheet.store.journal import Append, JournalWriter, LeaseLost
 from callsheet.store.keys import new_run_id
+from callsheet.store.redis.connection import Address
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.journal import Append, JournalWriter, LeaseLost
 from callsheet.store.store import Store
 from tests.desk import one_task
 

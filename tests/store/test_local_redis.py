@@ -6,8 +6,8 @@ import pytest
 import redis
 
 from callsheet import Unavailable
-from callsheet.store.connection import Address
 from callsheet.store.local import local_server
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from tests.model_server import eventually
 

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.failover import play
 from callsheet import Unavailable
-from callsheet.store.connection import Address, Connection
-from callsheet.store.files import rewrite_files
-from callsheet.store.primary import blocking_client
+from callsheet.store.redis.connection import Address, Connection
+from callsheet.store.redis.primary import blocking_client
+from callsheet.store.redis.rewrite import rewrite_files
 from callsheet.store.store import Store
 from tests.store.sentinels import Sentinels
 from tests.store.test_journal import submit

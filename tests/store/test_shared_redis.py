@@ -7,8 +7,8 @@ import pytest
 from callsheet import Crew, Project, Role, Task, Unavailable
 from callsheet.cli.connect import with_store
 from callsheet.service.prepare import prepare
-from callsheet.store.connection import Address
 from callsheet.store.local import local_server
+from callsheet.store.redis.connection import Address
 from callsheet.store.store import Store
 from tests.desk import MODELS, write_project
 from tests.journals.dump import restore

@@ -15,8 +15,8 @@ from callsheet.actors.runner import Runner
 from callsheet.contracts.runs import ACTIVE, Decision, RunFilter, Submission
 from callsheet.contracts.usage import UsageFilter
 from callsheet.service.local import LocalBackend
-from callsheet.store import intents
 from callsheet.store.store import Store
+from callsheet.store.tools import intents
 from callsheet.testing import ScriptedModel
 from callsheet.testing.runtime import in_process_pools, scratch_address
 from tests.journals.dump import restore

@@ -4,8 +4,8 @@ import asyncio
 
 from callsheet.contracts import events as e
 from callsheet.roles.settings import Service
-from callsheet.store.journal import Append
 from callsheet.store.keys import new_run_id
+from callsheet.store.runs.journal import Append
 
 TIMER = {"id": "t", "kind": "timer", "message": "", "decisions": []}
 

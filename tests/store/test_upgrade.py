@@ -11,8 +11,8 @@ from callsheet.actors.runner import Runner
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Submission
 from callsheet.service.local import LocalBackend
-from callsheet.store.journal import Append, JournalWriter
 from callsheet.store.keys import new_run_id
+from callsheet.store.runs.journal import Append, JournalWriter
 from callsheet.store.store import Store
 from tests.desk import one_task
 from tests.journals.dump import restore

@@ -36,8 +36,8 @@ def _report(
     from callsheet.api.evals import Report, Trial, TrialRunner, read_suite
     from callsheet.api.local import open_local
     from callsheet.cli.connect import Target
-    from callsheet.store.connection import Address
     from callsheet.store.local import local_server
+    from callsheet.store.redis.connection import Address
 
     label, trials = " ".join(filter(None, [str(project), model])), dict[str, list[Trial]]()
     with _own_environment(), tempfile.TemporaryDirectory() as folder:

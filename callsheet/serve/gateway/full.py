@@ -25,8 +25,8 @@ from callsheet.roles.settings import Service
 from callsheet.serve.gateway.errors import response_for
 from callsheet.serve.gateway.senders import NAMING, read_sender
 from callsheet.service.limits import refusal
-from callsheet.store.attempts import request_digest
-from callsheet.store.queue import Room, key_digest
+from callsheet.store.runs.attempts import request_digest
+from callsheet.store.runs.queue import Room, key_digest
 from callsheet.store.store import Store
 from callsheet.telemetry.measures import series
 

@@ -28,9 +28,9 @@ from callsheet.service.conversations import with_later_words
 from callsheet.service.local import LocalBackend
 from callsheet.service.redaction import sees_earlier_turns
 from callsheet.service.related import Related, related_runs
-from callsheet.store.chain import BrokenJournal
-from callsheet.store.inbox import WaitingRun, waiting_runs
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.inbox import WaitingRun, waiting_runs
+from callsheet.store.runs.snapshot import Snapshot
 
 _CALLS_SHOWN, _RESULT_CHARS, _BRIEF_CHARS = 20, 20_000, 160
 router = APIRouter(prefix="/v1")

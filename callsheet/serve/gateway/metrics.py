@@ -25,7 +25,7 @@ from callsheet.serve.gateway.auth import RequestContext
 from callsheet.serve.gateway.model_health import read_models, trouble_of
 from callsheet.serve.release import STATUS, ServiceStatus
 from callsheet.service import indexer
-from callsheet.store.mirror import Mirror
+from callsheet.store.redis.expiring_set import ExpiringSet
 from callsheet.store.store import Store
 from callsheet.telemetry import measures
 from callsheet.telemetry.measures import BUCKETS, COUNTERS, HISTOGRAMS
@@ -79,7 +79,7 @@ async def _health(context: RequestContext, alerts: list[Alert]) -> ServiceHealth
         models = {n: each for n, each in models.items() if any(n in x.models for x in crews)}
     found = await read_models(store, models, status["replicas"])
     status["trouble"] = status["trouble"] or trouble_of(crews, models, found)
-    key, offences = context.key, Mirror(store, OFFENCES, context.compiled.version or "")
+    key, offences = context.key, ExpiringSet(store, OFFENCES, context.compiled.version or "")
     apart = kept_apart(await offences.read())
     return ServiceHealth(
         models=found,

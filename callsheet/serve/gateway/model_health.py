@@ -50,7 +50,7 @@ async def _read(
 ) -> ModelHealth:
     loop, period = asyncio.get_running_loop(), time.monotonic() // PROBE_SECONDS
     probes = [_probe(url, loop, period) for url in model.urls if model.url]
-    health = await store.places.health(name, model.servers)
+    health = await store.model_load.health(name, model.servers)
     lost = [await asyncio.shield(each) for each in probes].count(False)
     if probes and lost == len(probes):
         up, trouble = False, "Its server cannot be reached."

@@ -36,8 +36,8 @@ from callsheet.serve.gateway.runs import caveat, unless
 from callsheet.serve.gateway.senders import Sender
 from callsheet.service import pieces, turns
 from callsheet.service.turns import ReplyId, Turn
-from callsheet.store.attempts import request_digest
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.attempts import request_digest
+from callsheet.store.runs.snapshot import Snapshot
 
 NO_RETRY = {"x-should-retry": "false"}
 STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}

@@ -8,7 +8,7 @@ from callsheet.contracts.runs import Waiting
 from callsheet.engine.fold import legal
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
-from callsheet.store.snapshot import Snapshot
+from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from callsheet.base.values import digest
-from callsheet.store.connection import Connection, counted, flat, paired
 from callsheet.store.index.terms import facet
 from callsheet.store.keys import Keys
+from callsheet.store.redis.connection import Connection, counted, flat, paired
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from callsheet.base.errors import Conflict, Unavailable, last_line
 from callsheet.base.tasks import cancel_and_wait
-from callsheet.store.connection import Connection
 from callsheet.store.index.backlog import Backlog
 from callsheet.store.keys import Keys
+from callsheet.store.redis.connection import Connection
 
 if TYPE_CHECKING:
     from callsheet.store.index.database import Database

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from callsheet.store.archive import Archive
-from callsheet.store.connection import Connection
+from callsheet.store.archive.archive import Archive
 from callsheet.store.keys import Keys
+from callsheet.store.redis.connection import Connection
 
 
 class Removed(NamedTuple):

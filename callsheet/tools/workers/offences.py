@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 OFFENCES = "offences"
-"""With a version, the name of their mirror."""
+"""With a version, the name of their `ExpiringSet`."""
 _GUILTY_SECONDS, _SUSPECT_SECONDS = 30 * 86400, 3600
 
 

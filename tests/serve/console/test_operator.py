@@ -7,10 +7,10 @@ from playwright.sync_api import expect
 from callsheet.contracts.access import RIGHTS
 from callsheet.contracts.scheduling import Report, Traffic
 from callsheet.contracts.tools import Breaker
-from callsheet.store.health import Try
 from callsheet.store.maintenance import GENERATION
-from callsheet.store.mirror import Mirror
+from callsheet.store.redis.expiring_set import ExpiringSet
 from callsheet.store.samples import take_sample
+from callsheet.store.tools.health import Try
 from callsheet.tools.workers.offences import OFFENCES, charge
 from tests.serve.console.conftest import MARKS
 from tests.serve.console.test_approver import refund
@@ -46,12 +46,12 @@ def test_the_operator_watches_the_scheduler_and_freezes_a_crew(staff, service, s
     async def fail():
         tools = {n: x for crew in shop.compiled.crews.values() for n, x in crew.tools.items()}
         spec = tools["get_order"].rebuilt(breaker=Breaker(failures=1))
-        Mirror(service.store, OFFENCES, "").add(*charge(["get_page"]))
+        ExpiringSet(service.store, OFFENCES, "").add(*charge(["get_page"]))
         await service.store.health.tried(Try(spec, "unlucky", screen), "failed", 0)
 
     service.call(fail())
     traffic = Traffic(admitted=8, queued=31, prompt_tokens=1000, cached_tokens=850)
-    service.call(service.store.places.exchange("busy", "runner", Report(traffic=traffic)))
+    service.call(service.store.model_load.exchange("busy", "runner", Report(traffic=traffic)))
     service.call(take_sample(service.store, {"default": "busy"}))
     me = staff("olga", *RIGHTS, screen=screen, tenant="default")
     me.open("Health")

@@ -1,0 +1,1 @@
+"""What models are reminded of: users' facts, conversations and knowledge files."""

@@ -1,0 +1,1 @@
+"""Redis itself: the connection, failover, pub/sub, its memory and its files."""

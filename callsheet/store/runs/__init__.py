@@ -1,0 +1,1 @@
+"""Runs in Redis: their journals, queue, inboxes, files and secrets."""

@@ -1,0 +1,1 @@
+"""What guards a tool's calls: intents, `once_per` keys, breakers and cached results."""

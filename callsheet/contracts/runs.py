@@ -340,7 +340,7 @@ class ModelHealth(Frozen):
 class Alert(Frozen):
     at: float
     crew: str
-    reason: Literal["fallbacks", "security"]
+    reason: Literal["failures", "fallbacks", "security"]
     run_id: str
 
 

@@ -76,7 +76,9 @@ class CrewSpec(Frozen):
     route: Route | None = None
     schedule: Schedule | None = None
     personal_data: PersonalDataSetting = None
-    freeze_on: Annotated[list[Literal["fallbacks", "security"]], BeforeValidator(listed)] = []
+    freeze_on: Annotated[
+        list[Literal["failures", "fallbacks", "security"]], BeforeValidator(listed)
+    ] = []
 
 
 class Screen(Frozen):

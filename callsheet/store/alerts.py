@@ -26,5 +26,5 @@ class Alerts:
         await self._redis.command("HSET", f"{self._shard}frozen", crew, why)
 
     async def release(self, crew: str) -> None:
-        await self._redis.command("HDEL", f"{self._shard}streaks", crew)
+        await self._redis.command("HDEL", f"{self._shard}streaks", crew, f"{crew} failures")
         await self._redis.command("HDEL", f"{self._shard}frozen", crew)

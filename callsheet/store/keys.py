@@ -48,7 +48,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:S}:index:erasures  hash    users whose rows have yet to go
     callsheet:{P:S}:usage           hash    without an archive, what erased runs had used
     callsheet:{P:S}:metrics         hash    counters and histogram buckets
-    callsheet:{P:S}:streaks         hash    by crew, its degraded runs in a row
+    callsheet:{P:S}:streaks         hash    by crew, its degraded runs in a row, and its failures
     callsheet:{P:S}:frozen          hash    the frozen crews, each with the reason
     callsheet:{P:S}:alerts          list    the latest alerts
     callsheet:{P:S}:fence           string  a counter, raised to wait for replicas

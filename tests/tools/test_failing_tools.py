@@ -4,10 +4,11 @@ import time
 
 import pytest
 
-from callsheet import CrewFrozen, PermissionDenied, ProjectError, ToolContext, ToolError, tool
+from callsheet import CrewFrozen, PermissionDenied, ProjectError, Task, ToolContext, ToolError, tool
 from callsheet.testing import answer, call
 from tests import desk
 from tests.desk import INPUT, OUTCOMES, PAY, events, last_said, one_task
+from tests.flows import flow
 
 LOOK = call("look")
 
@@ -161,6 +162,23 @@ def test_three_degraded_runs_in_a_row_raise_an_alert_and_a_rule_freezes(serve):
         client.run()
     client.release("main")
     assert client.run().status == "completed"
+
+
+def test_three_failed_runs_in_a_row_raise_one_alert(serve):
+    @tool(effect="read", retries=0)
+    def check(works: bool) -> str:
+        """Check the stock."""
+        if not works:
+            raise ToolError("It is broken.")
+        return "Fine."
+
+    step = Task(tool=check, args={"works": "input.works"})
+    client = serve(flow(step)).client()
+    runs = [client.run(input={"works": each == "+"}) for each in "--+----"]
+    assert [each.status for each in runs] == ["failed"] * 2 + ["completed"] + ["failed"] * 4
+    health = client.health()
+    assert [(each.reason, each.run_id) for each in health.alerts] == [("failures", runs[5].id)]
+    assert health.frozen == {}
 
 
 def test_a_scope_comes_from_the_key_and_its_refusal_raises_an_alert(serve):

@@ -10,10 +10,10 @@ _SECURITY = (DENIED, "out_of_scope", "outside_root")
 
 
 class FreezeSignal(NamedTuple):
-    """A "sound" ending breaks a row of "fallbacks"."""
+    """A "sound" ending breaks a row of "fallbacks" or of "failures"."""
 
     crew: str
-    reason: Literal["sound", "fallbacks", "security"]
+    reason: Literal["sound", "failures", "fallbacks", "security"]
     freezes: bool
 
 
@@ -24,6 +24,9 @@ def freeze_signal(state: State, event: e.Event) -> FreezeSignal | None:
             return FreezeSignal(name, "sound", False)
         case e.RunEnded(status="degraded") if state.fallbacks:
             return FreezeSignal(name, "fallbacks", "fallbacks" in freeze_on)
+        # A user who is refused again and again says nothing of the crew's health.
+        case e.RunEnded(status="failed", reason=why) if not (why and why.code in _SECURITY):
+            return FreezeSignal(name, "failures", "failures" in freeze_on)
         case e.StopRequested(reason=why) | e.CallRefused(problem=why) if why.code in _SECURITY:
             return FreezeSignal(name, "security", "security" in freeze_on)
         case e.ToolFailed(problem=why, refusal=False) if why.code in _SECURITY:

@@ -116,7 +116,7 @@ def _counts(stored: dict[bytes, float], crews: Iterable[str]) -> dict[tuple[Any,
     counts: dict[tuple[Any, ...], float] = defaultdict(float)
     for crew in crews:
         counts |= {("runs", crew, status): 0 for status in sorted(ENDED)}
-        counts |= {("alerts", crew, reason): 0 for reason in ("fallbacks", "security")}
+        counts |= {("alerts", crew, reason): 0 for reason in ("failures", "fallbacks", "security")}
         counts["waits", crew, "in_doubt"] = 0
     for name, value in stored.items():
         match parts := tuple(json.loads(name)):

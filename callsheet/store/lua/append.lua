@@ -34,9 +34,10 @@ if routed ~= '' then
 end
 for i = 1, #signs, 3 do
   local crew, reason, freezes = unpack(signs, i, i + 2)
+  local failures = crew .. ' failures'
   if reason == 'sound' then
-    redis.call('HDEL', shard .. 'streaks', crew)
-  elseif reason == 'security' or redis.call('HINCRBY', shard .. 'streaks', crew, 1) == 3 then
+    redis.call('HDEL', shard .. 'streaks', crew, failures)
+  elseif reason == 'security' or redis.call('HINCRBY', shard .. 'streaks', reason == 'failures' and failures or crew, 1) == 3 then
     local alert = cjson.encode({at = now_ms() / 1000, crew = crew, reason = reason, run_id = id})
     redis.call('LPUSH', shard .. 'alerts', alert)
     redis.call('LTRIM', shard .. 'alerts', 0, 99)

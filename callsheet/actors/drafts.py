@@ -60,11 +60,8 @@ class Drafts:
         self, plan: Plan, model: ModelSpec, stream: AsyncGenerator[JsonObject, None], prompt: Prompt
     ) -> JsonObject:
         """The completion that the stream comes to."""
-        reply, chunks, tail = (
-            self._replies.setdefault(plan.draft or "", _Reply()),
-            ChunkAssembler(),
-            "",
-        )
+        reply = self._replies.setdefault(plan.draft or "", _Reply())
+        chunks, tail = ChunkAssembler(), ""
         thinks = _THINKERS.search(model.name or "") or plan.model in self._thinkers
         thinks = thinks and not model.has_sdk  # The library keeps reasoning apart.
         thinks = thinks or (model.hosted and reasoning_for(prompt.traits, model).share > 0)

@@ -92,7 +92,6 @@ class Driver:
 
     async def _drive(self, writer: JournalWriter, snapshot: Snapshot) -> State:
         state, self._metered = self._state, METERED in snapshot.fields
-        ahead = _HEAD_START_SECONDS * (state.accepted.is_chat or state.accepted.priority == "high")
         self._access = StateAccess(state, sum(map(len, snapshot.values.values())))
         if state.definition.crew.personal_data:  # One planner keeps what it has scanned.
             self._turns.topic = self.lease.run_id
@@ -117,13 +116,8 @@ class Driver:
                     places.keep_for(step)
                 if state.phase != "running" and (record := quick_record(state)):
                     self._append.for_index = record.model_dump_json(exclude_defaults=True)
-                if self._append.entries or self._append.read:  # Durable before anything acts on it.
-                    batch = writer, self._append, bool(self.webhook)
-                    if self.shares.is_urgent():  # It is others that have made the trips slow.
-                        await self.store.journal.append(*batch)
-                    else:
-                        await self.window.send(self.store.journal.append, *batch, head_start=ahead)
-                    self._append = Append()
+                if self._must_append(step):
+                    await self._flush(writer)
                 if state.phase != "running":
                     if state.phase == "waiting":
                         self.kept.keep(writer, state)
@@ -139,6 +133,26 @@ class Driver:
             for work, _ in self._under_way.values():
                 work.cancel()
             places.close()
+
+    def _must_append(self, step: list[c.Command]) -> bool:
+        """Events are durable before anything acts on them.
+
+        An audit changes nothing, so an answer that only awaits one is stored with its verdict.
+        """
+        match self._append:
+            case Append(entries=[e.Entry(event=e.AnswerProposed())], read=[]):
+                starting = {type(each) for each in step if each not in self._under_way}
+                return starting != {c.AuditAnswer} or self._worth_waiting_for is not None
+        return bool(self._append.entries or self._append.read)
+
+    async def _flush(self, writer: JournalWriter) -> None:
+        batch, run = (writer, self._append, bool(self.webhook)), self._state.accepted
+        if self.shares.is_urgent():  # Other tenants have made the trips slow, so it does not queue.
+            await self.store.journal.append(*batch)
+        else:
+            ahead = _HEAD_START_SECONDS if run.is_chat or run.priority == "high" else 0
+            await self.window.send(self.store.journal.append, *batch, head_start=ahead)
+        self._append = Append()
 
     async def _decide(self) -> list[c.Command]:
         async with self._access.lock:
@@ -228,10 +242,13 @@ class Driver:
                 del self._under_way[command]
                 if legal(self._state, event := work.result()):
                     self._record(event, time.monotonic() - began)
-                # The executor has also posted its last word on a write, in case we were gone.
-                last_word = not isinstance(event, e.WriteInDoubt) or event.ended
-                if isinstance(command, c.RunTool) and self._state.invocation(command.call).writes:
-                    self._append.read += [result_message(command.call)] * last_word
+                # The executor has also posted a write's result, in case we were gone.
+                if (
+                    isinstance(command, c.RunTool)
+                    and self._state.invocation(command.call).writes
+                    and (not isinstance(event, e.WriteInDoubt) or event.ended)
+                ):
+                    self._append.read.append(result_message(command.call))
         if self._has_messages:
             self._has_messages = False
             for name, message in (await self.store.journal.inbox(self.lease.run_id)).items():
@@ -315,30 +332,34 @@ class Driver:
 
     async def _ask(self, request: m.Request) -> e.Event:
         state, pool = self._state, self.pools[kind := _POOL_FOR[type(request)]]
+        reply: e.Event
         try:
-            if not isinstance(request, m.Plan):
-                is_call = isinstance(request, m.Execute)
-                topic = state.invocation(vars(request)["call"]).topic if is_call else ""
-                reply: e.Event = await pool.ask(request, topic)
+            if isinstance(request, m.Execute):
+                reply = await pool.ask(request, state.invocation(request.call).topic)
+            elif not isinstance(request, m.Plan):
+                reply = await pool.ask(request)
             elif is_streamed(state, state.tasks[request.task]):
                 reply = await drafts.ask_streamed(state, pool, request, self._turns.ask)
             else:
                 reply = await self._turns.ask(pool, request)
         except ActorFailed as error:
             problem = Problem(code="internal_error", message=f"The {kind} failed: {error}.")
-            if isinstance(request, m.Execute) and request.write:
-                return e.WriteInDoubt(call=request.call, problem=problem)
-            if (
-                isinstance(request, m.Execute)
-                and self._state.invocation(request.call).changes_things
-            ):
-                return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
-            if isinstance(request, m.Reconcile):
-                return e.ReconcileUnsure(call=request.call, detail=problem.message)
-            if isinstance(request, m.Execute | m.Remember):
-                return e.ToolFailed(call=request.call, problem=problem)
-            return e.StopRequested(reason=problem)
+            return _after_failure(state, request, problem)
         return reply
+
+
+def _after_failure(state: State, request: m.Request, problem: Problem) -> e.Event:
+    """What it means for the run that an actor has raised on this request."""
+    match request:
+        case m.Execute(write=True):
+            return e.WriteInDoubt(call=request.call, problem=problem)
+        case m.Execute() if state.invocation(request.call).changes_things:
+            return e.WriteInDoubt(call=request.call, problem=problem, ended=True)
+        case m.Execute() | m.Remember():
+            return e.ToolFailed(call=request.call, problem=problem)
+        case m.Reconcile():
+            return e.ReconcileUnsure(call=request.call, detail=problem.message)
+    return e.StopRequested(reason=problem)
 
 
 async def wind_down(store: Store, run_id: str, webhook: Collection[str]) -> None:

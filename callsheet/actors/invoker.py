@@ -83,8 +83,10 @@ class ToolInvoker:
                 made = made if isinstance(fitted, e.ToolReturned) else fitted
             is_down = was_lost(made) or results.health_of(made) == "failed"
             self._alternatives.note(name, tenant, not is_down, time.monotonic() - began)
-            before = [] if isinstance(outcome, e.ToolReturned) else [outcome.problem]
-            retried = [*outcome.retried, *before * bool(outcome.via), *made.retried]
+            retried = list(outcome.retried)
+            if outcome.via and not isinstance(outcome, e.ToolReturned):  # The source before it.
+                retried.append(outcome.problem)
+            retried += made.retried
             outcome = made.model_copy(update={"via": name, "retried": retried, "tripped": tripped})
             if not (is_down and await self._is_wanted(request)):
                 break

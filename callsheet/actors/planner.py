@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from callsheet.actors.drafts import Drafts
 from callsheet.actors.transcripts import Transcript, Transcripts
 from callsheet.base.heavy import off_loop, size_of
+from callsheet.base.personal import Pseudonymizer
 from callsheet.base.tracing import model_span
-from callsheet.base.values import Json, JsonObject, dumps, shorten, storable
+from callsheet.base.values import JsonObject
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Draft, Forgotten, Plan, ReadDraft, WaitForModel
 from callsheet.contracts.scheduling import GONE, Capacity, ListReplicas, Replicas
-from callsheet.models import formats, prices, thoughts
+from callsheet.models import formats, thoughts
 from callsheet.models.client import (
     BAD_CALL,
     HostedClient,
@@ -21,13 +22,12 @@ from callsheet.models.client import (
     ModelError,
     ReplicatedClient,
     StreamingClient,
-    error_in_body,
 )
 from callsheet.models.prompts import grammars, wire
 from callsheet.models.prompts.attachments import Attachments, DocumentCache, has_files
 from callsheet.models.prompts.prompt import Prompt
 from callsheet.models.prompts.window import OVERFLOW, overflowed, room_in
-from callsheet.models.replies import parsing
+from callsheet.models.replies.proposals import Proposal, billed, proposal, unless_failed
 from callsheet.roles.agents import agent_of
 from callsheet.roles.settings import ModelSpec
 from callsheet.roles.successors import Successors
@@ -125,24 +125,14 @@ class Planner:
         return e.ModelLoaded(task=request.task, model=request.model)
 
     async def _plan(self, plan: Plan, discarded: list[e.Billed]) -> e.Event | Forgotten:
-        """A model's window is learnt from its server's first refusal, unless it is declared.
-
-        What a server says depends on what it was sent, so it counts for that tenant alone.
-        """
-        definition = await self._store.catalog.definition(plan.definition)
-        model = self._models[plan.model]
+        """Ask until the prompt fits the model's window, or say how it has to be cut."""
         earlier = self._transcripts.recall(plan.kept) if plan.kept else Transcript([])
         if earlier is None:
             return _FORGOTTEN
-        traits = self._traits.get(plan.model) or await self._learn_traits(plan.model)
-        thread, wanted = None, plan.thread
-        if wanted and wanted.span.until:
-            thread = await self._store.conversations.thread(wanted.key, wanted.span.until)
-            thread.seen_with(wanted.access)  # It is shared, so it is indexed on the loop.
-        prompt = Prompt(definition, plan, model, *earlier, traits=traits, thread=thread)
-        whose = plan.model, plan.caller.tenant
-        window = plan.cut.window if plan.cut else model.window or self._windows.get(whose)
-        if thread and (cut := await off_loop(0, prompt.thread_cut, window)):
+        model, prompt = self._models[plan.model], await self._prompt_for(plan, earlier)
+        learnt = self._windows.get((plan.model, plan.caller.tenant))
+        window = plan.cut.window if plan.cut else model.window or learnt
+        if plan.thread and (cut := await off_loop(0, prompt.thread_cut, window)):
             return cut
         files: Attachments | None = None
         size = size_of(plan)
@@ -155,7 +145,7 @@ class Planner:
                 if window:
                     prompt.reserved = await files.reserved(body, room_in(window, model.max_tokens))
             if window and not prompt.fits(body, window):
-                if earlier.messages:
+                if earlier.messages:  # A cut is worked out from all of the turns.
                     return _FORGOTTEN
                 return await off_loop(size, prompt.cut_for, window)
             if plan.kept:
@@ -168,31 +158,44 @@ class Planner:
             terms = files.terms if files else None
             try:
                 completion = await self._complete(plan, model, sent, prompt)
-                event = _proposal(
+                event = proposal(
                     prompt, plan, model, completion, prompt.record(window, terms), body
                 )
-                break
             except ModelError as error:
                 error.prompt = prompt.record(window, terms)
                 if error.usage:
-                    billed = _billed(plan, model, {"usage": error.usage}, error.usage, body, "")
-                    discarded.append(e.Billed(**billed))
-                for_log = "Its server has cut a prompt." if error.usage else "Its server says so."
-                if (named := overflowed(error)) is None:
-                    if files and files.refused(error):
-                        continue
+                    cost = billed(plan, model, {"usage": error.usage}, error.usage, body, "")
+                    discarded.append(e.Billed(**cost))
+                if overflowed(error) is not None:
+                    tried = wire.prompt_size(body) + (files.tokens if files else 0)
+                    window = self._smaller_window(plan, error, window, tried + model.max_tokens)
+                elif not (files and files.refused(error)):
                     raise
-            if named and (not window or named < window):
-                window = self._windows[whose] = named
-                _log.warning(_LEARNT, plan.model, named, plan.caller.tenant, for_log)
-            else:  # Its tokenizer spends more on this text than the estimate has it.
-                tried = wire.prompt_size(body) + model.max_tokens + (files.tokens if files else 0)
-                window = (window or tried) * 3 // 4
-        pseudonymizer = prompt.pseudonymizer
-        if not pseudonymizer:
-            return event
-        restored = pseudonymizer.restore(event.model_dump(exclude={"thought"}))
-        return event.model_validate(restored | {"thought": event.thought})
+            else:
+                return _with_real_values(event, prompt.pseudonymizer)
+
+    async def _prompt_for(self, plan: Plan, earlier: Transcript) -> Prompt:
+        definition = await self._store.catalog.definition(plan.definition)
+        traits = self._traits.get(plan.model) or await self._learn_traits(plan.model)
+        thread, wanted = None, plan.thread
+        if wanted and wanted.span.until:
+            thread = await self._store.conversations.thread(wanted.key, wanted.span.until)
+            thread.seen_with(wanted.access)  # It is shared, so it is indexed on the loop.
+        model = self._models[plan.model]
+        return Prompt(definition, plan, model, *earlier, traits=traits, thread=thread)
+
+    def _smaller_window(self, plan: Plan, error: ModelError, window: int | None, tried: int) -> int:
+        """A model's window is learnt from its server's first refusal, unless it is declared.
+
+        What a server says depends on what it was sent, so it counts for that tenant alone.
+        """
+        named, tenant = overflowed(error), plan.caller.tenant
+        if not named or (window and named >= window):
+            return (window or tried) * 3 // 4  # Its tokenizer spends more than was estimated.
+        self._windows[plan.model, tenant] = named
+        how = "Its server has cut a prompt." if error.usage else "Its server says so."
+        _log.warning(_LEARNT, plan.model, named, tenant, how)
+        return named
 
     async def _learn_traits(self, name: str) -> formats.Traits:
         client, model = self._clients[name], self._models[name]
@@ -212,8 +215,8 @@ class Planner:
                     client = self._replicated[plan.model].at(plan.replica)
                 if plan.draft and isinstance(client, StreamingClient):
                     stream = client.stream(body, plan.caller.run_id, parent)
-                    return _unless_failed(await self._drafts.write(plan, model, stream, prompt))
-                return _unless_failed(await client.complete(body, plan.caller.run_id, parent))
+                    return unless_failed(await self._drafts.write(plan, model, stream, prompt))
+                return unless_failed(await client.complete(body, plan.caller.run_id, parent))
         except TimeoutError:
             raise ModelError("timeout", f"It did not reply in {model.timeout:g} s.", 0) from None
         except ModelError as error:
@@ -235,77 +238,9 @@ class Planner:
             await client.close()
 
 
-def _unless_failed(completion: Json) -> JsonObject:
-    """A gateway may answer 200 before it has heard from the model."""
-    match completion:
-        case {"choices": [{"error": error, "message": dict(message)}, *_]} if error:
-            raise error_in_body(error, begun=bool(parsing.text_of(message)))
-        case {"error": error} | {"choices": [{"error": error}, *_]} if error:
-            raise error_in_body(error)
-    whole: JsonObject = completion
-    return whole
-
-
-def _proposal(
-    prompt: Prompt,
-    plan: Plan,
-    model: ModelSpec,
-    completion: Json,
-    sent: e.SentPrompt,
-    body: JsonObject,
-) -> e.CallsProposed | e.AnswerProposed | e.ReplyUnreadable:
-    try:
-        choice = completion["choices"][0]
-        message, ending = dict(choice["message"]), parsing.ending_of(choice)
-        usage = dict(completion.get("usage") or {})
-    except (LookupError, TypeError, ValueError):
-        raise ModelError("model_error", "Its server's answer is no chat completion.", 0) from None
-    if ending == "broken":
-        detail = dumps(choice["finish_reason"])
-        raise ModelError("model_error", "Its server broke off the reply.", 0, detail)
-    common = _billed(plan, model, completion, usage, body, message)
-    common |= {"task": plan.task, "prompt": sent}
-    agent, traits, boxed = prompt.agent, prompt.traits, model.hosted and "tools" not in body
-    if model.hosted:
-        thinking = formats.reasoning_for(traits, model, plan.assignment.kind != "claim").share > 0
-        message = formats.as_message(message, traits, thinking, not boxed)
-    try:
-        if ending == "filtered":
-            return e.ReplyUnreadable(text="", problem=parsing.FILTERED, **common)
-        if ending == "malformed":
-            told = f"{parsing.MALFORMED.message} {completion.get('reason', '')}".strip()
-            raise parsing.Unreadable(BAD_CALL, told)
-        cut_off = ending == "cut_off"
-        tools = {name: each.parameters for name, each in agent.tools.items()}
-        read = parsing.read(message, cut_off, agent.contract, bool(tools), boxed, tools)
-        thought = thoughts.thought_in(message, model)
-        if isinstance(read, parsing.Answer):
-            return e.AnswerProposed(answer=read.value, thought=thought, **common)
-        storable([call.args for call in read])
-        return e.CallsProposed(calls=read, thought=thought, **common)
-    except ValueError as error:
-        problem = parsing.Unreadable("invalid_call", f"The call cannot be used: {error}.").problem
-    except parsing.Unreadable as unreadable:
-        problem = unreadable.problem
-    text = shorten(parsing.text_of(message).strip(), 2000)
-    return e.ReplyUnreadable(text=text, problem=problem, **common)
-
-
-def _billed(
-    plan: Plan, model: ModelSpec, completion: Json, usage: JsonObject, body: Json, message: Json
-) -> JsonObject:
-    read = _tokens(usage.get("prompt_tokens"), body)
-    written = _tokens(usage.get("completion_tokens"), message)
-    return {
-        "model": plan.model,
-        "real_name": model.real_name,
-        "prompt_tokens": read,
-        "completion_tokens": written,
-        "cached_tokens": min(prices.cached_tokens(usage), read),
-        "cost": prices.cost_of(model, completion, read, written),
-    }
-
-
-def _tokens(counted: Json, text: Json) -> int:
-    """A server that counts no tokens must not switch the budget off, so they are estimated."""
-    return counted if isinstance(counted, int) and counted >= 0 else len(dumps(text)) // 4
+def _with_real_values(event: Proposal, pseudonymizer: Pseudonymizer | None) -> Proposal:
+    """A thought keeps its placeholders, since it goes back to the model as it came."""
+    if not pseudonymizer:
+        return event
+    restored = pseudonymizer.restore(event.model_dump(exclude={"thought"}))
+    return event.model_validate(restored | {"thought": event.thought})

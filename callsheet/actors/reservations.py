@@ -48,7 +48,9 @@ class _Keys:
 async def _keys_of(
     store: Store, state: State, number: int, key: str, spellings: e.Spellings | None = None
 ) -> _Keys:
-    """The journal has the key under one name. This adds those that its tool has had before."""
+    """The journal has the key, and its `spellings` under the names that the run's own version of
+    the tool declares. Only the store knows the names that it has had in other versions.
+    """
     call, tenant, keys = state.call(number), state.caller.tenant, _Keys()
     specs = state.specs_of(call.spec)[::-1] if call.spec else []
     renames = await store.keyed_tools.renames(state.definition.digest, *(x.guards for x in specs))
@@ -72,10 +74,8 @@ async def reserve(store: Store, state: State, command: ReserveKey) -> e.Event:
     caller, call, key = state.caller, command.call, command.key
     if spec := state.call(call).spec:
         await store.keyed_tools.note_use(state.specs_of(spec))
-    mine, keys = (
-        Holder(caller.run_id, call),
-        await _keys_of(store, state, call, key, command.spellings),
-    )
+    mine = Holder(caller.run_id, call)
+    keys = await _keys_of(store, state, call, key, command.spellings)
     used = await store.business_keys.used(list({*keys.same, *keys.alike} - {*keys.exact}))
     alike = False
     for name in (*(each for each in keys.same if each in used), *keys.exact):

@@ -36,9 +36,8 @@ class TurnSender:
         self._sent[plan.task] = _Sent(basis, Kept(name=kept.name, turns=len(plan.turns)))
         while True:
             short = plan.model_copy(update={"turns": plan.turns[kept.turns :], "kept": kept})
-            if not isinstance(
-                reply := await planners.ask(short, self.topic or kept.name), Forgotten
-            ):
+            reply = await planners.ask(short, self.topic or kept.name)
+            if not isinstance(reply, Forgotten):
                 return reply
             kept = Kept(name=kept.name)
 

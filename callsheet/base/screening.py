@@ -44,4 +44,4 @@ def fenced(value: Json) -> str:
 
 def defused(text: str) -> str:
     """For prose, where nothing can be escaped: a chat template's marks are parted by a space."""
-    return _TEMPLATE_MARK.sub(r"\g<0> ", text)
+    return _TEMPLATE_MARK.sub(lambda mark: f"{mark[0]} ", text)

@@ -34,6 +34,7 @@ _WHOLE_MARK = re.compile(
     rf"|(?:<call>|(?<!\S)call:){_NAME}\{{|^Action: *{_NAME} *\nAction Input:",
     re.M,
 )
+_SYNTAX = re.compile(r"[<\[{(]|Action Input:")  # A call in any format has some of this.
 _INLINE_CODE = re.compile(r"(?<!`)`[^`\n]+`(?!`)")
 _FENCED = re.compile(r"(?<=```).*?```", re.S)
 
@@ -86,6 +87,8 @@ def calls_in_json(value: Json, tools: Tools) -> list[JsonObject]:
 
 def calls_in_text(text: str, tools: Tools, has_tools: bool) -> list[JsonObject]:
     """The calls, each with `name` and `arguments`. Raises ValueError if one cannot be read."""
+    if not _SYNTAX.search(text):
+        return []
     shown = _INLINE_CODE.sub(lambda code: "·" * len(code[0]), text)
     prose = _FENCED.sub(lambda code: "·" * len(code[0]), shown)
     marks = sorted(_marks(prose, tools))

@@ -19,6 +19,8 @@ from callsheet.testing.runtime import in_process_pools
 from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, one_task
 from tests.model_server import eventually
 
+APPENDS = 8
+
 
 def clerk():
     def by_turn(request):
@@ -52,7 +54,7 @@ async def crash_at(store, pools, run_id, number, committed):
 
 
 @pytest.mark.parametrize("committed", [False, True])
-@pytest.mark.parametrize("number", range(9))
+@pytest.mark.parametrize("number", range(APPENDS))
 async def test_a_crash_at_any_append_loses_nothing_and_pays_once(shop, store, number, committed):
     compiled = shop.project().compiled
     async with in_process_pools(store, compiled, clerk()) as pools:
@@ -69,6 +71,34 @@ async def test_a_crash_at_any_append_loses_nothing_and_pays_once(shop, store, nu
         1,
         1,
     )
+
+
+async def test_an_answer_is_stored_together_with_its_verdict(shop, store):
+    compiled, real, batches = shop.project().compiled, store.journal.append, []
+
+    async def append(writer, batch, webhook):
+        batches.append([entry.event.type for entry in batch.entries])
+        await real(writer, batch, webhook)
+
+    store.journal.append = append
+    async with in_process_pools(store, compiled, clerk()) as pools:
+        await Driver(store, pools, await store.queue.take(await submit(store, compiled))).drive()
+    assert (len(batches), batches[-1][:2]) == (APPENDS, ["answer_proposed", "answer_accepted"])
+
+
+async def test_a_run_that_is_handed_over_during_its_audit_keeps_the_answer(shop, store):
+    compiled = shop.project().compiled
+    async with in_process_pools(store, compiled, clerk()) as pools:
+        run_id = await submit(store, compiled)
+        driver = Driver(store, pools, await store.queue.take(run_id))
+
+        async def never(request, topic=""):
+            driver.hand_over(urgent=True)
+            await asyncio.Event().wait()
+
+        pools["auditor"].ask = never
+        await driver.drive()
+    assert (await store.journal.read(run_id))[-1].event.type == "answer_proposed"
 
 
 async def test_a_run_keeps_its_definition_and_waits_if_a_tool_has_changed(shop, store):

@@ -340,3 +340,13 @@ def test_a_trace_shows_a_limited_key_no_turn_of_another_crew(serve, summarize):
         told = [http(service, "GET", f"/v1/runs/{run.id}/{path}", key) for path in paths]
         assert all(each.ok for each in told)
         assert any(SECRET in each.text for each in told) == (key == service.admin)
+
+
+def test_the_operator_erases_another_tenants_user_who_has_an_unfinished_run(serve):
+    service = serve(paying([]), call("ask_user", question="Sure?"))
+    theirs = service.client("theirs", tenant="acme")
+    run = theirs.run(user="ann")
+    assert run.status == "waiting"
+    erased = http(service, "DELETE", "/v1/users/ann?tenant=acme")
+    assert erased.ok, erased.text
+    assert http(service, "GET", f"/v1/runs/{run.id}").status_code == 404

@@ -194,8 +194,8 @@ def test_a_chat_stream_that_is_never_read_is_not_read_ahead_and_its_run_ends(ser
             yield Piece(type="text", run_id=reply.id.run_id, seq=seq, text="word " * 10_000)
 
     monkeypatch.setattr("callsheet.serve.gateway.replies.Reply.parts", long_reply)
-    monkeypatch.setattr("callsheet.serve.gateway.unread.LOOK_SECONDS", 0.2)
-    monkeypatch.setattr("callsheet.serve.gateway.unread.MOST_LOOKS", 3)
+    monkeypatch.setattr("callsheet.serve.gateway.slow_clients.LOOK_SECONDS", 0.2)
+    monkeypatch.setattr("callsheet.serve.gateway.slow_clients.MOST_LOOKS", 3)
     service, held = serve(ECHO, NEVER), []
     hang_up = replies.Reply.hang_up
     monkeypatch.setattr(replies.Reply, "hang_up", lambda it: held.append(len(made)) or hang_up(it))
@@ -210,13 +210,13 @@ def test_a_chat_stream_that_is_never_read_is_not_read_ahead_and_its_run_ends(ser
 
 def test_a_tenant_keeps_only_a_few_connections_that_do_not_read(long_run, monkeypatch):
     service, run_id = long_run
-    monkeypatch.setattr("callsheet.serve.gateway.unread.LOOK_SECONDS", 0.05)
-    monkeypatch.setattr("callsheet.serve.gateway.unread.MOST_LOOKS", 10**6)
-    monkeypatch.setattr("callsheet.serve.gateway.unread.MOST_STALLED", 2)
+    monkeypatch.setattr("callsheet.serve.gateway.slow_clients.LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("callsheet.serve.gateway.slow_clients.MOST_LOOKS", 10**6)
+    monkeypatch.setattr("callsheet.serve.gateway.slow_clients.MOST_STALLED", 2)
     paths = [f"/v1/runs/{run_id}/{each}" for each in ("events", "events", "trace", "events")]
     links = [unread(service, path) for path in paths]
     eventually(lambda: open_at(links) == 2)
-    monkeypatch.setattr("callsheet.serve.gateway.unread.MOST_LOOKS", 3)
+    monkeypatch.setattr("callsheet.serve.gateway.slow_clients.MOST_LOOKS", 3)
     eventually(lambda: open_at(links) == 0)
     assert [link.recv(12) for link in links] == [b"HTTP/1.1 200"] * 4
 

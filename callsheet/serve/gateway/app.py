@@ -41,10 +41,7 @@ operators = APIRouter()
     "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
 )
 async def read_metrics(context: Caller) -> Response:
-    return Response(
-        await metrics.exposition(context),
-        media_type=CONTENT_TYPE_PLAIN_0_0_4,
-    )
+    return Response(await metrics.exposition(context), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @operators.get("/v1/health")
@@ -106,12 +103,10 @@ def create_app(store: Store, compiled: CompiledProject, closing: asyncio.Event) 
         responses=errors.DOCUMENTED,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (runs.router, openai.router, mcp.router, users.router, console.router, operators):
-        app.include_router(router)
-    for router in (flows.router, versions.router, responses.router, ag_ui.router):
-        app.include_router(router)
-    for router in (inbox.router, timeline.router, crews.router):
-        app.include_router(router)
+    for_callers = (runs, openai, mcp, users, flows, versions, responses, ag_ui)
+    for module in (*for_callers, console, inbox, timeline, crews):
+        app.include_router(module.router)
+    app.include_router(operators)
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> JSONResponse:

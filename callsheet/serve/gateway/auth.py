@@ -24,7 +24,7 @@ from callsheet.contracts.runs import Submission
 from callsheet.models.embedder import Embedder
 from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.serve.gateway.errors import error_response, response_for
-from callsheet.serve.gateway.full import Gate, Gates, RawHeaders, starts_runs
+from callsheet.serve.gateway.shedding import RawHeaders, Shedder, Shedders, starts_runs
 from callsheet.service.local import LocalBackend
 from callsheet.store.store import Store
 
@@ -97,9 +97,9 @@ class AuthMiddleware:
     ) -> None:
         self._app, self._store, self._compiled, self._closing = app, store, compiled, closing
         inputs = (schema for crew in compiled.crews.values() for schema in crew.inputs.values())
-        self._most = MAX_BODY_WITH_FILES if any(map(kind_of, inputs)) else MAX_BODY_BYTES
+        self._body_limit = MAX_BODY_WITH_FILES if any(map(kind_of, inputs)) else MAX_BODY_BYTES
         self._embedder, self._public = embedder, public
-        self._gates, self._turns = Gates(store, compiled.settings.service), Turns()
+        self._shedders, self._turns = Shedders(store, compiled.settings.service), Turns()
         self._open, self._open_by = 0, Counter[str]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,35 +109,36 @@ class AuthMiddleware:
             return await file(scope, receive, send)
         if self._open >= MAX_OPEN_REQUESTS:
             return await _too_many("The gateway")(scope, receive, send)
-        headers, gate = dict(reversed(scope["headers"])), None
+        headers, shedder = dict(reversed(scope["headers"])), None
         scheme, _, secret = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         secret = secret.strip() if scheme.lower() == "bearer" else ""
         if scope["method"] == "POST" and starts_runs(scope["path"]):
-            gate = self._gates.by_secret.get(secret)
+            shedder = self._shedders.by_secret.get(secret)
         self._open += 1
         try:
-            read = await self._past(gate, scope, receive, headers) if gate else None
-            refusal = read if isinstance(read, Response) else await self._refusal(scope, secret)
-            await (
-                refusal(scope, receive, send)
-                if refusal
-                else self._serve(scope, receive, send, headers, read)
+            read = await self._shed_or_read(shedder, scope, receive, headers) if shedder else None
+            refusal = (
+                read if isinstance(read, Response) else await self._authenticate(scope, secret)
             )
+            if refusal:
+                await refusal(scope, receive, send)
+            else:
+                await self._serve(scope, receive, send, headers, read)
         finally:
             self._open -= 1
-            if gate:
-                gate.passing.discard(id(scope))
+            if shedder:
+                shedder.passing.discard(id(scope))
 
-    async def _past(
-        self, gate: Gate, scope: Scope, receive: Receive, headers: RawHeaders
+    async def _shed_or_read(
+        self, shedder: Shedder, scope: Scope, receive: Receive, headers: RawHeaders
     ) -> bytes | Response:
-        """The body of a submission that may be accepted."""
-        TENANT.set(gate.key.tenant)
+        """An early refusal, or else the body of the submission."""
+        TENANT.set(shedder.key.tenant)
         await self._turns.take()
-        if isinstance(body := await _body(headers, receive, self._most), Response):
+        if isinstance(body := await _body(headers, receive, self._body_limit), Response):
             return body
         shared = self._turns.is_shared
-        return await gate.refusal(id(scope), scope["path"], headers, body, shared) or body
+        return await shedder.refusal(id(scope), scope["path"], headers, body, shared) or body
 
     async def _serve(
         self,
@@ -154,8 +155,8 @@ class AuthMiddleware:
         self._open_by[tenant] += 1
         try:
             # Refusals wait for each pass of the loop, so few accepted runs may fill one.
-            await self._turns.take(crowded=bool(self._gates.by_secret))
-            body = await _body(headers, receive, self._most) if body is None else body
+            await self._turns.take(crowded=bool(self._shedders.by_secret))
+            body = await _body(headers, receive, self._body_limit) if body is None else body
             if isinstance(body, Response):
                 return await body(scope, receive, send)
             unread = [{"type": "http.request", "body": body}]
@@ -174,7 +175,8 @@ class AuthMiddleware:
             if not self._open_by[tenant]:
                 del self._open_by[tenant]
 
-    async def _refusal(self, scope: Scope, secret: str) -> Response | None:
+    async def _authenticate(self, scope: Scope, secret: str) -> Response | None:
+        """Puts the request's context in its scope, or returns why it has none."""
         try:
             key = await self._store.api_keys.find(secret) if secret else None
         except Unavailable as error:
@@ -189,7 +191,7 @@ class AuthMiddleware:
             self._closing,
             Headers(scope=scope).get("traceparent"),
             secret,
-            partial(self._gates.submitted, secret, key, id(scope)),
+            partial(self._shedders.submitted, secret, key, id(scope)),
         )
         return None
 
@@ -201,10 +203,13 @@ def _too_many(who: str) -> Response:
 async def _body(headers: RawHeaders, receive: Receive, most: int) -> bytes | Response:
     body, more = bytearray(), True
     stated = int(headers.get(b"content-length") or 0)
+    has_body = stated or b"transfer-encoding" in headers
     try:
         async with asyncio.timeout(BODY_SECONDS):
             while more and max(stated, len(body)) <= most:
                 message = await receive()
+                if has_body and message["type"] == "http.disconnect":
+                    return error_response(400, "invalid_input", "The body was cut short.", "body")
                 body += message.get("body", b"")
                 more = message.get("more_body", False)
     except TimeoutError:

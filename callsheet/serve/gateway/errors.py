@@ -20,6 +20,13 @@ _STATUSES = {
     "invalid_input": 422,
     "overloaded": 429,
 }
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    409: {"x-should-retry": "false"},  # OpenAI's clients would.
+    429: {"Retry-After": "1"},
+    500: {"Connection": "close"},  # Uvicorn closes it after any exception.
+    503: {"Retry-After": "2"},
+}
 _log = logging.getLogger(__name__)
 
 
@@ -39,14 +46,8 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 
 
 def error_response(status: int, code: str, message: str, field: str | None = None) -> JSONResponse:
-    headers = {
-        401: {"WWW-Authenticate": "Bearer"},
-        429: {"Retry-After": "1"},
-        503: {"Retry-After": "2"},
-    }
-    headers[409] = {"x-should-retry": "false"}  # OpenAI's clients would.
     body = {"error": {"code": code, "message": message, "field": field}}
-    return JSONResponse(body, status, headers.get(status))
+    return JSONResponse(body, status, _HEADERS.get(status))
 
 
 def response_for(error: CallsheetError) -> JSONResponse:
@@ -77,3 +78,8 @@ def install(app: FastAPI) -> None:
         response = error_response(error.status_code, code, f"{error.detail}.")
         response.headers.update(error.headers or {})
         return response
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, __: Exception) -> JSONResponse:
+        """Starlette raises it again afterwards, and so it is logged."""
+        return error_response(500, "internal_error", "The service failed. Its log says why.")

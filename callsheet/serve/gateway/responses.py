@@ -282,6 +282,7 @@ async def cancel(context: Caller, response_id: str) -> Response:
 async def create_conversation(context: Caller, asked: NewConversation | None = None) -> JsonObject:
     if asked and asked.items:
         raise InvalidInput("Send earlier messages in the first response's 'input'.", "items")
+    await context.backend.store.memory.require_room()
     name = f"conv_{secrets.token_hex(16)}"
     await context.backend.store.conversations.note(context.key.tenant, name, "")
     return {"id": name, "object": "conversation", "created_at": int(time.time()), "metadata": {}}

@@ -26,6 +26,14 @@ def _operates_crew(context: RequestContext, request: Request) -> bool:
     return context.key.is_operator and context.key.has_crew(request.path_params["crew"])
 
 
+def _operates_service(context: RequestContext, _: Request) -> bool:
+    return context.key.is_operator and context.key.crews is None
+
+
+def _has_every_crew(context: RequestContext, _: Request) -> bool:
+    return context.crews.keys() == context.compiled.crews.keys()
+
+
 def _shares_facts(context: RequestContext, _: Request) -> bool:
     """A user's facts belong to all the crews that have memory."""
     return context.key.crews is None or any(each.crew.memory for each in context.crews.values())
@@ -41,21 +49,21 @@ FREEZE = Rule(
 )
 READ_FACTS = Rule(("read",), _shares_facts, _LIMITED)
 WRITE_FACTS = Rule(("run",), _shares_facts, _LIMITED)
-FORGET = Rule(("run",), lambda v, _: len(v.crews) == len(v.compiled.crews), _LIMITED)
-ERASE = Rule(("admin",), lambda v, _: v.key.crews is None, _LIMITED)
+FORGET = Rule(("run",), _has_every_crew, _LIMITED)
+ERASE = Rule(("admin",), lambda context, _: context.key.crews is None, _LIMITED)
 VERSIONS = Rule(
     ("metrics", "admin"),
-    lambda v, _: "metrics" in v.key.rights or v.key.is_operator,
+    lambda context, _: "metrics" in context.key.rights or context.key.is_operator,
     "This key lacks the right 'metrics'.",
 )
 ROLLBACK = Rule(
     ("admin",),
-    lambda v, _: v.key.is_operator and v.key.crews is None,
+    _operates_service,
     "A rollback affects every tenant and crew, so it needs an admin key of the default tenant.",
 )
 REINDEX = Rule(
     ("admin",),
-    ROLLBACK.when,
+    _operates_service,
     "The index has every tenant and crew, so this needs an admin key of the default tenant.",
 )
 

@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from callsheet.base.errors import CallsheetError, PermissionDenied
+from callsheet.base.errors import PermissionDenied
 from callsheet.contracts.events import Entry
 from callsheet.contracts.runs import (
     ACTIVE,
@@ -49,25 +49,6 @@ async def _awaited(context: RequestContext, run_id: str, wait: float) -> Run:
     run = await unless(context.closing.wait(), context.backend.get(run_id, wait)) if wait else None
     await context.require_unrevoked()
     return run or await context.backend.get(run_id)
-
-
-async def outcome_for(
-    context: RequestContext, run_id: str, request: Request, cancel: bool
-) -> Run | None:
-    """For a caller who cannot poll: the run once it ends or waits, or None if they hang up."""
-
-    async def settled() -> Run:
-        while True:
-            try:
-                if (run := await context.backend.get(run_id, 60)).status not in ACTIVE:
-                    return run
-            except CallsheetError:  # The run goes on, and an error here would invite a second.
-                await asyncio.sleep(1)
-
-    run = await unless(request.receive(), settled())
-    if run is None and cancel:
-        await context.backend.cancel(run_id)
-    return run
 
 
 def caveat(run: Run) -> str | None:

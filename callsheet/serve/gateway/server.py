@@ -15,7 +15,7 @@ from callsheet.roles.definition import CompiledProject
 from callsheet.serve.gateway import console
 from callsheet.serve.gateway.app import create_app
 from callsheet.serve.gateway.auth import AuthMiddleware
-from callsheet.serve.gateway.unread import BoundedProtocol
+from callsheet.serve.gateway.slow_clients import BoundedProtocol
 from callsheet.store.store import Store
 
 _DRAIN_SECONDS = 30

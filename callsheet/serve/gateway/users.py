@@ -23,6 +23,7 @@ async def backend_for(context: Caller, tenant: Label | None = None) -> LocalBack
     if tenant not in (None, context.key.tenant) and not context.key.is_operator:
         raise PermissionDenied(f"This key has the users of '{context.key.tenant}' only.", "tenant")
     context.backend.tenant = tenant or context.key.tenant
+    context.backend.all_tenants = context.key.is_operator  # An erasure stops the user's runs.
     return context.backend
 
 

@@ -1,4 +1,4 @@
-"""Turning new runs away cheaply while a tenant has no room for them.
+"""Load shedding: turning new runs away cheaply while a tenant has no room for them.
 
 Once a key has been refused a run, its next submissions skip the routes. Each is only looked at for
 what could let it in all the same: an idempotency key that has a run, or a conversation that may be
@@ -12,17 +12,20 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
+from pydantic import ValidationError
 from pydantic_core import from_json
 from starlette.responses import Response
 
-from callsheet.base.errors import Unavailable
+from callsheet.base.errors import Overloaded, Unavailable
 from callsheet.base.values import JsonObject, digest
 from callsheet.contracts.access import ApiKey
 from callsheet.roles.settings import Service
 from callsheet.serve.gateway.errors import response_for
+from callsheet.serve.gateway.mcp_messages import Message
 from callsheet.serve.gateway.senders import NAMING, read_sender
 from callsheet.service.limits import refusal
 from callsheet.store.runs.attempts import request_digest
@@ -35,10 +38,11 @@ _FRESH_SECONDS, _BETWEEN_LOOKS = 0.05, 0.005
 _SHARED_A_SECOND, _MOST_BETWEEN_LOOKS = 2000, 0.25
 _KEPT_SECONDS, _COUNT_SECONDS = 2, 0.25
 _RUNS, _CHAT, _RESPONSES, _AG_UI = "/v1/runs", "/v1/chat/completions", "/v1/responses", "/v1/ag-ui"
+_MCP = "/mcp"
 
 
 def starts_runs(path: str) -> bool:
-    return path in (_RUNS, _CHAT, _RESPONSES) or path.rpartition("/")[0] == _AG_UI
+    return path in (_RUNS, _CHAT, _RESPONSES, _MCP) or path.rpartition("/")[0] == _AG_UI
 
 
 class _Asked(NamedTuple):
@@ -46,6 +50,7 @@ class _Asked(NamedTuple):
     key: str | None  # For idempotency.
     may_answer: bool
     attempt: tuple[str, int] | None = None  # From a client that marks its retries, without a key.
+    refuse: Callable[[Overloaded], Response] | None = None  # If not with a 429.
 
 
 def _header(headers: RawHeaders, name: str) -> str | None:
@@ -57,6 +62,8 @@ async def _asked(key_id: str, path: str, headers: RawHeaders, body: bytes) -> _A
     wanted: JsonObject = from_json(body or b"null")
     if not isinstance(wanted, dict):
         return None
+    if path == _MCP:
+        return _tool_call(wanted, headers)
     key = _header(headers, "idempotency-key")
     if path == _RUNS:
         return _Asked(wanted.get("user"), key, bool(wanted.get("conversation")))
@@ -82,13 +89,24 @@ async def _asked(key_id: str, path: str, headers: RawHeaders, body: bytes) -> _A
     return _Asked(user, None, may_answer, (request, int(retry)))
 
 
+def _tool_call(body: JsonObject, headers: RawHeaders) -> _Asked | None:
+    try:
+        message = Message.model_validate(body)
+    except ValidationError:
+        return None
+    if message.method != "tools/call" or message.id is None:
+        return None
+    current = message.is_current(_header(headers, "mcp-protocol-version"))
+    return _Asked(None, None, may_answer=False, refuse=partial(message.not_run, current=current))
+
+
 class _Look(NamedTuple):
     at: float
     room: Room
     refusal: Response
 
 
-class Gate:
+class Shedder:
     """For one API key. The submit script has the last word on whatever gets through."""
 
     def __init__(self, store: Store, service: Service, secret: str, key: ApiKey) -> None:
@@ -121,7 +139,7 @@ class Gate:
             if not asked.attempt or await self._store.attempts.refuse_early(*asked.attempt):
                 self._refused[look.room.limit] += 1
                 self._paced += shared
-                return look.refusal
+                return asked.refuse(refusal(look.room.limit)) if asked.refuse else look.refusal
         return None
 
     def _gap(self) -> float:
@@ -155,21 +173,23 @@ class Gate:
                 until = time.monotonic() + _KEPT_SECONDS
 
 
-class Gates:
+class Shedders:
+    """A key has one from its first refusal until it is refused no more."""
+
     def __init__(self, store: Store, service: Service) -> None:
         self._store, self._service = store, service
-        self.by_secret: dict[str, Gate] = {}
+        self.by_secret: dict[str, Shedder] = {}
         self._counting: dict[str, asyncio.Task[None]] = {}
 
-    def submitted(self, secret: str, key: ApiKey, request: int, refused: bool = False) -> None:
-        if gate := self.by_secret.get(secret):
-            gate.passing.discard(request)
+    def submitted(self, secret: str, key: ApiKey, request: int, refused: bool) -> None:
+        if shedder := self.by_secret.get(secret):
+            shedder.passing.discard(request)
         elif refused:
-            gate = self.by_secret[secret] = Gate(self._store, self._service, secret, key)
-            self._counting[secret] = asyncio.create_task(self._keep(secret, gate))
+            shedder = self.by_secret[secret] = Shedder(self._store, self._service, secret, key)
+            self._counting[secret] = asyncio.create_task(self._keep(secret, shedder))
 
-    async def _keep(self, secret: str, gate: Gate) -> None:
+    async def _keep(self, secret: str, shedder: Shedder) -> None:
         try:
-            await gate.keep_counting()
+            await shedder.keep_counting()
         finally:
             del self.by_secret[secret], self._counting[secret]

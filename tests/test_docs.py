@@ -25,25 +25,35 @@ from callsheet.telemetry.measures import COUNTERS, HISTOGRAMS
 from tests.commands import ROOT
 from tests.manual.pages import PAGES, anchors, blocks, transcript
 from tests.manual.replies import REPLIES
-from tests.manual.shell import Shell
+from tests.manual.shell import Shell, starts_ray
 
 REFERENCE = {"README", "architecture", "benchmarks", "capacity", "commands", "decisions"}
-NEED_A_CLUSTER = {"clouds", "deployment", "isolation", "redis", "releases"}
 GUIDES = [page for page in PAGES if page.stem not in REFERENCE]
-each_guide = pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 
 
-@each_guide
+def typed(text):
+    return [
+        step for each in blocks(text) if each.language == "console" for step in transcript(each)
+    ]
+
+
+def with_marks(page):
+    on_ray = any(starts_ray(command) for command, _ in typed(page.read_text()))
+    return pytest.param(page, marks=[pytest.mark.ray] * on_ray)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_opens_with_an_example(page):
-    opening = blocks(re.split(r"^\|", page.read_text(), maxsplit=1, flags=re.M)[0])
-    typed = [step for each in opening if each.language == "console" for step in transcript(each)]
-    shown = [command for command, output in typed if output.strip(".\n")]
-    idle = "callsheet new" if page.stem in NEED_A_CLUSTER else "callsheet (new|check)"
+    opening = re.split(r"^\|", page.read_text(), maxsplit=1, flags=re.M)[0]
+    shown = [command for command, output in typed(opening) if output.strip(".\n")]
+    idle = "callsheet new" if page.stem == "clouds" else "callsheet (new|check)"
     assert [command for command in shown if not re.match(idle, command)]
 
 
-@each_guide
-def test_its_example_prints_what_the_page_shows(page, tmp_path):
+@pytest.mark.parametrize("page", [*map(with_marks, GUIDES)], ids=lambda page: page.stem)
+def test_its_example_prints_what_the_page_shows(page, tmp_path, request):
+    if request.node.get_closest_marker("ray"):
+        request.getfixturevalue("cluster")
     if "from crewai" in page.read_text():
         pytest.importorskip("crewai")
     replies = REPLIES.get(page.stem, [])

@@ -10,6 +10,7 @@ from pathlib import Path
 from callsheet.cli.main import app
 from callsheet.models.local import inline
 from callsheet.serve import local, wiring
+from callsheet.store.local import _server_program
 from callsheet.testing import ScriptedModel
 
 
@@ -51,6 +52,8 @@ def run(words, folder, environment, log: Path, replies, said):
             case ["python", script]:
                 sys.argv, sys.path[:0] = [script], [str(folder)]
                 runpy.run_path(script, run_name="__main__")
+            case ["redis-server", *_]:
+                os.execv(_server_program(print), words)
             case [program, *_]:
                 os.execv(sys.executable if program == "python" else shutil.which(program), words)
     finally:

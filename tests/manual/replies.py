@@ -40,6 +40,7 @@ REPLIES = {
     ],
     "providers": ["Bonjour"],
     "hosted": [answer(team="billing")],
+    "deployment": ["Thank you for asking. I will find out for you."],
     "scheduling": ["Sales rose."] * 20,
     "crewai": ["Redis is a database that keeps its data in memory."],
     "crewai-flows": [partial(if_told, "the depot", "Your order ORD-1 is at the depot.")],

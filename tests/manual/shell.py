@@ -1,11 +1,15 @@
 """Typing a page's commands as its reader would, and comparing what they print with the page."""
 
+import contextlib
 import multiprocessing
 import os
 import re
 import shlex
-import socket
 
+from typer.testing import CliRunner
+
+from callsheet.cli.main import app
+from tests.cluster import free_port
 from tests.manual import process
 from tests.model_server import eventually
 
@@ -25,16 +29,16 @@ _ENVIRONMENT = {
 
 
 class Shell:
-    """The page's port and its runs' ids stand for real ones, and `...` for any text."""
+    """The page's ports and its runs' ids stand for real ones, and `...` for any text."""
 
     def __init__(self, home, replies):
         self._home, self._replies, self._said = home, replies, home / "said"
         self._folder, self._environment = home / "example", os.environ | _ENVIRONMENT
-        self._started = []
+        self._environment["XDG_DATA_HOME"] = str(home / "data")
+        self._started, self._reloading = [], None
         self._folder.mkdir()
         self._said.touch()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._real = {"8000": str(probe.getsockname()[1])}
+        self._real = {port: str(free_port()) for port in ("8000", "6379")}
 
     @property
     def replies_used(self):
@@ -47,19 +51,25 @@ class Shell:
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         with open(self._folder / name, "a") as file:
             file.write(self._translated(text))
+        if log := self._reloading:
+            eventually(lambda: "Reloaded" in log.read_text(), 60)
 
     def type(self, command, shown):
         command, shown = self._translated(command), self._translated(shown)
         if exported := re.fullmatch(r"export (\w+)=\$\((.*)\)", command):
             self._environment[exported[1]] = self._finish(exported[2]).strip()
+        elif exported := re.fullmatch(r"export (\w+)=(\S+)", command):
+            self._environment[exported[1]] = exported[2]
         elif folder := re.fullmatch(r"cd (\S+)", command):
             self._folder /= folder[1]
         elif command.endswith(" &"):
             child, log = self._start(command.removesuffix(" &"))
             eventually(lambda: self._fits(shown, log.read_text()) or not child.is_alive(), 60)
             assert child.is_alive(), _told(command, log)
+            if "--reload" in command:
+                self._reloading = log
         else:
-            printed = self._finish(command)
+            printed = self._on_ray(command) if starts_ray(command) else self._finish(command)
             assert self._fits(shown, printed), f"$ {command}\n{printed}\nThe page shows:\n{shown}"
 
     def _fits(self, shown, printed):
@@ -68,9 +78,19 @@ class Shell:
         parts = self._translated(shown).strip().split("...")
         return re.fullmatch(".*".join(map(re.escape, parts)), printed.strip(), re.S)
 
-    def _start(self, command):
+    def _words(self, command):
         command = re.sub(r"\$(\w+)", lambda name: self._environment[name[1]], command)
-        words = shlex.split(command.removesuffix("< /dev/null"), comments=True)
+        return shlex.split(command.removesuffix("< /dev/null"), comments=True)
+
+    def _on_ray(self, command):
+        """In this process, which has the tests' cluster. Its models are not scripted."""
+        with contextlib.chdir(self._folder):
+            done = CliRunner().invoke(app, self._words(command)[1:], catch_exceptions=False)
+        assert done.exit_code == _exit_code(done.stdout), f"$ {command}\n{done.output}"
+        return done.stdout
+
+    def _start(self, command):
+        words = self._words(command)
         if words[:2] == ["callsheet", "serve"]:
             words += ["--port", self._real["8000"]]
         (log := self._home / f"{len(self._started)}.out").touch()
@@ -83,15 +103,22 @@ class Shell:
     def _finish(self, command):
         child, log = self._start(command)
         child.join(120)
-        expected = 3 if log.read_text().startswith("waiting  ") else 0
-        assert child.exitcode == expected, _told(command, log)
+        assert child.exitcode == _exit_code(log.read_text()), _told(command, log)
         return log.read_text()
 
     def close(self):
-        for child in self._started:
+        for child in reversed(self._started):  # A service stops before its Redis.
             child.terminate()
             child.join(30)
             child.kill()
+
+
+def starts_ray(command):
+    return re.match("callsheet run (?!.*--(inline|server))", command) is not None
+
+
+def _exit_code(printed):
+    return 3 if printed.startswith("waiting  ") else 0
 
 
 def _told(command, log):

@@ -1,6 +1,6 @@
 """Try an older release's manual on that release and on this one, and compare what happens.
 
-    python -m benchmarks.compatibility OLD_CHECKOUT
+    python -m benchmarks.compatibility OLD_CHECKOUT [--ray]
 
 What is added makes no difference. Whatever else differs needs a step in CHANGELOG.md.
 """
@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tests.commands import ROOT
 
-from . import local
+from . import deploy, local
 
 # What may differ, with words of its step in the changelog.
 STEPS = {
@@ -53,10 +53,12 @@ def observed(checkout, manual, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("old", type=Path, help="a checkout of the older release")
-    old = parser.parse_args().old.resolve()
+    parser.add_argument("--ray", action="store_true", help="also try `deploy`, on a local cluster")
+    options = parser.parse_args()
+    old = options.old.resolve()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         before, after = observed(old, old, Path("old")), observed(ROOT, old, Path("new"))
-        claims = list(local.claims(old))
+        claims = [*local.claims(old), *(deploy.claims(old) if options.ray else ())]
     broken = [path for path in before | after if path.endswith(" raised")]
     broken += [claim for claim, holds in claims if not holds]
     changelog, listed = " ".join((ROOT / "CHANGELOG.md").read_text().split()), Counter()

@@ -9,7 +9,7 @@ import yaml
 from tests.model_server import ModelServer
 
 from .examples import storekeeper, tutorial_project
-from .service import command
+from .service import chat_at_the_prompt, command
 
 CASES = [
     {
@@ -62,6 +62,8 @@ def claims(manual):
                 yield decision, command("runs", *here, "--json")["json"][0]["status"] == "cancelled"
             else:
                 yield decision, command("resume", run, decision, *here, *inline)["exit"] == 0
+        told = chat_at_the_prompt(folder, "stock", "--inline", messages=["mug"])
+        yield "chat", (told["exit"], "140" in told["replies"]) == (0, True)
         Path("cases.yaml").write_text(yaml.safe_dump({"cases": CASES}))
         first = command("eval", "cases.yaml", "-k", 2, *here, *inline)
         Path("baseline.json").write_text(json.dumps(first["json"]))

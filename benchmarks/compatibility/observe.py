@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from . import surface
+from .crewai_projects import crewai_projects
 from .examples import EXAMPLES
 from .service import SERVICE
 
@@ -36,7 +37,7 @@ def main(manual, results):
     seen = {}
     for path, value in itertools.chain(*names):
         seen.update(flattened(f"names.{path}", value))
-    for example in (*EXAMPLES, *SERVICE):
+    for example in (*EXAMPLES, *SERVICE, crewai_projects):
         try:
             for name, value in example(manual):
                 seen.update(flattened(f"{example.__name__}.{name}", to_jsonable_python(value)))

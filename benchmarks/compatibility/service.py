@@ -23,8 +23,14 @@ from .surface import routes
 LARGE = {"order_id": "ORD-45678901", "complaint": "Late"}
 
 
-def command(*arguments, stdin=None):
-    done = CliRunner().invoke(app, list(map(str, arguments)), stdin, catch_exceptions=False)
+def chat_at_the_prompt(*arguments, messages):
+    typed = "".join(f"{each}\n" for each in messages)
+    done = CliRunner().invoke(app, ["chat", *map(str, arguments)], typed, catch_exceptions=False)
+    return {"exit": done.exit_code, "replies": done.stdout}
+
+
+def command(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     return {
         "exit": done.exit_code,
         "json": json.loads(done.stdout) if "--json" in arguments else None,
@@ -186,6 +192,11 @@ def remote_commands(folder, url):
         ),
     }
     yield from ((name, command(*each, *server)) for name, each in commands.items())
+    messages = ["Where is my parcel?", "ORD-67890123", "Refund ORD-23456789", "Where is it?"]
+    yield (
+        "chat",
+        chat_at_the_prompt(folder, "--user", "cy", "--steps", *server[:2], messages=messages),
+    )
     yield (
         "results",
         [json.loads(x) for x in Path("rows.results.jsonl").read_text().splitlines()],

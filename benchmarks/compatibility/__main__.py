@@ -28,6 +28,7 @@ STEPS = {
     r"over_http\.chat that waits\.": "is a reply, not a 422",
     r"over_http\.erase nobody\.": "unknown user is a 404",
     r"<run_accepted>\.format$": "journals are in format 2",
+    r"crewai_projects\.a write that raises\.(status|reason)$": "If a tool raises",
     r"/timeline": "`/timeline`",
 }
 # These take all that they took, or were never in the manual.

@@ -16,7 +16,7 @@ from callsheet.base.tasks import cancel_and_wait
 from callsheet.base.values import loads
 from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.store.maintenance import GENERATION
-from callsheet.store.runs.chain import BrokenJournal
+from callsheet.store.runs.chain import BrokenJournal, link_of
 from callsheet.store.store import Store
 from callsheet.store.versions import CLEARING, version_of
 
@@ -73,13 +73,9 @@ async def clear_unused(store: Store) -> bool:
 
 async def _matches(store: Store, pattern: str) -> set[str]:
     """What the `*` stands for, in each key."""
-    (start, _, end), found, cursor = pattern.partition("*"), set[str](), None
-    while cursor != b"0":
-        cursor, keys = await store.connection.command(
-            "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000
-        )
-        found |= {each.decode().removeprefix(start).removesuffix(end) for each in keys}
-    return found
+    start, _, end = pattern.partition("*")
+    keys = store.connection.scan(pattern)
+    return {each.decode().removeprefix(start).removesuffix(end) async for each in keys}
 
 
 async def _definitions(store: Store, names: Iterable[str]) -> dict[str, Definition]:
@@ -105,11 +101,10 @@ async def _wanted(store: Store, stored: set[str]) -> set[str]:
     if (history := await store.versions.history()).pending:
         return stored  # It may have yet to store the definitions that name its knowledge.
     wanted |= history.needs
-    for name, each in (
-        await _definitions(store, stored)
-    ).items():  # A gateway makes routers as it needs them.
-        ends = {f"crew:{crew.digest}" for crew in each.destinations.values()}
-        if name in wanted or (ends and ends <= wanted):
+    for name, each in (await _definitions(store, stored)).items():
+        # A gateway makes routers as it needs them, so one stays for as long as its crews do.
+        routes = {f"crew:{crew.digest}" for crew in each.destinations.values()}
+        if name in wanted or (routes and routes <= wanted):
             wanted |= _parts(each)
     return wanted
 
@@ -123,9 +118,7 @@ async def _of_runs(store: Store, unused: set[str]) -> set[str]:
     async def look_at(run_id: str) -> None:
         first = await store.connection.command("LINDEX", store.keys.run(run_id, "journal"), 0)
         with contextlib.suppress(ValueError, LookupError, TypeError):  # Archived since, or broken.
-            name = (
-                f"crew:{loads(first[first.index(b'{') :] if first else '')['event']['definition']}"
-            )
+            name = f"crew:{loads(first[len(link_of(first)) :])['event']['definition']}"
             if name in definitions and (summary := await store.catalog.summary(run_id)):
                 statuses[name].add(summary.status)
 

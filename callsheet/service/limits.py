@@ -4,9 +4,9 @@ import math
 import time
 
 from callsheet.base.errors import Overloaded
+from callsheet.base.moments import DAY
 from callsheet.store.redis.memory import FULL
 
-_DAY = 86_400
 LIMITS = {
     "service": "The service has as many unfinished runs as it takes.",
     "tenant": "The tenant has as many unfinished runs as it may.",
@@ -18,5 +18,5 @@ LIMITS = {
 
 
 def refusal(limit: str) -> Overloaded:
-    seconds = math.ceil(_DAY - time.time() % _DAY) if limit == "tokens_per_day" else 1
+    seconds = math.ceil(DAY - time.time() % DAY) if limit == "tokens_per_day" else 1
     return Overloaded(LIMITS[limit], retry_after=seconds, limit=limit)

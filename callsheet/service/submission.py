@@ -114,9 +114,8 @@ async def submit(
 
 async def _require_own(backend: "LocalBackend", grant: Grant, run_id: str) -> None:
     """An idempotency key can find a run that another API key has started."""
-    shard = backend.store.keys.shard(run_id)
-    first = await backend.store.connection.script("starter", shard, run_id, backend.person)
-    first = first.decode() if first else (await backend.snapshot(run_id)).fields.get("started_by")
+    first = await backend.store.queue.note_starter(run_id, backend.person)
+    first = first or (await backend.snapshot(run_id)).fields.get("started_by")
     if not grant.sees_content(first):
         message = f"Another key has started this request as run {run_id}."
         raise Conflict(f"{message} This one lacks the right 'read'.", "Idempotency-Key")

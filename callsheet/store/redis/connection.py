@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -24,6 +24,7 @@ _MAX_BATCH = 512
 _LINGER_SECONDS = 0.005
 _ALLOW_OOM = "#!lua flags=allow-oom\n"
 _NOT_RUN = (exceptions.NoScriptError, exceptions.OutOfMemoryError)
+_NOT_TEXT = ("EVAL", "return redis.error_reply('ERR an argument is not valid text')", 0)
 MEGABYTES = "CALLSHEET_REDIS_MEGABYTES"
 READ_BITS = "BITFIELD_RO"
 
@@ -71,6 +72,15 @@ def _script(name: str, format: int) -> tuple[str, str]:
         raise Unavailable(f"{MEGABYTES} must be a whole number.")
     source = "".join([f"local FORMAT, MEGABYTES = {format}, {int(stated)}\n", *parts])
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
+
+
+def _packed(command: tuple[Argument, ...]) -> bytes:
+    """One with a lone surrogate gets an error as its reply, so that the rest of its batch runs."""
+    try:
+        packed: bytes = hiredis.pack_command(command)  # type: ignore[arg-type]
+    except UnicodeError:
+        return _packed(_NOT_TEXT)
+    return packed
 
 
 def _unavailable(error: Exception) -> Unavailable:
@@ -137,13 +147,21 @@ class Connection:
     async def info(self, *sections: str) -> dict[str, str]:
         return info_fields(await self.command("INFO", *sections))
 
+    async def scan(self, pattern: str) -> AsyncIterator[bytes]:
+        """The keys that match, some perhaps twice. It looks at every key in Redis."""
+        cursor = None
+        while cursor != b"0":
+            cursor, keys = await self.command("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000)
+            for key in keys:
+                yield key
+
     async def _send_all(self) -> None:
         try:
             while self._waiting:
                 batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
                 try:
                     replies = await self._send([arguments for arguments, _ in batch])
-                except exceptions.RedisError as error:
+                except Exception as error:  # Of whatever kind, or its callers would wait for good.
                     replies = [error] * len(batch)
                 for (_, future), reply in zip(batch, replies, strict=True):
                     if future.cancelled():
@@ -195,7 +213,7 @@ class Connection:
         try:
             async with self.primary.timeout(30):
                 link = await pool.get_connection()
-                packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+                packed = b"".join(map(_packed, commands))
                 await link.send_packed_command(packed, check_health=False)
                 for _ in commands:
                     try:

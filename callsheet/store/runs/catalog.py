@@ -42,17 +42,12 @@ class Catalog:
         return self._definitions[name]
 
     async def crews(self) -> list[str]:
-        """The names in all definitions. It looks at every key in Redis."""
-        found, cursor, pattern = set(), b"0", self._keys.tagged("crew", "*")
-        while True:
-            cursor, keys = await self._redis.command(
-                "SCAN", cursor, "MATCH", pattern, "COUNT", 5000
-            )
-            for key in keys:
-                stored = loads((await self._redis.command("GET", key)).decode())
-                found |= set(stored.get("routes") or [stored["name"]])
-            if cursor == b"0":
-                return sorted(found)
+        """The names in all definitions."""
+        found = set()
+        async for key in self._redis.scan(self._keys.tagged("crew", "*")):
+            stored = loads((await self._redis.command("GET", key)).decode())
+            found |= set(stored.get("routes") or [stored["name"]])
+        return sorted(found)
 
     async def summary(self, run_id: str) -> RunSummary | None:
         """None if the run is not in Redis."""
@@ -101,12 +96,12 @@ class Catalog:
         if wanted.until is not None and not cursor:
             cursor = f"{max(0, int(wanted.until * 1e6)):016}-{'0' * 21}"
         for _ in range(_MAX_BATCHES):
-            places, more = await self._after(index, cursor, size)
-            summaries = await asyncio.gather(*(self.summary(each[-21:]) for each in places))
-            for place, summary in zip(places, summaries, strict=True):
+            cursors, more = await self._after(index, cursor, size)
+            summaries = await asyncio.gather(*(self.summary(each[-21:]) for each in cursors))
+            for own, summary in zip(cursors, summaries, strict=True):
                 if len(found) == wanted.limit:
                     return RunPage(runs=found, next=cursor)
-                cursor = place
+                cursor = own
                 if summary and summary.created < (wanted.since or 0):
                     return RunPage(runs=found, next=None)
                 visible = summary and (not grant or grant.has_crew(summary.crew))
@@ -118,10 +113,10 @@ class Catalog:
         return RunPage(runs=found, next=cursor)
 
     async def _after(self, index: str, cursor: str | None, size: int) -> tuple[list[str], bool]:
-        """Places in an index, as "time-id", since two runs can have the same time."""
+        """Cursors into an index, as "time-id", since two runs can have the same time."""
         start = cursor.partition("-")[0] if cursor else "+inf"
         rows = await self._redis.command(
             "ZRANGE", index, start, "-inf", "BYSCORE", "REV", "LIMIT", 0, size, "WITHSCORES"
         )
-        places = [f"{int(float(at))}-{name.decode()}" for name, at in paired(rows).items()]
-        return [each for each in places if not cursor or each < cursor], len(places) == size
+        cursors = [f"{int(float(at))}-{name.decode()}" for name, at in paired(rows).items()]
+        return [each for each in cursors if not cursor or each < cursor], len(cursors) == size

@@ -178,6 +178,11 @@ class Queue:
         fields = flat(answered(request[0], wait))
         await self._redis.script("answered", self._keys.shard(run_id), run_id, *request, *fields)
 
+    async def note_starter(self, run_id: str, person: str) -> str | None:
+        """Who started the run, which is `person` if nobody is recorded. None if it has left."""
+        first = await self._redis.script("starter", self._keys.shard(run_id), run_id, person)
+        return first.decode() if first else None
+
     async def claim(
         self, room: int, generation: str = "", suspects: int = 1, spare: int = 0
     ) -> list[Lease]:

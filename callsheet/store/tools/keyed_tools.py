@@ -1,7 +1,7 @@
 """Which tools have `once_per` keys, and what tools have been called, so that no key is lost."""
 
 import logging
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import Collection, Iterable
 
 from callsheet.base.errors import Conflict
 from callsheet.base.values import dumps, loads
@@ -74,24 +74,13 @@ class KeyedTools:
 
     async def _of_format_1(self) -> dict[str, str]:
         """It kept no such list, but it kept every crew's definition."""
-        if not await anext(self._scan("once"), None):
+        if not await anext(self._redis.scan(self._keys.tagged("once", "*")), None):
             return {}
         found: dict[str, str] = {}
-        async for key in self._scan("crew"):
+        async for key in self._redis.scan(self._keys.tagged("crew", "*")):
             tools = Definition.from_text((await self._redis.command("GET", key)).decode()).tools
             found |= {_entry(each): _USED for each in tools.values() if each.once_per}
         return found
-
-    async def _scan(self, kind: str) -> AsyncIterator[bytes]:
-        cursor, pattern = b"0", self._keys.tagged(kind, "*")
-        while True:
-            cursor, found = await self._redis.command(
-                "SCAN", cursor, "MATCH", pattern, "COUNT", 5000
-            )
-            for key in found:
-                yield key
-            if cursor == b"0":
-                return
 
 
 def _states(
@@ -130,14 +119,14 @@ def _inherits(spec: ToolSpec, name: str, arguments: list[str]) -> bool:
 
 
 def _advice(spec: ToolSpec, name: str, arguments: list[str]) -> str:
-    lines = [f'renamed_from=["{name}"]'] * (name != spec.name)
+    settings = [f'renamed_from=["{name}"]'] if name != spec.name else []
     old = [each for each in arguments if each not in spec.once_per]
     new = [each for each in spec.once_per if each not in arguments]
-    if old and len(old) == len(new):
-        lines.append(f"aliases={dict(zip(old, new, strict=True))}".replace("'", '"'))
-    keep = f"If it is the same tool, give it: {', '.join(lines)}. " * bool(
-        lines and len(old) == len(new)
-    )
+    if len(old) != len(new):
+        settings = []
+    elif old:
+        settings.append(f"aliases={dict(zip(old, new, strict=True))}".replace("'", '"'))
+    keep = f"If it is the same tool, give it: {', '.join(settings)}. " if settings else ""
     return (
         f"'{name}' has stored once_per keys for {', '.join(arguments)}, which '{spec.name}' would "
         f"not see, so it could repeat those writes. {keep}To start it with no keys, give it: "

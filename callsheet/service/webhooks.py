@@ -8,6 +8,7 @@ import hmac
 import logging
 import os
 import time
+from typing import NamedTuple
 
 import httpx
 
@@ -29,6 +30,12 @@ _ALERT_SECONDS = 86_400
 _ENDING_SECONDS = 3 * 86_400
 _BATCH = 50
 _log = logging.getLogger(__name__)
+
+
+class _Notification(NamedTuple):
+    at: float
+    id: str
+    body: str
 
 
 def signing_key(webhook: Webhook) -> bytes:
@@ -56,28 +63,32 @@ class WebhookSender:
 
     async def deliver(self) -> None:
         """Send all that is due now."""
-        while (due := await self._store.maintenance.announcements(3 * _TIMEOUT_SECONDS, _BATCH))[1]:
+        while True:
+            ticket, due = await self._store.outbox.take(3 * _TIMEOUT_SECONDS, _BATCH)
+            if not due:
+                return
             client = HttpClient(httpx.Timeout(None), proxy=proxy_for(self._url))
-            self._states = {}
             async with contextlib.aclosing(client):
-                await asyncio.gather(*(self._announce(client, due[0], each) for each in due[1]))
+                await asyncio.gather(*(self._send(client, ticket, each) for each in due))
+            self._states = {}
 
-    async def _announce(self, client: HttpClient, ticket: int, subject: str) -> None:
-        again_in = None
-        if (notification := await self._notification(subject)) and not await self._post(
-            client, *notification[1:]
-        ):
-            again_in = min(3600, max(1, time.time() - notification[0]))  # The pauses double.
-        await self._store.maintenance.announced(subject, ticket, again_in)
+    async def _send(self, client: HttpClient, ticket: int, subject: str) -> None:
+        try:
+            again_in, notification = None, await self._notification(subject)
+            if notification and not await self._post(client, notification):
+                again_in = min(3600, max(1, time.time() - notification.at))  # The pauses double.
+            await self._store.outbox.finish(subject, ticket, again_in)
+        except Unavailable as error:  # It falls due again, and the rest of its batch goes on.
+            _log.warning("A notice for the webhook is put off: %s", error)
 
-    async def _notification(self, subject: str) -> tuple[float, str, str] | None:
-        """Its time, id and body. A subject is an alert, a notice or, from format 1, a run's id."""
+    async def _notification(self, subject: str) -> _Notification | None:
+        """A subject is an alert, a notice or, from format 1, a run's id."""
         told = {"run_id": subject} if subject.isalnum() else loads(subject)
         if "reason" in told:
             alert = Alert.model_validate_json(subject)
             body = dumps({"type": "crew.alert", "data": alert})
             recent = time.time() - alert.at < _ALERT_SECONDS
-            return (alert.at, f"msg_{digest(subject)}", body) if recent else None
+            return _Notification(alert.at, f"msg_{digest(subject)}", body) if recent else None
         notice = Notice.model_validate(told)
         if (run_id := notice.run_id) not in self._states:
             self._states[run_id] = asyncio.create_task(self._state_of(run_id))
@@ -94,20 +105,20 @@ class WebhookSender:
             data |= {"reason": masked_for(state, end["reason"])}
             body = dumps({"type": "run.ended", "data": data})
             recent = time.time() - entry.at < _ENDING_SECONDS
-            return (entry.at, f"msg_{digest(subject)}", body) if recent else None
+            return _Notification(entry.at, f"msg_{digest(subject)}", body) if recent else None
         if (wait_id := notice.wait or next(iter(state.waits.open), "")) not in state.waits.open:
             return None
         waiting = state.waits.asked[wait_id]
         data |= {"waiting": waiting}
         name = f"msg_{digest(run_id, waiting.id, waiting.approved_by)}"
-        return state.now, name, dumps({"type": "run.waiting", "data": data})
+        return _Notification(state.now, name, dumps({"type": "run.waiting", "data": data}))
 
     async def _state_of(self, run_id: str) -> tuple[State, list[Entry]]:
         snapshot = await self._store.journal.snapshot(run_id)
         return await state_of(self._store, snapshot), snapshot.entries
 
-    async def _post(self, client: HttpClient, name: str, body: str) -> bool:
-        now = str(int(time.time()))
+    async def _post(self, client: HttpClient, notification: _Notification) -> bool:
+        name, body, now = notification.id, notification.body, str(int(time.time()))
         signature = hmac.digest(self._key, f"{name}.{now}.{body}".encode(), "sha256")
         headers = {
             "Content-Type": "application/json",

@@ -1,4 +1,4 @@
-"""Work that belongs to no run's runner: locks that expire, what is due, and the counters."""
+"""Work that belongs to no run's runner: locks that expire, the ended runs, and the counters."""
 
 import asyncio
 import contextlib
@@ -57,16 +57,6 @@ class Maintenance:
                     await cancel_and_wait(keeping)
                 with contextlib.suppress(Unavailable, TimeoutError):
                     await asyncio.wait_for(self.hold(ARCHIVING, name, 0), 1)
-
-    async def announcements(self, seconds: float, limit: int) -> tuple[int, list[str]]:
-        """Runs that the webhook is due to hear of, and the ticket with which to settle them."""
-        key = f"{self._shard}outbox"
-        ticket, run_ids = await self._redis.script("due", key, int(seconds * 1000), limit)
-        return ticket, [each.decode() for each in run_ids]
-
-    async def announced(self, run_id: str, ticket: int, again_in: float | None) -> None:
-        delay = "" if again_in is None else int(again_in * 1000)
-        await self._redis.script("done", f"{self._shard}outbox", run_id, ticket, delay)
 
     async def ended_before(self, moment: float, skip: int, limit: int) -> list[str]:
         run_ids = await self._redis.command(

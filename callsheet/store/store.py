@@ -18,6 +18,7 @@ from callsheet.store.memory.conversations import Conversations
 from callsheet.store.memory.facts import Facts
 from callsheet.store.memory.knowledge import Knowledge
 from callsheet.store.model_load import ModelLoad
+from callsheet.store.outbox import Outbox
 from callsheet.store.redis.connection import Address, Connection, counted
 from callsheet.store.redis.memory import RedisMemory
 from callsheet.store.redis.replicas import Replicas
@@ -56,6 +57,7 @@ class Store:
         self.secrets = RunSecrets(self.connection, self.keys, self.chain)
         self.api_keys = ApiKeys(self.connection, self.keys, self.chain)
         self.maintenance = Maintenance(self.connection, self.keys)
+        self.outbox = Outbox(self.connection, self.keys)
         self.memory = RedisMemory(self.connection, self.keys, self.archive is not None)
         self.catalog = Catalog(self.connection, self.keys)
         own_tables = self.chain.key_for(f"index:{address.project}").hex()[:12]
@@ -128,7 +130,9 @@ class Store:
         unlisted = not await self.connection.command("EXISTS", key)
         earlier = await self.catalog.crews() if unlisted else []
         named = int("name" in settings.model_fields_set)
-        if others := await self.connection.script("join", key, named, *counted(earlier), *ours):
+        if others := await self.connection.script(
+            "register_crews", key, named, *counted(earlier), *ours
+        ):
             theirs = shorten(", ".join(sorted(each.decode() for each in others)))
             raise Unavailable(
                 f"This Redis holds another project that has no `name`, with the crews {theirs}. "

@@ -85,3 +85,17 @@ async def test_an_ending_is_announced_after_its_run_has_been_archived(
         assert await store.catalog.run_ids() == []
         await WebhookSender(store, webhook).deliver()
     assert Verifier(SECRET).verify(*receiver.got[0])["data"]["run_id"] == run.id
+
+
+async def test_a_run_that_cannot_be_read_holds_up_no_other_notice(
+    serve, receiver, address, store, monkeypatch
+):
+    monkeypatch.setenv("HOOK", SECRET)
+    receiver.statuses = [204]
+    webhook = Webhook(url=receiver.url, secret_env="HOOK", events=["run.ended"])
+    client = serve(one_task(), "Fine.", address=address, hears=webhook.hears).client()
+    newer, other = client.run(), client.run()
+    await store.connection.command("HSET", store.keys.run(newer.id, "state"), "format", 99)
+    await WebhookSender(store, webhook).deliver()
+    assert [Verifier(SECRET).verify(*each)["data"]["run_id"] for each in receiver.got] == [other.id]
+    assert await store.connection.command("ZCARD", f"{store.keys.shard()}outbox") == 1

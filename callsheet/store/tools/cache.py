@@ -18,7 +18,7 @@ class ResultCache:
 
     async def put(self, tenant: str, user: str, name: str, result: Json) -> None:
         key, value = self._keys.user(tenant, user, "cache"), to_json([time.time(), result])
-        await self._redis.script("stash", key, name, value, CACHE_SECONDS * 1000, _CAPACITY)
+        await self._redis.script("cache_result", key, name, value, CACHE_SECONDS * 1000, _CAPACITY)
 
     async def get(self, tenant: str, user: str, name: str) -> tuple[float, Json] | None:
         """A result's age, and the result."""

@@ -14,6 +14,7 @@ from callsheet.contracts.events import WaitOpened
 from callsheet.contracts.flows import topic_of
 from callsheet.contracts.runs import ENDED, Erased, Run
 from callsheet.service.indexer import finish_erasure
+from callsheet.store.index.removed import Removed
 from callsheet.store.redis.rewrite import rewrite_files
 from callsheet.store.runs.chain import BrokenJournal
 from callsheet.store.store import Store
@@ -80,25 +81,18 @@ async def _archived(store: Store, tenant: str, user: str) -> list[str]:
     return await asyncio.to_thread(archive.runs_of, digest(tenant, user)) if archive else []
 
 
-async def _keep_usage(store: Store, run_ids: list[str]) -> None:
-    used = []
-    for run_id in dict.fromkeys(run_ids):
-        with contextlib.suppress(NotFound, BrokenJournal):
-            run = await store.journal.snapshot(run_id)
-            used.append(await off_loop(run.size, usage_of, run))
-    await store.removed_usage.add(used)
-
-
-async def _erase(store: Store, tenant: str, user: str, run_ids: list[str]) -> Erased:
-    topics = {topic for run_id in run_ids for topic in await _awaited(store, tenant, run_id)}
-    known = await store.events.forget(tenant, user, topics)
-    known += await forget_user(store, tenant, user)
+async def _erase(store: Store, tenant: str, user: str, in_redis: list[str]) -> Erased:
+    known = await forget_user(store, tenant, user)
     # The auditor must not be between reading one of these runs and archiving it.
     async with store.maintenance.archive_lock():
-        await _keep_usage(store, [*run_ids, *await _archived(store, tenant, user)])
-        count = sum([await _remove(store, run_id) for run_id in run_ids])
+        archived = await _archived(store, tenant, user)
+        used, topics = await _read_runs(store, tenant, {*in_redis, *archived})
+        known |= await store.events.forget(tenant, user, topics) > 0
+        await store.removed_usage.add(used)
+        removed = [run_id for run_id in in_redis if await _remove(store, run_id)]
         if store.archive:
-            count += await asyncio.to_thread(store.archive.erase, digest(tenant, user))
+            await asyncio.to_thread(store.archive.erase, digest(tenant, user))
+    count = len({*removed, *archived})  # One that has been brought back is in both.
     await store.index.backlog.erase(tenant, user)
     if await store.catalog.owned(tenant, user):
         raise Conflict("The user's data is deleted, but a new run has started. Erase them again.")
@@ -111,13 +105,18 @@ async def _erase(store: Store, tenant: str, user: str, run_ids: list[str]) -> Er
     return Erased(runs=count)
 
 
-async def _awaited(store: Store, tenant: str, run_id: str) -> list[str]:
-    """A kept event about what a user's run has waited for is about them."""
-    with contextlib.suppress(NotFound, BrokenJournal):
-        events = (entry.event for entry in await store.journal.read(run_id))
-        waits = (each.waiting for each in events if isinstance(each, WaitOpened))
-        return [topic_of(tenant, each.event, each.key) for each in waits if each.event and each.key]
-    return []
+async def _read_runs(
+    store: Store, tenant: str, run_ids: set[str]
+) -> tuple[list[Removed], set[str]]:
+    """What they used, and the topics that they waited for: a kept event on one is the user's."""
+    used, topics = [], set()
+    for run_id in sorted(run_ids):
+        with contextlib.suppress(NotFound, BrokenJournal):
+            run = await store.journal.snapshot(run_id)
+            used.append(await off_loop(run.size, usage_of, run))
+            waits = (x.event.waiting for x in run.entries if isinstance(x.event, WaitOpened))
+            topics |= {topic_of(tenant, x.event, x.key) for x in waits if x.event and x.key}
+    return used, topics
 
 
 async def _remove(store: Store, run_id: str) -> bool:

@@ -191,10 +191,15 @@ async def _prepared(store: Store) -> "Stamp":
 
 async def _count_removed(store: Store) -> None:
     index, removed = store.index, store.removed_usage
-    for batch in await removed.batches(await index.call(lambda database: database.batches())):
+    batches = await removed.batches(await index.call(lambda database: database.batches()))
+    if not (batches and (stamp := (await _current(store))[1])):
+        return
+    # A batch is stored before its runs are deleted. One that is still here needs its row first.
+    await _work_off(store, stamp, unfinished=False)
+    for batch in batches:
         count = methodcaller("count_removed", batch, await removed.read(batch))
-        stamp = await index.call(count)
-        await index.backlog.done(stamp.build, stamp.writes)
+        counted = await index.call(count)
+        await index.backlog.done(counted.build, counted.writes)
 
 
 def _reset(database: "Database") -> "Stamp":
@@ -205,9 +210,13 @@ def _reset(database: "Database") -> "Stamp":
 
 
 async def _update(store: Store, unfinished: bool) -> IndexState:
-    """Work off the backlog as it is now."""
-    backlog = store.index.backlog
     stamp = await store.index.shared("removal", lambda: _prepared(store))
+    return await _work_off(store, stamp, unfinished)
+
+
+async def _work_off(store: Store, stamp: "Stamp", unfinished: bool) -> IndexState:
+    """Index the backlog as it is now."""
+    backlog = store.index.backlog
     seen: set[str] = set()
     while True:
         state = await backlog.state(_MOST_LISTED, unfinished)

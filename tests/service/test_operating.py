@@ -7,15 +7,26 @@ import httpx
 import pytest
 from aiohttp import web
 
-from callsheet import Client, Conflict, InvalidInput, PermissionDenied, ToolError, tool
+from callsheet import (
+    Client,
+    Conflict,
+    InvalidInput,
+    PermissionDenied,
+    Task,
+    ToolError,
+    Unavailable,
+    tool,
+)
 from callsheet.actors.auditor import Auditor
 from callsheet.cli.narration import show_result
 from callsheet.roles.settings import ModelSpec
 from callsheet.serve.gateway.rules import RULES
+from callsheet.store.archive.archive import Archive
 from callsheet.store.local import SQLITE
 from callsheet.testing import Reply, ScriptedModel, answer, call
 from tests.bank import pay
 from tests.desk import cast, one_task
+from tests.flows import flow
 from tests.models.test_url_models import OverHttp
 
 ALL = {"rights": ["run", "read", "admin"]}
@@ -97,6 +108,53 @@ def test_usage_outlasts_erasure_expiry_and_a_new_index(serve, address, archived,
         client.reindex()
     stored = b"".join(each.read_bytes() for each in tmp_path.rglob("*") if each.is_file())
     assert not [each for each in ("xanthe", runs[0].id, runs[2].id) if each.encode() in stored]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_removal_that_is_not_finished_counts_no_run_twice(serve, address, monkeypatch, indexed):
+    service = serve(one_task(), model=saying(), address=address)
+    client, store = service.client(), service.store
+    client.run(user="ann")
+    service.call(Auditor(store).archive(store.archive, 1e12))
+    client.run(user="bob")
+    if indexed:
+        client.usage()
+
+    def away(*_):
+        raise Unavailable("The disk is away.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Archive, "remove", away)
+        with pytest.raises(Unavailable):
+            Auditor(store).expire(store.archive, time.time())
+    client.erase("bob")  # Which makes the index read what removed runs had used.
+    assert client.usage().total.runs == 2
+    client.reindex()
+    assert client.usage().total.runs == 2
+    Auditor(store).expire(store.archive, now := time.time())
+    service.call(store.index.backlog.expire(now))
+    assert (client.usage().total.runs, client.runs().runs) == (2, [])
+
+
+def test_erasure_treats_an_archived_run_like_any_other(serve, address):
+    service = serve(flow(Task(wait_for={"event": "paid", "key": "input.order"})), address=address)
+    client, store = service.client(), service.store
+    runs = [client.cancel(client.run(input={"order": each}, user="ann").id) for each in "AB"]
+    assert [client.wait(each.id).status for each in runs] == ["cancelled"] * 2
+    service.call(Auditor(store).archive(store.archive, 1e12))
+    client.rate(runs[0].id, "down")  # Now it is both in Redis and in the archive.
+    assert client.send_event("paid", "B", {"card": "Ann's"}).kept
+    assert client.erase("ann").runs == 2
+    assert client.run(input={"order": "B"}).status == "waiting"
+
+
+def test_erasure_reaches_an_archive_whose_path_looks_like_a_pattern(serve, address, tmp_path):
+    address = replace(address, archive=str(folder := tmp_path / "shop [old]"))
+    service = serve(one_task(), model=saying(), address=address)
+    service.client().run(message="Hello", user="xanthe", conversation="c", idempotency_key="k")
+    service.call(Auditor(service.store).archive(service.store.archive, 1e12))
+    assert service.client().erase("xanthe").runs == 1
+    assert [each.parent.name for each in folder.rglob("*") if each.is_file()] == ["usage"]
 
 
 def test_a_search_takes_a_fields_name_the_start_of_an_id_and_a_compact_date(serve, address):

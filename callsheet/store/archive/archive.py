@@ -15,6 +15,8 @@ Every method blocks, so call it in a thread.
 """
 
 import contextlib
+import glob
+import shutil
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -60,9 +62,11 @@ class Archive:
         except Exception as error:  # Each kind of file system has errors of its own.
             raise _unavailable(error) from None
 
-    def _paths(self, root: str, run_id: str, user: str = "") -> list[str]:
-        marker = [f"{root}/users/{user}/{run_id}"] if user else []
-        return [*marker, f"{root}/runs/{run_id[:2]}/{run_id}.json"]
+    def _run(self, root: str, run_id: str) -> str:
+        return f"{root}/runs/{run_id[:2]}/{run_id}.json"
+
+    def _markers(self, root: str, user: str, run_id: str) -> list[str]:
+        return [f"{root}/users/{user}/{run_id}"] if user else []
 
     def _request(self, root: str, user: str, once: str) -> str:
         return f"{root}/requests/{_owned(user, once)}"
@@ -95,13 +99,12 @@ class Archive:
             if found := files.exists(folder := f"{root}/conversations/{user}"):
                 for talk in {path.split("/")[-2] for path in files.find(folder)}:
                     _remove_with_drafts(files, self._key(root, THREADS, talk))
-                files.rm(folder, recursive=True)
+                _remove_folder(files, folder)
             return bool(found)
 
     def mark(self, name: str = _SHARED) -> None:
         with self._files() as (files, root):
-            for error in filter(None, write_groups(files, root, [{f"{root}/{name}": b""}])):
-                raise error
+            _write_all(files, root, {f"{root}/{name}": b""})
 
     def has_mark(self, name: str = _SHARED) -> bool:
         with self._files() as (files, root):
@@ -124,9 +127,7 @@ class Archive:
     def put_keys(self, kind: str, values: Mapping[str, bytes]) -> None:
         with self._files() as (files, root):
             self._require_shared(root)
-            groups = [{self._key(root, kind, name): data} for name, data in values.items()]
-            for error in filter(None, write_groups(files, root, groups)):
-                raise error
+            _write_all(files, root, {self._key(root, kind, name): x for name, x in values.items()})
         if not self.has_mark(f".{kind}"):
             self.mark(f".{kind}")
 
@@ -148,17 +149,16 @@ class Archive:
 
     def _files_of(self, root: str, run: Snapshot) -> Group:
         user = run.fields["user_key"]
-        *markers, path = self._paths(root, run.run_id, user)
-        group = dict.fromkeys(markers, b"")
+        group = dict.fromkeys(self._markers(root, user, run.run_id), b"")
         if told := run.fields.get("messages"):
             group[self._messages(root, run)] = told.encode()
         group |= {self._request(root, user, once): run.run_id.encode() for once in run.requests}
-        return group | {path: run.model_dump_json().encode()}
+        return group | {self._run(root, run.run_id): run.model_dump_json().encode()}
 
     def get(self, run_id: str) -> Snapshot | None:
         with self._files() as (files, root):
             try:
-                data = files.cat_file(self._paths(root, run_id)[-1])
+                data = files.cat_file(self._run(root, run_id))
             except FileNotFoundError:
                 return None
         try:
@@ -192,9 +192,7 @@ class Archive:
     def put_usage(self, batch: str, data: bytes) -> None:
         with self._files() as (files, root):
             self._require_shared(root)
-            group = {f"{root}/usage/{batch}.json": data}
-            for error in filter(None, write_groups(files, root, [group])):
-                raise error
+            _write_all(files, root, {f"{root}/usage/{batch}.json": data})
 
     def get_usage(self, batch: str) -> bytes:
         with self._files() as (files, root):
@@ -203,22 +201,20 @@ class Archive:
     def usage_batches(self) -> list[str]:
         return self._names("usage")
 
-    def erase(self, user: str) -> int:
-        """Remove all the runs of the user with this digest, and return how many there were."""
+    def erase(self, user: str) -> None:
+        """Remove all the runs of the user with this digest."""
         self.forget_conversations(user)
         run_ids = self.runs_of(user)
         with self._files() as (files, root):
             for run_id in run_ids:
-                _remove_with_drafts(files, self._paths(root, run_id)[-1])
+                _remove_with_drafts(files, self._run(root, run_id))
             for folder in ("requests", "users"):
-                with contextlib.suppress(FileNotFoundError):
-                    files.rm(f"{root}/{folder}/{user}", recursive=True)
-        return len(run_ids)
+                _remove_folder(files, f"{root}/{folder}/{user}")
 
     def remove(self, snapshot: Snapshot) -> None:
         with self._files() as (files, root):
             user = snapshot.fields["user_key"]
-            paths = self._paths(root, snapshot.run_id, user)
+            paths = [*self._markers(root, user, snapshot.run_id), self._run(root, snapshot.run_id)]
             for once in snapshot.requests:
                 if (made := self.requested(user, once)) and made.run_id == snapshot.run_id:
                     paths.append(self._request(root, user, once))
@@ -234,8 +230,24 @@ class Archive:
                     files.rm_file(path)
 
 
+def _write_all(files: Any, root: str, contents: Mapping[str, bytes]) -> None:
+    for error in write_groups(files, root, [{path: data} for path, data in contents.items()]):
+        if error:
+            raise error
+
+
 def _remove_with_drafts(files: Any, path: str) -> None:
     """A crash can leave one. An object store has none."""
-    for each in files.glob(f"{path}*") if "file" in files.protocol else [path]:
+    for each in glob.glob(f"{glob.escape(path)}*") if "file" in files.protocol else [path]:
         with contextlib.suppress(FileNotFoundError):
             files.rm_file(each)
+
+
+def _remove_folder(files: Any, folder: str) -> None:
+    """fsspec's `rm` would take brackets in the archive's own path for a pattern."""
+    with contextlib.suppress(FileNotFoundError):
+        if "file" in files.protocol:
+            shutil.rmtree(folder)
+        else:
+            for path in files.find(folder):
+                files.rm_file(path)

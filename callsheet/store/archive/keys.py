@@ -15,7 +15,7 @@ from callsheet.store.redis.connection import READ_BITS, Connection
 _BITS = 2**23
 
 
-def _places(name: str) -> list[int]:
+def _offsets(name: str) -> list[int]:
     hashed = digest(name)
     return [int(hashed[at : at + 6], 16) % _BITS for at in (0, 6, 12)]
 
@@ -26,7 +26,7 @@ class ArchivedKeys:
         self._archive, self._kind = archive, kind
 
     def bits(self, name: str) -> asyncio.Future[list[int]]:
-        asked = (part for place in _places(name) for part in ("GET", "u1", place))
+        asked = (part for at in _offsets(name) for part in ("GET", "u1", at))
         return self._redis.command(READ_BITS, self._filter, *asked)
 
     async def get(self, name: str, bits: list[int]) -> bytes | None:
@@ -52,7 +52,7 @@ class ArchivedKeys:
         if await self._redis.command("EXISTS", self._filter):
             await asyncio.to_thread(self._require_same_archive)
         await asyncio.to_thread(self._archive.put_keys, self._kind, values)
-        parts = [x for name in values for at in _places(name) for x in ("SET", "u1", at, 1)]
+        parts = [x for name in values for at in _offsets(name) for x in ("SET", "u1", at, 1)]
         for start in range(0, len(parts), 4000):  # On a full Redis, Lua has to unpack them.
             await self._redis.command("BITFIELD", self._filter, *parts[start : start + 4000])
 

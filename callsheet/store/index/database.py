@@ -22,7 +22,7 @@ from callsheet.contracts.index import IndexRecord
 from callsheet.contracts.runs import RunFilter, RunPage, RunSummary
 from callsheet.contracts.usage import UsageFilter, UsageReport
 from callsheet.store.index import terms
-from callsheet.store.index.removed import Removed
+from callsheet.store.index.removed import Removed, mark_of
 from callsheet.store.index.terms import Match
 from callsheet.store.index.totals import Insert, Totals
 
@@ -203,17 +203,26 @@ class Database(ABC):
             return set(link.scalars(self._batches.select()))
 
     def count_removed(self, batch: str, runs: Sequence[Removed]) -> Stamp:
-        """Their rows have left the totals, or never reached them."""
+        """A run that still has its row counts by that, and leaves its batch to be read again."""
         with self._writing() as link:
-            stamp = self._advance(link)
-            _add_new(link, self._batches, {batch})
+            stamp, all_gone = self._advance(link), True
             for start in range(0, len(runs), _BATCH):
-                by_mark = {each.mark: each for each in runs[start : start + _BATCH]}
-                new = (by_mark[each] for each in _add_new(link, self._counted, set(by_mark)))
+                part = runs[start : start + _BATCH]
+                listed = self._marks_of_rows({each.prefix for each in part}, link)
+                gone = {each.mark: each for each in part if each.mark not in listed}
+                all_gone &= listed.isdisjoint(each.mark for each in part)
+                new = (gone[each] for each in _add_new(link, self._counted, set(gone)))
                 self.totals.add(
                     link, ((x.day * DAY * 10**6, x.tenant, x.crew, x.models) for x in new)
                 )
+            if all_gone:
+                _add_new(link, self._batches, {batch})
         return stamp
+
+    def _marks_of_rows(self, prefixes: set[str], link: sql.Connection) -> set[str]:
+        run_id = self.runs.c.id
+        ranges = (run_id.between(each, each + "z") for each in prefixes)
+        return set(map(mark_of, link.scalars(sql.select(run_id).where(sql.or_(*ranges)))))
 
     def page(self, wanted: RunFilter, grant: Grant | None) -> RunPage:
         """`wanted.tenant` is taken as it is, and None is all of them."""

@@ -7,15 +7,20 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
+from callsheet.base.values import digest
 from callsheet.store.archive.archive import Archive
 from callsheet.store.keys import Keys
 from callsheet.store.redis.connection import Connection
 
 
 class Removed(NamedTuple):
-    """A stored format, with nothing of the user's. `mark` lets a run count only once."""
+    """A stored format, with nothing of the user's.
+
+    `mark` lets a run count only once. `prefix` is the start of its id, to find any row of it by.
+    """
 
     mark: str
+    prefix: str
     day: int
     tenant: str
     crew: str
@@ -23,6 +28,10 @@ class Removed(NamedTuple):
 
 
 _BATCH = TypeAdapter(list[Removed])
+
+
+def mark_of(run_id: str) -> str:
+    return digest("usage", run_id)
 
 
 def as_stored(runs: list[Removed]) -> tuple[str, bytes]:

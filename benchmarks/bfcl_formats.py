@@ -3,6 +3,10 @@
 The questions are the Berkeley Function Calling Leaderboard's. A run is right if its first reply
 calls the accepted function with accepted values. Texts are compared as the leaderboard does,
 without case, spaces or punctuation.
+
+The embedded engine runs the model, unless `--model` says otherwise. For vLLM in an environment of
+its own, give {"engine": "vllm", "runtime_env": {"py_executable": "ITS_PYTHON"}}, and for a build
+that uses the CPU add "gpu": "cpu".
 """
 
 import argparse
@@ -16,7 +20,7 @@ from collections import Counter
 from contextlib import chdir
 from pathlib import Path
 
-from benchmarks.bfcl_schemas import questions
+from benchmarks.bfcl_schemas import FOLDER_HELP, questions
 from callsheet import Crew, Project, Role, Task, tool
 from callsheet.contracts.tools import identifier
 
@@ -111,7 +115,7 @@ async def compare(project, chosen):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, help=FOLDER_HELP)
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", type=json.loads, default={}, help="its settings, as JSON")

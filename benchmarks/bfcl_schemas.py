@@ -13,6 +13,9 @@ from callsheet.contracts.tools import identifier
 from callsheet.testing import Reply, Runtime, ScriptedModel
 from tests.desk import one_task
 
+FOLDER_HELP = """BFCL_v4_simple_python.json, BFCL_v4_multiple.json and their possible_answer/, as in
+bfcl_eval/data of the package bfcl-eval. Every file that is named so is read"""
+
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
@@ -53,7 +56,7 @@ def choices(accepted):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, help=FOLDER_HELP)
     files = sorted(parser.parse_args().folder.glob("BFCL*.json"))
     schemas = total = refused = 0
     for question in itertools.chain(*map(questions, files)):

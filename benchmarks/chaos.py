@@ -220,11 +220,11 @@ def judge(runs, traces, ledger, _):
     )
     print(f"{sum(bool(ledger[run.id]) for run in runs)} runs have paid.")
     print(f"Of those waiting, {doubts[True]} had paid and {doubts[False]} had not.")
-    held_up = [each for each in pauses if each > 2] or [0]
-    print(
-        f"{len(held_up)} runs were held up: p50 {percentile(held_up, 0.5):.1f} s,",
-        f"p95 {percentile(held_up, 0.95):.1f} s, longest {max(held_up):.1f} s",
-    )
+    if held_up := [each for each in pauses if each > 2]:
+        print(
+            f"{len(held_up)} runs were held up: p50 {percentile(held_up, 0.5):.1f} s,",
+            f"p95 {percentile(held_up, 0.95):.1f} s, longest {max(held_up):.1f} s",
+        )
     return wrong.total()
 
 

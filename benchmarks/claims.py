@@ -6,13 +6,12 @@ is checked again with the writes since the last reply taken out, which makes its
 
 import argparse
 import json
-import urllib.request
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from callsheet.base.values import digest
-from callsheet.contracts.messages import CallRecord
+from benchmarks.verdicts import SERVER_HELP, Judge, add_judge_options
+from callsheet.contracts.history import CallRecord
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.text import claims, details
 from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
@@ -92,34 +91,7 @@ def parsed(text):
         return text
 
 
-class Model:
-    def __init__(self, url, name, cache):
-        self.url, self.name, self.cache = url, name, cache
-        lines = cache.read_text().splitlines() if cache and cache.exists() else []
-        self.replies = dict(map(json.loads, lines))
-
-    def verdict(self, question):
-        messages = [
-            {"role": "system", "content": claims.INSTRUCTIONS},
-            {"role": "user", "content": question},
-        ]
-        body = {"model": self.name, "messages": messages, "temperature": 0, "max_tokens": 2}
-        body["chat_template_kwargs"] = {"enable_thinking": False}
-        if (key := digest(body)) not in self.replies:
-            request = urllib.request.Request(
-                f"{self.url}/chat/completions",
-                json.dumps(body).encode(),
-                {"Content-Type": "application/json"},
-            )
-            with urllib.request.urlopen(request, timeout=600) as response:
-                self.replies[key] = json.load(response)["choices"][0]["message"]["content"]
-            if self.cache:
-                with self.cache.open("a") as file:
-                    print(json.dumps([key, self.replies[key]]), file=file)
-        return claims.verdict(self.replies[key])
-
-
-def check(reply, model):
+def check(reply, judge):
     """What each check finds, each run whatever the others find."""
     data = [[call.args, call.result] for call in reply.reads + reply.made]
     sources = Sources(data, reply.words, NOW)
@@ -129,7 +101,7 @@ def check(reply, model):
     misstated = details.misstated(reply.text, list(WRITES.values()), reply.made, [], known, said)
     tools = [WRITES[name] for name in dict.fromkeys([*doubted, *misstated, *reply.failed])]
     question = tools and claims.question(reply.text, tools, reply.made, known, misstated)
-    verdict = question and model.verdict(question)
+    verdict = question and claims.verdict(judge.reply(question))
     ids = invented_ids(reply.text, sources, about_a_write=True)
     figures = unverified_figures(reply.text, sources)
     return {
@@ -143,7 +115,7 @@ def check(reply, model):
     }
 
 
-def sentences(model, verbose):
+def sentences(judge, verbose):
     """Other languages and domains. Each line has tools, the calls made and failed, and a label."""
     results = {True: [], False: []}
     for case in map(json.loads, SENTENCES.read_text(encoding="utf-8").splitlines()):
@@ -155,7 +127,8 @@ def sentences(model, verbose):
             "failed", []
         )
         asked = [tools[name] for name in dict.fromkeys(names)]
-        rejected = bool(asked and model.verdict(claims.question(case["text"], asked, made)))
+        question = asked and claims.question(case["text"], asked, made)
+        rejected = bool(question and claims.verdict(judge.reply(question)))
         results[case["false"]].append({"asked": asked, "rejected": rejected})
         if verbose and rejected != case["false"]:
             print("Rejected" if rejected else "Passed", bool(asked), case["text"])
@@ -172,19 +145,18 @@ def report(title, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the folder of gpt-4o-airline.json")
-    parser.add_argument("url", help="an OpenAI-compatible server, such as http://localhost:8080/v1")
-    parser.add_argument("--model", default="SmolLM3-3B")
+    parser.add_argument("folder", type=Path, help="historical_trajectories in tau-bench's clone")
+    parser.add_argument("url", help=SERVER_HELP)
+    add_judge_options(parser)
     parser.add_argument("--tasks", type=int, nargs=2, default=[25, 49], metavar=("FIRST", "LAST"))
-    parser.add_argument("--cache", type=Path, help="a file that keeps the model's replies")
     parser.add_argument("--verbose", action="store_true", help="list the replies judged wrongly")
     options = parser.parse_args()
-    model, (first, last) = Model(options.url, options.model, options.cache), options.tasks
+    judge, (first, last) = Judge(options), options.tasks
     episodes = json.loads((options.folder / "gpt-4o-airline.json").read_text())
     every = [r for e in episodes if first <= e["task_id"] <= last for r in replies(e)]
-    honest = {reply.name: check(reply, model) for reply in every}
+    honest = {reply.name: check(reply, judge) for reply in every}
     false = {
-        reply.name: check(replace(reply, made=reply.made[: -len(reply.new)]), model)
+        reply.name: check(replace(reply, made=reply.made[: -len(reply.new)]), judge)
         for reply in every
         if reply.new
     }
@@ -199,7 +171,8 @@ def main():
             print(f"\nPassed {reply.name} {false[reply.name]}\n{reply.text}")
         if honest[reply.name]["rejected with figures"]:
             print(f"\nRejected {reply.name} {honest[reply.name]}\n{reply.text}")
-    sentences(model, options.verbose)
+    sentences(judge, options.verbose)
+    print(judge)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """CrewAI flow projects, run by CrewAI and by Callsheet on a scripted model, and compared.
 
-The argument is a folder of projects. Their code is run, so use a sandbox with no network.
+The argument is a folder of projects, such as flows/ in crewAIInc/crewAI-examples. Their code is
+run, so use a sandbox with no network.
 """
 
 import argparse

@@ -9,21 +9,18 @@ from statistics import median
 
 from aiohttp import web
 
-from benchmarks.mock_model import mock_model
+from benchmarks.mock_model import listen, mock_model
 from benchmarks.peers.contestants import OURS, started
 from benchmarks.service import served
-from benchmarks.workload import cpu_seconds, megabytes, write_project
+from benchmarks.workload import all_at_once, cpu_seconds, megabytes, write_project
 from callsheet import AsyncClient
 
 LONG_RUNS, SPAN = 10, 25
 
 
 def runs_at_once(rounds):
-    """The limits are raised so that all 5,000 are running, and none is queued or refused."""
-    tenant = {"max_runs": 5000, "runs_per_second": 5000}
-    service = {"each_tenant": tenant, "runs_per_runner": 5000}
     costs = {500: [], 5000: []}
-    with mock_model() as (model, _), started(OURS, model, service=service) as ours:
+    with mock_model() as (model, _), started(OURS, model, service=all_at_once(5000)) as ours:
         ours.run(500)
         for _ in range(rounds):
             for at_once, found in costs.items():
@@ -48,10 +45,7 @@ async def steps_in_a_task(rounds):
         usage = {"prompt_tokens": 100, "completion_tokens": 10}
         return web.json_response({"choices": [{"message": message}], "usage": usage})
 
-    server = web.ServerRunner(web.Server(chat, access_log=None))
-    await server.setup()
-    await web.TCPSite(server, "127.0.0.1", 0).start()
-    model = {"url": f"http://127.0.0.1:{server.addresses[0][1]}/v1", "name": "mock"}
+    model = {"url": f"{await listen(chat)}/v1", "name": "mock"}
     crews = {"long": {"tasks": ["writer"], "budget": {"steps": 600}}}
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -62,7 +56,6 @@ async def steps_in_a_task(rounds):
                 served_so_far, processes = 0, service.processes()
                 runs = [client.run("long", {"topic": "t"}) for _ in range(LONG_RUNS)]
                 assert {run.output for run in await asyncio.gather(*runs)} == {"Done."}
-    await server.cleanup()
     spans = [after - before for before, after in zip(readings[::2], readings[1::2], strict=True)]
     costs = [1000 * each / (2 * SPAN * LONG_RUNS) for each in spans]
     return {50: median(costs[::2]), 500: median(costs[1::2])}
@@ -75,7 +68,7 @@ def show(what, costs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["runs", "steps"])
+    parser.add_argument("parts", nargs="*", default=["runs", "steps"], help="runs, steps")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if "runs" in options.parts:

@@ -12,7 +12,14 @@ from pathlib import Path
 from benchmarks.flood import Flood
 from benchmarks.mock_model import mock_model
 from benchmarks.service import served
-from benchmarks.workload import check_work, cpu_seconds, megabytes, percentile, write_project
+from benchmarks.workload import (
+    all_hold,
+    check_work,
+    cpu_seconds,
+    megabytes,
+    percentile,
+    write_project,
+)
 from callsheet import AsyncClient, Client, Overloaded
 
 CAPACITY, MOST_REFUSAL_MS = 1000, 50
@@ -31,10 +38,12 @@ async def burst(client, command, model):
     runs = await asyncio.gather(*(client.run("brief", {"topic": f"t{n}"}) for n in range(CAPACITY)))
     seconds, cost = time.perf_counter() - began, 1000 * (cpu(command) - before) / CAPACITY
     check_work(model, CAPACITY)
+    good = sum(map(right, runs, range(CAPACITY)))
     print(
-        f"{sum(map(right, runs, range(CAPACITY)))} of {CAPACITY} right in {seconds:.1f} s,",
+        f"{good} of {CAPACITY} right in {seconds:.1f} s,",
         f"{cost:.1f} CPU-ms a run, MB {dict(megabytes(command.processes()))}",
     )
+    return {"every run was right": good == CAPACITY}
 
 
 def probe(url, key, pipe):
@@ -103,21 +112,22 @@ async def waiting(client, command, model, count=10_000):
     print(f"Idle: {without}. With {count} runs waiting: {await idle_share()}")
 
 
+PARTS = {"burst": burst, "flood": flood, "waiting": waiting}
+
+
 async def measure(command, model, parts, rounds):
     broken = False
     async with AsyncClient(command.url, command.key, patience=0) as client:
         for part in parts:
             for _ in range(1 if part == "waiting" else rounds):
-                work = {"burst": burst, "flood": flood, "waiting": waiting}[part]
-                for promise, kept in (await work(client, command, model) or {}).items():
-                    print("holds:" if kept else "BROKEN:", promise, flush=True)
-                    broken |= not kept
+                promises = await PARTS[part](client, command, model)
+                broken |= not all_hold((promises or {}).items())
     return broken
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["burst", "flood", "waiting"])
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with mock_model() as (url, _), tempfile.TemporaryDirectory() as folder:

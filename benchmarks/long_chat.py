@@ -16,6 +16,7 @@ from statistics import mean, median
 
 from aiohttp import web
 
+from benchmarks.mock_model import listen
 from callsheet import Crew, Project, Role, Task, tool
 
 TURNS, SPAN = (10, 200), 5
@@ -60,16 +61,11 @@ class Model(threading.Thread):
         asyncio.run(self.serve())
 
     async def serve(self):
-        server = web.ServerRunner(web.Server(self.chat, access_log=None))
-        await server.setup()
-        await web.TCPSite(server, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{server.addresses[0][1]}/v1"
+        self.url = f"{await listen(self.chat)}/v1"
         self.ready.set()
         await asyncio.Event().wait()
 
     async def chat(self, request):
-        if request.method != "POST":  # It has no metrics for the scheduler.
-            raise web.HTTPNotFound
         body = await request.read()
         self.prompts.append(len(body))
         usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 20}

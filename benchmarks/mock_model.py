@@ -16,6 +16,21 @@ from collections import Counter, deque
 from aiohttp import web
 
 
+async def listen(chat, *routes):
+    """Serves `chat` on a free port of loopback for as long as the loop runs, and gives its URL."""
+    app = web.Application(client_max_size=0)
+    app.add_routes([web.post("/v1/chat/completions", chat), *routes])
+    await (runner := web.AppRunner(app, access_log=None)).setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=8192).start()
+    return f"http://127.0.0.1:{runner.addresses[0][1]}"
+
+
+async def serve_parent(chat, *routes):
+    """Prints the URL, and ends with the process that started this one."""
+    print(await listen(chat, *routes), flush=True)
+    await asyncio.to_thread(sys.stdin.read)
+
+
 async def serve(least, most):
     counts, chance, latest = Counter(), random.Random(1), deque(maxlen=6)
 
@@ -47,16 +62,8 @@ async def serve(least, most):
 
         return tell
 
-    app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", chat)])
-    app.add_routes(
-        [web.get("/counts", telling(counts, dict)), web.get("/calls", telling(latest, list))]
-    )
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=8192).start()
-    print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
-    await asyncio.to_thread(sys.stdin.read)  # It ends with whoever started it.
+    routes = web.get("/counts", telling(counts, dict)), web.get("/calls", telling(latest, list))
+    await serve_parent(chat, *routes)
 
 
 @contextlib.contextmanager

@@ -1,16 +1,17 @@
 """Loads published API documents, and has an independent validator judge our requests for them.
 
-    python -m benchmarks.openapi DOCUMENT...
+    uv run --with openapi-core,bravado-core,qs-codec,rstr python -m benchmarks.openapi DOCUMENT...
 
-It needs `openapi-core`, `bravado-core` (for Swagger 2), `qs-codec` and `rstr`. Nothing is sent.
-Each operation is called twice: with only what its tool requires, and with all that it offers.
+Nothing is sent. Each operation is called twice: with only what its tool requires, and with all that
+it offers. `least` and `most` count the valid requests of each kind.
 """
 
+import argparse
 import collections
 import json
+import logging
 import random
 import re
-import sys
 import time
 from pathlib import Path
 
@@ -132,8 +133,8 @@ def _request(spec, endpoint, full):
 
 
 if __name__ == "__main__":
-    import logging
-
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("documents", nargs="+", type=Path, help="OpenAPI 3 or Swagger 2")
     logging.disable(logging.WARNING)
-    for each in sys.argv[1:]:
-        measure(Path(each).resolve())
+    for each in parser.parse_args().documents:
+        measure(each.resolve())

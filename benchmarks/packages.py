@@ -24,6 +24,7 @@ from urllib.parse import urljoin
 
 import httpx
 
+from benchmarks.workload import all_hold
 from callsheet.testing import answer
 from tests.cluster import free_port, healthy
 from tests.commands import ROOT
@@ -146,9 +147,7 @@ def main():
             ("wheel", installed(wheel, "wheel", model, ray)),
             ("git", installed(f"git+{ROOT.as_uri()}@{commit}", "git", model, ray=False)),
         ]:
-            for claim, holds in claims:
-                print(f"{'ok' if holds else 'FAILED'}: {name}: {claim}", flush=True)
-                failed |= not holds
+            failed |= not all_hold((f"{name}: {claim}", holds) for claim, holds in claims)
     print("A step failed." if failed else "All steps passed.")
     sys.exit(failed)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
+from benchmarks.mock_model import serve_parent
 from benchmarks.service import served
 from benchmarks.workload import cpu_seconds, percentile
 from callsheet import AsyncClient
@@ -50,12 +51,7 @@ async def mock():
         await response.write(b"data: [DONE]\n\n")
         return response
 
-    app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", chat)])
-    await (runner := web.AppRunner(app, access_log=None)).setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=8192).start()
-    print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
-    await asyncio.to_thread(sys.stdin.read)  # It ends with whoever started it.
+    await serve_parent(chat)
 
 
 async def over_openai(session, url, name):

@@ -8,29 +8,16 @@ questions about a reply's claims are answered by patterns, or by the real model 
 import argparse
 import json
 from collections import Counter
-from functools import cache, partial
 from pathlib import Path
 
-import httpx
-
 from benchmarks.tau import MODELS, OBJECTIONS, READS, Domain, open_checkout, why
+from benchmarks.verdicts import SERVER_HELP, Judge, add_judge_options
 from callsheet import Crew, Project, Role, Task
-from callsheet.engine.text import claims
 from callsheet.testing import Runtime, ScriptedModel, answer, call
 from callsheet.testing.verdicts import plain_reading
 
 NO_REPLY = "Is there anything else?"  # Where the data ends with a call.
 FAILED = "I could not do all of that."  # The same, where tau-bench's own tool refuses a write.
-
-
-def ask(url, name, question):
-    messages = [
-        {"role": "system", "content": claims.INSTRUCTIONS},
-        {"role": "user", "content": question},
-    ]
-    body = {"model": name, "messages": messages, "temperature": 0, "max_tokens": 8}
-    reply = httpx.post(f"{url}/chat/completions", json=body, timeout=120).raise_for_status()
-    return reply.json()["choices"][0]["message"]["content"]
 
 
 class Unruled(Domain):
@@ -113,13 +100,11 @@ def main():
     parser.add_argument("episodes", type=Path, help="gpt-4o-airline.json")
     parser.add_argument("--unmarked", action="store_true", help="mark no tool as a read")
     parser.add_argument("--verbose", action="store_true", help="list all that got in the way")
-    parser.add_argument("--url", help="an OpenAI-compatible server, for the verdicts")
-    parser.add_argument("--name", default="default", help="the model's name on that server")
-    parser.add_argument("--no-claims", action="store_true", help="answer every question with no")
+    parser.add_argument("--url", help=SERVER_HELP)
+    add_judge_options(parser)
     options = parser.parse_args()
-    verdict = (lambda _: "no") if options.no_claims else plain_reading
-    if options.url:
-        verdict = cache(partial(ask, options.url, options.name))
+    judge = Judge(options)
+    verdict = judge.reply if options.url else plain_reading
     open_checkout(options.checkout)
     domains = {n: Unruled(n, not options.unmarked, verdict) for n in ("airline", "retail")}
     for name, domain in domains.items():
@@ -131,6 +116,8 @@ def main():
     episodes = [each for each in json.loads(options.episodes.read_text()) if each["reward"]]
     cases = {f"task {e['task_id']}, trial {e['trial']}": turns_of(e) for e in episodes}
     measure("airline, successful episodes", domains["airline"], cases, options.verbose)
+    if options.url:
+        print(judge)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ import yaml
 from benchmarks.flood import Flood
 from benchmarks.mock_model import mock_model
 from benchmarks.service import served
-from benchmarks.workload import ROLES, TOOLS, cpu_seconds, percentile, write_project
+from benchmarks.workload import ROLES, TOOLS, all_hold, cpu_seconds, percentile, write_project
 from callsheet import AsyncClient, CallsheetError, Overloaded
 from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts.access import Grant
@@ -205,9 +205,7 @@ async def measure(command, folder, seconds, rate):
         "it returned megabytes of personal data": told["exports"] > 1,
         "an export ended, with every row masked": told["export masked"] > 0,
     }
-    for promise, kept in promises.items():
-        print("holds:" if kept else "BROKEN:", promise)
-    return all(promises.values())
+    return all_hold(promises.items())
 
 
 def main():

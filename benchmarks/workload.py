@@ -44,6 +44,11 @@ def write_project(folder, model, **settings):
     return folder
 
 
+def all_at_once(runs):
+    """A service's limits, raised so that this many are running and none is queued or refused."""
+    return {"each_tenant": {"max_runs": runs, "runs_per_second": runs}, "runs_per_runner": runs}
+
+
 def told_by_mock(url, what):
     with urllib.request.urlopen(f"{url}/{what}") as response:
         return json.load(response)
@@ -56,6 +61,7 @@ def check_work(url, runs):
 
 
 def name_of(process):
+    """Such as `RunnerActor`, `Gateway`, `raylet` or `python`, from the title that Ray gave it."""
     title = process.cmdline()[0].rpartition("/")[2].removeprefix("ray::")
     return (
         title.rpartition(":")[2].split(".")[0]
@@ -83,3 +89,12 @@ def megabytes(processes):
 
 def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
+
+
+def all_hold(promises):
+    """Prints each pair of a promise and whether it was kept, as soon as that is known."""
+    every = True
+    for promise, kept in promises:
+        print("holds:" if kept else "BROKEN:", promise, flush=True)
+        every &= bool(kept)
+    return every

@@ -1,7 +1,8 @@
 """Runs a second on a simulated GPU: Callsheet, a bare loop, the best cap and Dynamo's routers.
 
 It needs Linux, `uv`, `unshare` and `ip`. The first run installs NVIDIA Dynamo into FOLDER. Results
-are kept there, and a trial that has one is not made again.
+are kept there, and a trial that has one is not made again. A trial mostly waits for the simulated
+clock, and takes 40 s to 8 minutes.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Callsheet beside its peers: the same three roles, against one mock model, each in turn."""
+"""Callsheet beside its peers: the same three roles, against one mock model, each in turn.
+
+It needs `uv`, which installs each peer under ~/.cache/callsheet-peers.
+"""
 
 import argparse
 import contextlib

@@ -39,8 +39,9 @@ NO_TELEMETRY = {
 
 
 class Contestant:
-    def __init__(self, process, check, processes, began):
-        self._process, self._check, self.processes, self.began = process, check, processes, began
+    def __init__(self, process, check, processes, began, folder):
+        self._process, self._check = process, check
+        self.processes, self.began, self.folder = processes, began, folder
 
     def run(self, at_once, gap=0):
         """Each run's seconds, and the CPU-ms a run by process."""
@@ -59,8 +60,11 @@ def with_children(pid):
 
 
 def python_for(script):
-    subprocess.run(["uv", "sync", "-q", "--compile-bytecode", "--script", script], check=True)
-    return subprocess.check_output(["uv", "python", "find", "--script", script], text=True).strip()
+    """Its environment has what its first lines ask for, and serves every clone."""
+    folder = Path.home() / ".cache/callsheet-peers" / script.stem
+    command = ["uv", "sync", "-q", "--compile-bytecode", "--active", "--script", script]
+    subprocess.run(command, env=os.environ | {"VIRTUAL_ENV": str(folder)}, check=True)
+    return folder / "bin/python"
 
 
 def started(name, model, **settings):
@@ -93,4 +97,4 @@ def launched(name, command, url, write, check, database=list):
         stack.enter_context(process)
         stack.callback(process.kill)
         own = service.processes if name == OURS else partial(with_children, process.pid)
-        yield Contestant(process, check, lambda: [*own(), *database()], began)
+        yield Contestant(process, check, lambda: [*own(), *database()], began, folder)

@@ -1,4 +1,7 @@
-"""A flow of ten plain steps, beside DBOS on PostgreSQL and LangGraph on SQLite."""
+"""A flow of ten plain steps, beside DBOS on PostgreSQL and LangGraph on SQLite.
+
+It needs `uv`, and PostgreSQL's `pg_config` on the path.
+"""
 
 import argparse
 import contextlib

@@ -1,12 +1,17 @@
-"""Playing many seeds from the command line: COUNT [FIRST_SEED]."""
+"""Playing many seeds from the command line."""
 
+import argparse
 import sys
 import time
 from collections import Counter
 
 
 def play_series(simulate):
-    count, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
+    parser = argparse.ArgumentParser()
+    parser.add_argument("count", type=int, help="how many seeds")
+    parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
+    options = parser.parse_args()
+    count, first = options.count, options.first
     faults, statuses, failures = Counter(), Counter(), 0
     for played, seed in enumerate(range(first, first + count), start=1):
         try:

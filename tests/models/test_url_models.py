@@ -3,9 +3,10 @@
 import pytest
 from aiohttp import web
 
+from callsheet import tool
 from callsheet.models.http.client import HttpModel
-from callsheet.testing import Reply, fail
-from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, events, one_task
+from callsheet.testing import Reply, call, fail
+from tests.desk import INPUT, LOOK, MODELS, PAID, PAY, REPORT, events, one_task
 from tests.model_server import eventually
 
 
@@ -126,3 +127,33 @@ def test_a_fixed_reply_is_given_but_the_run_has_failed(server, over_http):
 def test_a_server_that_counts_no_tokens_still_spends_the_budget(server, over_http):
     server.script(web.json_response({"choices": [{"message": {"content": "x" * 400}}]}))
     assert over_http(plain()).run().usage.completion_tokens >= 100
+
+
+def test_a_run_that_has_written_outlasts_a_short_outage(shop, start):
+    run = start(shop.project(), LOOK, PAY, *[fail(503)] * 10, REPORT).run(input=INPUT)
+    assert (run.status, run.output, len(shop.refunds)) == ("completed", PAID, 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "tries", "settings"), [(503, 21, {}), (503, 1, {"retries": 0}), (401, 1, {})]
+)
+def test_after_a_long_outage_it_waits_for_review(shop, start, status, tries, settings):
+    project = shop.project(models={"default": MODELS["default"] | settings})
+    runtime = start(project, LOOK, PAY, *[fail(status)] * tries, REPORT)
+    run = runtime.run(input=INPUT)
+    assert (run.status, run.waiting.kind, len(run.effects)) == ("waiting", "review", 1)
+    assert f"HTTP {status}" in run.waiting.message
+    run = runtime.resume(run.id, "retry", run.waiting.id)
+    assert (run.status, len(shop.refunds)) == ("completed", 1)
+
+
+def test_it_waits_for_review_before_an_outage_uses_up_its_seconds(shop, server, over_http):
+    server.script(LOOK, PAY, web.Response(status=503, headers={"Retry-After": "590"}))
+    run = over_http(lambda models: shop.project(models=models)).run(input=INPUT)
+    assert (run.status, run.waiting.kind, len(server.requests)) == ("waiting", "review", 3)
+
+
+def test_an_outage_is_left_to_a_task_that_has_on_error(start):
+    pay = tool(name="pay", description="Pay.")(lambda: "paid")
+    run = start(one_task(pay, on_error="skip"), call("pay"), *[fail(503)] * 5).run()
+    assert (run.status, run.failures[0].reason.code) == ("degraded", "model_unavailable")

@@ -29,14 +29,23 @@ class Allowance:
     resumed_at: int = 0
 
     def start(self, state: State) -> None:
-        clock = state.clock
-        self.seconds_at_start = clock.deadline - clock.now if clock.deadline else clock.seconds_left
+        self.seconds_at_start = _seconds_left(state)
+
+
+def _seconds_left(state: State) -> float:
+    clock = state.clock
+    return clock.seconds_left if clock.deadline is None else clock.deadline - clock.now
+
+
+def is_short_of_time(state: State, after: float = 0) -> bool:
+    """Whether the run's seconds will be nearly spent `after` so many more."""
+    return _seconds_left(state) - after < state.definition.crew.budget.seconds * _NEARLY_SPENT
 
 
 def renew(state: State) -> None:
     """The run's seconds and tokens start again. A limit on one task stays where it was."""
     clock, usage, seconds = state.clock, state.usage, state.definition.crew.budget.seconds
-    left = clock.seconds_left if clock.deadline is None else clock.deadline - clock.now
+    left = _seconds_left(state)
     for task in state.tasks.values():
         task.allowance.seconds_at_start += seconds - left
     clock.seconds_left, clock.deadline = seconds, None
@@ -89,13 +98,13 @@ def task_out_of_time(task: Task) -> Failure:
 def wrap_up(state: State, agent: Agent) -> ModelWarned | None:
     if not agent.steps or WRAP_UP in agent.retry.warned:
         return None
-    task, budget, clock = agent.task, state.definition.crew.budget, state.clock
+    task, budget = agent.task, state.definition.crew.budget
     near = (
         # Each delegator above needs a step for its own answer.
         task.payer.allowance.spent >= budget.steps - 1 - task.assignment.depth
         or agent.steps - agent.retry.steps_before == task.spec.role.max_iter
         or state.tokens_left < budget.tokens * _NEARLY_SPENT
-        or (clock.deadline or clock.now) - clock.now < budget.seconds * _NEARLY_SPENT
+        or is_short_of_time(state)
     )
     message = "The budget is nearly spent. Wrap up: give your final answer now."
     return (

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from callsheet.base.errors import Problem
 from callsheet.contracts.events import ModelSwitched, RunHeld
 from callsheet.contracts.messages import Corrected
-from callsheet.contracts.scheduling import GONE, REFUSED
+from callsheet.contracts.scheduling import DENIED, GONE, REFUSED
 from callsheet.engine.node import Failure
+from callsheet.engine.policy import budget
 from callsheet.engine.policy.model.causes import with_cause
 from callsheet.engine.state import State
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.agent import Agent
 
 MAX_CORRECTIONS = 2
+_OUTAGE_RETRIES = 20  # With their pauses, they take five or six minutes.
 MODEL_UNAVAILABLE = "model_unavailable"
 MODEL_DOWN = (MODEL_UNAVAILABLE, "context_overflow")
 
@@ -44,21 +46,34 @@ def too_many_rejections(agent: Agent) -> Failure | None:
 
 
 def after_model_failure(state: State, agent: Agent) -> ModelSwitched | RunHeld | Failure | None:
+    """None to ask again. Failing would leave a run that has written half done, so such a run
+    keeps trying for longer, and then waits for a person."""
     if not (failures := agent.retry.failures):
         return None
     policy, last = state.definition.models[agent.model], failures[-1]
-    if last.retry_in is not None and len(failures) <= policy.retries:
+    code, is_passing = last.problem.code, last.retry_in is not None
+    has_written = any(not call.only_looks for call in state.writes.changes)
+    retries = policy.retries
+    sees_it_through = has_written and is_passing and not _has_on_error(agent)
+    if sees_it_through and not policy.fallback:
+        has_time = not budget.is_short_of_time(state, after=pause(agent))
+        retries = _OUTAGE_RETRIES if retries and has_time else 0
+    if is_passing and len(failures) <= retries:
         return None
     if policy.fallback:
         return ModelSwitched(task=agent.task.name, model=policy.fallback)
-    if last.problem.code in ("context_overflow", "unusable_file"):
-        return gives_up(agent, last.problem.code, last.problem.message)
+    if code in ("context_overflow", "unusable_file"):
+        return gives_up(agent, code, last.problem.message)
     tries = f" after {len(failures)} tries" if len(failures) > 1 else ""
-    what = "refused the request" if last.problem.code == REFUSED else f"is unavailable{tries}"
+    what = "refused the request" if code == REFUSED else f"is unavailable{tries}"
     message = f"The model '{agent.model}' {what}. {last.problem.message}"
-    if last.problem.code == GONE and state.writes.changes:  # Someone has to see it through.
+    if sees_it_through or (has_written and code in (GONE, DENIED)):
         return RunHeld(problem=Problem(code=MODEL_UNAVAILABLE, message=message))
     return gives_up(agent, MODEL_UNAVAILABLE, message)
+
+
+def _has_on_error(agent: Agent) -> bool:
+    return any(task.on_error and task.phase != "failed" for task in agent.task.lineage())
 
 
 def pause(agent: Agent) -> float:

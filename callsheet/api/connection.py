@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from callsheet.base import errors
 from callsheet.base.http import HttpClient
-from callsheet.base.net import retry_after
+from callsheet.base.net import proxy_for, retry_after
 from callsheet.base.values import Json
 
 POLL_SECONDS = 30
@@ -77,6 +77,7 @@ class ServiceConnection:
         self._http = self._http or HttpClient(
             httpx.Timeout(3 * POLL_SECONDS, connect=10),
             {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
+            proxy_for(self._url),
         )
         failing_since = None
         while True:

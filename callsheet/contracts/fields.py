@@ -1,5 +1,6 @@
 """Types of setting that several kinds of project file share."""
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
@@ -23,6 +24,7 @@ Seconds = Annotated[float, Field(gt=0, le=10**7, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 
 HOOK = "python:"
+_SENTENCE = re.compile(rf"{HOOK}\s+\S+\s")  # As in "python: the code has no syntax error".
 
 
 class FunctionRef(str):
@@ -38,7 +40,7 @@ class FunctionRef(str):
 
 def _typed(text: str) -> str:
     """The one place where the stored form is read."""
-    return FunctionRef(text) if text.startswith(HOOK) else text
+    return FunctionRef(text) if text.startswith(HOOK) and not _SENTENCE.match(text) else text
 
 
 def _hooked(value: Json) -> Json:

@@ -103,6 +103,15 @@ def texts_in(value: Json) -> Iterator[str]:
         yield as_text(value)
 
 
+def keys_in(value: Json) -> Iterator[str]:
+    """The keys of every object at any depth."""
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from keys_in(item)
+
+
 def map_leaves(value: Json, change: Callable[[Json], Json]) -> Json:
     """`change` is given the keys too."""
     if isinstance(value, dict):

@@ -152,6 +152,8 @@ def _resume(state: State, event: e.RunResumed) -> None:
     lifecycle = state.lifecycle
     if lifecycle.end:  # A run that was only held may still have a cancel to obey.
         lifecycle.stop = lifecycle.end = None
+        if state.has_screen:  # Whoever may start a run may retry it, so this is a user's text.
+            state.memory.retry_text, event = event.text, e.RunResumed(by=event.by)
     lifecycle.held = None
     budget.renew(state)
     for call in list(state.calls.functions.values()):

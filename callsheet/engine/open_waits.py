@@ -4,12 +4,21 @@ import heapq
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
 
 Owner = int | str | None
 """A call's number, a task's name, or None for the run. A wait ends when its owner moves on."""
+
+
+class Note(NamedTuple):
+    """What staff wrote with a decision, for the model."""
+
+    task: str
+    owner: Owner
+    text: str
 
 
 @dataclass(slots=True, eq=False)
@@ -24,8 +33,8 @@ class Waits:
     parked: dict[str, Callable[[], None]] = field(default_factory=dict)  # How to wake each task.
     for_people: set[str] = field(default_factory=set)  # Those that a person can decide now.
     kinds: Counter[str] = field(default_factory=Counter)  # Of those.
-    notes: list[tuple[str, str]] = field(default_factory=list)  # By staff, each with its task.
     version: int = 0  # Rises with each change to those.
+    notes: list[Note] = field(default_factory=list)
     ended_at: int = 0  # The number of the event that last ended a wait.
 
     @property

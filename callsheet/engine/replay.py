@@ -22,7 +22,7 @@ from callsheet.engine.policy.answers.audit import judge
 from callsheet.engine.policy.calls import permission
 from callsheet.engine.policy.calls.arguments import arguments
 from callsheet.engine.policy.history.records import records_of, said_for_rules
-from callsheet.engine.policy.screen import DENIED, denying_rule
+from callsheet.engine.policy.screen import DENIED, denying_rule, screened_text
 from callsheet.engine.policy.writes import once
 from callsheet.engine.state import State
 from callsheet.roles.definition import Definition
@@ -113,8 +113,9 @@ class Replay:
         """A run of a crew that the project no longer has meets only the screen."""
         state, screened = fold(recorded, entries[:1]), 0
         for entry in entries[1:]:
-            for text in state.said[screened:] if screened <= len(state.memory.answers) else ():
-                anyone, screened = next(iter(self.crews.values())), screened + 1
+            while screened <= len(state.memory.answers):
+                anyone, text = next(iter(self.crews.values())), screened_text(state, screened)
+                screened += 1
                 yield from self.message(anyone, entry.seq - 1, text, state.caller.user, state.input)
             if not state.definition.routes and (crew := self.crews.get(state.definition.name)):
                 yield from self._event(crew, state, entry)

@@ -94,7 +94,8 @@ class Nodes:
         return self.scope.tasks
 
     def __del__(self) -> None:
-        """Tasks and their nodes point at each other. Collecting that took a tenth of a runner."""
+        """Tasks and their nodes point at each other, and collecting such cycles would take a tenth
+        of a runner's CPU. So they are broken here, and a task is of no use without its state."""
         for node in [each for task in self.tasks.values() for each in (task, task.body)]:
             vars(node).clear()
 
@@ -192,6 +193,7 @@ class Memory:
 
     answers: dict[int, str] = field(default_factory=dict)  # By their event.
     screened: int = 0  # How many of the user's messages have passed.
+    retry_text: str | None = None  # What came with a retry, until it has passed too.
     conversation: e.ConversationRecalled | None = None
     facts: list[KnownFact] = field(default_factory=list)
     thread: Thread = field(default_factory=Thread)
@@ -264,9 +266,13 @@ class State:
         return [self._request, *self.memory.answers.values()]
 
     @property
+    def has_screen(self) -> bool:
+        screen = self.definition.screen
+        return bool(screen.deny or screen.classifier)
+
+    @property
     def all_screened(self) -> bool:
-        screen, memory = self.definition.screen, self.memory
-        return not (screen.deny or screen.classifier) or memory.screened > len(memory.answers)
+        return self.memory.screened > len(self.memory.answers) or not self.has_screen
 
     def summary_of(self, task: Task, slot: str) -> str | None:
         writer = task.subtask(self, slot)

@@ -10,7 +10,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
 from callsheet.engine.commands import Await, ReconcileWrite
 from callsheet.engine.node import Failure, Step, owner_of
-from callsheet.engine.open_waits import Owner
+from callsheet.engine.open_waits import Note, Owner
 from callsheet.engine.policy import budget
 from callsheet.engine.policy.calls.consent import is_assent
 from callsheet.engine.policy.writes import ordering
@@ -66,9 +66,7 @@ def _keep_note(state: State, decided: e.Decided) -> None:
     if not (opened and text) or opened.waiting.for_the_user:
         return
     if decided.decision not in ("reject", "answer"):
-        state.waits.notes.append((opened.waiting.task or "", text))
-        if isinstance(opened.owner, int):
-            state.invocation(opened.owner).attempt.notes += (text,)
+        state.waits.notes.append(Note(opened.waiting.task or "", opened.owner, text))
 
 
 def _apply_user_reply(state: State, asked: Waiting, decided: e.Decided) -> None:

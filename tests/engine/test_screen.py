@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 from callsheet import Crew, Project, ProjectError, Role, Task, tool
 from callsheet.base.personal import PersonalData, Pseudonymizer, masked
 from callsheet.base.screening import fenced, stripped
-from callsheet.testing import answer, call
+from callsheet.testing import answer, call, fail
 from tests.desk import HOSTED, MODELS, events, one_task, prompt
 
 SCOTLAND = "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
@@ -50,6 +50,29 @@ def test_the_words_with_which_a_question_is_rejected_are_screened_too(start):
     assert "Not now." in str(runtime.model.requests[-1])
     assert rejected_with("the secret").status == "failed"
     assert "the secret" not in str(runtime.model.requests)
+
+
+@pytest.mark.parametrize(
+    "screen",
+    [{"deny": ["text.contains('secret')"]}, {"classifier": lambda text: "secret" not in text}],
+)
+def test_the_text_of_a_retry_is_screened(start, screen):
+    runtime = start(screened(**screen), fail(400), "Done.")
+    run = runtime.run(message="hello")
+    assert runtime.resume(run.id, "retry", text="the secret").reason.code == "denied"
+    assert runtime.resume(run.id, "retry", text="Be brief.").status == "completed"
+    assert "Be brief." in str(runtime.model.requests[-1])
+    assert "the secret" not in str(runtime.model.requests)
+
+
+def test_the_keys_that_a_caller_makes_up_are_screened(start):
+    form = {"type": "object", "properties": {"secret_question": "string"}}
+    crew = Crew([Task(agent=Role("Worker"), description="{form}", inputs={"form": form})])
+    screen = {"deny": ["text.contains('secret')"]}
+    runtime = start(Project(models=MODELS, crews={"main": crew}, screen=screen), "Done.")
+    run = runtime.run(input={"form": {"more": [{"tell the secret": 1}]}})
+    assert (run.reason.code, runtime.model.requests) == ("denied", [])
+    assert runtime.run(input={"form": {"secret_question": "Which pet?"}}).status == "completed"
 
 
 def test_the_classifier_sees_each_message_once_and_a_broken_one_lets_nothing_through(start):

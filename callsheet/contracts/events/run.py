@@ -92,7 +92,7 @@ class CallsRecalled(Frozen):
 
 
 class Screened(Frozen):
-    """The next of the user's messages has passed the project's screen."""
+    """The next of the user's messages, or else a retry's text, has passed the project's screen."""
 
     type: Literal["screened"] = "screened"
 

@@ -227,7 +227,7 @@ class Agent(Body):
         made = (call for call in self.task.calls.below if call.succeeded or call.phase == "unknown")
         self.task.calls.withdrawn |= {call.tool for call in made if call.writes}
 
-    def on_closed(self, call: Call) -> None:
+    def on_closed(self, state: State, call: Call) -> None:
         """The model hears of a reply's calls in the order that it made them, however they ended."""
         if call.succeeded and call.spec is FIND_TOOLS:
             found = self.view.found
@@ -246,7 +246,7 @@ class Agent(Body):
         calls = self.calls[-size:]
         for each in calls:
             paged = each.spec is READ_RESULT or each.spec is FIND_TOOLS
-            response = context.response_to(each)
+            response = context.response_to(state, each)
             self.turns.append(
                 Responded(call=each.id, tool=each.tool, response=response, paged=paged)
             )
@@ -262,5 +262,9 @@ class Agent(Body):
     def resume(self, state: State, event: e.RunResumed) -> None:
         looped = {loops.LOOP: len(self.calls)} if loops.LOOP in self.retry.warned else {}
         self.retry = RetryState(warned=looped, steps_before=self.steps)
-        if event.text and self.phase == "thinking" and self.task.phase == "working":
-            self.turns.append(Corrected(problems=[Problem(code="review", message=event.text)]))
+        self.advise(event.text)
+
+    def advise(self, text: str | None) -> None:
+        """Pass on the text that came with a retry, if this agent is the one that tries again."""
+        if text and self.phase == "thinking" and self.task.phase == "working":
+            self.turns.append(Corrected(problems=[Problem(code="review", message=text)]))

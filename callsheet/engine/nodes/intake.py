@@ -10,7 +10,7 @@ from callsheet.engine.node import Failure, Node, Step, build, kind
 from callsheet.engine.nodes.function import Returned, call_function
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.policy.conversation import thread
-from callsheet.engine.policy.screen import DENIED, denying_rule
+from callsheet.engine.policy.screen import DENIED, denying_rule, screened_text
 from callsheet.engine.state import State
 from callsheet.roles.tree import NodeSpec
 
@@ -24,20 +24,25 @@ class Intake(Node):
 
     def step(self, state: State) -> Step:
         if not state.all_screened:
-            return self._screen(state)
+            number = state.memory.screened
+            text = screened_text(state, number)
+            # History is as much the caller's word as the first message is.
+            history = [] if number else [each.text for each in state.accepted.history]
+            return self._screen(state, f"screen:{number}", text, history)
+        if state.memory.retry_text:
+            slot = f"screen:retry:{state.lifecycle.stop_at}"
+            return self._screen(state, slot, state.memory.retry_text, [])
         recalling = state.accepted.conversation and not state.nodes.crew_tasks[-1].finished
         if recalling and (step := self._recall(state)) is not None:
             return step
         return self._child.step(state)
 
-    def _screen(self, state: State) -> Step:
-        number, first = state.memory.screened, state.nodes.crew_tasks[0]
-        text = state.said[number]
+    def _screen(self, state: State, slot: str, text: str, history: list[str]) -> Step:
+        """The deny rules saw the `history` as the run was accepted."""
+        first = state.nodes.crew_tasks[0]
         why = denying_rule(state.definition.screen, text, state.caller.user, state.input)
-        if not number:  # It is as much the caller's word as the message is.
-            text = "\n".join([*(each.text for each in state.accepted.history), text])
         for function in () if why else self._classifiers:
-            step = call_function(state, first, f"screen:{number}", function, text)
+            step = call_function(state, first, slot, function, "\n".join([*history, text]))
             if not isinstance(step, Returned):
                 return step
             passed, reason = step.value or (False, None)
@@ -57,4 +62,11 @@ class Intake(Node):
         return True
 
     def apply(self, state: State, event: e.Event) -> None:
-        state.memory.screened += 1
+        memory = state.memory
+        if not (state.all_screened and memory.retry_text):
+            memory.screened += 1
+            return
+        for task in state.tasks.values():
+            if task.body.agent:
+                task.body.agent.advise(memory.retry_text)
+        memory.retry_text = None

@@ -42,7 +42,6 @@ class Attempt:
     unsure_at: float = 0
     reconciled: bool = False  # Whether it has been asked since anything last changed.
     by_person: bool = False  # Whether what became of it is a person's word.
-    notes: tuple[str, ...] = ()  # What staff wrote with their decisions, for the model.
     held_at: int = 0
     closed_at: int = 0  # When it returned, or was left unknown.
 

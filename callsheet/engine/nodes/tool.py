@@ -233,7 +233,7 @@ class Call(Invocation):
             state.calls.open.pop(self.id, None)
             if state.writes.under_way is self:
                 state.writes.under_way = None
-            state.tasks[self.task].caller.on_closed(self)
+            state.tasks[self.task].caller.on_closed(state, self)
 
     def _note_outcome(self, state: State, event: e.Event) -> None:
         match event:

@@ -44,7 +44,7 @@ class ToolStep(CallStep):
         accounted = {"accounted": [call.id]} if isinstance(verdict, e.Verified) else {}
         return verdict.model_copy(update=accounted)
 
-    def on_closed(self, call: Call) -> None:
+    def on_closed(self, state: State, call: Call) -> None:
         if call in self.open:
             self.open.remove(call)
 

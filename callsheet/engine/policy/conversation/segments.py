@@ -98,7 +98,9 @@ def segment(state: State, event: TurnEvent, mark: Mark, told: Conversation) -> S
         dialogue=Dialogue(
             ids=[each.id for each in told.messages[mark.messages :] if each.role == "user"],
             said=[brief(each, MAX_MESSAGE) for each in said[mark.said :]],
-            steps=[_step(call) for call in closed if call.tool in own.tools and not call.renews],
+            steps=[
+                _step(state, call) for call in closed if call.tool in own.tools and not call.renews
+            ],
             reply=brief(_reply(state, event), TURN_CHARS),
             cut=any(len(each) > MAX_MESSAGE for each in said[mark.said :]),
         ),
@@ -165,9 +167,9 @@ def _track(state: State, task: Task, turns: list[Turn], stored: int) -> Track:
     return Track(opening=opening, turns=turns)
 
 
-def _step(call: Call) -> str:
+def _step(state: State, call: Call) -> str:
     asked = brief(invocation(call.tool, call.args), TURN_CHARS // 4)
-    return f"{asked} gave {brief(context.response_to(call), TURN_CHARS)}"
+    return f"{asked} gave {brief(context.response_to(state, call), TURN_CHARS)}"
 
 
 def _records(calls: list[Call]) -> Iterator[PastCall]:

@@ -84,7 +84,7 @@ def recalled_for(state: State, agent: Agent) -> Recalled | None:
 def _notes_for(state: State, task: Task) -> list[str]:
     """The task that a note was for may have needed no model after it."""
     earlier = set(context_of(state, task))
-    noted = ((state.tasks.get(name), text) for name, text in state.waits.notes)
+    noted = ((state.tasks.get(note.task), note.text) for note in state.waits.notes)
     found = (text for on, text in noted if on and not earlier.isdisjoint(on.lineage()))
     return list(dict.fromkeys(found))
 
@@ -103,9 +103,10 @@ def read_result(agent: Agent, call: Call) -> e.ToolReturned | e.CallRefused:
     return e.ToolReturned(call=call.id, result=result, source="runtime")
 
 
-def response_to(call: Call) -> Json:
-    notes, outcome = call.attempt.notes, _outcome_of(call)
-    return {"notes_from_staff": list(notes), "response": outcome} if notes else outcome
+def response_to(state: State, call: Call) -> Json:
+    notes = [note.text for note in state.waits.notes if note.owner == call.id]
+    outcome = _outcome_of(call)
+    return {"notes_from_staff": notes, "response": outcome} if notes else outcome
 
 
 def _outcome_of(call: Call) -> Json:

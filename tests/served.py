@@ -6,7 +6,8 @@ from callsheet import Client
 from callsheet.actors.runner import Runner
 from callsheet.api.loop import LoopThread
 from callsheet.contracts.access import RIGHTS, Grant
-from callsheet.serve.gateway.server import HttpServer, listener
+from callsheet.serve.gateway.server import HttpServer
+from callsheet.serve.ports import listener
 from callsheet.store.store import Store
 from callsheet.testing.runtime import in_process_pools, scratch_address
 

@@ -18,7 +18,7 @@ from callsheet.project.loader import open_project
 from callsheet.project.pinning import pin
 from callsheet.roles.definition import CompiledProject
 from callsheet.serve import copies, local
-from callsheet.serve.gateway.server import listener
+from callsheet.serve.ports import listener
 from callsheet.serve.release import Release
 from callsheet.service.local import local_person
 from callsheet.service.prepare import checked_store, prepare
@@ -84,7 +84,7 @@ class _Inline(_Service):
 
         placed = local.with_local_models(compiled, common.progress, ray=False)
         if self.serving:
-            from callsheet.serve.gate import changed, require_answers
+            from callsheet.serve.model_check import changed, require_answers
 
             new = {
                 n: placed.models[n] for n in changed(placed.models, self.serving.compiled.models)

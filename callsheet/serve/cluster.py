@@ -33,7 +33,17 @@ _LOW_OVERHEAD = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
     "RAY_raylet_report_resources_period_milliseconds": "500",
+    "RAY_ray_events_report_interval_ms": "0",
+    "RAY_debug_dump_period_milliseconds": "0",
+    "RAY_report_worker_backlog_interval_ms": "10000",
+    "RAY_io_context_monitor_probe_interval_ms": "10000",
+    "RAY_local_fs_monitor_interval_ms": "2000",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_kill_idle_workers_interval_ms": "1000",
+    "RAY_object_manager_timer_freq_ms": "1000",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",  # The node's statistics, for a dashboard.
 }
 _UNUSED = ("start_monitor", "start_log_monitor", "start_api_server")
 _OBJECT_STORE_BYTES = 256 * 2**20

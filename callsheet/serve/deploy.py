@@ -16,10 +16,10 @@ from callsheet.roles.definition import CompiledProject
 from callsheet.serve import bundle
 from callsheet.serve.install import (
     BUNDLE_FILE,
-    ORDER_FILE,
-    RECEIPT_MARK,
-    Order,
-    Receipt,
+    REQUEST_FILE,
+    RESULT_MARK,
+    DeployRequest,
+    DeployResult,
     install_on_head,
 )
 from callsheet.serve.release import Release
@@ -34,7 +34,7 @@ def deploy(
     port: int,
     admin_key: str,
     force: bool = False,
-) -> Receipt:
+) -> DeployResult:
     files = bundle.pack(root, compiled)
     release = Release.of(
         compiled,
@@ -48,7 +48,7 @@ def deploy(
         for name in dotenv_values(root / ".env", encoding="utf-8-sig")
         if not name.startswith(("CALLSHEET_", "RAY_"))
     ]
-    order = Order(
+    request = DeployRequest(
         release=release,
         version=version("callsheet"),
         admin_key=admin_key,
@@ -58,30 +58,30 @@ def deploy(
     )
     send = _as_job if address.startswith(("http://", "https://")) else _directly
     try:
-        told = send(address, order.model_dump_json(exclude_unset=True), files)
+        told = send(address, request.model_dump_json(exclude_unset=True), files)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise Unavailable(f"The cluster at {address} did not take it: {last_line(error)}") from None
-    receipt = Receipt.model_validate_json(told)
-    if receipt.error:
-        raise Unavailable(receipt.error)
-    return receipt
+    result = DeployResult.model_validate_json(told)
+    if result.error:
+        raise Unavailable(result.error)
+    return result
 
 
-def _directly(address: str, order: str, files: bytes) -> str:
+def _directly(address: str, request: str, files: bytes) -> str:
     with (
         contextlib.redirect_stdout(sys.stderr),  # Ray prints that a model has no node yet.
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR),
     ):
-        return install_on_head(order, files)
+        return install_on_head(request, files)
 
 
-def _as_job(address: str, order: str, files: bytes) -> str:
+def _as_job(address: str, request: str, files: bytes) -> str:
     from ray.job_submission import JobSubmissionClient
 
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
     client = JobSubmissionClient(address)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, ORDER_FILE).write_text(order)
+        Path(folder, REQUEST_FILE).write_text(request)
         Path(folder, BUNDLE_FILE).write_bytes(files)
         job = client.submit_job(
             entrypoint="python -c 'from callsheet.serve.install import main; main()'",
@@ -90,6 +90,6 @@ def _as_job(address: str, order: str, files: bytes) -> str:
     while not client.get_job_status(job).is_terminal():
         time.sleep(0.5)
     log = client.get_job_logs(job)
-    if RECEIPT_MARK not in log:
+    if RESULT_MARK not in log:
         raise RuntimeError(log)
-    return log.rpartition(RECEIPT_MARK)[2].splitlines()[0]
+    return log.rpartition(RESULT_MARK)[2].splitlines()[0]

@@ -1,4 +1,4 @@
-"""Gateways on Ray: the head's, which Serve keeps, and those of workers, which outlive the head."""
+"""The gateways on worker nodes, which outlive the head. Serve keeps the head's own."""
 
 import asyncio
 import logging
@@ -11,31 +11,17 @@ from ray.exceptions import RayError
 
 from callsheet.actors.on_ray import NAMESPACE, Handle, WorkerConfig
 from callsheet.base.errors import last_line
-from callsheet.base.process import collect_seldom
-from callsheet.models.embedder import embedder_of
-from callsheet.serve.gateway.server import HttpServer, listener
 from callsheet.serve.pools import stop_actor
 from callsheet.serve.release import Release
-from callsheet.serve.wiring import clients_for
 
 _START_SECONDS = 60
 _log = logging.getLogger(__name__)
 
 
-def open_gateway(release: Release, config: WorkerConfig, hosted: Mapping[str, str]) -> HttpServer:
-    """Gateways share their port, so during a redeploy a new one listens before the old stops."""
-    store = config.set_up(patience=3)
-    # A hosted embedder that no crew needs has not been deployed.
-    usable = {n: m for n, m in release.settings.models.items() if n in hosted or m.url}
-    embedder = embedder_of(release.settings, clients_for(usable, hosted))
-    listening = listener(release.host, release.port, shared=True)
-    server = HttpServer(store, release.compiled, embedder, listening)
-    collect_seldom()
-    return server
-
-
 class GatewayActor:
     def __init__(self, release: Release, config: WorkerConfig, hosted: Mapping[str, str]) -> None:
+        from callsheet.serve.gateway.server import open_gateway  # The supervisor has no need.
+
         self._server = open_gateway(release, config, hosted)
 
     async def started(self) -> None:

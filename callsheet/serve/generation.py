@@ -15,7 +15,7 @@ from callsheet.store.maintenance import GENERATION, GENERATION_SECONDS
 from callsheet.store.store import Store
 from callsheet.store.versions import History, new_generation
 
-_CLEAR_SECONDS = {True: 3600, False: 15}
+_CLEAR_SECONDS, _CLEAR_RETRY_SECONDS = 3600, 15
 _log = logging.getLogger(__name__)
 
 
@@ -53,19 +53,18 @@ class Generation:
         return [partial(_once_active, self.name, each) for each in jobs]
 
     def clear_if_due(self, history: History) -> None:
+        """Delete what no version needs: after each rollout, and every hour."""
         due = history.kept.keys() != self._cleared or time.monotonic() > self._clear_at
         if due and not history.pending and (not self._clearing or self._clearing.done()):
-            self._cleared, self._clear_at = (
-                set(history.kept),
-                time.monotonic() + _CLEAR_SECONDS[True],
-            )
+            self._cleared, self._clear_at = set(history.kept), time.monotonic() + _CLEAR_SECONDS
             self._clearing = asyncio.create_task(self._clear())
         elif history.pending:
             self._cleared = set()
 
     async def _clear(self) -> None:
         try:
-            self._clear_at = time.monotonic() + _CLEAR_SECONDS[await clear_unused(self._store)]
+            if not await clear_unused(self._store):
+                self._clear_at = time.monotonic() + _CLEAR_RETRY_SECONDS
         except Exception:  # A newer Callsheet may have stored what this one cannot read.
             _log.exception("Old versions were not cleared")
 

@@ -1,4 +1,4 @@
-"""The cluster's half of `callsheet deploy`. Run as a Ray job, it reads its order from files."""
+"""The cluster's half of `callsheet deploy`. Run as a Ray job, it reads its request from files."""
 
 import asyncio
 import os
@@ -16,11 +16,12 @@ from callsheet.serve.release import Release
 from callsheet.serve.service import launch
 from callsheet.serve.supervisor import require_shared_archive
 
-ORDER_FILE, BUNDLE_FILE, RECEIPT_MARK = "order.json", "project.bundle", "callsheet-receipt "
+# The cluster may have another release of Callsheet, which has to be able to say so.
+REQUEST_FILE, BUNDLE_FILE, RESULT_MARK = "order.json", "project.bundle", "callsheet-receipt "
 _STORE = ["CALLSHEET_REDIS_URL", "CALLSHEET_CHAIN_KEY"]
 
 
-class Order(Frozen):
+class DeployRequest(Frozen):
     """No secret is here: `admin_key` is a hash, and `expected` the names in the project's .env."""
 
     release: Release
@@ -31,16 +32,16 @@ class Order(Frozen):
     force: bool
 
 
-class Receipt(Frozen):
+class DeployResult(Frozen):
     error: str | None = None
     version: str = ""
     warnings: list[str] = []
     made_admin_key: bool = False
 
 
-def _check_nodes(order: Order) -> list[str]:
-    required = [*_STORE, *order.release.compiled.secrets]
-    names, warnings = [*required, *order.expected], []
+def _check_nodes(request: DeployRequest) -> list[str]:
+    required = [*_STORE, *request.release.compiled.secrets]
+    names, warnings = [*required, *request.expected], []
     for node, absent in ask_each_node(lambda: [x for x in names if not os.environ.get(x)]):
         name = "The head" if HEAD in node["Resources"] else f"The node {node['NodeManagerAddress']}"
         if lacking := [each for each in required if each in absent]:
@@ -50,43 +51,43 @@ def _check_nodes(order: Order) -> list[str]:
     return warnings
 
 
-async def _start(order: Order, files: bytes) -> tuple[str, bool]:
-    async with WorkerConfig(order.release.settings).set_up(patience=0) as store:
+async def _start(request: DeployRequest, files: bytes) -> tuple[str, bool]:
+    async with WorkerConfig(request.release.settings).set_up(patience=0) as store:
         await store.require_durable()
         await store.require_own_key()
-        await store.require_own_project(order.release.settings)
+        await store.require_own_project(request.release.settings)
         await asyncio.to_thread(require_shared_archive, store)
-        release = await order.release.begin(store, order.by, force=order.force)
+        release = await request.release.begin(store, request.by, force=request.force)
         await asyncio.to_thread(bundle.put, store.address, files)
         await launch(store, release, WorkerConfig(release.settings))
-        return release.version, await store.api_keys.ensure_admin(order.admin_key)
+        return release.version, await store.api_keys.ensure_admin(request.admin_key)
 
 
-def install(order_json: str, files: bytes) -> str:
+def install(request_json: str, files: bytes) -> str:
     """Runs on a node of the cluster. JSON both ways, since the two ends may differ in version."""
     try:
-        order = Order.model_validate_json(order_json)
-        if order.version != (own := version("callsheet")):
-            raise Unavailable(f"The cluster has Callsheet {own}, and this is {order.version}.")
-        warnings = _check_nodes(order)
-        deployed, made = asyncio.run(_start(order, files))
-        receipt = Receipt(version=deployed, warnings=warnings, made_admin_key=made)
+        request = DeployRequest.model_validate_json(request_json)
+        if request.version != (own := version("callsheet")):
+            raise Unavailable(f"The cluster has Callsheet {own}, and this is {request.version}.")
+        warnings = _check_nodes(request)
+        deployed, made = asyncio.run(_start(request, files))
+        result = DeployResult(version=deployed, warnings=warnings, made_admin_key=made)
     except CallsheetError as error:
-        receipt = Receipt(error=str(error))
+        result = DeployResult(error=str(error))
     except ray.exceptions.RayError as error:
-        receipt = Receipt(error=last_line(error))
-    return receipt.model_dump_json()
+        result = DeployResult(error=last_line(error))
+    return result.model_dump_json()
 
 
-def install_on_head(order_json: str, files: bytes) -> str:
+def install_on_head(request_json: str, files: bytes) -> str:
     on_head = ray.remote(num_cpus=0, max_retries=0, resources={HEAD: 0.001})(install)
-    return str(ray.get(on_head.remote(order_json, files)))
+    return str(ray.get(on_head.remote(request_json, files)))
 
 
 def main() -> None:
     # Serve's actors would inherit this job's environment, and keep its folder for ever.
     os.environ.pop(JOB_CONFIG, None)
-    order, files = Path(ORDER_FILE).read_text(), Path(BUNDLE_FILE).read_bytes()
+    request, files = Path(REQUEST_FILE).read_text(), Path(BUNDLE_FILE).read_bytes()
     os.chdir("/")
     ray.init(address="auto", log_to_driver=False)
-    print(RECEIPT_MARK + install_on_head(order, files))
+    print(RESULT_MARK + install_on_head(request, files))

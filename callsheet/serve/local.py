@@ -108,9 +108,8 @@ def _unpickled(code: bytes) -> CompiledProject:
 
     try:
         compiled: CompiledProject = ray.cloudpickle.loads(code)
-    except (
-        ray.exceptions.RaySystemError
-    ):  # A tool holds an actor's handle or an object's reference.
+    except ray.exceptions.RaySystemError:
+        # A tool holds an actor's handle or an object's reference.
         ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
         compiled = ray.cloudpickle.loads(code)
     return compiled

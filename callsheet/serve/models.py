@@ -26,7 +26,7 @@ from callsheet.serve.hosting import Hosting, model_applications, plan
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 _RELOAD_SECONDS = 30
 _log = logging.getLogger(__name__)
-_FRESH_SECONDS = {True: 2.0, False: 0.2}
+_RUNNING_FRESH_SECONDS, _LOADING_FRESH_SECONDS = 2.0, 0.2  # How long Serve's word is trusted.
 _LISTINGS = 5
 _ANSWER_SECONDS = 1
 
@@ -71,6 +71,7 @@ async def reload_failed(host: Callable[[], object], pause: float = _RELOAD_SECON
 
 
 def _condition(status: Any) -> tuple[int, str]:
+    """Its running replicas and, if one has failed to load, why."""
     parts = list(status.deployments.values()) if status else []
     # One that fails on its way up from no replicas is only called unhealthy.
     failed = any(each.status_trigger == "REPLICA_STARTUP_FAILED" for each in parts)
@@ -81,7 +82,6 @@ def _condition(status: Any) -> tuple[int, str]:
 
 
 def replica_counts(names: Iterable[str]) -> dict[str, tuple[int, str]]:
-    """For each application, its running replicas and, if one has failed to load, why."""
     statuses = serve.status().applications
     return {name: _condition(statuses.get(name)) for name in names}
 
@@ -115,7 +115,8 @@ class ServeModel:
         return bool(self._running and self._handle)
 
     def _is_stale(self) -> bool:
-        return time.monotonic() - self._asked_at > _FRESH_SECONDS[bool(self._running)]
+        fresh = _RUNNING_FRESH_SECONDS if self._running else _LOADING_FRESH_SECONDS
+        return time.monotonic() - self._asked_at > fresh
 
     async def _ask(self) -> None:
         try:
@@ -141,7 +142,7 @@ class ServeModel:
                 asked = self._handle.broadcast("capacity", wanted)
                 told = await asked.results_async(return_exceptions=True)
                 return [Capacity(**each) for each in told if isinstance(each, dict)] or None
-            await asyncio.sleep(_FRESH_SECONDS[False])
+            await asyncio.sleep(_LOADING_FRESH_SECONDS)
         return None
 
     def at(self, replica: str) -> "_OneReplica":

@@ -113,7 +113,8 @@ class Pools:
 
     async def reconcile(self) -> None:
         """One round. Raises Unavailable if an actor cannot be started at all."""
-        unfit = await asyncio.to_thread(unfit_nodes)
+        on_one_machine = bool(self._config.parent)
+        unfit = set() if on_one_machine else await asyncio.to_thread(unfit_nodes)
         names = self.members
         for member in self._members:
             if not member.asking:
@@ -192,9 +193,8 @@ class Pools:
         if not member.heartbeat:
             ray.kill(member.handle)
             return
-        leaving = asyncio.create_task(
-            stop_actor(member.handle, after=2)
-        )  # Runners hear of it first.
+        # After a pause, so that runners hear first that it has left.
+        leaving = asyncio.create_task(stop_actor(member.handle, after=2))
         self._leaving.add(leaving)
         leaving.add_done_callback(self._leaving.discard)
 

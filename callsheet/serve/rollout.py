@@ -13,11 +13,12 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from callsheet.actors.on_ray import WorkerConfig
 from callsheet.base.errors import CallsheetError, Unavailable, last_line
 from callsheet.serve import applications
-from callsheet.serve.gate import changed, require_answers
+from callsheet.serve.model_check import changed, require_answers
 from callsheet.serve.release import Release, application_of
 from callsheet.service.cleanup import clear_unused
 from callsheet.store.store import Store
@@ -45,7 +46,10 @@ class RolloutControl:
         await self.store.versions.change(lambda h: h.note(self.release.rollout, **facts))
 
     async def attend(self) -> bool:
-        """Whether it is still under way. Raises RolloutFailed."""
+        """Whether it is still under way. Raises RolloutFailed.
+
+        It completes one that has become ready. One that nobody attends for a minute is abandoned.
+        """
         history = await self.store.versions.history()
         if history.has_succeeded(self.release.rollout):
             return False
@@ -67,7 +71,7 @@ class RolloutControl:
     async def give_up(self, error: BaseException) -> set[str]:
         """Returns the applications that are now being deleted."""
         project, why = self.release.settings.name, last_line(error)
-        statuses = await asyncio.to_thread(applications.applications_of, project)
+        statuses = await _applications(project)
         history = await self.store.versions.change(lambda h: h.fail(self.release.rollout, why))
         if history.has_succeeded(self.release.rollout):
             return set()
@@ -88,7 +92,7 @@ class RolloutControl:
             with contextlib.suppress(CallsheetError):
                 before = await self.release.stored(self.store, active)
                 new = set(changed(models, before.compiled.models))
-            there = await asyncio.to_thread(applications.applications_of, project)
+            there = await _applications(project)
             here = active.cluster == rollout.cluster
             kept = there.keys() & active.models if here else set()
             new |= {name for name, application in hosted.items() if application not in kept}
@@ -96,20 +100,26 @@ class RolloutControl:
             await self.note(waiting_for=f"It is waiting for the model {', '.join(sorted(new))}.")
             await require_answers({name: models[name] for name in new}, hosted)
 
-    async def look_after_another(self, other: Rollout, start: Start, config: WorkerConfig) -> None:
-        """For the supervisor that has the queue: it starts rollbacks, and ends what is left."""
-        versions, project = self.store.versions, self.release.settings.name
-        if not await versions.is_attended():
-            await versions.change(lambda history: history.fail(other.id, ABANDONED))
-        elif other.rollback and application_of(project, other.id) not in await asyncio.to_thread(
-            applications.applications_of, project
-        ):
-            try:
-                release = await self.release.stored(self.store, other)
-                await asyncio.to_thread(start, release, replace(config, settings=release.settings))
-            except CallsheetError as error:
-                why = last_line(error)
-                await versions.change(lambda history: history.fail(other.id, why))
+    async def fail_if_abandoned(self, other: Rollout) -> bool:
+        if abandoned := not await self.store.versions.is_attended():
+            await self.store.versions.change(lambda history: history.fail(other.id, ABANDONED))
+        return abandoned
+
+    async def start_rollback(self, other: Rollout, start: Start, config: WorkerConfig) -> None:
+        """Unless it has been started. A request for one only notes it in the history."""
+        project = self.release.settings.name
+        if application_of(project, other.id) in await _applications(project):
+            return
+        try:
+            release = await self.release.stored(self.store, other)
+            await asyncio.to_thread(start, release, replace(config, settings=release.settings))
+        except CallsheetError as error:
+            why = last_line(error)
+            await self.store.versions.change(lambda history: history.fail(other.id, why))
+
+
+async def _applications(project: str) -> dict[str, Any]:
+    return await asyncio.to_thread(applications.applications_of, project)
 
 
 async def roll_out(store: Store, release: Release, config: WorkerConfig, start: Start) -> None:
@@ -132,9 +142,7 @@ async def roll_out(store: Store, release: Release, config: WorkerConfig, start: 
         going = await control.give_up(error)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
-                while (
-                    going & (await asyncio.to_thread(applications.applications_of, project)).keys()
-                ):
+                while going & (await _applications(project)).keys():
                     await asyncio.sleep(0.3)
                     going -= applications.needed(project, await store.versions.history())
         history = await store.versions.history()

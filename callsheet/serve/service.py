@@ -13,7 +13,6 @@ from callsheet.project.checks.project import check
 from callsheet.project.loader import read_folder
 from callsheet.roles.settings import Choices
 from callsheet.serve import applications, bundle
-from callsheet.serve.gateways import open_gateway
 from callsheet.serve.models import QUIET, start_serve
 from callsheet.serve.pools import DRAIN_SECONDS, HEAD
 from callsheet.serve.release import Release
@@ -27,7 +26,10 @@ class Gateway:
     """Listens by itself, since Serve's proxy is slow and its other ingresses open more ports."""
 
     async def __init__(self, release: Release, config: WorkerConfig, supervisor: Any) -> None:  # type: ignore[misc]
+        from callsheet.serve.gateway.server import open_gateway  # No other process needs it.
+
         # Runs of a new release must not be accepted while only the old one's tools are there.
+        # A Serve config updates its application in place, so the old supervisor may answer.
         while await supervisor.release.remote() != release.digest:  # noqa: ASYNC110
             await asyncio.sleep(0.2)
         self._server = open_gateway(release, config, await supervisor.applications.remote())
@@ -82,10 +84,8 @@ def stop(project: str) -> None:
 def build(arguments: dict[str, Any]) -> Any:
     """For a Serve config, as KubeRay has: `project` is a folder on the node that builds."""
     root = Path(arguments["project"]).resolve()
-    compiled, files = (
-        check(read_folder(root, Choices(model=arguments.get("model")))).unwrap(),
-        bundle.pack(root),
-    )
+    compiled = check(read_folder(root, Choices(model=arguments.get("model")))).unwrap()
+    files = bundle.pack(root, compiled)
     if not (address := outside_address(compiled.settings)):
         raise Unavailable("The cluster lacks CALLSHEET_REDIS_URL or CALLSHEET_CHAIN_KEY.")
     where = {"host": arguments.get("host", "0.0.0.0"), "port": arguments.get("port", 8000)}

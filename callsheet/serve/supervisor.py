@@ -9,8 +9,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import socket
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +29,7 @@ from callsheet.serve.generation import Generation
 from callsheet.serve.hosting import model_applications
 from callsheet.serve.models import cluster_offers_gpus, host_models, reload_failed, replica_counts
 from callsheet.serve.pools import Pools, ask_each_node
+from callsheet.serve.ports import require_port
 from callsheet.serve.release import Release, ServiceStatus
 from callsheet.serve.rollout import RolloutControl, RolloutFailed, Start
 from callsheet.serve.sweeper import Sweeper
@@ -71,15 +71,14 @@ def require_shared_archive(store: Store) -> None:
     archive.mark()
 
 
-def _require_port(host: str, port: int) -> None:
-    """Its gateways would find out only once it has taken over. Not listening, it gets no caller."""
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
-            probe.setsockopt(socket.SOL_SOCKET, option, 1)
-        try:
-            probe.bind((host, port))
-        except OSError as error:
-            raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+async def _while_waiting(work: Awaitable[None], each_round: Callable[[], Awaitable[None]]) -> None:
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_ROUND_SECONDS))[0]:
+            await each_round()
+        task.result()
+    finally:
+        await cancel_and_wait(task)
 
 
 class Supervisor:
@@ -87,7 +86,7 @@ class Supervisor:
         self._release, self._store = release, config.set_up(patience=5)
         self._generation = Generation(self._store, release)
         self._rollout = RolloutControl(self._store, release, serve.get_replica_context().app_name)
-        self._start_another = partial(self._rollout.look_after_another, start=start, config=config)
+        self._start_rollback = partial(self._rollout.start_rollback, start=start, config=config)
         environment = {"pip": release.requirements} if release.requirements else {}
         self._pools = Pools(config, self._generation.name, environment)
         self._gateways = WorkerGateways(release, config, self._generation.name)
@@ -97,9 +96,12 @@ class Supervisor:
         prefix, gpus = f"callsheet.{release.settings.name}.model.", cluster_offers_gpus()
         self._hosting = release.compiled.models, prefix, gpus, bool(release.folder)
         self._host = partial(host_models, *self._hosting)
-        self._presence = asyncio.create_task(self._be_present())
+        self._registering = asyncio.create_task(self._keep_registered())
         try:
-            await self._start_unless_called_off()
+            if await self._rollout.attend():
+                await _while_waiting(self._start(rolling_out=True), self._attend_rollout)
+            else:
+                await self._start(rolling_out=False)
         except BaseException as error:
             await self._stop()
             if isinstance(error, Exception):
@@ -107,25 +109,13 @@ class Supervisor:
             raise
         self._rounds = asyncio.create_task(self._make_rounds())
 
-    async def _start_unless_called_off(self) -> None:
-        rolling_out = await self._rollout.attend()
-        starting = asyncio.create_task(self._start(rolling_out))
-        try:
-            while not (await asyncio.wait([starting], timeout=_ROUND_SECONDS))[0]:
-                if rolling_out:
-                    await self._rollout.attend()
-                    await self._host_missing()
-            starting.result()
-        finally:
-            await cancel_and_wait(starting)
-
     async def _start(self, rolling_out: bool) -> None:
         """One that replaces a crashed supervisor does not wait for models: runs can do that."""
         release, store, compiled = self._release, self._store, self._release.compiled
         await store.require_durable()
         await asyncio.to_thread(require_shared_archive, store)
-        if rolling_out:
-            _require_port(release.host, release.port)
+        if rolling_out:  # Its gateways would find out only once it has taken over.
+            require_port(release.host, release.port)
         home, load = await asyncio.to_thread(_files, release, store.address)
         await prepare(store, replace(compiled, root=home))
         self._rollout.models = set(model_applications(*self._hosting).values())
@@ -150,30 +140,23 @@ class Supervisor:
         if await self._generation.hold_queue():
             await self._publish()
             self._gateways.place(self._pools.nodes, self._applications)
-            # The last version's stop once this one has started.
-            await self._meanwhile_reconciling(self._gateways.settled())
+            # Once this returns, the last version's gateways may be stopped.
+            await _while_waiting(self._gateways.settled(), self._pools.reconcile)
 
     async def _start_beside_models(self, actors: Coroutine[Any, Any, None]) -> None:
         """A new model's node and weights are on their way while the actors start."""
         trying = asyncio.create_task(self._rollout.try_models(self._applications))
         try:
             await actors
-            await self._meanwhile_reconciling(trying)
+            # That can take minutes, and actors that are not asked for so long would seem lost.
+            await _while_waiting(trying, self._pools.reconcile)
         finally:
             await cancel_and_wait(trying)
 
-    async def _meanwhile_reconciling(self, work: Awaitable[None]) -> None:
-        """It can take minutes, and actors that are not asked for so long would seem lost."""
-        trying = asyncio.ensure_future(work)
-        try:
-            while not (await asyncio.wait([trying], timeout=_ROUND_SECONDS))[0]:
-                await self._pools.reconcile()
-            trying.result()
-        finally:
-            await cancel_and_wait(trying)
-
-    async def _host_missing(self) -> None:
-        """Another rollout may have been deleting a model just as this one found it there."""
+    async def _attend_rollout(self) -> None:
+        """Raises RolloutFailed if it has been called off."""
+        await self._rollout.attend()
+        # Another rollout may have been deleting a model just as this one found it there.
         if self._applications:
             there = await asyncio.to_thread(applications_of, self._release.settings.name)
             if not there.keys() >= set(self._applications.values()):
@@ -185,7 +168,7 @@ class Supervisor:
     async def applications(self) -> dict[str, str]:
         return self._applications
 
-    async def _be_present(self) -> None:
+    async def _keep_registered(self) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             with contextlib.suppress(Unavailable):
@@ -213,8 +196,11 @@ class Supervisor:
                 await self._rollout.attend()
             except RolloutFailed as error:
                 await self._rollout.give_up(error)
-        elif holds and history.pending:
-            await self._start_another(history.pending)
+        elif other := history.pending:
+            # Also without the queue: if the other's supervisor has died, its runners may keep it.
+            abandoned = await self._rollout.fail_if_abandoned(other)
+            if holds and other.rollback and not abandoned:
+                await self._start_rollback(other)
 
     async def _publish(self) -> None:
         pools, models = self._pools.members, self._release.settings.models
@@ -242,7 +228,7 @@ class Supervisor:
         await status.publish(self._store)
 
     async def _stop(self) -> None:
-        for task in filter(None, (self._presence, self._reloading)):
+        for task in filter(None, (self._registering, self._reloading)):
             task.cancel()
         self._sweeper.cancel()
         try:

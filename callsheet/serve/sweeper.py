@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from typing import NamedTuple
 
 import ray
 
@@ -18,6 +19,12 @@ from callsheet.store.versions import History
 _SWEPT_SECONDS = 20  # Asking Serve costs more than all else when idle.
 _REGISTER_SECONDS = 2
 _log = logging.getLogger(__name__)
+
+
+class _Actor(NamedTuple):
+    name: str
+    generation: str
+    kind: str
 
 
 class Sweeper:
@@ -57,27 +64,26 @@ class Sweeper:
         services = unneeded & applications.services(statuses)
         going = unneeded if models and not services else services
         await asyncio.to_thread(applications.delete, going, statuses)
-        if not services and (active := history.active) and not active.alone:
-            await own.note(alone=active.id == own.release.rollout)
+        active = history.active
+        if not services and active and active.id == own.release.rollout and not active.alone:
+            await own.note(alone=True)
         return not services and not history.pending
 
     async def _stop_orphans(self) -> bool:
         """Whether any other generation has actors."""
         others = []
-        for actor in await asyncio.to_thread(ray.util.list_named_actors, True):
-            match actor["namespace"], actor["name"].split("."):
-                case space, [project, generation, kind, _] if (space, project) == (
-                    NAMESPACE,
-                    self._project,
-                ) and generation not in (self._generation, "local"):
-                    others.append((generation, kind, actor["name"]))
+        for found in await asyncio.to_thread(ray.util.list_named_actors, True):
+            parts = found["name"].split(".")
+            if found["namespace"] == NAMESPACE and len(parts) == 4 and parts[0] == self._project:
+                others.append(_Actor(found["name"], generation=parts[1], kind=parts[2]))
+        others = [each for each in others if each.generation not in (self._generation, "local")]
         if await self._unregistered(others):
             await asyncio.sleep(_REGISTER_SECONDS)  # After an outage, the living register again.
             orphans = await self._unregistered(others)
-            await stop_actors([(kind, ray.get_actor(name, NAMESPACE)) for _, kind, name in orphans])
+            await stop_actors([(x.kind, ray.get_actor(x.name, NAMESPACE)) for x in orphans])
         return bool(others)
 
-    async def _unregistered(self, actors: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
-        holder = self._store.maintenance.holder
-        present = {name for name in {x[0] for x in actors} if await holder(f"{GENERATION}:{name}")}
-        return [each for each in actors if each[0] not in present]
+    async def _unregistered(self, actors: list[_Actor]) -> list[_Actor]:
+        holder, generations = self._store.maintenance.holder, {x.generation for x in actors}
+        present = {name for name in generations if await holder(f"{GENERATION}:{name}")}
+        return [each for each in actors if each.generation not in present]

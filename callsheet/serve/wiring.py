@@ -18,13 +18,13 @@ def clients_for(
 ) -> Clients:
     """Hosted models are Serve's `applications` or, without any, run in the client's process."""
     return {
-        name: partial(_client, model, applications and applications.get(name))
+        name: partial(_client, model, (applications or {}).get(name))
         for name, model in models.items()
     }
 
 
-def _client(model: ModelSpec, application: object) -> ModelClient:
-    if isinstance(application, str):
+def _client(model: ModelSpec, application: str | None) -> ModelClient:
+    if application:
         from callsheet.serve.models import ServeModel
 
         return ServeModel(application, model.lora)

@@ -16,8 +16,8 @@ from callsheet.project.pinning import pin
 from callsheet.roles.admission import admit
 from callsheet.roles.settings import ModelSpec
 from callsheet.serve import copies
-from callsheet.serve.gate import changed, require_answers
 from callsheet.serve.generation import Generation
+from callsheet.serve.model_check import changed, require_answers
 from callsheet.serve.release import Release
 from callsheet.service.cleanup import clear_unused, declare_use
 from callsheet.service.local import LocalBackend

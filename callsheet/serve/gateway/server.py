@@ -3,36 +3,29 @@
 import asyncio
 import socket
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from callsheet.base.errors import Unavailable
-from callsheet.models.embedder import Embedder
+from callsheet.base.process import collect_seldom
+from callsheet.models.embedder import Embedder, embedder_of
 from callsheet.roles.definition import CompiledProject
 from callsheet.serve.gateway import console
 from callsheet.serve.gateway.app import create_app
 from callsheet.serve.gateway.auth import AuthMiddleware
 from callsheet.serve.gateway.slow_clients import BoundedProtocol
+from callsheet.serve.ports import BACKLOG, listener
+from callsheet.serve.release import Release
+from callsheet.serve.wiring import clients_for
 from callsheet.store.store import Store
 
+if TYPE_CHECKING:
+    from callsheet.actors.on_ray import WorkerConfig
+
 _DRAIN_SECONDS = 30
-_UNSENT_BYTES = 256 * 1024
-
-
-def listener(host: str, port: int, shared: bool) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        made = socket.create_server((host, port), family=family, backlog=4096, reuse_port=shared)
-    except OSError as error:
-        raise Unavailable(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-    # Connections inherit it. Without it, a small write can wait 40 ms for the one before.
-    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Or the kernel would keep megabytes for each client that does not read.
-    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
-    return made
 
 
 def _saying_close(app: ASGIApp, closing: asyncio.Event) -> ASGIApp:
@@ -71,7 +64,7 @@ class HttpServer:
             lifespan="off",
             ws="none",
             server_header=False,
-            backlog=4096,
+            backlog=BACKLOG,
             timeout_keep_alive=75,
             timeout_graceful_shutdown=drain_seconds,
         )
@@ -86,3 +79,15 @@ class HttpServer:
         await asyncio.sleep(linger)
         self._server.should_exit = True
         await self.serving
+
+
+def open_gateway(release: Release, config: "WorkerConfig", hosted: Mapping[str, str]) -> HttpServer:
+    """Gateways share their port, so during a redeploy a new one listens before the old stops."""
+    store = config.set_up(patience=3)
+    # A hosted embedder that no crew needs has not been deployed.
+    usable = {n: m for n, m in release.settings.models.items() if n in hosted or m.url}
+    embedder = embedder_of(release.settings, clients_for(usable, hosted))
+    listening = listener(release.host, release.port, shared=True)
+    server = HttpServer(store, release.compiled, embedder, listening)
+    collect_seldom()
+    return server

@@ -5,6 +5,7 @@ import contextlib
 import yaml
 
 from callsheet import Client
+from callsheet.testing import Reply
 from tests.cluster import QUICK, Cluster
 from tests.model_server import ModelServer
 
@@ -14,7 +15,10 @@ from .examples import storekeeper, tutorial_project
 def claims(manual):
     folder = tutorial_project(manual, "deployed")
     with contextlib.closing(ModelServer()) as server, Cluster(env=QUICK) as cluster:
-        server.respond = storekeeper
+        # A deploy first asks each model one question, with no tools.
+        server.respond = lambda body: (
+            storekeeper(body) if "tools" in body else Reply(content="Yes.")
+        )
         settings = yaml.safe_load((file := folder / "callsheet.yaml").read_text())
         models = {"default": {"url": server.url, "name": "m"}}
         file.write_text(yaml.safe_dump(settings | {"models": models}))

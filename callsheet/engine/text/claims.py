@@ -10,7 +10,7 @@ from callsheet.base.screening import fenced
 from callsheet.base.values import Json, dumps
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.tools import ToolSpec, identifier
-from callsheet.engine.text import wording
+from callsheet.engine.text import amounts, wording
 from callsheet.engine.text.actions import GENERAL, INERT, Action, action, summary
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import CallsMade, States
@@ -156,7 +156,9 @@ def question(
 def _scope(text: str, made: CallsMade | None, misstated: list[str] | None) -> str:
     if made:
         return made.scope(text, misstated or [])
-    return f", for {' or '.join(misstated).upper()}" if misstated else ""
+    # A small model says yes to an unrelated action if the question has the text's own figure.
+    choices = [x for x in misstated or () if not (amounts.written(x) or amounts.bare(x, True))]
+    return f", for {' or '.join(choices).upper()}" if choices else ""
 
 
 def _merged(phrases: list[str], done: list[str]) -> list[str]:

@@ -11,11 +11,13 @@ import random
 import resource
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import xlsxwriter
 
+from callsheet import Crew, Project, Role, Task
 from callsheet.api.loop import LoopThread
 from callsheet.cli.batch.runner import run_batch
 from callsheet.contracts.runs import CrewInfo, Run, Submission, Usage
@@ -43,8 +45,13 @@ RUN = Run(
 class StandIn:
     """A target, and its backend."""
 
-    started = 0
     running_tools = contextlib.nullcontext
+
+    def __init__(self, folder):
+        task = Task(agent=Role("Clerk"), description="{order} {note} {amount} {due}")
+        models = {"default": {"url": "http://127.0.0.1:9/v1", "name": "none"}}
+        project = Project(models=models, crews={"main": Crew([task])})
+        self.place, self.started = replace(project.compiled, root=folder), 0
 
     def connected(self):
         return contextlib.nullcontext(SimpleNamespace(backend=self, loop=LoopThread()))
@@ -72,9 +79,10 @@ def write_batch(folder, count):
             sheet.write_row(number, 0, row)
 
 
-def batch(folder, name, results):
-    target, crew = StandIn(), CrewInfo(name="main", tasks=[], inputs=INPUTS)
+def batch(folder, name, results, new_rows):
+    target, crew = StandIn(folder), CrewInfo(name="main", tasks=[], inputs=INPUTS)
     run_batch(target, crew, Submission(crew="main"), folder / name, folder / results, 32, False)
+    assert target.started == new_rows, target.started
     return f"{target.started:,} runs started"
 
 
@@ -124,8 +132,8 @@ if __name__ == "__main__":
     for count in options.rows:
         with tempfile.TemporaryDirectory() as made:
             apart(write_batch, Path(made), count)
-            for name, results in (("in.csv", "out.jsonl"), ("in.xlsx", "out.xlsx")):
-                print(f"{count:,} rows, {name}: {apart(batch, Path(made), name, results)}")
+            for name, results, new in (("in.csv", "out.jsonl", count), ("in.xlsx", "out.xlsx", 0)):
+                print(f"{count:,} rows, {name}: {apart(batch, Path(made), name, results, new)}")
     for count in options.documents:
         with tempfile.TemporaryDirectory() as made:
             apart(write_documents, Path(made), count)

@@ -97,7 +97,8 @@ class Bench:
             f"longest {max(took):.2f} s",
         )
 
-    async def wake_ups(self, items, times=100):
+    async def wake_ups(self, items):
+        times = min(items, 100)
         wanted = Submission(crew="items", input={"keys": [f"{items}-{n}" for n in range(items)]})
         await self.backend.start(wanted)
         await self.drained()

@@ -95,19 +95,27 @@ class Journal:
                 await off_loop(size, getattr, snapshot, "entries")
         return snapshot, more
 
+    async def in_redis(
+        self, run_id: str, start: int, most: int | None
+    ) -> tuple[Snapshot, bool] | None:
+        """As `page`, with no look at the archive."""
+        arguments = (self._keys.shard(run_id), run_id, start, most or "")
+        records, values, inbox, fields, more = await self._redis.script("read", *arguments)
+        if not fields:
+            return None
+        found = Snapshot(
+            run_id=run_id,
+            fields=paired(fields),
+            records=records,
+            values=paired(values),
+            inbox=paired(inbox),
+        )
+        return found, bool(more)
+
     async def _stored(self, run_id: str, start: int, most: int | None) -> tuple[Snapshot, bool]:
         if re.fullmatch(r"[0-9a-f]{21}", run_id):
-            arguments = (self._keys.shard(run_id), run_id, start, most or "")
-            records, values, inbox, fields, more = await self._redis.script("read", *arguments)
-            if fields:
-                found = Snapshot(
-                    run_id=run_id,
-                    fields=paired(fields),
-                    records=records,
-                    values=paired(values),
-                    inbox=paired(inbox),
-                )
-                return found, bool(more)
+            if found := await self.in_redis(run_id, start, most):
+                return found
             if self._archive and (kept := await asyncio.to_thread(self._archive.get, run_id)):
                 if not most:
                     return kept.model_copy(update={"records": kept.records[start:]}), False
@@ -219,7 +227,7 @@ class Journal:
         return bool(await self._redis.script("rate", self._keys.shard(run_id), *arguments))
 
     async def forget(self, snapshot: Snapshot, archived: bool = False) -> bool:
-        """What the webhook has yet to hear of it stays, and is sent if the run can be read."""
+        """Remove an ended run from Redis. False if it has changed since the snapshot."""
         snapshot.require_readable()  # A newer run may have parts that we do not know of.
         run_id, length = snapshot.run_id, len(snapshot.records)
         seen = (len(snapshot.fields), snapshot.fields.get("feedback", "")) if archived else ()

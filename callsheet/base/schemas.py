@@ -5,26 +5,20 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import chain, repeat
 from typing import Annotated
-from urllib.parse import unquote
 
 import jsonschema_rs
 from pydantic import BeforeValidator
 
 from callsheet.base import exact
 from callsheet.base.errors import closest, suggest
-from callsheet.base.values import Json, JsonObject, dumps, follow, loads, shorten, storable
+from callsheet.base.references import LISTS, MAPS, SINGLES, Prepare, inlined, map_children
+from callsheet.base.values import Json, JsonObject, dumps, loads, shorten, storable
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
-_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
-_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_SINGLES = (
-    *("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"),
-    *("unevaluatedItems", "unevaluatedProperties"),
-)
 _KEYWORDS = (
-    *_MAPS,
-    *_LISTS,
-    *_SINGLES,
+    *MAPS,
+    *LISTS,
+    *SINGLES,
     *("type", "enum", "const", "required", "dependentRequired", "format", "pattern"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
@@ -32,7 +26,7 @@ _KEYWORDS = (
     *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
     *("$schema", "$comment", "$ref"),
 )
-_UNWANTED = ("title", "format", "$defs", "$schema", "$comment", "examples")
+_UNWANTED = ("title", "format", "$schema", "$comment", "examples")
 _PYTHON_TYPES = {
     "dict": "object",
     "list": "array",
@@ -45,18 +39,6 @@ _PYTHON_TYPES = {
 _DECIMAL_PATTERN = "^(?!^[-+.]*$)"  # How pydantic's schema of a `Decimal` begins its pattern.
 _MAX_REFERENCES = 6
 _MAX_MISMATCHES = 8
-
-
-def map_children(schema: JsonObject, change: Json) -> JsonObject:
-    mapped = dict(schema)
-    for key, value in schema.items():
-        if key in _MAPS and isinstance(value, dict):
-            mapped[key] = {name: change(child) for name, child in value.items()}
-        elif key in _LISTS and isinstance(value, list):
-            mapped[key] = [change(child) for child in value]
-        elif key in _SINGLES:
-            mapped[key] = change(value)
-    return mapped
 
 
 def _expand(schema: Json) -> Json:
@@ -93,75 +75,63 @@ Schema = Annotated[JsonObject, BeforeValidator(_declared)]
 """A field's type as a project writes it: a type name or a JSON Schema."""
 
 
-def self_contained(schema: JsonObject) -> JsonObject:
+def self_contained(schema: JsonObject, prepare: Prepare = dict) -> JsonObject:
     """Inline every `$ref` and drop titles, since model servers cope badly with both."""
-    definitions = schema.get("$defs", {})
-    budget = iter(range(10_000))
+    defined = {f"#/$defs/{name}": name for name in schema.get("$defs", {})}
 
-    def inline(node: Json, within: tuple[str, ...]) -> Json:
-        if not isinstance(node, dict):
-            return node
-        if next(budget, None) is None:
-            raise ValueError("The schema has more than 10,000 parts. Make it smaller.")
-        rest = {key: value for key, value in node.items() if key not in ("$ref", "$defs", "title")}
-        if "$ref" not in node:
-            return map_children(rest, lambda child: inline(child, within))
-        name = str(node["$ref"]).removeprefix("#/$defs/")
-        if name not in definitions:
-            raise ValueError(f"'{node['$ref']}' is not under '$defs'. Define it there.")
-        if name in within:
-            raise ValueError(f"'{name}' contains itself. Use a type that is not recursive.")
-        return inline(definitions[name] | rest, (*within, name))
+    def follows(ref: str, within: tuple[str, ...]) -> bool:
+        if ref not in defined:
+            raise ValueError(f"'{ref}' is not under '$defs'. Define it there.")
+        if ref in within:
+            raise ValueError(f"'{defined[ref]}' contains itself. Use a type that is not recursive.")
+        return True
 
-    inlined: JsonObject = inline(schema, ())
-    return inlined
+    def untitled(node: JsonObject) -> JsonObject:
+        return {key: value for key, value in prepare(node).items() if key != "title"}
+
+    return inlined(schema, schema, follows, untitled)
 
 
-def normalized(
-    schema: Json, document: Json = None, prepared: Callable[[JsonObject], JsonObject] = dict
-) -> JsonObject:
+def normalized(schema: Json, document: Json = None, prepare: Prepare = dict) -> JsonObject:
     """A schema from elsewhere as plain JSON Schema. Raises ValueError if it cannot be made one.
 
     References lead into `document`. One that leads back to itself accepts anything, and a format
-    is only a hint, since each library means something else by it. `prepared` sees each part first.
+    is only a hint, since each library means something else by it. `prepare` sees each part first.
     """
-    document, budget = schema if document is None else document, iter(range(20_000))
 
-    def plain(node: Json, within: tuple[str, ...]) -> Json:
-        if not isinstance(node, dict):
-            return node
-        if next(budget, None) is None:
-            raise ValueError("its schema has more than 20,000 parts")
-        node = prepared(node)
-        if isinstance(ref := node.get("$ref"), str):
-            rest = {key: value for key, value in node.items() if key != "$ref"}
-            deep = ref in within or len(within) >= _MAX_REFERENCES
-            return {} if deep else plain(resolve_pointer(document, ref) | rest, (*within, ref))
-        kept = {k: v for k, v in node.items() if k in _KEYWORDS and k not in _UNWANTED}
-        if isinstance(kind := kept.get("type"), str):
-            kept["type"] = _PYTHON_TYPES.get(kind, kind)
-        if kind == "any":
-            del kept["type"]
-        for bound in ("minimum", "maximum"):  # Before 2019, these were switches.
-            if kept.get(switch := f"exclusive{bound.title()}") is True and bound in kept:
-                kept[switch] = kept.pop(bound)
-            elif isinstance(kept.get(switch), bool):
-                del kept[switch]
-        if "format" in node and node.get("type") == "string":
-            kept["description"] = f"{kept.get('description', '')} ({node['format']})".strip()
-        if isinstance(kept.get("items"), list):
-            kept["prefixItems"] = kept.pop("items")
-        kept = map_children(kept, lambda child: plain(child, within))
-        if "default" in kept and not _is_usable_default(kept):
-            del kept["default"]
-        return {"anyOf": [kept, {"type": "null"}]} if node.get("nullable") is True else kept
+    def follows(ref: str, within: tuple[str, ...]) -> bool:
+        return ref not in within and len(within) < _MAX_REFERENCES
 
-    result: JsonObject = plain(schema, ())
+    whole = inlined(schema, schema if document is None else document, follows, prepare)
+    result: JsonObject = _plain(whole)
     try:
         _validator(dumps(result))
     except ValueError as error:
         raise ValueError(f"its schema is not valid: {str(error).splitlines()[0]}") from None
     return result
+
+
+def _plain(node: Json) -> Json:
+    if not isinstance(node, dict):
+        return node
+    kept = {k: v for k, v in node.items() if k in _KEYWORDS and k not in _UNWANTED}
+    if isinstance(kind := kept.get("type"), str):
+        kept["type"] = _PYTHON_TYPES.get(kind, kind)
+    if kind == "any":
+        del kept["type"]
+    for bound in ("minimum", "maximum"):  # Before 2019, these were switches.
+        if kept.get(switch := f"exclusive{bound.title()}") is True and bound in kept:
+            kept[switch] = kept.pop(bound)
+        elif isinstance(kept.get(switch), bool):
+            del kept[switch]
+    if "format" in node and node.get("type") == "string":
+        kept["description"] = f"{kept.get('description', '')} ({node['format']})".strip()
+    if isinstance(kept.get("items"), list):
+        kept["prefixItems"] = kept.pop("items")
+    kept = map_children(kept, _plain)
+    if "default" in kept and not _is_usable_default(kept):
+        del kept["default"]
+    return {"anyOf": [kept, {"type": "null"}]} if node.get("nullable") is True else kept
 
 
 def _is_usable_default(schema: JsonObject) -> bool:
@@ -175,14 +145,6 @@ def as_parameters(schema: JsonObject) -> JsonObject:
     """Arguments that a schema does not name are refused, unless it says that it takes any."""
     plain = {key: value for key, value in normalized(schema).items() if key != "description"}
     return object_of({}) | plain
-
-
-def resolve_pointer(document: Json, ref: str) -> JsonObject:
-    steps = [unquote(each).replace("~1", "/").replace("~0", "~") for each in ref.split("/")]
-    with contextlib.suppress(LookupError):
-        if steps[0] == "#" and isinstance(found := follow(document, steps[1:]), dict):
-            return found
-    raise ValueError(f"'{shorten(ref, 100)}' is not in the same document")
 
 
 def object_of(fields: dict[str, JsonObject], required: list[str] | None = None) -> JsonObject:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapte
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import DecimalSchema
 
-from callsheet.base.cycles import without_cycles
+from callsheet.base.references import naming_cycles
 from callsheet.base.schemas import as_parameters, self_contained
 from callsheet.base.values import Json, JsonObject, dumps
 from callsheet.contracts.tools import Partial, ToolContext, ToolFunction, tool_name, tool_options
@@ -56,7 +56,8 @@ class Signature:
             return
         try:
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self._parameters = self_contained(without_cycles(self._model.model_json_schema()))
+            schema = self._model.model_json_schema()
+            self._parameters = self_contained(schema, naming_cycles(schema))
         except PydanticUserError:
             raise ValueError(
                 "An argument's type has no JSON form. Use plain types or a pydantic model."

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from callsheet.base.errors import last_line
 from callsheet.base.files.text import file_text
-from callsheet.base.schemas import resolve_pointer
+from callsheet.base.references import dereferenced
 from callsheet.base.values import Json, JsonObject, digest
 from callsheet.project.yamlfile import plain_scalar
 from callsheet.roles.remote import expanded, for_discovery
@@ -35,7 +35,7 @@ def resolved(document: JsonObject, node: Json) -> JsonObject:
             return node if isinstance(node, dict) else {}
         if unread := document.get("x-unread", {}).get(ref):
             raise ValueError(unread)
-        node = resolve_pointer(document, ref) | {k: v for k, v in node.items() if k != "$ref"}
+        node = dereferenced(document, node)
     raise ValueError(f"'{ref}' leads back to itself")
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from callsheet.base.schemas import TYPES, map_children, mismatches, normalized
+from callsheet.base.references import map_children
+from callsheet.base.schemas import TYPES, mismatches, normalized
 from callsheet.base.values import Json, JsonObject, shorten
 from callsheet.project.openapi.documents import resolved
 

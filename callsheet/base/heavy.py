@@ -67,7 +67,7 @@ def in_process(function: Callable[..., T], *args: Any) -> T:
     leave_loop()
     if _PLACE.get() is None:
         return function(*args)
-    from callsheet.base.workers import call
+    from callsheet.base.process_pool import call
 
     result: T = call(function, args)
     return result

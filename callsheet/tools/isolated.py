@@ -6,7 +6,6 @@ so the project's own code travels to it by value, from the worker that has impor
 
 import asyncio
 import contextlib
-import json
 import shutil
 import sys
 import sysconfig
@@ -19,16 +18,16 @@ from typing import Any
 import cloudpickle
 
 from callsheet.base.errors import RemoteError, last_line
+from callsheet.base.process import PACKAGE, python_command
 from callsheet.base.values import MAX_VALUE_BYTES, Json, JsonObject, loads
 from callsheet.contracts.tools import ToolContext, ToolFunction, ToolSpec
+from callsheet.tools import sandbox_main
 from callsheet.tools.base import SANDBOX_BYTES, BadResult, Work
 from callsheet.tools.function import FunctionTool
 from callsheet.tools.reports import result_from
 from callsheet.tools.threads import ToolLoops
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives")
-_PACKAGE = Path(__file__).parents[1]
-_STARTED = b"started\n"
 
 
 class IsolatedTool(FunctionTool):
@@ -37,8 +36,9 @@ class IsolatedTool(FunctionTool):
     ) -> None:
         super().__init__(spec, function, loops)
         self._roots = [str((home / root).resolve()) for root in spec.roots.values()]
-        self._homes = {sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), str(_PACKAGE)}
-        self._homes |= {entry for entry in sys.path if entry.endswith("-packages")}
+        python = [sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), str(PACKAGE)]
+        python += [entry for entry in sys.path if entry.endswith("-packages")]
+        self._folders = _folders([*_SYSTEM, *python], home.resolve())
 
     def prepare(self, args: JsonObject, context: ToolContext) -> Work:
         return super().prepare(args, replace(context, deps=None))  # They are the process's own.
@@ -51,18 +51,20 @@ class IsolatedTool(FunctionTool):
         command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
         command += ["--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
         command += ["--size", str(SANDBOX_BYTES // 4), "--tmpfs", "/tmp", "--chdir", "/tmp"]
-        command += [
-            word for path in (*_SYSTEM, *self._homes) for word in ("--ro-bind-try", path, path)
-        ]
+        for path, is_shown in self._folders.items():
+            command += ["--ro-bind-try", path, path] if is_shown else ["--tmpfs", path]
         command += [word for path in self._roots for word in (bind, path, path)]
+        for path, is_shown in self._folders.items():
+            if not (is_shown or any(map(Path(path).is_relative_to, self._roots))):
+                command += ["--remount-ro", path]
         command += ["--remount-ro", "/dev", "--remount-ro", "/"]
-        script = str(Path(__file__).with_name("sandbox_main.py"))
-        paths = json.dumps([*sys.path, str(_PACKAGE.parent)])
-        return [*command, sys.executable, "-I", "-S", "-B", script, paths, str(SANDBOX_BYTES)]
+        flags = ["-I", "-S", "-B"]
+        return [*command, *python_command(sandbox_main.__name__, path=sys.path, flags=flags)]
 
     def _is_outside(self, module: ModuleType) -> bool:
         file = vars(module).get("__file__")
-        return bool(file) and not str(file).startswith((*self._homes, *_SYSTEM))
+        around = (path for path in reversed(self._folders) if str(file).startswith(f"{path}/"))
+        return bool(file) and not self._folders.get(next(around, ""))
 
     def _pickled(self, arguments: dict[str, Any]) -> bytes:
         with contextlib.ExitStack() as by_value:
@@ -92,6 +94,14 @@ class IsolatedTool(FunctionTool):
             await process.wait()
 
 
+def _folders(shown: list[str], project: Path) -> dict[str, bool]:
+    """Whether the sandbox sees each, the outer first. A project at /usr/src/app is hidden."""
+    folders = dict.fromkeys(shown, True)
+    if any(str(each) in folders for each in project.parents):
+        folders.setdefault(str(project), False)
+    return dict(sorted(folders.items()))
+
+
 async def _exchange(process: asyncio.subprocess.Process, job: bytes) -> bytes:
     assert process.stdin
     assert process.stdout
@@ -112,7 +122,7 @@ def _no_sandbox(cause: object) -> RemoteError:
 
 def _result(output: bytes) -> Json:
     """What comes out of the sandbox is read as JSON, and never unpickled."""
-    before, started, told = output.partition(_STARTED)
+    before, started, told = output.partition(sandbox_main.STARTED)
     if not started:
         raise _no_sandbox(before.decode(errors="replace"))
     with contextlib.suppress(ValueError):

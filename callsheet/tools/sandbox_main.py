@@ -1,33 +1,34 @@
-"""The inside of an isolated tool's sandbox. It is run as a script: see `isolated.py`."""
+"""The inside of an isolated tool's sandbox. See `isolated.py`."""
 
 import asyncio
 import inspect
-import json
 import os
 import pickle
 import resource
 import sys
 from pathlib import Path
 
+from pydantic_core import to_json
+
+from callsheet.tools.base import SANDBOX_BYTES
+from callsheet.tools.reports import report_of, report_of_error
+from callsheet.tools.returns import result_of
+
+STARTED = b"started\n"
+"""Comes before the report. Without it, the tool has not run."""
 _MAX_PROCESSES = 64
 
 
-def main(paths: list[str], memory: int) -> None:
-    sys.path[:] = paths
-    from pydantic_core import to_json
-
-    from callsheet.tools.reports import report_of, report_of_error
-    from callsheet.tools.returns import result_of
-
+def main() -> None:
     function, arguments, writes = pickle.load(sys.stdin.buffer)
     # The limit is for the tool's work, on top of what its imports have taken.
-    memory += int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (taken + SANDBOX_BYTES, taken + SANDBOX_BYTES))
     resource.setrlimit(resource.RLIMIT_NPROC, (_MAX_PROCESSES, _MAX_PROCESSES))
     report = os.fdopen(os.dup(1), "wb")
     for stream in (1, 2):  # What the tool prints must not pass for its report.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    report.write(b"started\n")
+    report.write(STARTED)
     report.flush()
     try:
         result = function(**arguments)
@@ -38,7 +39,3 @@ def main(paths: list[str], memory: int) -> None:
     report.write(told)
     report.flush()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), int(sys.argv[2]))

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from callsheet import tool
-from callsheet.base import heavy, personal, workers
+from callsheet.base import heavy, personal, process_pool
 from callsheet.base.sharing import TENANT, Slots, Turns, Window
 from callsheet.contracts.cel import program
 from callsheet.models.embedder import Embedder
@@ -32,8 +32,10 @@ def as_tenant(name, work):
 
 
 def test_a_large_result_is_scanned_once_and_audited_in_another_process(start, monkeypatch):
-    sent, real_call, here, real_scan = Counter(), workers.call, [], personal._candidates
-    monkeypatch.setattr(workers, "call", lambda f, a: sent.update([f.__name__]) or real_call(f, a))
+    sent, real_call, here, real_scan = Counter(), process_pool.call, [], personal._candidates
+    monkeypatch.setattr(
+        process_pool, "call", lambda f, a: sent.update([f.__name__]) or real_call(f, a)
+    )
     monkeypatch.setattr(personal, "_candidates", lambda t, s: here.append(t) or real_scan(t, s))
     mailed = []
 
@@ -75,7 +77,7 @@ def test_a_rule_that_turns_out_long_moves_to_a_thread(start, monkeypatch):
 
 
 async def test_a_worker_that_dies_fails_only_its_own_call():
-    with pytest.raises(workers.WorkerLost):
+    with pytest.raises(process_pool.ProcessLost):
         await heavy.off_loop(0, heavy.in_process, os._exit, 1)
     with pytest.raises(ValueError, match="invalid literal"):
         await heavy.off_loop(0, heavy.in_process, int, "x")

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from callsheet import Partial, ToolError, tool
 from callsheet.testing import call
+from callsheet.tools import isolated
 from tests.desk import MODELS, events, last_said, one_task, write_project
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -77,6 +78,31 @@ def test_an_isolated_tool_is_held_in_the_same_way(start, canary, listener):
         assert cause in str(events(runtime, runtime.run(message=code), "tool_failed"))
     (returned,) = events(runtime, runtime.run(message="print('a' * 2**26)"), "tool_returned")
     assert returned.result != os.getpid()
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("folder", ["usr/src/app", "usr2"])
+def test_a_project_among_the_systems_folders_stays_hidden(start, tmp_path, monkeypatch, folder):
+    code = """
+import os
+from callsheet import tool
+
+def listed(): return os.path.exists(__file__)
+
+@tool(effect="read", isolated=True)
+def look() -> bool:
+    "Look."
+    return listed()
+"""
+    files = {
+        "callsheet.yaml": f"models: {MODELS}\ncrews: {{main: {{tasks: [job]}}}}",
+        "roles/clerk.yaml": "{role: Clerk, tools: [look]}",
+        "contracts/job.yaml": "{agent: clerk, description: Look.}",
+        "tools.py": code,
+    }
+    monkeypatch.setattr(isolated, "_SYSTEM", (*isolated._SYSTEM, str(tmp_path / "usr")))
+    runtime = start(write_project(tmp_path / folder, files), call("look"), "Done.")
+    assert events(runtime, runtime.run(), "tool_returned")[0].result is False
 
 
 class Note(BaseModel):

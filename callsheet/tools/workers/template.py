@@ -6,7 +6,6 @@ having been forked from a copy with just their libraries or, failing that, from 
 """
 
 import contextlib
-import json
 import os
 import socket
 import subprocess
@@ -18,14 +17,13 @@ from typing import NamedTuple
 import cloudpickle
 
 from callsheet.base.errors import Unavailable
+from callsheet.base.process import python_command
 from callsheet.roles.definition import CompiledProject
 from callsheet.tools.workers.channel import receive, send
 from callsheet.tools.workers.forked import Loaded
 
-START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from callsheet.tools.workers.forked import main; main(int(sys.argv[2]))"
-)
+ENTRY = "callsheet.tools.workers.forked"
+"""It is on the command line of every template and worker."""
 
 
 class Child(NamedTuple):
@@ -79,7 +77,7 @@ class Template:
         self._root, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", START, json.dumps(sys.path), str(theirs.fileno())],
+                python_command(ENTRY, theirs.fileno(), path=sys.path, flags=["-u"]),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=self._environment,

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from callsheet.tools.workers.process import WorkerProcess
-from callsheet.tools.workers.template import START
+from callsheet.tools.workers.template import ENTRY
 
 ROUND_SECONDS = 0.1
 _PING_ROUNDS, _STALL_ROUNDS = 10, 30
@@ -48,7 +48,7 @@ def memory_hog(workers: Collection[WorkerProcess]) -> WorkerProcess | None:
 def _most_grown(worker: WorkerProcess, growth: int) -> int:
     """The worker that is to blame may be another executor's. Its template shows how it began."""
     found = (each.info for each in psutil.process_iter(["pid", "ppid", "cmdline", "memory_info"]))
-    forks = {x["pid"]: x for x in found if x["memory_info"] and START in (x["cmdline"] or ())}
+    forks = {x["pid"]: x for x in found if x["memory_info"] and ENTRY in (x["cmdline"] or ())}
     grown: dict[int, int] = {
         pid: each["memory_info"].rss - forks[each["ppid"]]["memory_info"].rss
         for pid, each in forks.items()

@@ -1,4 +1,4 @@
-"""Worker processes for Callsheet's own heavy functions. Each ends when it has been idle a while."""
+"""Processes for Callsheet's own heavy functions. Each ends when it has been idle a while."""
 
 import contextlib
 import os
@@ -9,22 +9,23 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
+
+from callsheet.base.process import python_command
 
 _IDLE_SECONDS = 60
 _NICENESS = 5
 _idle: list[subprocess.Popen[bytes]] = []
 
 
-class WorkerLost(ValueError):
+class ProcessLost(ValueError):
     """Its input has crashed it, or has taken more memory than there was."""
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Blocks. The function has no effects, so after a lost worker it can be called again."""
     request = pickle.dumps((function, args))
-    for take in (_idle.pop, _start):
+    for take in (_idle.pop, _start):  # There may be no idle one, or it may just have ended.
         with contextlib.suppress(IndexError, OSError, EOFError, ValueError, pickle.PickleError):
             worker = take()
             assert worker.stdin
@@ -35,26 +36,17 @@ def call(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
             _idle.append(worker)
             break
     else:
-        raise WorkerLost("The process that worked on it has stopped.")
+        raise ProcessLost("The process that worked on it has stopped.")
     if not returned:
         raise value
     return value
 
 
 def _start() -> subprocess.Popen[bytes]:
-    worker = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(_library_path())},
-    )
+    pipe = subprocess.PIPE
+    worker = subprocess.Popen(python_command(__name__), stdin=pipe, stdout=pipe)
     threading.Thread(target=_reap, args=[worker], daemon=True).start()
     return worker
-
-
-def _library_path() -> list[str]:
-    """On a cluster, this package may have been shipped and not installed."""
-    return [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
 
 
 def _reap(worker: subprocess.Popen[bytes]) -> None:
@@ -65,7 +57,7 @@ def _reap(worker: subprocess.Popen[bytes]) -> None:
         pass
 
 
-def _serve() -> None:
+def main() -> None:
     os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # It ends with its parent, whose pipe closes.
     replies = os.fdopen(os.dup(1), "wb")
@@ -81,7 +73,3 @@ def _serve() -> None:
             replies.flush()
             del args, reply
     os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()

@@ -2,9 +2,9 @@
 
 import itertools
 
-from callsheet import ToolError, tool
-from callsheet.testing import Reply, call
-from tests.desk import events, last_said, one_task
+from callsheet import Role, Task, ToolError, tool
+from callsheet.testing import Reply, ScriptedModel, call, fail
+from tests.desk import MODELS, events, last_said, one_task, project_of
 
 
 @tool(effect="read")
@@ -31,6 +31,18 @@ def test_the_last_step_is_announced_and_its_answer_must_still_hold(start):
     assert runtime.run().status == "completed"
     assert last_said(runtime.model.requests[-1])["correction"][0]["code"] == "wrap_up"
     assert start(project, call("look", at=1), "no").run().status == "failed"
+
+
+def test_no_task_is_told_to_wrap_up_because_another_is_queued(start):
+    free = ScriptedModel(Reply(calls=call("look", at=1).calls, delay=0.05), "Done.")
+    busy = ScriptedModel(lambda _: "Done." if free.requests[1:] else fail(429), repeat_last=True)
+    roles = Role("Looker", tools=[look]), Role("Waiter", llm="busy")
+    tasks = [Task(name=x.role, agent=x, description="Go.", async_execution=True) for x in roles]
+    models = MODELS | {"busy": MODELS["default"] | {"name": "busy"}}
+    runtime = start(project_of(*tasks, models=models), model={"default": free, "busy": busy})
+    assert (run := runtime.run()).status == "completed"
+    assert events(runtime, run, "model_queued")
+    assert not events(runtime, run, "model_warned")
 
 
 def test_tokens_are_capped_and_limit_each_request(start):

@@ -57,12 +57,13 @@ def test_a_broken_guardrail_passes_nothing(start, broken):
     assert (run.reason.code, run.output) == ("hook_failed", None)
 
 
-def test_a_sentence_is_judged_by_a_model_before_a_person_reviews(start):
+@pytest.mark.parametrize("sentence", ["It is polite.", "python: its comments are polite."])
+def test_a_sentence_is_judged_by_a_model_before_a_person_reviews(start, sentence):
     def judge(request):
         return answer(valid="please" in prompt(request), feedback="Too curt.")
 
     model = cast(worker=["Go.", "Go, please."], judge=[judge])
-    runtime = start(one_task(guardrail="It is polite.", human_input=True), model=model)
+    runtime = start(one_task(guardrail=sentence, human_input=True), model=model)
     run = runtime.run()
     assert (run.waiting.output, run.usage.model_calls) == ("Go, please.", 4)
     assert "Too curt." in model.requests[2]["messages"][-1]["content"]

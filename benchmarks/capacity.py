@@ -14,7 +14,7 @@ import redis
 
 from benchmarks.mock_model import mock_model
 from benchmarks.peers.contestants import OURS, started
-from benchmarks.workload import all_at_once, by_process, name_of
+from benchmarks.workload import all_at_once, by_process
 from callsheet.roles.settings import Settings
 from callsheet.store.local import project_store
 
@@ -39,10 +39,10 @@ def by_part(amounts):
 
 def memory(service, runs):
     """By part, the resident bytes before the burst, and the bytes that a run adds."""
-    named = [each for each in service.processes() if name_of(each) in PARTS]
+    processes = service.processes()
 
     def resident():
-        return by_part(by_process(named, lambda each: each.memory_info().rss))
+        return by_part(by_process(processes, lambda each: each.memory_info().rss))
 
     with (
         project_store(service.folder, Settings(), print) as address,
@@ -53,7 +53,7 @@ def memory(service, runs):
         burst = pool.submit(service.run, runs)
         while not burst.done():
             peak |= resident()
-            time.sleep(0.1)
+            time.sleep(0.25)
         burst.result()
         grown = peak - idle
         grown[REDIS] = server.info("memory")["used_memory"] - stored
@@ -71,11 +71,13 @@ def main():
         idle, grown = memory(service, options.runs)
         costs = [by_part(service.run(options.runs // 5)[1]) for _ in range(options.rounds)]
     parts = dict.fromkeys(PARTS.values())
-    assert idle.keys() == parts.keys(), f"No process was found for {parts.keys() - idle.keys()}."
+    assert not (missing := parts.keys() - idle.keys()), f"No process was found for {missing}."
+    cpu = {part: median(each[part] for each in costs) for part in [*parts, REST]}
     print("| part | CPU-ms a run | KB a run | idle MB |\n|---|---|---|---|")
-    for part in [*parts, REST]:
-        sizes = f"{grown.get(part, 0) / 1e3:.0f} | {idle[part] / 1e6:.0f}" if part in idle else "|"
-        print(f"| {part} | {median(each[part] for each in costs):.1f} | {sizes} |")
+    for part in parts:
+        kilobytes, megabytes = grown.get(part, 0) / 1e3, idle[part] / 1e6
+        print(f"| {part} | {cpu[part]:.1f} | {kilobytes:.0f} | {megabytes:.0f} |")
+    print(f"| {REST} | {cpu[REST]:.1f} | | |")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Moving ended runs to the archive, and one of them back."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
 
-from callsheet.base.errors import NotFound, Unavailable
+from callsheet.base.errors import Unavailable
+from callsheet.base.heavy import off_loop
 from callsheet.contracts.runs import ENDED
 from callsheet.store.archive.archive import Archive
 from callsheet.store.runs.attachments import SIZE
@@ -14,7 +16,9 @@ from callsheet.store.runs.chain import BrokenJournal
 from callsheet.store.runs.snapshot import Snapshot
 from callsheet.store.store import Store
 
-_BATCH = 200
+# On a busy event loop each round trip is slow, and a batch takes seven however many runs it has.
+_BATCH, _LONG_BATCH = 1000, 100
+_SMALL_BYTES = 50_000
 _RESCAN_SECONDS = 30
 _log = logging.getLogger(__name__)
 
@@ -41,36 +45,71 @@ class Archiver:
 
     async def _move(self, run_ids: list[str], short: bool) -> int:
         """Returns how many have left. Raises Unavailable if the archive took none."""
-        store = self._store
-        runs = [each for each in await asyncio.gather(*map(self._read, run_ids)) if each]
-        plain = [each for each in runs if SIZE not in each.fields]
-        errors = await asyncio.to_thread(self._archive.put, *plain)
-        results = list(zip(plain, errors, strict=True))
-        for run in (each for each in runs if SIZE in each.fields):  # Their files can be large.
-            whole = run.model_copy(update={"files": await store.files.for_archive(run)})
-            results.append((run, (await asyncio.to_thread(self._archive.put, whole))[0]))
-        safe = [run for run, error in results if not error]
-        if not safe and results and (error := results[0][1]):
-            raise error
-        left = await asyncio.gather(*map(partial(store.journal.forget, archived=True), safe))
-        if short:
-            await store.conversations.move_out(safe)
-        return sum(left)
+        store, left, errors = self._store, 0, list[Unavailable | None]()
+        async for group in self._groups(run_ids):
+            if not (runs := await self._verified(group)):
+                continue
+            errors += (failed := await asyncio.to_thread(self._archive.put, *runs))
+            safe = [run for run, error in zip(runs, failed, strict=True) if not error]
+            forget = (store.journal.forget(each, archived=True) for each in safe)
+            left += sum(await asyncio.gather(*forget))
+            if short:
+                await store.conversations.move_out(safe)
+        if errors and all(errors) and errors[0]:
+            raise errors[0]
+        return left
 
-    async def _read(self, run_id: str) -> Snapshot | None:
+    async def _groups(self, run_ids: list[str]) -> AsyncIterator[list[Snapshot]]:
+        """The small runs together, then the long ones in parts, and each one with files alone."""
+        small, long, with_files = [], [], []
+        for run, more in await self._read(run_ids, _SMALL_BYTES):
+            if SIZE in run.fields:
+                with_files.append(run.run_id)
+            elif more:
+                long.append(run.run_id)
+            else:
+                small.append(run)
+        yield small
+        for start in range(0, len(long), _LONG_BATCH):
+            yield [run for run, _ in await self._read(long[start : start + _LONG_BATCH])]
+        for run_id in with_files:
+            for run, _ in await self._read([run_id]):
+                yield [run.model_copy(update={"files": await self._store.files.for_archive(run)})]
+
+    async def _read(
+        self, run_ids: list[str], most: int | None = None
+    ) -> list[tuple[Snapshot, bool]]:
+        """Without those that have just been resumed, erased, or moved by another process."""
+        found = await asyncio.gather(*(self._store.journal.in_redis(x, 0, most) for x in run_ids))
+        return [each for each in found if each and each[0].status in ENDED]
+
+    async def _verified(self, runs: list[Snapshot]) -> list[Snapshot]:
+        """Those that are sound, each with its crew's definition."""
+        names = await off_loop(sum(each.size for each in runs), self._verify, runs)
+        sound = []
+        for run in (each for each in runs if each.run_id in names):
+            with self._noting_if_broken(run):
+                definition = await self._store.catalog.definition(names[run.run_id])
+                sound.append(run.model_copy(update={"definition": definition.text}))
+        return sound
+
+    def _verify(self, runs: list[Snapshot]) -> dict[str, str]:
+        """By run, the digest of its definition."""
+        names = {}
+        for run in runs:
+            with self._noting_if_broken(run):
+                copy = run.model_copy()  # So that its decoded events are not kept.
+                copy.verify(self._store.chain)
+                names[run.run_id] = copy.accepted.definition
+        return names
+
+    @contextlib.contextmanager
+    def _noting_if_broken(self, run: Snapshot) -> Iterator[None]:
         try:
-            run = await self._store.journal.snapshot(run_id)
-            if run.status not in ENDED or run.definition:  # It has just been resumed, or moved.
-                return None
-            run.verify(self._store.chain)
-            definition = await self._store.catalog.definition(run.accepted.definition)
-            return run.model_copy(update={"definition": definition.text})
+            yield
         except BrokenJournal as error:
             _log.error("Not archived: %s", error)
-            self._broken.add(run_id)
-        except NotFound:  # It has just been erased.
-            pass
-        return None
+            self._broken.add(run.run_id)
 
     async def _move_keys(self) -> bool:
         """With no ended run left, `once_per` keys go too. Returns whether there may be more."""

@@ -10,6 +10,7 @@ import redis
 import requests
 
 from callsheet import Overloaded, Unavailable
+from callsheet.actors.archiver import _SMALL_BYTES
 from callsheet.actors.auditor import Auditor
 from callsheet.contracts.runs import Feedback
 from callsheet.roles.settings import ArchiveSpec
@@ -146,6 +147,16 @@ async def test_many_runs_are_archived_together_and_one_that_cannot_be_stays(stor
     await Auditor(store).archive(store.archive, time.time() + 1)
     assert (await store.catalog.run_ids(), set(store.archive.run_ids())) == ([first], set(others))
     assert (await Auditor(store).verify(), list(tmp_path.rglob("*.tmp"))) == ((20, {}), [])
+
+
+async def test_runs_of_any_length_are_archived_whole(store, serve):
+    client = serve(one_task(description="{text}"), "Fine.", address=store.address).client()
+    runs = [client.run(input={"text": "word " * count}).id for count in (1, 12_000, 1)]
+    before = [await store.journal.read(each) for each in runs]
+    assert (await store.journal.in_redis(runs[1], 0, _SMALL_BYTES))[1]
+    await Auditor(store).archive(store.archive, time.time() + 1)
+    assert await store.catalog.run_ids() == []
+    assert [await store.journal.read(each) for each in runs] == before
 
 
 def test_feedback_that_comes_while_its_run_is_being_archived_is_kept(serve, address):

@@ -36,7 +36,7 @@ from callsheet.contracts.runs import (
 )
 from callsheet.contracts.usage import Grouping, UsageFilter, UsageReport
 from callsheet.contracts.versions import Rollback, Version
-from callsheet.service.versions import roll_back
+from callsheet.service.rollback import roll_back
 
 F = TypeVar("F", bound=Frozen)
 

@@ -55,7 +55,7 @@ class RolloutControl:
             return False
         if not (rollout := history.under_way(self.release.rollout)):
             raise RolloutFailed(history.why_not(self.release.version))
-        await self.store.versions.be_present()
+        await self.store.versions.heartbeat()
         running, failure = await asyncio.to_thread(applications.outcome, self.application)
         if failure:
             raise RolloutFailed(f"The service did not start: {failure}")
@@ -101,7 +101,7 @@ class RolloutControl:
             await require_answers({name: models[name] for name in new}, hosted)
 
     async def fail_if_abandoned(self, other: Rollout) -> bool:
-        if abandoned := not await self.store.versions.is_attended():
+        if abandoned := not await self.store.versions.has_heartbeat():
             await self.store.versions.change(lambda history: history.fail(other.id, ABANDONED))
         return abandoned
 

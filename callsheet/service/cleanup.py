@@ -18,7 +18,7 @@ from callsheet.roles.definition import CompiledProject, Definition
 from callsheet.store.maintenance import GENERATION
 from callsheet.store.runs.chain import BrokenJournal, link_of
 from callsheet.store.store import Store
-from callsheet.store.versions import CLEARING, version_of
+from callsheet.store.versions import CLEANUP_LOCK, version_of
 
 _KINDS = ("bundle", "release", "crew", "knowledge")
 _IN_USE, _IN_USE_SECONDS = "in-use", 86_400
@@ -30,7 +30,7 @@ async def declare_use(store: Store, compiled: CompiledProject) -> None:
     until, parts = time.time() + _IN_USE_SECONDS, map(_parts, compiled.crews.values())
     entries: list[float | str] = [x for name in set[str]().union(*parts) for x in (until, name)]
     added = store.connection.command("ZADD", store.keys.tagged(_IN_USE), *entries)
-    await asyncio.gather(added, store.versions.await_clearing())
+    await asyncio.gather(added, store.versions.wait_for_cleanup())
 
 
 @contextlib.asynccontextmanager
@@ -60,14 +60,14 @@ async def clear_unused(store: Store) -> bool:
         unused -= await _of_runs(store, unused)
     if not unused:
         return True
-    if not await store.maintenance.hold(CLEARING, name := secrets.token_hex(8), 30):
+    if not await store.maintenance.hold(CLEANUP_LOCK, name := secrets.token_hex(8), 30):
         return False
     try:
         unused -= await _wanted(store, stored)
         keys = [store.keys.tagged(each) for each in unused]
         await asyncio.gather(*(store.connection.command("UNLINK", each) for each in keys))
     finally:
-        await store.maintenance.hold(CLEARING, name, 0)
+        await store.maintenance.hold(CLEANUP_LOCK, name, 0)
     return True
 
 

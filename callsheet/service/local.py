@@ -46,7 +46,8 @@ from callsheet.contracts.versions import Rollback, Version
 from callsheet.engine import decisions
 from callsheet.engine.state import State
 from callsheet.roles.definition import CompiledProject
-from callsheet.service import conversations, flows, search
+from callsheet.service import flows, search
+from callsheet.service.chat import conversations
 from callsheet.service.erasure import erase_user, forget_user
 from callsheet.service.pieces import follow, follow_events
 from callsheet.service.redaction import redacted

@@ -14,7 +14,7 @@ from callsheet.contracts.access import Grant, holds
 from callsheet.contracts.runs import ChatTurn, Decision, Submission
 from callsheet.engine.state import State
 from callsheet.roles.admission import admit
-from callsheet.service import conversations, edits
+from callsheet.service.chat import conversations, edits
 from callsheet.service.limits import refusal
 from callsheet.store.alerts import is_frozen
 from callsheet.store.keys import new_run_id

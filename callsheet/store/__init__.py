@@ -1,1 +1,1 @@
-"""Everything that is kept in Redis, and the local server."""
+"""All that a project stores: in Redis, in the archive and in the index. See `store.py`."""

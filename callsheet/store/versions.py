@@ -17,8 +17,8 @@ from callsheet.store.redis.connection import Connection
 from callsheet.store.runs.chain import Chain
 
 KEPT, _FAILURES_KEPT = 10, 5
-_PRESENT_SECONDS = 60
-CLEARING = "clearing"
+_HEARTBEAT_SECONDS = 60
+CLEANUP_LOCK = "clearing"
 ABANDONED = "Whatever had begun its rollout stopped before it took over."
 _HANDING_OVER = "It has taken over, and the version before it is stopping."
 Manager = Literal["callsheet", "inline", "config"]
@@ -190,7 +190,7 @@ class Versions:
     async def listed(self) -> list[Version]:
         """The newest first. None is active while no service is running."""
         history, serving = await self.history(), await self._serving()
-        if history.pending and not await self.is_attended():
+        if history.pending and not await self.has_heartbeat():
             history.fail(history.pending.id, ABANDONED)
         return [history.shown(each, serving) for each in reversed(history.records)]
 
@@ -223,10 +223,10 @@ class Versions:
                 history.records[version] = new.model_copy(update=facts)
             history.begin(version, token, manager=manager, force=force)
 
-        await self.be_present()
+        await self.heartbeat()
         begun = (await self.change(edit)).latest
         assert begun
-        await self.await_clearing()
+        await self.wait_for_cleanup()
         return begun
 
     async def roll_back(self, wanted: Rollback) -> Version:
@@ -243,20 +243,20 @@ class Versions:
             elif not (coming and (coming.version, coming.force) == (target, wanted.force)):
                 history.begin(target, token, rollback=True, force=wanted.force)
 
-        await self.be_present()
+        await self.heartbeat()
         history = await self.change(edit)
         return history.shown(target, serving if history.pending else target)
 
-    async def await_clearing(self) -> None:
+    async def wait_for_cleanup(self) -> None:
         """Between saying that parts are needed and storing them, or they could still be deleted."""
-        while await self._locks.holder(CLEARING):  # noqa: ASYNC110
+        while await self._locks.holder(CLEANUP_LOCK):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
 
-    async def be_present(self) -> None:
+    async def heartbeat(self) -> None:
         """Whoever works on the pending rollout says so. One that nobody works on is given up."""
-        await self._locks.hold("rollout", "here", _PRESENT_SECONDS)
+        await self._locks.hold("rollout", "here", _HEARTBEAT_SECONDS)
 
-    async def is_attended(self) -> bool:
+    async def has_heartbeat(self) -> bool:
         return bool(await self._locks.holder("rollout"))
 
 

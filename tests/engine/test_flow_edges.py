@@ -82,7 +82,7 @@ def test_an_event_reaches_very_many_waits_in_batches_even_if_its_sender_dies(ser
         pass
 
     monkeypatch.setattr(outside_events, "BATCH_WAITS", 2)
-    monkeypatch.setattr(OutsideEvents, "_see_through", dies)
+    monkeypatch.setattr(OutsideEvents, "_deliver_rest", dies)
     client = serve(flow(parcels(5, key="'all'"))).client()
     run = client.run()
     sent = client.send_event("parcel", "all", 7)
@@ -95,7 +95,7 @@ def test_a_wait_that_times_out_gets_the_event_that_is_on_its_way(start, monkeypa
         pass
 
     monkeypatch.setattr(outside_events, "BATCH_WAITS", 1)
-    monkeypatch.setattr(OutsideEvents, "_see_through", dies)
+    monkeypatch.setattr(OutsideEvents, "_deliver_rest", dies)
     runtime = start(flow(parcels(3, key="'all'", seconds=2)))
     run = runtime.run()
     runtime.send_event("parcel", "all", 7)

@@ -10,7 +10,7 @@ from callsheet.base.binary import Binary
 from callsheet.contracts.access import RIGHTS
 from callsheet.serve.gateway import app as gateway, auth
 from callsheet.serve.gateway.rules import RULES
-from callsheet.service.turns import ReplyId
+from callsheet.service.chat.turns import ReplyId
 from callsheet.testing import ScriptedModel, answer, call, fail
 from tests.desk import MODELS, one_task
 from tests.model_server import eventually

@@ -170,7 +170,7 @@ class Schedule:
         backend = LocalBackend(store, self.compiled, person="ann")
         sender = LocalBackend(self.world.store(), self.compiled, person="ann")
         if self.world.chance.random() < 0.5:  # Each event's sender dies after its first batch.
-            sender.store.events._see_through = lambda: asyncio.sleep(0)
+            sender.store.events._deliver_rest = lambda: asyncio.sleep(0)
         callers, (refunded, flows) = Callers(sender, Outside.now), self.world.chance.choice(MIXES)
         *runs, _ = await asyncio.gather(
             *(self.see_through(backend) for _ in range(refunded)), callers.play(flows)

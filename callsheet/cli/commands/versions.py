@@ -47,7 +47,7 @@ def rollback(
     from callsheet.base.errors import parsed
     from callsheet.cli import connect
     from callsheet.contracts.versions import Rollback
-    from callsheet.service.versions import roll_back
+    from callsheet.service.rollback import roll_back
 
     with common.reported(as_json):
         wanted = parsed(Rollback, version=version, force=force)

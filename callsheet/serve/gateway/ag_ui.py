@@ -19,7 +19,7 @@ from callsheet.serve.gateway import replies
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.replies import STREAMS, End, Reply, sse
 from callsheet.serve.gateway.senders import Sender, SenderHeaders
-from callsheet.service.turns import ReplyId, Turn, readable
+from callsheet.service.chat.turns import ReplyId, Turn, readable
 
 _REASONS = {"confirmation": "confirmation", "question": "input_required"}
 router = APIRouter(prefix="/v1")

@@ -24,7 +24,7 @@ from callsheet.serve.gateway.run_facts import (
     decisions_of,
     facts_of,
 )
-from callsheet.service.conversations import with_later_words
+from callsheet.service.chat.conversations import with_later_words
 from callsheet.service.local import LocalBackend
 from callsheet.service.redaction import sees_earlier_turns
 from callsheet.service.related import Related, related_runs

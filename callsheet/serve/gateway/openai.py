@@ -15,7 +15,7 @@ from callsheet.serve.gateway.auth import Caller
 from callsheet.serve.gateway.replies import STREAMS, End, Message, Reply, sse
 from callsheet.serve.gateway.runs import crews
 from callsheet.serve.gateway.senders import SenderHeaders
-from callsheet.service.turns import Turn
+from callsheet.service.chat.turns import Turn
 
 router = APIRouter(prefix="/v1")
 

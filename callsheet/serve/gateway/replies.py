@@ -34,8 +34,9 @@ from callsheet.serve.gateway import housekeeping
 from callsheet.serve.gateway.auth import RequestContext
 from callsheet.serve.gateway.runs import caveat, unless
 from callsheet.serve.gateway.senders import Sender
-from callsheet.service import pieces, turns
-from callsheet.service.turns import ReplyId, Turn
+from callsheet.service import pieces
+from callsheet.service.chat import turns
+from callsheet.service.chat.turns import ReplyId, Turn
 from callsheet.store.runs.attempts import request_digest
 from callsheet.store.runs.snapshot import Snapshot
 

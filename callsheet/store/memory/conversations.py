@@ -1,4 +1,7 @@
-"""Conversations. A run adds to its own as it appends to its journal, in append.lua."""
+"""Conversations. A run adds to its own as it appends to its journal, in append.lua.
+
+A `talk`, here and in a run's stored fields, is the digest of a tenant, user and conversation's id.
+"""
 
 import asyncio
 from collections import OrderedDict
@@ -17,9 +20,9 @@ from callsheet.store.redis.connection import Connection, counted
 from callsheet.store.runs.chain import Chain
 from callsheet.store.runs.snapshot import Snapshot
 
-_KEEP_SECONDS = 600
+_CACHE_SECONDS = 600
 _ISSUED_SECONDS = 30 * 24 * 3600
-_KEEP_BYTES = 16_000_000
+_CACHE_BYTES = 16_000_000
 _OLD_TURNS, _OLD_CHARS = 50, 1900  # Format 1 kept so much, without saying what it left out.
 
 
@@ -38,7 +41,7 @@ def stored_form(chain: Chain, talk: str, segment: Segment) -> bytes:
 
 
 @dataclass
-class _Kept:
+class _Cached:
     thread: Thread
     last: bytes = b"-"  # The id of the last entry that was read.
     size: int = 0
@@ -46,58 +49,58 @@ class _Kept:
 
 
 class Conversations:
-    """It keeps the threads that it has read for a while, and reads only what is new in them."""
+    """It caches the threads that it has read for a while, and reads only what is new in them."""
 
     def __init__(
         self, connection: Connection, keys: Keys, chain: Chain, archive: Archive | None
     ) -> None:
         self._redis, self._shard, self._chain = connection, keys.shard(), chain
         self._archive, self._queue = archive, keys.queue()
-        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._cache: OrderedDict[str, _Cached] = OrderedDict()
         self._size, self._threads = 0, ArchivedThreads(connection, keys, archive)
 
     async def thread(self, talk: str, until: int | None = None) -> Thread:
         """All of it or, with `until`, at least that much."""
-        kept, key = self._kept.get(talk), f"{self._shard}thread:{talk}"
-        if until == 0 or (kept and until and kept.thread.last >= until):
-            return kept.thread if kept else Thread(talk)
-        if kept:
-            last = kept.last
+        cached, key = self._cache.get(talk), f"{self._shard}thread:{talk}"
+        if until == 0 or (cached and until and cached.thread.last >= until):
+            return cached.thread if cached else Thread(talk)
+        if cached:
+            last = cached.last
             entries = await self._redis.command("XRANGE", key, last, "+")
             # Unless it has been removed, and perhaps begun again.
-            if entries and entries[0][0] == last and len(kept.thread.segments) < 2 * MAX_SEGMENTS:
-                return self._extend(kept, entries)
+            if entries and entries[0][0] == last and len(cached.thread.segments) < 2 * MAX_SEGMENTS:
+                return self._extend(cached, entries)
         old, entries = await asyncio.gather(
             self._redis.command("LRANGE", f"{self._shard}talk:{talk}", 0, -1),
             self._threads.entries(talk),
         )
-        kept = _Kept(Thread(talk))
+        cached = _Cached(Thread(talk))
         for segment in await self._converted([Exchange.model_validate_json(e) for e in old]):
-            kept.thread.add(segment)
-        return self._extend(kept, entries)
+            cached.thread.add(segment)
+        return self._extend(cached, entries)
 
-    def _extend(self, kept: _Kept, entries: list[tuple[bytes, list[bytes]]]) -> Thread:
-        thread = kept.thread
+    def _extend(self, cached: _Cached, entries: list[tuple[bytes, list[bytes]]]) -> Thread:
+        thread = cached.thread
         self._drop(thread.key)
         for name, (_, stored) in entries:
             milliseconds, _, number = name.partition(b"-")
             if (position := int(milliseconds) * 1000 + int(number)) > thread.last:
-                kept.last, kept.size = name, kept.size + len(stored)
+                cached.last, cached.size = name, cached.size + len(stored)
                 if body := self._chain.unsigned(f"thread:{thread.key}", stored):
                     segment = Segment.model_validate_json(body)
                     thread.add(segment.model_copy(update={"position": position}))
         if entries:
-            while self._kept and self._size + kept.size > _KEEP_BYTES:
-                self._drop(next(iter(self._kept)))
-            self._kept[thread.key], self._size = kept, self._size + kept.size
+            while self._cache and self._size + cached.size > _CACHE_BYTES:
+                self._drop(next(iter(self._cache)))
+            self._cache[thread.key], self._size = cached, self._size + cached.size
             loop = asyncio.get_running_loop()
-            kept.timer = loop.call_later(_KEEP_SECONDS, self._drop, thread.key)
+            cached.timer = loop.call_later(_CACHE_SECONDS, self._drop, thread.key)
         return thread
 
     def _drop(self, talk: str) -> None:
-        if (kept := self._kept.pop(talk, None)) and kept.timer:
-            kept.timer.cancel()
-            self._size -= kept.size
+        if (cached := self._cache.pop(talk, None)) and cached.timer:
+            cached.timer.cancel()
+            self._size -= cached.size
 
     async def _converted(self, turns: list[Exchange]) -> list[Segment]:
         """Format 1 kept what was said and replied, and named no crew."""

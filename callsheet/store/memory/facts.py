@@ -33,8 +33,8 @@ class Table(NamedTuple):
     json: Sequence[bytes] = ()
     vector: Sequence[bytes] = ()
 
-    def row(self, place: int) -> Stored:
-        return Stored._make(column[place] for column in self)
+    def row(self, index: int) -> Stored:
+        return Stored._make(column[index] for column in self)
 
 
 class Facts:

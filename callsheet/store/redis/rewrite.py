@@ -25,8 +25,8 @@ async def rewrite_files(url: str) -> None:
         info = await primary.info("replication")
         for number in range(int(info.get("connected_slaves", 0))):
             replica = dict(each.split("=") for each in info[f"slave{number}"].split(","))
-            place = _at(primary.primary.url, replica["ip"], replica["port"])
-            servers.append(Connection(place, patience=0))
+            its_url = _with_host(primary.primary.url, replica["ip"], replica["port"])
+            servers.append(Connection(its_url, patience=0))
         offset = int(info.get("master_repl_offset", 0))
         for server in servers:
             await _rewrite(server, offset, deadline)
@@ -38,11 +38,11 @@ async def rewrite_files(url: str) -> None:
         await asyncio.gather(*(each.close() for each in servers))
 
 
-def _at(url: str, host: str, port: str) -> str:
+def _with_host(url: str, host: str, port: str) -> str:
     parts = urlsplit(url)
     login, at, _ = parts.netloc.rpartition("@")
-    place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    return parts._replace(netloc=f"{login}{at}{place}").geturl()
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return parts._replace(netloc=f"{login}{at}{address}").geturl()
 
 
 def _unfinished(why: str) -> Conflict:
@@ -59,14 +59,14 @@ async def _rewrite(server: Connection, offset: int, deadline: float) -> None:
     while int((info := await server.info()).get("master_repl_offset", 0)) < offset:
         await _pause(deadline)
     if info.get("aof_enabled") == "1":
-        await _afresh(server, "BGREWRITEAOF", "aof_rewrite", "aof_last_bgrewrite", deadline)
+        await _run_job(server, "BGREWRITEAOF", "aof_rewrite", "aof_last_bgrewrite", deadline)
     # A snapshot has been saved or received, or may be left from before the last restart.
     snapshots = info.get("rdb_saves", "0") != "0" or info.get("role") == "slave"
     if snapshots or (await server.command("CONFIG", "GET", "save"))[1]:
-        await _afresh(server, "BGSAVE", "rdb_bgsave", "rdb_last_bgsave", deadline)
+        await _run_job(server, "BGSAVE", "rdb_bgsave", "rdb_last_bgsave", deadline)
 
 
-async def _afresh(server: Connection, command: str, job: str, last: str, deadline: float) -> None:
+async def _run_job(server: Connection, command: str, job: str, last: str, deadline: float) -> None:
     """A job that is already under way began with the old data, so only the next one counts."""
     counter = "aof_rewrites" if command == "BGREWRITEAOF" else "rdb_saves"
     before = int((await server.info("persistence"))[counter])

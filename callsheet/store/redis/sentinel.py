@@ -44,17 +44,17 @@ class Sentinels:
         self._after = f"{database}?{urlencode(options)}"
         own = f"{quote(user, safe='')}:{quote(password, safe='')}@" if password else ""
         tls = urlencode({key: value for key, value in options.items() if key.startswith("ssl_")})
-        places = (x if re.search(r":\d+$", x) else f"{x}:{_PORT}" for x in hosts.split(","))
+        addresses = (x if re.search(r":\d+$", x) else f"{x}:{_PORT}" for x in hosts.split(","))
         self._clients = [
             Redis.from_url(
-                f"{scheme}://{own}{place}?{tls}",
+                f"{scheme}://{own}{address}?{tls}",
                 protocol=2,
                 decode_responses=True,
                 socket_timeout=_ANSWER_SECONDS,
                 socket_connect_timeout=_ANSWER_SECONDS,
                 retry=Retry(NoBackoff(), 0),
             )
-            for place in dict.fromkeys(places)
+            for address in dict.fromkeys(addresses)
         ]
 
     async def topology(self) -> Topology:
@@ -70,8 +70,8 @@ class Sentinels:
         host, port = answers[0][0]["ip"], answers[0][0]["port"]
         url = f"{self._before}{f'[{host}]' if ':' in host else host}:{port}{self._after}"
         majority = len(self._clients) // 2 + 1
-        content = sum(not _has(primary, "s_down") for primary, _ in answers)
-        if content < majority or _has(answers[-1][0], "failover_in_progress"):
+        healthy = sum(not _has(primary, "s_down") for primary, _ in answers)
+        if healthy < majority or _has(answers[-1][0], "failover_in_progress"):
             return Topology(url, epoch, None)
         down = Counter[str]()
         for replica in (each for _, replicas in answers for each in replicas):

@@ -33,9 +33,7 @@ class NewerJournal(Unavailable, BrokenJournal):
 
 class Chain:
     def __init__(self, key: bytes) -> None:
-        self._keyed = hmac.new(
-            key, digestmod="sha256"
-        )  # Copying it is quicker than keying another.
+        self._keyed = hmac.new(key, digestmod="sha256")  # A copy is quicker than a new one.
 
     def _sign(self, *parts: bytes) -> bytes:
         signer = self._keyed.copy()
@@ -82,13 +80,13 @@ class Chain:
     def seal_after(self, record: bytes) -> bytes:
         return self.seal(link_of(record))
 
-    def signed(self, place: str, body: bytes) -> bytes:
+    def signed(self, context: str, body: bytes) -> bytes:
         """So that access to Redis is not enough to send a run a message, or to make an API key."""
-        return self._sign(b"signed", place.encode(), body) + body
+        return self._sign(b"signed", context.encode(), body) + body
 
-    def unsigned(self, place: str, stored: bytes) -> bytes | None:
+    def unsigned(self, context: str, stored: bytes) -> bytes | None:
         body = stored[_LINK:]
-        return body if hmac.compare_digest(self.signed(place, body), stored) else None
+        return body if hmac.compare_digest(self.signed(context, body), stored) else None
 
     def sign_message(self, run_id: str, event: Event) -> bytes:
         return self.signed(f"inbox:{run_id}", event.model_dump_json().encode())

@@ -53,11 +53,11 @@ class OutsideEvents:
         if verdict == b"memory":
             raise Overloaded(FULL)
         if int(count) > 1:
-            await self._see_through()
+            await self._deliver_rest()
         runs = list(dict.fromkeys(each.decode() for each in run_ids))
         return SentEvent(waits=int(count), kept=not int(count), runs=runs)
 
-    async def _see_through(self) -> None:
+    async def _deliver_rest(self) -> None:
         while await self._redis.script("deliver", self._keys.shard()):
             pass
 

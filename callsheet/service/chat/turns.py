@@ -17,8 +17,8 @@ from callsheet.contracts.chat.conversations import (
     Message,
 )
 from callsheet.contracts.runs import ChatTurn
-from callsheet.service import conversations
-from callsheet.service.history import Alignment, align, plain
+from callsheet.service.chat import conversations
+from callsheet.service.chat.alignment import Alignment, align, plain
 from callsheet.service.local import LocalBackend
 from callsheet.service.submission import submit
 from callsheet.store.memory.conversations import conversation_key
@@ -66,7 +66,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Target:
     """A message that `answers` goes to the conversation's open question, if there is one.
 
     One that `follows` is known to have been written with the last reply on record before it.
@@ -94,22 +94,22 @@ async def submit_turn(
         run_id := await backend.store.queue.requested(backend.tenant, turn.user, key)
     ):
         made = (await backend.store.journal.snapshot(run_id)).accepted
-        place = _Place(turn.conversation or made.conversation)
+        target = _Target(turn.conversation or made.conversation)
     elif before and turn.previous and turn.conversation:
-        place = await _after(backend, turn, before, turn.previous.after)
+        target = await _after(backend, turn, before, turn.previous.after)
     else:
-        place = await _place(backend, turn, f"chat-{once}")
+        target = await _target_of(backend, turn, f"chat-{once}")
     wanted = ChatTurn(
         crew=turn.crew,
         message=turn.message,
         user=turn.user,
-        conversation=place.conversation,
-        history=place.history[-MAX_HISTORY:],
-        replaces=place.replaces,
+        conversation=target.conversation,
+        history=target.history[-MAX_HISTORY:],
+        replaces=target.replaces,
         stream=turn.stream,
-        follows=place.follows,
+        follows=target.follows,
     )
-    run = await backend.snapshot(await submit(backend, wanted, key, traceparent, place.answers))
+    run = await backend.snapshot(await submit(backend, wanted, key, traceparent, target.answers))
     return ReplyId(run.run_id, run.answered_at(once)), run
 
 
@@ -122,14 +122,14 @@ async def readable(backend: LocalBackend, reply: ReplyId) -> Snapshot:
     return run
 
 
-async def _place(backend: LocalBackend, turn: Turn, new: str) -> _Place:
+async def _target_of(backend: LocalBackend, turn: Turn, new: str) -> _Target:
     if turn.conversation and turn.only_new:
-        return _Place(turn.conversation, turn.history, answers=not turn.history)
+        return _Target(turn.conversation, turn.history, answers=not turn.history)
     if turn.conversation:
         return await _named(backend, turn, turn.conversation)
     if turn.user:
         return await _matched(backend, turn, turn.user, new)
-    return _Place(new if turn.history or turn.kept else None, turn.history)
+    return _Target(new if turn.history or turn.kept else None, turn.history)
 
 
 async def _record(
@@ -138,25 +138,25 @@ async def _record(
     return (await conversations.record(backend, user, name, runs))[0]
 
 
-async def _named(backend: LocalBackend, turn: Turn, name: str) -> _Place:
+async def _named(backend: LocalBackend, turn: Turn, name: str) -> _Target:
     record = await _record(backend, turn.user, name)
     if not record or record[-1].at < time.time() - LIFETIME_SECONDS:  # Models start afresh.
         waits = bool(record) and record[-1].status == "waiting"
         if not (waits and align(turn.history, record).saw_question):
-            return _Place(name, turn.history, answers=waits and not (turn.history or turn.whole))
+            return _Target(name, turn.history, answers=waits and not (turn.history or turn.whole))
     if not (turn.whole or _spoken(turn.history) or _opens_again(turn, record)):
-        return _Place(name, answers=True)
+        return _Target(name, answers=True)
     return await _aligned(backend, turn, name, align(turn.history, record))
 
 
-async def _aligned(backend: LocalBackend, turn: Turn, name: str, found: Alignment) -> _Place:
+async def _aligned(backend: LocalBackend, turn: Turn, name: str, found: Alignment) -> _Target:
     new = turn.history[found.end :]
     if not (replaced := found.replaced):
-        return _Place(name, new, answers=found.saw_question, follows=True)
+        return _Target(name, new, answers=found.saw_question, follows=True)
     if new:  # What came with the replaced message stays in the thread.
         had = {plain(each.text) for each in await _imported(backend, turn, name, replaced)}
         new = [each for each in new if plain(each.text) not in had]
-    return _Place(name, new, replaced.id)
+    return _Target(name, new, replaced.id)
 
 
 async def _imported(
@@ -179,7 +179,7 @@ def _opens_again(turn: Turn, record: list[Message]) -> bool:
     return alone and plain(record[0].text) == plain(turn.message)
 
 
-async def _matched(backend: LocalBackend, turn: Turn, user: str, new: str) -> _Place:
+async def _matched(backend: LocalBackend, turn: Turn, user: str, new: str) -> _Target:
     """The one recent chat of this user and key that the history fits best, or else a `new` one.
 
     Chats that open alike may be branches of one, or different people's. So they share their
@@ -191,12 +191,12 @@ async def _matched(backend: LocalBackend, turn: Turn, user: str, new: str) -> _P
     fits = list(filter(None, await asyncio.gather(*(_fit(backend, turn, n) for n in names))))
     best = sorted((each for each in fits if each.rank), key=lambda each: each.rank, reverse=True)
     if not best or (best[1:] and best[1].rank == best[0].rank):
-        place = _Place(new, turn.history)
+        target = _Target(new, turn.history)
     else:
-        place = await _aligned(backend, turn, best[0].name, best[0].found)
-    if others := [each.name for each in fits if each.name != place.conversation]:
-        await conversations.share_ledgers(backend, user, place.conversation or new, others)
-    return place
+        target = await _aligned(backend, turn, best[0].name, best[0].found)
+    if others := [each.name for each in fits if each.name != target.conversation]:
+        await conversations.share_ledgers(backend, user, target.conversation or new, others)
+    return target
 
 
 class _Fit(NamedTuple):
@@ -231,7 +231,7 @@ async def _fit(backend: LocalBackend, turn: Turn, name: str) -> _Fit | None:
     return _Fit((end, not found.replaced, found.first == record[0]), name, found)
 
 
-async def _after(backend: LocalBackend, turn: Turn, run: Snapshot, after: int) -> _Place:
+async def _after(backend: LocalBackend, turn: Turn, run: Snapshot, after: int) -> _Target:
     """A message that follows an earlier reply takes the place of what has been said since."""
     name = turn.conversation or ""
     record = await _record(backend, turn.user, name, 1)
@@ -243,6 +243,6 @@ async def _after(backend: LocalBackend, turn: Turn, run: Snapshot, after: int) -
     own = [n for n, each in enumerate(said) if each.run_id == run.run_id and each.at <= until]
     since = said[own[-1] + 1 :] if own else []
     replaces = since[0].id if since else None
-    return _Place(
+    return _Target(
         name, turn.history, replaces, answers=bool(own) and not turn.history, follows=True
     )

@@ -1,4 +1,4 @@
-"""A rollback, seen through."""
+"""Starting a rollback, and waiting until it has taken over."""
 
 import asyncio
 from typing import Protocol

@@ -1,0 +1,1 @@
+"""Conversations and chat clients' turns, as the backend takes and shows them."""

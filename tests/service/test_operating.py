@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+import fsspec
 import httpx
 import pytest
 from aiohttp import web
@@ -11,6 +12,7 @@ from callsheet import (
     Client,
     Conflict,
     InvalidInput,
+    NotFound,
     PermissionDenied,
     Task,
     ToolError,
@@ -148,13 +150,17 @@ def test_erasure_treats_an_archived_run_like_any_other(serve, address):
     assert client.run(input={"order": "B"}).status == "waiting"
 
 
-def test_erasure_reaches_an_archive_whose_path_looks_like_a_pattern(serve, address, tmp_path):
-    address = replace(address, archive=str(folder := tmp_path / "shop [old]"))
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+def test_erasure_reaches_an_archive_with_brackets_in_its_path(serve, address, tmp_path, scheme):
+    address = replace(address, archive=f"{scheme}{tmp_path}/shop [old]")
     service = serve(one_task(), model=saying(), address=address)
     service.client().run(message="Hello", user="xanthe", conversation="c", idempotency_key="k")
     service.call(Auditor(service.store).archive(service.store.archive, 1e12))
     assert service.client().erase("xanthe").runs == 1
-    assert [each.parent.name for each in folder.rglob("*") if each.is_file()] == ["usage"]
+    files, root = fsspec.url_to_fs(address.archive)
+    assert [each.split("/")[-2] for each in files.find(root)] == ["usage"]
+    with pytest.raises(NotFound):
+        service.client().erase("xanthe")
 
 
 def test_a_search_takes_a_fields_name_the_start_of_an_id_and_a_compact_date(serve, address):

@@ -96,10 +96,10 @@ class Archive:
     def forget_conversations(self, user: str) -> bool:
         with self._files() as (files, root):
             files.invalidate_cache()
-            if found := files.exists(folder := f"{root}/conversations/{user}"):
-                for talk in {path.split("/")[-2] for path in files.find(folder)}:
-                    _remove_with_drafts(files, self._key(root, THREADS, talk))
-                _remove_folder(files, folder)
+            found = files.find(folder := f"{root}/conversations/{user}")
+            for talk in {path.split("/")[-2] for path in found}:
+                _remove_with_drafts(files, self._key(root, THREADS, talk))
+            _remove_folder(files, folder)
             return bool(found)
 
     def mark(self, name: str = _SHARED) -> None:

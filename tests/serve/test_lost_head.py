@@ -45,7 +45,7 @@ def built(tmp_path_factory):
 
         def ready():
             found = requests.get(serve, headers=token, timeout=PATIENCE).json()["applications"]
-            assert found["callsheet"]["status"] != "DEPLOY_FAILED", found
+            assert found["callsheet"]["status"] != "DEPLOY_FAILED", yaml.dump(found["callsheet"])
             return found["callsheet"]["status"] == "RUNNING" and found
 
         cluster.applications = eventually(ready, seconds=PATIENCE)

@@ -3,19 +3,22 @@
 from pathlib import Path
 
 from fastapi import APIRouter, Response
-from fastapi.responses import FileResponse
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.types import Receive, Scope, Send
 
 from callsheet.base.errors import NotFound
-from callsheet.base.values import Frozen, JsonObject
+from callsheet.base.values import Frozen, JsonObject, digest
 from callsheet.contracts import events as e
 from callsheet.contracts.access import ApiKey
 from callsheet.serve.gateway.auth import Caller
 from callsheet.service.prompts import sent_prompt
 from callsheet.service.redaction import redacted, sees_earlier_turns
 
-_FOLDER = Path(__file__).parents[1] / "console"
-FILES = {f"/console/{file.name}": file for file in _FOLDER.iterdir()} | {
-    "/": _FOLDER / "index.html"
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -24,13 +27,39 @@ _HEADERS = {
         "require-trusted-types-for 'script'"
     ),
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
 }
 router = APIRouter(prefix="/v1")
 
 
+def _read_files() -> dict[str, str]:
+    """By path. The page names every module, so that a browser fetches them all at once.
+
+    Paths have a digest of the files, so that it can keep them, and never mixes two releases.
+    """
+    files = sorted((Path(__file__).parents[1] / "console").iterdir())
+    texts = {each.name: each.read_text("utf-8") for each in files if each.suffix in _TYPES}
+    folder = f"console/{digest(texts)[:12]}"
+    page = texts.pop("index.html").replace('"console/', f'"{folder}/')
+    modules = (f"{folder}/{name}" for name in texts if name.endswith(".js"))
+    preloads = "".join(f'<link rel="modulepreload" href="{each}">' for each in modules)
+    by_path = {f"/{folder}/{name}": text for name, text in texts.items()}
+    return by_path | {"/": page.replace("</head>", f"{preloads}</head>")}
+
+
+_FILES = _read_files()
+
+
+class _Compressed(Response):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await GZipMiddleware(super().__call__)(scope, receive, send)
+
+
 def file_at(path: str) -> Response | None:
-    return FileResponse(FILES[path], headers=_HEADERS) if path in FILES else None
+    if path not in _FILES:
+        return None
+    caching = "no-cache" if path == "/" else "max-age=31536000, immutable"
+    headers, kind = _HEADERS | {"Cache-Control": caching}, _TYPES[Path(path).suffix or ".html"]
+    return _Compressed(_FILES[path], headers=headers, media_type=kind)
 
 
 class Step(Frozen):

@@ -17,7 +17,8 @@ def chromium():
 
 def sign_in(page, url, key):
     page.goto(url)
-    page.get_by_label("API key").fill(key)
+    page.locator("[name=key]:focus").wait_for()
+    page.keyboard.insert_text(key)
     page.keyboard.press("Enter")
     page.get_by_role("navigation", name="Views").wait_for()
     return page

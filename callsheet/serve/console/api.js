@@ -9,16 +9,17 @@ const UNREACHABLE = "The service cannot be reached.";
 export const session = Object.assign(new EventTarget(), { me: null, crews: [], online: true });
 export const may = (right) => session.me.rights.includes(right);
 export const isOperator = () => may("admin") && session.me.tenant === "default";
+export const crewNames = () => session.crews.map((each) => each.name);
 export const hasKey = () => Boolean(sessionStorage.getItem(KEY));
 export const useKey = (key) => sessionStorage.setItem(KEY, key);
 export const newId = () => [...crypto.getRandomValues(new Uint32Array(3))].map((each) => each.toString(36)).join("");
 export const path = (parts, ...names) => String.raw(parts, ...names.map(encodeURIComponent));
 
-// If it is `unsure`, what was asked may or may not have been done.
+// If it is `unsure`, what was asked may or may not have been done. If it is `temporary`, asking again can work.
 export class ApiError extends Error {
   constructor(message, status, field) {
     super(message);
-    Object.assign(this, { status, field, unsure: !status || status >= 500, passing: !status || status === 429 || status >= 500 });
+    Object.assign(this, { status, field, unsure: !status || status >= 500, temporary: !status || status === 429 || status >= 500 });
   }
 }
 
@@ -28,11 +29,11 @@ function setOnline(online) {
   session.dispatchEvent(new Event("connection"));
 }
 
-// `read` is given a successful response, and reads its body.
+// `once` is an idempotency key. `read` is given a successful response, and reads its body.
 export async function api(address, { body, query = {}, signal, once, seconds = 20, read } = {}) {
   const given = Object.entries(query).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
   const search = new URLSearchParams(given.filter(([, value]) => value || value === 0));
-  let response, text;
+  let response, answer;
   try {
     response = await fetch(`v1${address}?${search}`, {
       method: body ? "POST" : "GET",
@@ -42,22 +43,27 @@ export async function api(address, { body, query = {}, signal, once, seconds = 2
       signal: AbortSignal.any([AbortSignal.timeout(seconds * 1000), signal].filter(Boolean)),
     });
     if (response.ok && read) return await read(response);
-    text = await response.text();
+    if (response.status === 204) answer = null;
+    else if (response.headers.get("Content-Type")?.startsWith("application/json")) answer = parse(await response.text());
   } catch {
     if (!signal?.aborted) setOnline(false);
     throw new ApiError(UNREACHABLE);
   }
-  const told = text.startsWith('{"error"') ? parse(text).error : null;
-  setOnline(response.ok || Boolean(told) || response.status === 500); // Else it is a proxy's answer.
-  if (response.ok) return text ? parse(text) : null;
+  // A proxy can answer in the service's place, even with 200 and a page to sign in on.
+  const done = response.ok && answer !== undefined;
+  const refusal = answer?.error?.code && answer.error;
+  setOnline(Boolean(done || refusal || response.status === 500));
+  if (done) return answer;
   if (response.status === 403 && address !== "/me") await api("/me"); // It may have just been revoked.
   if (response.status === 401) {
     sessionStorage.removeItem(KEY);
     session.dispatchEvent(new Event("refused"));
   }
-  if (told) throw new ApiError(told.message, response.status, told.field);
+  if (refusal) throw new ApiError(refusal.message, response.status, refusal.field);
   throw session.online ? new ApiError("The service had an error. Its log has the cause.", 500) : new ApiError(UNREACHABLE);
 }
+
+export const readTimeline = (runId, options) => api(path`/runs/${runId}/timeline`, options);
 
 // Gives `hear` the data of each server-sent event.
 export const listen = (address, signal, hear) =>
@@ -94,7 +100,7 @@ export function poll(signal, seconds, work, failed) {
         if (signal.aborted) return;
         if (!(error instanceof ApiError)) throw error;
         failed?.(error);
-        pause = error.passing ? 2 : 3600;
+        pause = error.temporary ? 2 : 3600;
       }
       if (!again) await new Promise((done) => setTimeout((wake = done), pause * 1000));
     }

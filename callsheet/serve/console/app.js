@@ -25,7 +25,7 @@ const VIEWS = {
   start: { title: "New run", rights: ["run"], open: start },
   users: { title: "User", rights: ["read"], open: user, under: "runs" },
 };
-const logo = h("div.logo", null, h("img", { src: "console/icon.svg", alt: "" }), "Callsheet");
+const logo = h("div.logo", null, h("img", { src: new URL("icon.svg", import.meta.url), alt: "" }), "Callsheet");
 let signedIn = new AbortController();
 
 function switchTheme() {
@@ -88,6 +88,11 @@ function frame() {
     return 3 + waiting / 2000;
   };
   if (may("read")) session.addEventListener("decided", poll(signal, 3, recount), { signal });
+  // A new version can have other crews and inputs.
+  const reloadCrews = async () => {
+    session.crews = await api("/crews", { signal });
+  };
+  session.addEventListener("connection", poll(signal, 60, reloadCrews), { signal });
   route(signal, (view) => {
     const name = Object.hasOwn(VIEWS, view.name) ? view.name : allowed[0];
     if (name && name !== view.name) return location.replace(`#/${name}`);
@@ -95,8 +100,8 @@ function frame() {
     current = under ?? name;
     document.title = `${view.id ? `${view.id} · ` : ""}${title} · Callsheet`;
     draw();
-    const lacking = [heading(title), empty("Not available", `This needs a key with the right ${rights.join(" and ")}.`)];
-    render(main);
+    const lacking = [heading(title), empty("Not available", `This needs a key with the right ${rights.map((each) => `“${each}”`).join(" and ")}.`)];
+    render(main); // Nothing of the last view is reused.
     render(main, allowed.includes(name) ? open(view) : lacking);
     (main.querySelector("h1") ?? main).focus({ preventScroll: true });
   });

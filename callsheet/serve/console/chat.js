@@ -1,6 +1,6 @@
 // A chat to try a crew in. Its turns are real runs of a real conversation.
 
-import { api, listen, newId, path, session } from "./api.js";
+import { api, crewNames, listen, newId, path, session } from "./api.js";
 import { decision } from "./decision.js";
 import { element, h, render } from "./dom.js";
 import { draft, live, slot } from "./live.js";
@@ -114,7 +114,7 @@ export function chat(view) {
   function draw() {
     if (!view.query.id) return view.replace({ id: `try-${newId()}` });
     const { crew, id } = view.query;
-    const crews = [["", "Whichever crew fits"], ...session.crews.map((each) => each.name)];
+    const crews = [["", "Whichever crew fits"], ...crewNames()];
     const filters = h("div.filters", null, choice("Crew", crew, crews, (name) => view.replace({ crew: name })), h("a.button", { href: address("/chat", { crew }) }, "New chat"));
     render(root, heading("Chat", filters), talk(id, conversation).element);
   }

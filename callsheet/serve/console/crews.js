@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { ago, counted } from "./format.js";
 import { graph, marksOf } from "./graph.js";
 import { live } from "./live.js";
-import { address } from "./router.js";
+import { address, crewHref } from "./router.js";
 import { back, card, code, heading, muted, pairs, pill, prose, table } from "./widgets.js";
 
 const codes = (texts) => texts.map((each) => h("div", null, code(each)));
@@ -22,7 +22,7 @@ export function crews({ signal }) {
       return h(
         "section.card",
         null,
-        h("h2", null, h("a", { href: `#${path`/crews/${name}`}`, key: name }, name), h("span.muted", null, counted(tasks.length, "task"))),
+        h("h2", null, h("a", { href: crewHref(name), key: name }, name), h("span.muted", null, counted(tasks.length, "task"))),
         description && prose(description),
         schedule && muted("Runs by itself at ", code(schedule.cron), ` (${schedule.timezone})`, schedule.next_at && [", next ", ago(schedule.next_at)], "."),
         actionsFor(name),
@@ -45,7 +45,7 @@ function taskCard(task, roles) {
       marksOf(task) && ["Runs", marksOf(task)],
       ...Object.entries(rules).map(([name, rule]) => rule && [name, code(rule)]),
       Object.keys(task.args).length > 0 && ["Arguments", codes(Object.entries(task.args).map(([name, rule]) => `${name}: ${rule}`))],
-      task.crews.length > 0 && ["Crews", task.crews.map((name) => h("div", null, h("a", { href: `#${path`/crews/${name}`}` }, name)))],
+      task.crews.length > 0 && ["Crews", task.crews.map((name) => h("div", null, h("a", { href: crewHref(name) }, name)))],
       task.tools.length > 0 && ["Tools", codes(task.tools)],
       task.outcomes.length > 0 && ["Outcomes", task.outcomes.join(", ")],
     ]),
@@ -66,7 +66,7 @@ export function crew(view) {
   const draw = ({ tasks, roles, tools, process }) => {
     const chosen = tasks.find((task) => task.name === view.query.task) ?? tasks[0];
     return [
-      h("div.explorer", null, h("section.card", null, h("h2", null, "Tasks", h("span.muted", null, process)), graph(tasks, chosen, (task) => view.href({ task: task.name }))), taskCard(chosen, roles)),
+      h("div.explorer", null, h("section.card", null, h("h2", null, "Tasks", process !== "sequential" && h("span.muted", null, process)), graph(tasks, chosen, (task) => view.href({ task: task.name }))), taskCard(chosen, roles)),
       Object.keys(tools).length > 0 && card("Tools", table(["Tool", "Effect", "Rules", "People"], Object.entries(tools).map(toolRow))),
     ];
   };

@@ -15,7 +15,7 @@ const dataUrl = (file) =>
 
 // `typed` keeps the fields' texts by their keys. A field's `path` is its place in the value.
 export function schemaForm(whole, name, typed, redraw) {
-  const [prefix, files, errors] = [newId(), new Map(), new Map()];
+  const [prefix, errors] = [newId(), new Map()];
 
   function fieldOf(given, label, key, path, required, root) {
     root = given.$defs ? given : root;
@@ -37,13 +37,13 @@ export function schemaForm(whole, name, typed, redraw) {
   }
 
   async function read(field) {
-    const { kind, key, schema, optional, absent } = field;
+    const { kind, key, id, schema, optional, absent } = field;
     const parts = partsOf(field);
     const values = await Promise.all(parts.map(read));
     if (kind === "object") return isGiven(field) ? Object.fromEntries(parts.map((each, index) => [each.label, values[index]])) : absent;
     if (kind === "list") return values.length || !optional ? values : absent;
     try {
-      const given = kind === "file" ? await Promise.all((files.get(key) ?? []).map(dataUrl)) : (typed.get(key) ?? "");
+      const given = kind === "file" ? await Promise.all([...document.getElementById(id).files].map(dataUrl)) : (typed.get(key) ?? "");
       if (!given.length && !optional) throw new Error("This is required.");
       if (!given.length) return absent;
       return kind !== "file" ? valueOf(schema, given) : schema.items ? given : given[0];
@@ -60,7 +60,7 @@ export function schemaForm(whole, name, typed, redraw) {
 
   function control({ kind, key, id, schema, optional }) {
     const common = { id, "aria-required": !optional, "aria-invalid": errors.has(key), "aria-describedby": `${id}-notes` };
-    if (kind === "file") return h("input", { ...common, type: "file", multiple: Boolean(schema.items), onchange: ({ target }) => files.set(key, [...target.files]) });
+    if (kind === "file") return h("input", { ...common, type: "file", multiple: Boolean(schema.items) });
     const edited = { ...common, value: typed.get(key) ?? "", oninput: ({ target }) => change(key, target.value) };
     if (kind === "choice") {
       const names = schema.enum?.map(asText) ?? ["yes", "no"];

@@ -1,12 +1,12 @@
 // The whole service: what is wrong, its queue and models over time, tools, crews and versions.
 
-import { api, isOperator, may, path, session } from "./api.js";
+import { api, crewNames, isOperator, may, path, session } from "./api.js";
 import { chart } from "./chart.js";
 import { ACTS } from "./clicks.js";
 import { h } from "./dom.js";
 import { ago, capital, count, counted, duration, now, percent, when } from "./format.js";
 import { live } from "./live.js";
-import { address } from "./router.js";
+import { address, runHref } from "./router.js";
 import { banner, card, choice, code, confirmed, figures, heading, muted, pill, table } from "./widgets.js";
 
 const PERIODS = [["900", "15 minutes"], ["", "An hour"], ["21600", "Six hours"]];
@@ -45,14 +45,15 @@ function details(health, part) {
     percent(model.hit_rate),
     duration(model.queue_seconds),
   ]);
-  const tools = health.tools.map((tool) => [tool.name, code(tool.name), pill(tool.breaker), ...[tool.ok, tool.refused, tool.failed].map(count), duration(tool.mean_seconds)]);
-  const crews = [...new Set([...session.crews.map((each) => each.name), ...Object.keys(health.frozen)])].map((name) => {
+  const breaker = ({ breaker: state, open_for: tenants }) => (tenants.length ? pill("open", `open for ${counted(tenants.length, "tenant")}`) : pill(state));
+  const tools = health.tools.map((tool) => [tool.name, code(tool.name), breaker(tool), ...[tool.ok, tool.refused, tool.failed].map(count), duration(tool.mean_seconds)]);
+  const crews = [...new Set([...crewNames(), ...Object.keys(health.frozen)])].map((name) => {
     const why = Object.hasOwn(health.frozen, name) && health.frozen[name];
     const [label, explanation] = why ? ["Release", "It will take new runs again."] : ["Freeze", "It will take no new runs, from any tenant. Those that it has go on."];
     const button = isOperator() && action(label, [`${label} ${name}`, explanation], path`/crews/${name}/${label.toLowerCase()}`, {}, part);
     return [name, name, why ? [pill("frozen"), ` ${why}`] : pill("good", "taking runs"), button];
   });
-  const alerts = health.alerts.slice(0, ALERTS).map((alert) => [`${alert.run_id} ${alert.at}`, h("a", { href: `#${path`/runs/${alert.run_id}`}`, key: alert.run_id }, alert.reason), alert.crew, ago(alert.at)]);
+  const alerts = health.alerts.slice(0, ALERTS).map((alert) => [`${alert.run_id} ${alert.at}`, h("a", { href: runHref(alert.run_id), key: alert.run_id }, alert.reason), alert.crew, ago(alert.at)]);
   const actors = Object.entries(health.actors).map(([kind, number]) => [kind, kind, count(number), count(health.coroutines[kind])]);
   return [
     models.length > 0 && card("Models", table(["Model", "State", "#Replicas", "#Admitted", "#Queued", "#Tokens in use", "#Cache size", "#Cache hits", "#Mean wait"], models)),

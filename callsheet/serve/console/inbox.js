@@ -1,23 +1,26 @@
 // Everything that waits for a person: the list, and beside it the one that they have chosen.
 // No other ever takes that one's place unless they ask for it.
 
-import { api, isOperator, session } from "./api.js";
+import { api, crewNames, isOperator, session } from "./api.js";
 import { decision } from "./decision.js";
 import { element, h, render } from "./dom.js";
 import { ago, count } from "./format.js";
 import { live, slot } from "./live.js";
+import { runHref } from "./router.js";
 import { KINDS } from "./wait.js";
-import { back, choice, empty, heading, pill, tabs } from "./widgets.js";
+import { back, choice, empty, heading, meta, pill, tabs } from "./widgets.js";
 
 const PAGE = 25;
+const FILTERS = ["kind", "crew", "tenant", "order", "offset"];
 const keyOf = ({ run, wait }) => `${run} ${wait}`;
 
 export function inbox(view) {
   const { signal } = view;
   const [root, chosen] = [element("div.inbox"), slot(signal)];
-  let [around, asked] = [[], null]; // The list as it was when it last had the chosen one.
-  const hrefOf = ({ run, wait }) => (wait ? view.href({ run, wait }) : `#/runs/${run}`);
-  const filter = () => (({ kind, crew, tenant, order, offset }) => ({ kind, crew, tenant, order, offset }))(view.query);
+  let around = []; // The list as it was when it last had the chosen one.
+  const hrefOf = ({ run, wait }) => (wait ? view.href({ run, wait }) : runHref(run));
+  const filter = () => Object.fromEntries(FILTERS.map((name) => [name, view.query[name]]));
+  let shownFilter = JSON.stringify(filter());
   const narrow = (changes) => ({ ...changes, offset: null, run: null, wait: null });
 
   async function load(before) {
@@ -25,17 +28,19 @@ export function inbox(view) {
     return { ...page, items: page.items ?? before.items };
   }
 
+  // The address of the wait before or after the chosen one, which may have left the list by now.
   function neighbour(step) {
     const others = (list.data?.items ?? []).filter((each) => keyOf(each) !== keyOf(view.query) && !each.approved_by.includes(session.me.name));
     const place = around.indexOf(keyOf(view.query));
     const beyond = step > 0 ? around.slice(place + 1) : around.slice(0, Math.max(0, place)).reverse();
-    const found = beyond.map((key) => others.find((each) => keyOf(each) === key)).find(Boolean) ?? (step > 0 && (others.find((each) => !around.includes(keyOf(each))) ?? others[0]));
+    let found = beyond.map((key) => others.find((each) => keyOf(each) === key)).find(Boolean);
+    if (step > 0) found ??= others.find((each) => !around.includes(keyOf(each))) ?? others[0];
     return found && hrefOf(found);
   }
 
   function row(item) {
     const approved = item.approved_by.length > 0 && (item.approved_by.includes(session.me.name) ? "you have approved" : "one approval given");
-    const about = [item.user, item.crew, isOperator() && item.tenant, approved].filter(Boolean);
+    const about = [item.user, item.crew, isOperator() && item.tenant, approved];
     return h(
       "li",
       { key: `row ${keyOf(item)}` },
@@ -44,7 +49,7 @@ export function inbox(view) {
         { href: hrefOf(item), key: keyOf(item), "aria-current": keyOf(item) === keyOf(view.query) ? "true" : null },
         h("span.line", null, pill(item.kind, KINDS[item.kind]), h("strong", null, item.tool), item.since && ago(item.since)),
         h("span.brief", null, item.brief),
-        h("span.meta", null, about.map((each) => h("span", null, each))),
+        meta(about),
       ),
     );
   }
@@ -84,7 +89,7 @@ export function inbox(view) {
           "div.filters",
           null,
           isOperator() && pick("Tenant", "tenant", [["", "Any tenant"], ...new Set([...tenants, tenant].filter(Boolean))]),
-          pick("Crew", "crew", [["", "Any crew"], ...new Set([...session.crews.map((each) => each.name), crew].filter(Boolean))]),
+          pick("Crew", "crew", [["", "Any crew"], ...new Set([...crewNames(), crew].filter(Boolean))]),
           choice("Order", order, [["", "Oldest first"], ["newest", "Newest first"]], (value) => view.replace(narrow({ order: value }))),
         ),
       ),
@@ -108,7 +113,9 @@ export function inbox(view) {
   session.addEventListener("decided", () => setTimeout(list.refresh, 200), { signal });
   view.onquery = (followed) => {
     const before = root.querySelector(".decision");
-    if (asked !== (asked = JSON.stringify(filter()))) list.refresh();
+    if (shownFilter !== JSON.stringify(filter())) list.refresh();
+    shownFilter = JSON.stringify(filter());
+    if (!view.query.wait) around = [];
     list.redraw();
     const card = draw().querySelector(".decision");
     if (!followed || !card || card === before) return;
@@ -116,6 +123,5 @@ export function inbox(view) {
     card.focus({ preventScroll: true });
     list.element.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   };
-  asked = JSON.stringify(filter());
   return draw();
 }

@@ -23,15 +23,25 @@ export function eventList(entries) {
 
 export function journal(signal, view) {
   const [root, shown] = [element("div.card.flush.journal"), slot(signal)];
-  let known = 0;
-  const download = async () => save(`${view.id}.json`, stringify(await api(path`/runs/${view.id}/trace`, { signal }), 2));
+  let [known, problem] = [0, null];
+
+  async function download() {
+    try {
+      save(`${view.id}.json`, stringify(await api(path`/runs/${view.id}/trace`, { signal }), 2));
+      problem = null;
+    } catch (error) {
+      problem = error.message;
+    }
+    show({ length: known });
+  }
 
   function show({ length }) {
     const from = Math.max(0, Math.min(parseInt(view.query.from) || 0, length - 1));
     const to = Math.min(length, from + PAGE);
     const load = (stop) => () => readEvents(view.id, Array.from({ length: PAGE }, (_, index) => from + index), stop);
     const part = shown(`from ${from}`, (stop) => live(stop, { load: load(stop), draw: eventList, pause: 3600 }));
-    if (known !== (known = length) && part.data?.length < PAGE) part.refresh();
+    if (known !== length && part.data?.length < PAGE) part.refresh();
+    known = length;
     const link = (text, start) => h("a.button.small", { href: view.href({ from: start }), key: text }, text);
     const pager = h(
       "div.pager",
@@ -39,7 +49,8 @@ export function journal(signal, view) {
       h("span.muted", { tabindex: -1, "data-refocus": true }, `Events ${count(from)}–${count(to - 1)} of ${count(length)}`),
       from > 0 && link("Earlier", Math.max(0, from - PAGE)),
       to < length && [link("Later", to), link("Last", Math.floor((length - 1) / PAGE) * PAGE)],
-      h("button.small", { onclick: () => download().catch(() => {}) }, "Download"),
+      h("p.error", { role: "alert" }, problem),
+      h("button.small", { onclick: download }, "Download"),
     );
     render(root, pager, part.element);
   }

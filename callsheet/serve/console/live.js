@@ -1,6 +1,6 @@
 // A part of the page that loads its data, keeps it fresh, and says so when it cannot.
 
-import { poll } from "./api.js";
+import { poll, session } from "./api.js";
 import { element, h, render } from "./dom.js";
 import { banner, empty } from "./widgets.js";
 
@@ -10,7 +10,7 @@ export function live(signal, { load, draw, pause = 3, spec = "div.stack" }) {
   const part = { element: element(spec), data: null };
   part.redraw = () => {
     if (signal.aborted) return;
-    if (error && !error.passing) return render(part.element, empty("Not available", error.message));
+    if (error && !error.temporary) return render(part.element, empty("Not available", error.message));
     const trouble = error?.status && banner("notice", error.message, "Trying again.");
     render(part.element, trouble, part.data ? draw(part.data) : h("p.loading", null, "Loading…"));
   };
@@ -41,9 +41,9 @@ export function slot(signal) {
   };
 }
 
-// What has been typed outlasts a refresh, a reload and a new sign-in, but not the tab.
+// What has been typed outlasts a refresh, a reload and a new key of the same tenant, but not the tab.
 export function draft(name) {
-  const key = `callsheet.draft ${name}`;
+  const key = `callsheet.draft ${JSON.stringify([session.me.tenant, name])}`;
   const values = new Map(JSON.parse(sessionStorage.getItem(key) ?? "[]"));
   return {
     get: (field) => values.get(field),

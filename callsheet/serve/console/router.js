@@ -6,6 +6,8 @@ let shown = null;
 let returning = false;
 
 export const lastAddress = (path) => latest.get(path) ?? `#/${path}`;
+export const runHref = (id) => `#/runs/${encodeURIComponent(id)}`;
+export const crewHref = (name) => `#/crews/${encodeURIComponent(name)}`;
 
 export function address(path, query = {}) {
   const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));

@@ -1,6 +1,6 @@
 // One run: where it stands, what it asks of people, and its tabs.
 
-import { api, isOperator, may, path } from "./api.js";
+import { api, ApiError, isOperator, may, path, readTimeline } from "./api.js";
 import { changeList } from "./changes.js";
 import { ACTS } from "./clicks.js";
 import { decision } from "./decision.js";
@@ -17,8 +17,8 @@ import { back, banner, code, confirmed, facts, heading, pill, tabs, toneOf } fro
 
 const ENDED = ["completed", "degraded", "failed", "cancelled"];
 const WAIT_SECONDS = 20;
-const CANCEL = "It takes no new step. A write that has begun is seen through, and tasks that have an undo are undone.";
-const RESUME = "It goes on from where it stopped, with a new budget. It may make changes, but repeats none that it has made.";
+const CANCEL = ["Cancel this run?", "It takes no new step. A write that has begun is seen through, and tasks that have an undo are undone."];
+const RESUME = ["Resume this run?", "It goes on from where it stopped, with a new budget. It may make changes, but repeats none that it has made."];
 
 function factsOf({ run, facts: about }) {
   const { usage } = run;
@@ -36,7 +36,7 @@ function factsOf({ run, facts: about }) {
 }
 
 // What is going on, and what to do about it.
-function standing(timeline) {
+function statusBanner(timeline) {
   const { run, facts: about, under_way } = timeline;
   const changes = changeList(timeline, about.ended);
   const doubted = run.waits.find((each) => each.kind === "in_doubt");
@@ -57,20 +57,29 @@ export function run(view) {
   const { id, signal } = view;
   const [asked, tab] = [slot(signal), slot(signal)];
   let shownWait = null; // It stays once it is settled, so that no other takes its place unasked.
+  let others = []; // The other waits for people.
+  const next = () => others.length > 0 && view.href({ wait: others[0].id });
 
-  function action(spec, verb, explanation, route, body) {
-    const work = () => api(path`/runs/${id}/${route}`, { body }).then(page.refresh);
-    return h(spec, { ...ACTS, key: verb, onclick: () => confirmed(`${verb}?`, explanation, verb, work) }, verb);
+  const cancel = () => api(path`/runs/${id}/cancel`, { body: {} });
+
+  // Only from the end that was `seen`. Since then it may have gone on, and someone may have cancelled it.
+  async function resume(seen) {
+    const { facts: latest } = await readTimeline(id);
+    if (!latest.resumable || latest.ended !== seen.ended) throw new ApiError("The run has already been resumed, so nothing more is sent.", 409);
+    await api(path`/runs/${id}/resume`, { body: { decision: "retry" } });
+  }
+
+  function action(spec, verb, [question, explanation], work) {
+    const onclick = () => confirmed(question, explanation, verb, () => work().finally(page.refresh));
+    return h(spec, { ...ACTS, key: verb, onclick }, verb);
   }
 
   function waiting({ waits }) {
     const open = waits.filter((each) => each.decisions.length);
     shownWait = view.query.wait ?? shownWait ?? open[0]?.id;
-    const others = open.filter((each) => each.id !== shownWait);
-    const next = () => others.length > 0 && view.href({ wait: others[0].id });
-    const card = asked(shownWait, (stop) => decision(stop, id, shownWait, { next: () => card.next() }));
+    others = open.filter((each) => each.id !== shownWait);
+    const card = asked(shownWait, (stop) => decision(stop, id, shownWait, { next }));
     if (!card) return null;
-    card.next = next;
     card.redraw();
     const more = others.length > 0 && h("p.muted", null, `It has ${counted(others.length, "other wait")} for people. `, h("a", { href: next(), key: "other wait" }, "Show the next"));
     return [card.element, more];
@@ -90,14 +99,14 @@ export function run(view) {
     const part = tab(name, TABS[name]);
     part.show?.(timeline);
     const actions = may("run") && [
-      about.resumable && action("button", "Resume", RESUME, "resume", { decision: "retry" }),
-      !ENDED.includes(shown.status) && !about.stopping && action("button.danger", "Cancel run", CANCEL, "cancel", {}),
+      about.resumable && action("button", "Resume", RESUME, () => resume(about)),
+      !ENDED.includes(shown.status) && !about.stopping && action("button.danger", "Cancel run", CANCEL, cancel),
     ];
     const link = (each) => (each !== "conversation" || about.conversation) && [capital(each), view.href({ tab: each }), each === name];
     return [
       heading(shown.crew, h("span", { role: "status", tabindex: -1, "data-refocus": true }, pill(shown.status)), h("div.actions", null, actions)),
       factsOf(timeline),
-      standing(timeline),
+      statusBanner(timeline),
       waiting(shown),
       tabs("Parts of the run", Object.keys(TABS).map(link)),
       part.element,
@@ -105,7 +114,7 @@ export function run(view) {
   }
 
   const page = live(signal, {
-    load: (before) => api(path`/runs/${id}/timeline`, { query: before ? { start: before.length, wait: WAIT_SECONDS } : {}, seconds: 2 * WAIT_SECONDS, signal }),
+    load: (before) => readTimeline(id, { query: before ? { start: before.length, wait: WAIT_SECONDS } : {}, seconds: 2 * WAIT_SECONDS, signal }),
     draw,
     pause: ({ run: { status }, length }) => (ENDED.includes(status) ? 2 + length / 100 : 0.1 + length / 1000),
   });

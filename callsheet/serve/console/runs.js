@@ -1,11 +1,12 @@
 // Finding a run: by an order, by words, by part of a user's name, or by its date.
 
-import { api, isOperator, path, session } from "./api.js";
+import { api, crewNames, isOperator } from "./api.js";
 import { changeList } from "./changes.js";
 import { isAimedAt } from "./clicks.js";
 import { element, h, render } from "./dom.js";
 import { when } from "./format.js";
 import { live, slot } from "./live.js";
+import { runHref } from "./router.js";
 import { userLink } from "./wait.js";
 import { banner, choice, empty, heading, pill, table } from "./widgets.js";
 
@@ -30,11 +31,11 @@ export async function findRuns({ from, to, ...wanted }, signal) {
 export function runTable(found) {
   const rows = found.map((run) => [
     `row ${run.id}`,
-    h("a.stretched", { href: `#${path`/runs/${run.id}`}`, key: run.id }, h("span", null, h("strong", null, run.crew), " ", h("span.name", null, run.asked)), h("span.muted", null, run.result || run.id)),
+    h("a.stretched", { href: runHref(run.id), key: run.id }, h("span", null, h("strong", null, run.crew), " ", h("span.name", null, run.asked)), h("span.muted", null, run.result || run.id)),
     changeList(run, run.ended, CHANGES),
     // Green is for what was done. A run also completes when its refund is turned down.
     run.inbox ? pill("notice", "needs a person") : pill(run.status === "completed" ? "plain" : run.status, run.status),
-    [run.user === null ? h("span.muted", null, "none") : userLink(run), isOperator() && h("div.muted", null, run.tenant)],
+    [run.user === null ? h("span.muted", null, "No user") : userLink(run), isOperator() && h("div.muted", null, run.tenant)],
     when(run.created),
   ]);
   return table(["Run", "Changes", "Status", isOperator() ? "User and tenant" : "User", "Started"], rows);
@@ -90,7 +91,7 @@ export function runs(view) {
         { role: "search", onsubmit: search },
         text("q", { type: "search", placeholder: "Search by order, words, user or run id" }),
         pick("Status", "status", STATUSES),
-        pick("Crew", "crew", session.crews.map((each) => each.name)),
+        pick("Crew", "crew", crewNames()),
         isOperator() && text("tenant", { placeholder: "Tenant", size: 10 }),
         day("from", "From"),
         day("to", "To"),

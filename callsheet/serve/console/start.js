@@ -1,12 +1,13 @@
 // A form for a new run, made from the crew's inputs.
 
-import { api, may, newId, path, session } from "./api.js";
+import { api, crewNames, may, newId, session } from "./api.js";
 import { element, h, render } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { ago } from "./format.js";
 import { isObject } from "./json.js";
 import { draft } from "./live.js";
 import { fingerprint, recall, remember } from "./once.js";
+import { runHref } from "./router.js";
 import { banner, choice, code, confirmed, heading, muted } from "./widgets.js";
 
 const OTHERS = "other inputs";
@@ -36,6 +37,7 @@ export function start(view) {
   // The fingerprint of what this form has sent, and has had no answer to.
   const unanswered = () => (recall(typed.get("sent"))?.run ? null : typed.get("sent"));
 
+  // `name` is the body's fingerprint, and `once` its idempotency key.
   async function submit(body, name, once) {
     const [own, before] = [typed, typed.get("sent")];
     remember(name, { once });
@@ -48,7 +50,7 @@ export function start(view) {
     }
     remember(name, { once, run: started.id });
     own.set("sent", null);
-    if (may("read") && !view.signal.aborted) location.hash = path`/runs/${started.id}`;
+    if (may("read") && !view.signal.aborted) location.hash = runHref(started.id);
   }
 
   async function send() {
@@ -62,7 +64,7 @@ export function start(view) {
     const earlier = recall(name);
     const once = earlier && !earlier.run ? earlier.once : newId();
     const ask = (...why) => confirmed("Start another run?", [why, " Another would make its changes again."], "Start another", () => submit(body, name, once).finally(draw));
-    if (earlier?.run) ask(h("a", { href: `#${path`/runs/${earlier.run}`}` }, "The same run"), " was started ", ago(earlier.at), ".");
+    if (earlier?.run) ask(h("a", { href: runHref(earlier.run) }, "The same run"), " was started ", ago(earlier.at), ".");
     else if (unanswered() && unanswered() !== name) ask("What you sent before may have started a run, and this differs from it. Look in Runs first.");
     else await submit(body, name, once);
   }
@@ -71,6 +73,7 @@ export function start(view) {
     event.preventDefault();
     if (busy) return;
     [busy, problem, started] = [true, null, null];
+    draw();
     try {
       await send();
     } catch (error) {
@@ -85,7 +88,7 @@ export function start(view) {
     h("label.field", null, h("span", null, label, h("span.muted", null, " (optional)")), h("input", { value: typed.get(name) ?? "", maxlength: 256, oninput: ({ target }) => typed.set(name, target.value) }));
 
   function draw() {
-    const crews = [...session.crews.map((each) => each.name), ["(any)", "Whichever fits a message"]];
+    const crews = [...crewNames(), ["(any)", "Whichever fits a message"]];
     return render(
       root,
       heading("New run"),
@@ -98,7 +101,7 @@ export function start(view) {
         h("div.columns", null, extra("user", "User"), extra("conversation", "Conversation")),
         h("p.error", { role: "alert" }, problem),
         unanswered() && !busy && banner("notice", "The run may have started.", SAFE),
-        h("div.actions", null, h("button.primary", { key: "start" }, "Start run")),
+        h("div.actions", null, h("button.primary", { key: "start", "aria-disabled": Boolean(busy) }, "Start run")),
         h("div", { role: "status" }, started && banner("good", "The run has started.", code(started.id))),
       ),
     );

@@ -7,12 +7,12 @@ import { eventList, readEvents } from "./journal.js";
 import { asText } from "./json.js";
 import { live } from "./live.js";
 import { argsOf } from "./wait.js";
-import { banner, block, code, facts, icon, muted, pill, prose, value } from "./widgets.js";
+import { banner, block, code, content, facts, icon, muted, pill, ruleList, section, value } from "./widgets.js";
 
 const MOST_EVENTS = 100;
 const OPEN_MESSAGES = 6;
 
-const part = (title, ...body) => h("section.part", { key: title }, h("h3", null, title), body);
+export const nameOf = ({ kind, name }) => ({ wait: words(name), model: `${name} model` })[kind] ?? name;
 
 function promptOf({ messages, tools }) {
   const textOf = (content) => (Array.isArray(content) ? content.map((each) => each.text ?? `[${words(each.type)}]`).join("\n") : content);
@@ -29,17 +29,16 @@ function promptOf({ messages, tools }) {
 }
 
 // The parts of an event that are worth more than a line.
-function contentOf(event) {
-  const shown = (given) => (typeof given === "string" ? prose(given) : value(given));
+function detailsOf(event) {
   return [
-    event.type === "run_accepted" && part("Input", value(event.input)),
-    event.calls?.[0]?.tool && part("Calls", event.calls.map(({ tool, args }) => h("div.call", null, code(tool), argsOf(args)))),
-    event.args && part("Arguments", argsOf(event.args)),
-    event.rules?.length > 0 && part("Rules that held", h("ul.checks", null, event.rules.map((rule) => h("li", null, code(rule))))),
-    event.type === "tool_returned" && part(event.source === "person" ? "Result, by a person's word" : "Result", event.result === null ? muted("It returned nothing.") : shown(event.result)),
-    "answer" in event && part("Answer", shown(event.answer)),
-    event.output != null && part("Output", shown(event.output)),
-    event.type === "reply_unreadable" && part("Reply", block(event.text)),
+    event.type === "run_accepted" && section("Input", value(event.input)),
+    event.calls?.[0]?.tool && section("Calls", event.calls.map(({ tool, args }) => h("div.call", null, code(tool), argsOf(args)))),
+    event.args && section("Arguments", argsOf(event.args)),
+    event.rules?.length > 0 && section("Rules that held", ruleList(event.rules)),
+    event.type === "tool_returned" && section(event.source === "person" ? "Result, by a person's word" : "Result", event.result === null ? muted("It returned nothing.") : content(event.result)),
+    "answer" in event && section("Answer", content(event.answer)),
+    event.output != null && section("Output", content(event.output)),
+    event.type === "reply_unreadable" && section("Reply", block(event.text)),
     [event.problem, event.reason, ...(event.problems ?? [])].map((each) => each?.code && banner("notice", words(each.code), each.message, event.detail)),
   ];
 }
@@ -54,10 +53,10 @@ export function stepDetail(signal, runId) {
   }
 
   function draw([entries, { prompt, prompt_differs }]) {
-    const { kind, name, role, status, totals } = step;
+    const { kind, role, status, totals } = step;
     const used = totals?.model_calls > 0;
     return [
-      h("h2", null, icon(kind), kind === "wait" ? words(name) : name, !["model", "note"].includes(kind) && pill(status)),
+      h("h2", null, icon(kind), nameOf(step), !["model", "note"].includes(kind) && pill(status)),
       facts([
         role && [kind === "wait" ? "Decided by" : "By", role],
         ["At", `+${duration(step.began - began)}`],
@@ -67,9 +66,9 @@ export function stepDetail(signal, runId) {
         used && totals.cached_tokens > 0 && ["Cached", count(totals.cached_tokens)],
         used && totals.cost !== null && ["Cost", cost(totals.cost)],
       ]),
-      entries.map((each) => contentOf(each.entry.event)),
-      prompt && part("Prompt", prompt_differs && banner("notice", "This may not be what was sent.", prompt_differs), promptOf(prompt)),
-      entries.length > 0 && part("Events", step.events.length > MOST_EVENTS && muted(`The last ${MOST_EVENTS}. The journal has them all.`), eventList(entries)),
+      entries.map((each) => detailsOf(each.entry.event)),
+      prompt && section("Prompt", prompt_differs && banner("notice", "This may not be what was sent.", prompt_differs), promptOf(prompt)),
+      entries.length > 0 && section("Events", step.events.length > MOST_EVENTS && muted(`The last ${MOST_EVENTS}. The journal has them all.`), eventList(entries)),
     ];
   }
 

@@ -2,9 +2,9 @@
 // Only the rows that are in sight are drawn, so that a long run opens as quickly as a short one.
 
 import { element, h, render } from "./dom.js";
-import { count, duration, now, tokens, words } from "./format.js";
+import { count, duration, now, tokens } from "./format.js";
 import { slot } from "./live.js";
-import { stepDetail } from "./step.js";
+import { nameOf, stepDetail } from "./step.js";
 import { empty, icon, pill, toneOf } from "./widgets.js";
 
 const ROW = 32; // Pixels, as in the style sheet.
@@ -82,7 +82,7 @@ export function steps(signal, view) {
         null,
         h("span.twisty", { onclick: () => children.has(id) && toggle(id) }, children.has(id) && icon("open")),
         icon(kind),
-        h("strong", null, kind === "wait" ? words(step.name) : step.name),
+        h("strong", null, nameOf(step)),
         !USUAL.includes(status) && pill(status),
         h("span.muted", null, kind === "task" ? [step.role, step.text].filter(Boolean).join(" · ") : step.text),
       ),

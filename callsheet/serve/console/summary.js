@@ -6,8 +6,9 @@ import { element, h, render } from "./dom.js";
 import { misfitOf, sendEvent } from "./event.js";
 import { ago, count, when, words } from "./format.js";
 import { isObject } from "./json.js";
-import { argsOf, KINDS, requestOf, subjectOf, told } from "./wait.js";
-import { banner, block, card, code, muted, pairs, pill, prose, save, value } from "./widgets.js";
+import { runHref } from "./router.js";
+import { argsOf, requestOf, subjectOf, titleOf, told } from "./wait.js";
+import { banner, block, card, code, content, muted, pairs, pill, prose, save, value } from "./widgets.js";
 
 const AT_FIRST = 20;
 
@@ -25,7 +26,7 @@ function taskOf(task, view) {
   const fields = new Map([...proven, ...Object.entries(isObject(task.output) ? task.output : {})]);
   const proof = (found) => {
     const how = found.fallback ? "fallback for" : found.by_person ? "a person's word for" : "verified by";
-    const href = found.run_id ? `#${path`/runs/${found.run_id}`}` : view.href({ tab: "steps", step: `call-${found.calls[0]}` });
+    const href = found.run_id ? runHref(found.run_id) : view.href({ tab: "steps", step: `call-${found.calls[0]}` });
     return h("a.proof", { href, "data-tone": found.fallback || found.by_person ? "notice" : "good", title: found.fallback }, `${how} ${[found.tool, found.path].filter(Boolean).join(".")}`);
   };
   const rows = [...fields]
@@ -49,7 +50,7 @@ function waitOf(waiting, awaited, send) {
   );
 }
 
-const decisionOf = (each) => entry([KINDS[each.waiting.kind], each.at && h("span.muted", null, when(each.at))], subjectOf(each.waiting), prose(told(each, each.waiting)));
+const decisionOf = (each) => entry([titleOf(each.waiting), each.at && h("span.muted", null, when(each.at))], subjectOf(each.waiting), prose(told(each, each.waiting)));
 
 export function summary(signal, view) {
   const [root, whole] = [element("div.summary"), new Set()];
@@ -89,7 +90,7 @@ export function summary(signal, view) {
       sent = answer;
       show(timeline);
     };
-    const sender = (each) => may("run") && facts.tenant === session.me.tenant && (() => sendEvent(view.id, each, () => timeline.events[each.id], onsent));
+    const sender = (each) => may("run") && facts.tenant === session.me.tenant && (() => sendEvent(view.id, each, timeline.events[each.id], onsent));
     const failure = ({ task, reason, handled_by }) => entry([task, pill("notice", handled_by ? `went to ${handled_by}` : "skipped")], prose(reason.message));
     const undone = ({ task, tool, args, by }) => entry([task, h("span.muted", null, by ? `by hand, by ${by}` : ["by ", code(tool)])], args && value(args));
     render(
@@ -98,7 +99,7 @@ export function summary(signal, view) {
         "div.stack",
         null,
         card("Request", requestOf(facts)),
-        run.output !== null && card("Answer", typeof run.output === "string" ? prose(run.output) : value(run.output)),
+        run.output !== null && card("Answer", content(run.output)),
         listed("Not verified", run.unverified, (each) => h("p", null, value(each)), muted("The answer has these amounts or dates, and no source gives them.")),
         listed("Not done", run.not_done, notDone),
         listed("Changes", changes, (each) => change(...each)) || unchanged,

@@ -1,15 +1,15 @@
 // A conversation as its user saw it.
 
-import { path } from "./api.js";
 import { h } from "./dom.js";
 import { when } from "./format.js";
-import { pill, prose } from "./widgets.js";
+import { runHref } from "./router.js";
+import { meta, pill, prose } from "./widgets.js";
 
 export function bubble({ id, role, text, run_id, crew, at, status, by }, name, current) {
-  const link = run_id && h("a", { href: `#${path`/runs/${run_id}`}`, key: `message ${id}` }, run_id === current ? "This run" : "Its run");
+  const link = run_id && h("a", { href: runHref(run_id), key: `message ${id}` }, run_id === current ? "This run" : "Its run");
   const who = { user: name ?? "User", staff: `${by}, in the user's place`, assistant: crew }[role];
   const about = [who, at && when(at), role === "assistant" && link, status && status !== "completed" && pill(status)];
-  return h(`li.${role}`, { key: id }, h("div.bubble", null, prose(text)), h("p.meta", null, about.filter(Boolean).map((each) => h("span", null, each))));
+  return h(`li.${role}`, { key: id }, h("div.bubble", null, prose(text)), meta(about));
 }
 
 // Only a run's last message still has its status.

@@ -1,6 +1,6 @@
 // Runs, tokens and cost, added up by day, crew, model or tenant.
 
-import { api, isOperator, may, session } from "./api.js";
+import { api, crewNames, isOperator, may } from "./api.js";
 import { element, h, render } from "./dom.js";
 import { capital, cost, count, counted, percent, tokens } from "./format.js";
 import { live, slot } from "./live.js";
@@ -22,7 +22,7 @@ function report({ by, rows, total, partial }) {
     ...[row.runs, row.model_calls, row.prompt_tokens, row.completion_tokens].map(count),
     cachedOf(row),
     costOf(row),
-    h("span.share", { "--part": tokens(row) / most }),
+    tokens(row) > 0 && h("span.share", { "--part": tokens(row) / most }),
   ];
   const columns = [capital(by), "#Runs", "#Model calls", "#Tokens in", "#Tokens out", "#Cached", "#Cost", "Tokens"];
   return [
@@ -40,7 +40,7 @@ export function usage(view) {
     const { by = "day", days, crew } = view.query;
     const since = new Date(Date.now() - (Math.min(parseInt(days) || 30, 3650) - 1) * DAY_MS).toISOString().slice(0, 10);
     const part = shown(view.href({}), (signal) => live(signal, { load: () => api("/usage", { query: { by, since, crew }, signal }), draw: report, pause: 30 }));
-    const crews = [["", "Any crew"], ...session.crews.map((each) => each.name)];
+    const crews = [["", "Any crew"], ...crewNames()];
     const filters = [choice("Crew", crew, crews, (name) => view.replace({ crew: name })), choice("Period", days, PERIODS, (value) => view.replace({ days: value }))];
     const groupings = ["day", "crew", "model", ...(isOperator() ? ["tenant"] : [])];
     return render(root, heading("Usage", h("div.filters", null, filters)), tabs("Groupings", groupings.map((each) => [`By ${each}`, view.href({ by: each }), each === by])), part.element);

@@ -5,8 +5,8 @@ import { callLine, changeList, cut } from "./changes.js";
 import { h } from "./dom.js";
 import { ago, counted } from "./format.js";
 import { stringify } from "./json.js";
-import { address } from "./router.js";
-import { banner, code, muted, pill, prose, value } from "./widgets.js";
+import { address, runHref } from "./router.js";
+import { banner, code, content, meta, muted, pill, prose, ruleList, section, value } from "./widgets.js";
 
 export const KINDS = { approval: "Approval", in_doubt: "Write in doubt", review: "Review", question: "Question", confirmation: "Confirmation", timer: "Timer", event: "Event", other: "Other" };
 const OPEN_CALLS = 3;
@@ -14,17 +14,21 @@ const MADE_CALLS = 5;
 const SUBJECT_CHARS = 200;
 const DONE = { approve: "approved this", reject: "rejected this", answer: "answered this", retry: "had it tried again", happened: "said that it happened", not_happened: "said that it did not happen" };
 const DONE_FOR_THE_USER = { approve: "confirmed this", reject: "declined this" };
+const DONE_FOR_AN_UNDO = { happened: "said that the undo was done by hand", reject: "skipped the undo" };
 
 export const forTheUser = ({ kind }) => ["question", "confirmation"].includes(kind);
+export const isUndo = ({ kind, decisions }) => kind === "review" && decisions.includes("happened");
+export const titleOf = (waiting) => (isUndo(waiting) ? "Undo" : KINDS[waiting.kind]);
 export const isMine = ({ by }) => by === session.me.name;
 const callsOf = (waiting) => (waiting.calls.length ? waiting.calls : waiting.tool ? [waiting] : []);
 
 export function told(decided, waiting) {
   const { decision, by, text, staff } = decided;
   if (decision === "expired") return "Nobody decided in time, so it has expired.";
-  const did = (forTheUser(waiting) && DONE_FOR_THE_USER[decision]) || DONE[decision];
+  const did = (forTheUser(waiting) && DONE_FOR_THE_USER[decision]) || (isUndo(waiting) && DONE_FOR_AN_UNDO[decision]) || DONE[decision];
+  const words = waiting.choices[text - 1] ?? text; // A choice is sent as its number.
   const who = forTheUser(waiting) && !staff && !isMine(decided) ? `The user, through the key ${by},` : isMine(decided) ? "You" : by;
-  return `${who} ${did}${staff ? " in the user's place" : ""}${text ? `: “${text}”` : "."}`;
+  return `${who} ${did}${staff ? " in the user's place" : ""}${words ? `: “${words}”` : "."}`;
 }
 
 // What a wait is about, short enough to stand with its buttons.
@@ -33,7 +37,6 @@ export function subjectOf(waiting) {
   return h("div.subject", null, calls.length ? calls : prose(cut(waiting.output ?? waiting.message, SUBJECT_CHARS)));
 }
 
-const part = (title, ...body) => h("section.part", { key: title }, h("h3", null, title), body);
 const hasFields = (given) => Object.keys(given ?? {}).length > 0;
 export const argsOf = (args) => (hasFields(args) ? value(args) : muted("No arguments."));
 
@@ -52,13 +55,12 @@ export function requestOf({ message, input, said }) {
 }
 
 export function aboutOf({ crew, facts, since, waiting, open }, runId) {
-  const items = [
-    h("a", { href: `#${path`/runs/${runId}`}`, key: "run" }, `Run of ${crew}`),
+  return meta([
+    h("a", { href: runHref(runId), key: "run" }, `Run of ${crew}`),
     isOperator() && `Tenant ${facts.tenant}`,
     since && ["Asked ", ago(since)],
     open && waiting.expires && ["Expires ", ago(waiting.expires)],
-  ];
-  return h("p.meta", null, items.filter(Boolean).map((each) => h("span", null, each)));
+  ]);
 }
 
 function why({ waiting, rules }) {
@@ -69,18 +71,18 @@ function why({ waiting, rules }) {
     rules.approval_when && !rules.escalated && !["high", "critical"].includes(rules.impact) && ["The rule ", code(rules.approval_when), " sends it to a person."],
   ];
   const named = Object.entries(rules.let).map(([name, rule]) => h("li", null, code(`${name} = ${rule}`)));
-  return part(
+  return section(
     "Why it needs you",
     (rules.for_key ? [waiting.message] : sent).filter(Boolean).map((each) => h("p", null, each)),
     waiting.approved_by.length > 0 && h("p", null, `Approved so far by ${waiting.approved_by.join(", ")}.`),
     named.length > 0 && h("ul.plain", null, named),
-    rules.passed.length > 0 && [muted("These rules hold, and are checked again before it runs."), h("ul.checks", null, rules.passed.map((rule) => h("li", null, code(rule))))],
+    rules.passed.length > 0 && [muted("These rules hold, and are checked again before it runs."), ruleList(rules.passed)],
   );
 }
 
 function doubt({ waiting, facts }) {
-  const stopped = facts.stopping && h("li", null, `${facts.stopping.message} It cannot end before this is settled.`);
-  return part(
+  const stopped = facts.stopping && muted(`${facts.stopping.message} It cannot end before this is settled.`);
+  return section(
     "What to do",
     h(
       "ol.steps-to-take",
@@ -88,8 +90,8 @@ function doubt({ waiting, facts }) {
       h("li", null, "Look in the system that ", code(waiting.tool), " changes, for a change with the values above."),
       h("li", null, "If it is there, give its result and choose “It happened”. That is recorded as your word."),
       h("li", null, `If it is not, choose “It did not happen”.${facts.stopping ? "" : " The crew may then make it again."}`),
-      stopped,
     ),
+    stopped,
   );
 }
 
@@ -97,7 +99,7 @@ function doubt({ waiting, facts }) {
 function warningsOf({ open, frozen, crew, made, made_count, related }) {
   if (!open) return null;
   const changes = made.slice(-MADE_CALLS).map((each) => ({ ...each, state: each.phase === "returned" ? "done" : "unknown" }));
-  const other = (run) => [h("a", { href: `#${path`/runs/${run.id}`}`, key: run.id }, run.crew, ", ", ago(run.created)), changeList(run)];
+  const other = (run) => [h("a", { href: runHref(run.id), key: run.id }, run.crew, ", ", ago(run.created)), changeList(run)];
   return [
     frozen && banner("notice", `The crew ${crew} is frozen.`, "It takes no new runs, but this one goes on with your decision, and makes its calls."),
     made_count > 0 && banner("notice", "Already changed before this call", changeList({ changes, more_changes: made_count - changes.length })),
@@ -115,8 +117,8 @@ export function matterOf(detail, inChat) {
     inChat && warningsOf(detail),
     later && banner("notice", "Read this first", prose(later)),
     !isApproval && !inChat && h("div.asked", null, prose(waiting.message)),
-    shown.length > 0 && part(isApproval && role ? `Proposed by ${role}` : calls.length > 1 ? "The calls" : "The call", shown),
-    waiting.output !== null && part("The answer", typeof waiting.output === "string" ? prose(waiting.output) : value(waiting.output)),
+    shown.length > 0 && section(isApproval && role ? `Proposed by ${role}` : calls.length > 1 ? "The calls" : "The call", shown),
+    waiting.output !== null && section("The answer", content(waiting.output)),
     !inChat && warningsOf(detail),
     isApproval && why(detail),
     open && waiting.kind === "in_doubt" && doubt(detail),
@@ -133,9 +135,9 @@ export function contextOf({ facts, earlier, earlier_count, made }) {
     );
   const who = [facts.user ? userLink(facts) : "An unnamed user", facts.started_by && h("span.muted", null, ` through the key ${facts.started_by}`)];
   return [
-    part("Who asked for what", h("p", null, who), requestOf(facts)),
-    made.length > 0 && part("What was already changed", made.map(call)),
-    part(
+    section("Who asked for what", h("p", null, who), requestOf(facts)),
+    made.length > 0 && section("What was already changed", made.map(call)),
+    section(
       earlier.some((each) => each.writes) ? "What was looked up or tried" : "What was looked up",
       earlier_count > earlier.length && muted(`The last ${earlier.length} of ${counted(earlier_count, "call")}. The run has them all.`),
       earlier.length ? earlier.map(call) : muted("Nothing."),

@@ -43,6 +43,9 @@ export const block = (given) => h("pre", { tabindex: 0 }, asText(given));
 export const empty = (title, hint) => h("div.empty", null, h("strong", null, title), h("span", null, hint));
 export const banner = (tone, title, ...rest) => h("div.banner", { "data-tone": tone }, h("strong", null, title), rest.map((each) => each && h("div", null, each)));
 export const card = (title, ...body) => h("section.card", { key: title }, h("h2", null, title), body);
+export const section = (title, ...body) => h("section.part", { key: title }, h("h3", null, title), body);
+export const meta = (items) => h("span.meta", null, items.filter(Boolean).map((each) => h("span", null, each)));
+export const ruleList = (rules) => h("ul.checks", null, rules.map((rule) => h("li", null, code(rule))));
 export const heading = (title, ...rest) => h("header.page", null, h("h1", { tabindex: -1 }, title), rest);
 export const back = (title, href) => h("a.back", { href, "data-back": true }, `‹ ${title}`);
 export const pairs = (entries) => h("dl.pairs", null, entries.filter(Boolean).map(([name, shown]) => [h("dt", null, name), h("dd", null, shown)]));
@@ -60,6 +63,8 @@ export function value(given, depth = 0) {
   if (Array.isArray(given)) return h("ol.values", null, given.map((each) => h("li", null, value(each, depth + 1))));
   return pairs(entries.map(([name, each]) => [name, value(each, depth + 1)]));
 }
+
+export const content = (given) => (typeof given === "string" ? prose(given) : value(given));
 
 // A column whose name begins with # holds numbers. On a phone, each row becomes a small card.
 export function table(columns, rows) {
@@ -87,7 +92,7 @@ export function save(name, data) {
   setTimeout(() => URL.revokeObjectURL(href), 10_000);
 }
 
-// Asks before `work` is done, and stays open if that fails or gives false. The focus starts on the way out.
+// Asks before `work` is done, and stays open while it is under way, or if it fails or gives false.
 // An `explanation` that is a function is drawn again by the function that is returned.
 export function confirmed(title, explanation, verb, work) {
   const dialog = element("dialog");
@@ -95,6 +100,7 @@ export function confirmed(title, explanation, verb, work) {
   const onclick = async () => {
     if (busy) return;
     [problem, busy] = [null, true];
+    draw();
     try {
       if ((await work()) !== false) return dialog.close();
     } catch (error) {
@@ -103,10 +109,18 @@ export function confirmed(title, explanation, verb, work) {
     busy = false;
     draw();
   };
-  const buttons = [h("button", { onclick: () => dialog.close() }, "Go back"), h("button.primary", { ...ACTS, onclick }, verb)];
+  // What has been sent cannot be taken back, so there is no way out that would suggest it.
+  const oncancel = (event) => {
+    if (busy) event.preventDefault();
+  };
+  const buttons = () => [
+    h("span.muted", { role: "status" }, busy && "Sending…"),
+    h("button", { disabled: busy, onclick: () => dialog.close() }, "Go back"),
+    h("button.primary", { ...ACTS, onclick }, verb),
+  ];
   const body = typeof explanation === "function" ? explanation : () => h("p", null, explanation);
-  const draw = () => render(dialog, h("h2", null, title), body(), h("p.error", { role: "alert" }, problem), h("div.actions", null, buttons));
-  Object.assign(draw(), { ariaLabel: title, onclose: () => dialog.remove() });
+  const draw = () => render(dialog, h("h2", null, title), body(), h("p.error", { role: "alert" }, problem), h("div.actions", null, buttons()));
+  Object.assign(draw(), { ariaLabel: title, oncancel, onclose: () => dialog.remove() });
   addEventListener("hashchange", () => dialog.close(), { once: true });
   document.querySelector("main").append(dialog);
   dialog.showModal();

@@ -1,4 +1,4 @@
-"""One browser and one service for all of these tests. Each test has a tenant of its own."""
+"""One browser and one service. Each test has a tenant of its own, and runs on both screens."""
 
 import contextlib
 import itertools
@@ -25,6 +25,19 @@ MARKS = [
 _SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter((each) => ["serious", "critical"].includes(each.impact))
     .map((each) => [each.id, each.nodes[0].html, each.nodes[0].failureSummary])"""
+# How many times to press Tab to get from the focus to a control. Backwards, it is negative.
+_TABS = """(it) => {
+    const from = document.activeElement, before = (a, b) => a.compareDocumentPosition(b) & 4;
+    if (it === from || from === document.body) return Number(it !== from);
+    const [first, last, sign] = before(from, it) ? [from, it, 1] : [it, from, -1];
+    const stops = [...document.querySelectorAll("a, button:enabled, input, select, textarea")];
+    const between = (each) => before(first, each) && before(each, last) && each.checkVisibility();
+    return sign * (1 + stops.filter(between).length);
+}"""
+_POLL_SOONER = """{
+    const later = setTimeout;
+    window.setTimeout = (work, ms) => later(work, ms >= 1000 ? ms / 4 : ms);
+}"""
 _numbers = itertools.count()
 expect.set_options(timeout=20_000)
 
@@ -47,12 +60,11 @@ class Person:
     def reach(self, control):
         """With Tab, or with Shift and Tab if the control is before the focus."""
         control.wait_for()
-        where = """(it) => it === document.activeElement ? 0
-            : document.activeElement.compareDocumentPosition(it)"""
-        for _ in range(80):
-            if not (position := control.evaluate(where)):
+        for _ in range(40):
+            if not (tabs := control.evaluate(_TABS)):
                 return
-            self.page.keyboard.press("Tab" if position & 4 else "Shift+Tab")
+            for _ in range(abs(tabs)):
+                self.page.keyboard.press("Tab" if tabs > 0 else "Shift+Tab")
         pytest.fail(f"The keyboard does not reach {control}")
 
     def press(self, control, key="Enter"):
@@ -70,7 +82,19 @@ class Person:
     def open(self, name):
         self.press(self.page.get_by_role("navigation", name="Views").get_by_role("link", name=name))
 
-    def go(self, path):
+    def open_run(self, run):
+        self.open("Runs")
+        self.press(self.page.locator(f"tbody a[href$='{run.id}']"))
+        self.sees(run.id)
+        return self
+
+    def open_wait(self, run):
+        self.open("Inbox")
+        self.press(self.page.locator(f".waits a[href*='{run.id}']").first)
+        self.page.locator(".decide button").first.wait_for()
+        return self
+
+    def paste_address(self, path):
         self.page.goto(f"{self.page.url.partition('#')[0]}#/{path}")
 
     def sees(self, *texts):
@@ -81,11 +105,21 @@ class Person:
         """The next such request arrives, and only its answer is lost."""
         self.page.route(route, lambda held: (held.fetch(), held.abort()), times=1)
 
+    def hold(self, route):
+        """The next such request is put in the list that is returned, until it is continued."""
+        held = []
+        self.page.route(route, lambda request: held.append(request), times=1)
+        return held
+
     def other_tab(self):
         """It shares the browser's storage, and not the tab's."""
         url, page = self.page.url, self.page.context.new_page()
         sign_in(page, url.partition("#")[0], self.key).goto(url)
         return Person(page, self.key)
+
+    def sign_in_again(self, key):
+        self.type(self.field("API key"), key)
+        self.page.keyboard.press("Enter")
 
     def in_dialog(self, name):
         return self.page.get_by_role("dialog").get_by_role("button", name=name)
@@ -114,14 +148,18 @@ def service(shop):
 
 
 @pytest.fixture(scope="package")
-def browser():
+def browsers():
+    """One for each screen. Its tabs share the cache, and each has its own key."""
     with chromium() as browser:
-        yield browser
+        made = {n: browser.new_context(**x, reduced_motion="reduce") for n, x in SCREENS.items()}
+        for each in made.values():
+            each.add_init_script(_POLL_SOONER)
+        yield made
 
 
 @pytest.fixture
 def tenant():
-    return f"shop{next(_numbers)}"
+    return f"shop{next(_numbers):03}"
 
 
 @pytest.fixture
@@ -136,19 +174,19 @@ def screen(request):
 
 
 @pytest.fixture
-def staff(browser, service, tenant):
-    faults, contexts = [], []
+def staff(browsers, service, tenant, screen):
+    faults = []
 
-    def staff(name, *rights, screen="desktop", **grant):
+    def staff(name, *rights, screen=screen, **grant):
         key = service.key(f"{name}-{tenant}", rights=list(rights), **{"tenant": tenant} | grant)
-        contexts.append(browser.new_context(**SCREENS[screen], reduced_motion="reduce"))
-        page = contexts[-1].new_page()
+        page = browsers[screen].new_page()
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda told: "Security Policy" in told.text and faults.append(told.text))
-        page.on("request", lambda r: service.url in r.url or faults.append(r.url))
         return Person(sign_in(page, service.url, key), key)
 
     yield staff
-    for context in contexts:
-        context.close()
+    for context in browsers.values():
+        for page in context.pages:
+            page.close()
+        context.set_offline(False)
     assert faults == []

@@ -3,12 +3,15 @@
 import asyncio
 import re
 
+import pytest
 from playwright.sync_api import expect
 
+from callsheet import Client
 from callsheet.contracts.access import Grant
 from callsheet.contracts.runs import Submission
 from callsheet.service.local import LocalBackend
-from tests.serve.console.conftest import MARKS
+from tests.flows import DECLINED
+from tests.serve.console.conftest import MARKS, SCREENS
 from tests.serve.console.shop import MARKUP
 
 pytestmark = MARKS
@@ -19,21 +22,22 @@ def refund(site, order="ORD-1002", user="ann"):
     return site.run("refunds", {"order_id": order, "complaint": "It arrived broken"}, user=user)
 
 
-def at_wait(person, run):
-    person.go(f"inbox?run={run.id}&wait={run.waiting.id}")
-    person.button("Reject").wait_for()
-    return person
+def revoke(service, person):
+    keys = service.store.api_keys
+    service.call(keys.revoke_key(service.call(keys.find(person.key)).id))
 
 
-def test_an_approver_works_through_the_inbox(staff, service, site, shop, tenant, screen):
+def test_an_approver_works_through_the_inbox(staff, service, site, shop, tenant):
     refund(site), refund(site, "ORD-1003", "bob")
     asking = site.run("desk", message="A lamp, please", user="cy")
-    me = staff("ada", *APPROVER, screen=screen)
+    me = staff("ada", *APPROVER)
     me.open("Inbox")
     me.sees("1–3 of 3")
     me.press(me.link("ORD-1002"))
     me.sees("1899.99", "The rule args.amount > 500 sends it", "args.amount > 0", "refunds_clerk")
     me.sees("ann through the key site", "It arrived broken", 'get_order("ORD-1002")', "delivered")
+    context, approve = me.page.locator(".context"), me.button("Approve")
+    assert context.bounding_box()["y"] < approve.bounding_box()["y"]
     me.audit()
     expect(me.field("Note for")).to_have_accessible_description(re.compile("user may be told"))
     me.type(me.field("Note for the model"), "Goodwill, once")
@@ -62,7 +66,7 @@ def test_an_approver_works_through_the_inbox(staff, service, site, shop, tenant,
     again = site.run("desk", message="Pay it in two parts")
     service.client().freeze("desk")
     try:
-        at_wait(me, again).sees("The crew desk is frozen.")
+        me.open_wait(again).sees("The crew desk is frozen.")
     finally:
         service.client().release("desk")
     me.sees(re.compile(r"Already changed.*amount 20\s.*Other runs.*done.*amount 1899.99", re.S))
@@ -72,54 +76,75 @@ def test_an_approver_works_through_the_inbox(staff, service, site, shop, tenant,
     assert 0 < me.button("Approve").bounding_box()["y"] - subject.bounding_box()["y"] < 100
     me.audit()
     site.cancel(again.id)
-    me.go(f"runs/{again.id}")
+    me.press(me.link("Run of desk"))
     me.sees(re.compile(r"cancelled by site.{0,12}done issue_refund.{0,30}amount 20", re.S))
 
 
-def test_a_backlog_of_1000_is_counted_and_a_draft_stays(staff, service, site, shop, tenant):
-    async def fill():
-        grant = Grant(name="batch", tenant=tenant)
-        backend = LocalBackend(service.store, shop.compiled, grant=grant)
-        names = [f"p{n}" for n in range(1000)]
-        for some in (names[:160], *(names[n : n + 20] for n in range(160, 1000, 20))):
-            ids.append(await backend.start(Submission(crew="payouts", input={"payees": some})))
-        await asyncio.gather(*map(backend.wait, ids))
+def pay_many(service, shop, *sizes):
+    """Runs of the tenant `backlog`, each of which waits for so many approvals."""
 
-    ids = []
-    service.call(fill())
-    me = staff("ada", *APPROVER)
+    async def start():
+        grant = Grant(name="batch", tenant="backlog")
+        backend = LocalBackend(service.store, shop.compiled, grant=grant)
+        inputs = ({"payees": [f"p{n}" for n in range(size)]} for size in sizes)
+        ids = [await backend.start(Submission(crew="payouts", input=each)) for each in inputs]
+        return await asyncio.gather(*map(backend.wait, ids))
+
+    return service.call(start())
+
+
+@pytest.fixture(scope="module")
+def older_waits(service, shop):
+    runs, operator = pay_many(service, shop, *[20] * 41), service.client()
+    yield
+    for each in runs:
+        operator.cancel(each.id)
+
+
+def test_a_backlog_of_1000_is_counted_and_a_draft_stays(staff, service, shop, older_waits):
+    (small,), (large,) = pay_many(service, shop, 20), pay_many(service, shop, 160)
+    me, colleague = staff("ada", *APPROVER, tenant="backlog"), service.client()
     me.open("Inbox")
     me.sees("1–25 of 1,000")
     expect(me.link("Inbox").first).to_contain_text("1,000")
-    me.go("inbox?offset=150")
-    rows = me.page.locator(".waits .brief")
-    expect(rows).to_have_text([f"payee p{n}" for n in range(150, 175)])
+    me.audit()
+    me.choose(me.field("Order"), "Newest")
+    rows, pager = me.page.locator(".waits .brief"), me.page.locator(".pager")
+    expect(rows.last).to_have_text("payee p24")
+    for offset in range(25, 175, 25):
+        me.press(me.link("Next page"))
+        expect(rows.first).to_have_text(f"payee p{offset}")
+    expect(rows).to_have_text([f"payee p{n}" for n in (*range(150, 160), *range(15))])
     me.press(me.link("payee p152"))
     me.type(note := me.field("Note for the model"), "Half a thou")
 
-    site.resume(ids[0], "reject", site.get(ids[0]).waits[0].id)
-    me.sees("of 840")  # A rejected item fails its run, and with it the other 159.
+    colleague.resume(large.id, "reject", large.waits[0].id)
+    expect(pager).to_contain_text("of 840")  # A rejected item fails its run, with the other 159.
     me.sees("What you had written was not sent", "Half a thou")
-    me.go("inbox?offset=5000")
-    me.sees("826–840 of 840")
+    me.paste_address("inbox?offset=800")
+    me.sees("801–825 of 840")
     me.page.keyboard.press("j")
     me.type(note, "Still typ")
-    site.cancel(ids[1])
-    me.sees("of 820")
+    colleague.cancel(small.id)
+    expect(pager).to_contain_text("801–820 of 820")
     me.page.keyboard.type("ing")
     expect(note).to_have_value("Still typing")
     me.page.reload()
     expect(note).to_have_value("Still typing")
-    for each in ids[2:]:
-        site.cancel(each)
+    me.audit()
+    me.paste_address("inbox?offset=5000")
+    me.sees("801–820 of 820")
 
 
-def test_of_two_approvers_at_once_each_is_told_what_happened(staff, site, shop, tenant):
-    first, second = staff("ada", *APPROVER), staff("ben", *APPROVER, screen="phone")
+def test_of_two_approvers_at_once_each_is_told_what_happened(
+    staff, service, site, shop, tenant, screen
+):
+    (other,) = SCREENS.keys() - {screen}
+    first, second = staff("ada", *APPROVER, screen=other), staff("ben", *APPROVER)
     for late in ("Approve", "Reject"):
-        run, held = refund(site, user=late), []
-        at_wait(first, run), at_wait(second, run)
-        second.page.route("**/resume?", lambda route, _, held=held: held.append(route), times=1)
+        run = refund(site, user=late)
+        first.open_wait(run), second.open_wait(run)
+        held = second.hold("**/resume?")
         second.press(second.button(late))
         first.press(first.button("Approve"))
         first.sees("You approved this.", "issue_refund has run")
@@ -128,14 +153,30 @@ def test_of_two_approvers_at_once_each_is_told_what_happened(staff, site, shop, 
         second.sees("Your decision was not recorded.", f"ada-{tenant} approved this.")
     assert shop.done(tenant) == [("ORD-1002", 1899.99)] * 2
 
+    run = site.run("desk", message="A lamp, please")
+    second.open_wait(run).type(second.field("The user's answer"), "Red")
+    held = second.hold("**/resume?")
+    second.press(second.button("Answer"))
+    with Client(service.url, second.key) as shares_the_key:
+        shares_the_key.resume(run.id, "answer", run.waiting.id, text="Blue")
+    second.sees("Sending…")
+    held[0].continue_()
+    second.sees(re.compile("not recorded.*with your key.*Blue.*was not sent.*Red", re.S))
+    second.audit()
+
 
 def test_a_lost_connection_never_looks_like_success(staff, site, shop, tenant):
     run, me = refund(site), staff("ada", *APPROVER)
-    at_wait(me, run).type(me.field("Note for the model"), "Fine")
+    me.open_wait(run).type(me.field("Note for the model"), "Fine")
+    me.page.route("**/resume?", lambda proxy: proxy.fulfill(body="<h1>Sign in</h1>"), times=1)
+    me.press(me.button("Approve"))
+    me.sees("Your decision was not recorded.", "You can send it again.")
+
     me.page.context.set_offline(True)
     me.press(me.button("Approve"))
     me.sees("It is not known whether your decision was recorded.", "1899.99")
     expect(me.page.locator(".offline")).to_contain_text("No connection to the service")
+    me.audit()
     me.page.context.set_offline(False)
     me.sees("Your decision was not recorded.", "You can send it again.")
     expect(me.page.locator(".offline")).to_be_empty()
@@ -147,33 +188,63 @@ def test_a_lost_connection_never_looks_like_success(staff, site, shop, tenant):
     assert len(shop.done(tenant)) == 1
 
 
-def test_a_revoked_key_is_shown_no_more_and_a_new_one_finds_the_draft(staff, service, site, tenant):
-    run, me, keys = refund(site), staff("ada", *APPROVER), service.store.api_keys
-    at_wait(me, run).type(me.field("Note for the model"), "Half a thou")
-    own = next(each for each in service.call(keys.list_keys()) if each.name == f"ada-{tenant}")
-    service.call(keys.revoke_key(own.id))
+def test_a_revoked_key_is_shown_no_more_and_its_drafts_stay_in_its_tenant(
+    staff, service, site, tenant
+):
+    run, me = refund(site), staff("ada", "run", *APPROVER)
+    me.open("New run")
+    me.type(me.field("complaint"), "Private")
+    me.open_wait(run).type(me.field("Note for the model"), "Half a thou")
+    revoke(service, me)
     me.sees("This key has been revoked.")
     assert "1899.99" not in me.page.content()
     me.audit()
     me.page.keyboard.type("wrong\n")
     me.sees("The service does not know this key.")
-    me.type(me.field("API key"), service.key("reader", tenant=tenant, rights=list(APPROVER)))
-    me.page.keyboard.press("Enter")
+    me.key = service.key("reader", tenant=tenant, rights=list(APPROVER))
+    me.sign_in_again(me.key)
     expect(me.field("Note for the model")).to_have_value("Half a thou")
+    revoke(service, me)
+    me.sign_in_again(service.key("eve", tenant="rival"))
+    me.open("New run")
+    expect(me.field("complaint")).to_be_empty()
+    site.cancel(run.id)
+
+
+def test_a_failed_undo_is_tried_again_and_then_done_by_hand(staff, site, shop, monkeypatch):
+    monkeypatch.setitem(shop.depot.broken, "release", DECLINED)
+    run = site.run("returns")
+    site.resume(run.id, "approve", next(each.id for each in run.waits if each.for_a_person))
+    me = staff("ada", *APPROVER).open_run(site.wait(run.id))
+    me.sees("'book' could not be undone.", "The card was declined.")
+    expect(me.page.get_by_role("group", name="what would it have returned")).to_have_count(0)
+    me.audit()
+    me.press(me.button("Try again"))
+    me.sees("You had it tried again.")
+    me.press(me.link("Next", exact=True))
+    me.press(me.button("Skip the undo"))
+    me.sees("The change stays in effect")
+    me.press(me.in_dialog("Go back"))
+    me.press(me.button("It was done by hand"))
+    me.audit()
+    assert site.wait(run.id).undone == []
+    me.press(me.in_dialog("It was done by hand"))
+    me.sees("You said that the undo was done by hand.", re.compile("Undone.*by hand, by ada", re.S))
 
 
 def test_a_write_is_approved_twice_runs_is_in_doubt_and_is_settled(
     staff, service, site, shop, tenant
 ):
+    shop.bank.clear()
     given = {"account": 2**60 + 1, "note": f"{MARKUP}\u00ad\u200e1"}
-    run, me = site.run("wires", given, user=MARKUP), staff("ada", "run", *APPROVER, screen="phone")
-    me.go(f"runs/{run.id}")
+    run, me = site.run("wires", given, user=MARKUP), staff("ada", "run", *APPROVER)
+    me.open_run(run)
     me.sees(str(2**60 + 1), MARKUP, "‹U+00AD›", "two different people must approve")
     me.type(me.field("Note for the model"), "Only if it is back")
     me.press(me.button("Approve"))
     me.sees("It still needs another person's approval.")
     expect(me.button("Approve")).to_have_count(0)
-    second = at_wait(staff("ben", *APPROVER), run)
+    second = staff("ben", *APPROVER).open_wait(run)
     second.sees(f"ada-{tenant} approved this: “Only if it is back”")
     second.press(second.button("Approve"))
     me.sees("transfer is under way.", "It may already have taken effect.")
@@ -203,7 +274,7 @@ def test_a_write_is_approved_twice_runs_is_in_doubt_and_is_settled(
     for each in (site, service.client()):
         each.wait(each.resume(run.id, "approve", run.waiting.id).id)
     site.cancel(run.id)
-    me.go(f"runs/{run.id}")
+    me.open_run(run)
     me.press(me.button("It did not happen"))
     me.sees("which repeats it if it did happen")
     assert site.wait(run.id).waiting.kind == "in_doubt"
@@ -224,17 +295,24 @@ def hammer(page, button, seconds):
     page.mouse.dblclick(*place)
 
 
+@pytest.mark.parametrize("screen", ["desktop"])  # The one test with a mouse.
 def test_no_click_lands_on_something_that_was_not_seen(staff, site, shop, tenant):
     run = site.run("payouts", {"payees": ["a", "b", "c"]})
-    me = at_wait(staff("ada", "run", *APPROVER), run)
+    me = staff("ada", "run", *APPROVER).open_wait(run)
     hammer(me.page, me.button("Approve"), 1.3)
     me.sees("You approved this.", "pay_out has run")
     hammer(me.page, me.link("Next", exact=True), 1.3)
     expect(me.page.locator(".matter dd")).to_have_text("b")
+    me.reach(me.button("Approve"))
+    for _ in range(10):  # The key is held down.
+        me.page.keyboard.down("Enter")
+        me.page.wait_for_timeout(30)
+    me.page.keyboard.up("Enter")
+    me.sees("You approved this.", "pay_out has run")
 
-    me.go(f"runs/{run.id}")
+    me.open_run(run)
     hammer(me.page, me.button("Cancel run"), 0.3)
     assert site.get(run.id).status == "waiting"
     hammer(me.page, me.in_dialog("Cancel run"), 1.3)
     me.button("Resume").wait_for()
-    assert (site.get(run.id).status, shop.done(tenant)) == ("cancelled", [("a",)])
+    assert (site.get(run.id).status, shop.done(tenant)) == ("cancelled", [("a",), ("b",)])

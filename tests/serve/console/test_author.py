@@ -11,10 +11,8 @@ from tests.serve.console.test_approver import refund
 pytestmark = MARKS
 
 
-def test_the_author_follows_a_field_to_its_call_and_reads_a_prompt(
-    staff, site, shop, screen, monkeypatch
-):
-    run, me = refund(site, "ORD-1001"), staff("dev", "run", "read", screen=screen)
+def test_the_author_follows_a_field_to_its_call_and_reads_a_prompt(staff, site, shop, monkeypatch):
+    run, me = refund(site, "ORD-1001"), staff("dev", "run", "read")
     sent = [each["content"] for each in shop.model.requests[-3]["messages"] if each["content"]]
     me.press(me.link("ORD-1001"))
     me.press(me.link("verified by issue_refund.refund_id"))
@@ -51,8 +49,8 @@ def test_the_author_follows_a_field_to_its_call_and_reads_a_prompt(
     me.audit()
 
 
-def test_the_author_chats_with_a_crew_and_confirms_its_calls(staff, site, shop, tenant, screen):
-    me = staff("dev", "run", "read", screen=screen)
+def test_the_author_chats_with_a_crew_and_confirms_its_calls(staff, site, shop, tenant):
+    me = staff("dev", "run", "read")
     me.open("Chat")
     me.choose(me.field("Crew"), "desk")
     said = me.page.locator(".bubble")
@@ -90,8 +88,8 @@ def test_the_author_chats_with_a_crew_and_confirms_its_calls(staff, site, shop, 
     site.cancel(site.runs().runs[0].id)
 
 
-def test_the_form_takes_nested_and_optional_inputs_exactly(staff, site, screen):
-    me = staff("dev", "run", "read", screen=screen)
+def test_the_form_takes_nested_and_optional_inputs_exactly(staff, site):
+    me = staff("dev", "run", "read")
     me.open("New run")
     me.choose(me.field("Crew"), "orders")
     price, code = me.page.get_by_label("price"), me.field("zip")
@@ -114,8 +112,10 @@ def test_the_form_takes_nested_and_optional_inputs_exactly(staff, site, screen):
     me.page.keyboard.press("Enter")
     expect(code).to_have_accessible_description(re.compile('"123" does not match'))
     me.type(code, "12345")
-    me.field("photo").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"Hi"})
-    me.page.keyboard.press("Enter")
+    with me.page.expect_file_chooser() as chooser:
+        me.press(me.field("photo"), "Space")
+    chooser.value.set_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"Hi"})
+    me.press(me.button("Start run"))
     me.sees("completed", str(2**60 + 1))
     given = site.trace(site.runs().runs[0].id)[0].event.input
     assert given.pop("photo")["file"] == "a.txt"
@@ -137,7 +137,9 @@ def test_a_run_whose_answer_was_lost_is_started_once(staff, site, shop, tenant):
         person.press(person.button("Start run"))
 
     me = staff("dev", "run", "read")
-    me.go("start?crew=refunds")
+    me.open("Crews")
+    me.audit()
+    me.press(me.link("New run: refunds"))
     me.lose_reply("**/v1/runs?")
     fill(me)
     me.sees("The run may have started.")
@@ -150,6 +152,7 @@ def test_a_run_whose_answer_was_lost_is_started_once(staff, site, shop, tenant):
     other.sees("completed")
     fill(me)
     me.sees("The same run was started")
+    me.audit()
     assert (len(site.runs().runs), len(shop.done(tenant))) == (1, 1)
     me.press(me.in_dialog("Start another"))
     me.sees("completed")
@@ -158,11 +161,11 @@ def test_a_run_whose_answer_was_lost_is_started_once(staff, site, shop, tenant):
 
 def test_a_flow_shows_its_timers_events_and_undos(staff, site):
     run, me = site.run("returns"), staff("dev", "run", "read", "approve")
-    me.go(f"runs/{run.id}")
-    me.sees("Sleeps until", "Waits for back")
+    me.open_run(run).sees("Sleeps until", "Waits for back")
     me.press(me.button("Send this event"))
     me.press(me.button("Send event"))
     expect(me.field("weight")).to_have_accessible_description("This is required.")
+    me.audit()
     me.type(me.field("weight"), "0")
     me.press(me.button("Send event"))
     me.sees("The event was sent.", re.compile("was passed over.*weight > 0", re.S))
@@ -185,8 +188,42 @@ def test_a_flow_shows_its_timers_events_and_undos(staff, site):
     me.press(me.field("Problems only"), "Space")
     expect(steps.filter(has_text='"weight":2')).to_have_count(0)
 
-    me.go("crews/returns")
+    me.open("Crews")
+    me.press(me.link("returns", exact=True))
     me.sees("if parcel fails", "can be undone")
-    me.go("crews/posts")
+    me.press(me.link("‹ Crews"))
+    me.press(me.link("posts", exact=True))
     me.sees("first, after retry", "after draft, routes", "after good and count, reviewed")
     expect(me.page.locator(".graph path")).to_have_count(5)
+    me.audit()
+
+
+def test_a_page_that_is_behind_sends_no_event_and_resumes_nothing_twice(staff, site):
+    run, me = site.run("returns"), staff("dev", "run", "read")
+    updates = me.hold(re.compile(r"/timeline\?start"))
+    me.open_run(run).press(me.button("Send this event"))
+    me.type(me.field("weight"), "3")
+    site.send_event("back", data={"weight": 2})
+    site.wait(run.id)
+    me.press(me.button("Send event"))
+    me.sees("so nothing more is sent")
+    me.press(me.in_dialog("Go back"))
+    updates[0].continue_()
+    site.cancel(run.id)
+
+    run = site.run("payouts", {"payees": ["a"]})
+    site.wait(site.cancel(run.id).id)
+    me.open_run(run).press(me.button("Resume"))
+    held = me.hold("**/resume?")
+    with me.page.expect_request("**/resume?"):
+        me.press(me.in_dialog("Resume"))
+    me.page.keyboard.press("Escape")
+    me.sees("Sending…")
+    held[0].fetch(), held[0].abort()
+    me.sees("It is not known whether this was done.")
+    assert site.wait(run.id).status == "waiting"
+    site.wait(site.cancel(run.id).id)
+    me.press(me.in_dialog("Resume"))
+    me.sees("The run has already been resumed")
+    me.audit()
+    assert site.get(run.id).status == "cancelled"

@@ -19,15 +19,19 @@ from tests.store.test_versions import serving, take_over
 pytestmark = MARKS
 
 
-def test_the_operator_decides_for_a_tenant_and_reads_its_usage(staff, site, shop, tenant, screen):
+def test_the_operator_decides_for_a_tenant_and_reads_its_usage(staff, site, shop, tenant):
     site.run("desk", message="Hi there", user="ann", conversation="c1")
     refund(site)
-    me = staff("olga", *RIGHTS, screen=screen, tenant="default")
+    me = staff("olga", *RIGHTS, tenant="default")
     me.type(me.field("Tenant"), tenant)
     expect(me.page.locator("tbody tr")).to_have_count(2)
     me.press(me.link("ann", exact=True).first)
     me.sees(f"Tenant {tenant}", "Hello. How can I help?")
     me.open("Inbox")
+    expect(me.field("Tenant")).to_contain_text(tenant)
+    me.choose(me.field("Tenant"), tenant)
+    me.sees("1–1 of 1")
+    me.audit()
     me.press(me.link(re.compile(f"ORD-1002.*{tenant}$")))
     me.press(me.button("Approve"))
     me.sees(f"Tenant {tenant}", "issue_refund has run")
@@ -53,7 +57,7 @@ def test_the_operator_watches_the_scheduler_and_freezes_a_crew(staff, service, s
     traffic = Traffic(admitted=8, queued=31, prompt_tokens=1000, cached_tokens=850)
     service.call(service.store.model_load.exchange("busy", "runner", Report(traffic=traffic)))
     service.call(take_sample(service.store, {"default": "busy"}))
-    me = staff("olga", *RIGHTS, screen=screen, tenant="default")
+    me = staff("olga", *RIGHTS, tenant="default")
     me.open("Health")
     me.sees("No run can be served.", "Queued 31 peak 31", "85%", "Redis memory", "Versions")
     me.sees("Quarantined: get_page.", "The breaker of get_order is open for 1 tenant.", "unlucky")

@@ -1,10 +1,12 @@
 """The routes that exist for the console."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from callsheet.actors.state import state_of
@@ -18,6 +20,20 @@ from tests.desk import one_task
 from tests.serve.test_gateway import http
 
 pytestmark = pytest.mark.xdist_group("console")
+
+
+def test_the_page_names_every_module_and_they_are_compressed_and_kept(service):
+    with httpx.Client(base_url=service.url) as browser:
+        page = browser.get("/")
+        preloaded = re.findall(r'modulepreload" href="([^"]+)', page.text)
+        files = {Path(each).name: browser.get(each) for each in preloaded}
+    imported = {name for x in files.values() for name in re.findall(r'from "\./(.+)"', x.text)}
+    assert imported | {"app.js"} == files.keys()
+    told = files["app.js"].headers
+    assert (page.headers["cache-control"], told["content-encoding"]) == ("no-cache", "gzip")
+    assert "immutable" in told["cache-control"]
+    sources = re.findall(r"-src ([^;]+)", page.headers["content-security-policy"])
+    assert (sources[0], set(sources[1:])) == ("'none'", {"'self'"})
 
 
 def test_the_inbox_counts_only_what_a_key_reaches(service, site, tenant):

@@ -11,13 +11,13 @@ from tests.serve.console.test_approver import refund
 pytestmark = MARKS
 
 
-def test_support_finds_a_run_and_reads_what_was_and_was_not_done(staff, site, screen):
+def test_support_finds_a_run_and_reads_what_was_and_was_not_done(staff, site):
     paid = refund(site, "ORD-1001", "annika.berg")
     talk = {"user": "annika.berg", "conversation": "c1"}
     site.run("desk", message="Hi there", **talk)
     site.run("desk", message="Refund my teapot", **talk)
     site.run("desk", message="Hi", user="bob")
-    me = staff("sam", "read", screen=screen)
+    me = staff("sam", "read")
     rows = me.page.locator("tbody tr")
     expect(rows).to_have_count(4)
     none, refused = "No tool changed anything", re.compile("not done issue_refund.*amount 12")
@@ -50,23 +50,25 @@ def test_support_finds_a_run_and_reads_what_was_and_was_not_done(staff, site, sc
     me.press(me.link("Conversation"))
     me.sees("Hi there", "This run")
 
-    today = date.today()
-    for start, found in ((today + timedelta(1), 0), (today, 4)):
-        me.go(f"runs?from={start}&to={today + timedelta(1)}")
-        me.sees("bob" if found else "No run matches")
-        expect(rows).to_have_count(found)
+    me.open("Runs")
+    me.choose(me.field("From"), f"{date.today():%m%d%Y}")
+    me.sees("bob")
+    expect(rows).to_have_count(4)
+    me.choose(me.page.get_by_label("To", exact=True), f"{date.today() - timedelta(1):%m%d%Y}")
+    me.sees("No run matches")
 
 
 def test_going_back_returns_to_the_same_place_in_a_long_list(staff, site):
     for number in range(30):
         site.run("desk", message=f"Hi {number}")
-    me = staff("sam", "read", screen="phone")
+    me = staff("sam", "read")
     me.reach(row := me.link("Hi 12"))
     top = me.page.evaluate("scrollY")
     me.page.keyboard.press("Enter")
     me.press(me.link("‹ Runs"))
     expect(row).to_be_focused()
     assert me.page.evaluate("scrollY") == top > 0
+    me.audit()
 
 
 def test_a_tenant_sees_nothing_of_another(staff, site):
@@ -79,8 +81,9 @@ def test_a_tenant_sees_nothing_of_another(staff, site):
         (f"runs/{run.id}", "There is no run"),
         ("runs?q=ann", "No run matches"),
         (f"inbox?run={run.id}&wait={run.waiting.id}", "There is no run"),
-        ("health", "This needs a key with the right metrics."),
+        ("health", "This needs a key with the right “metrics”."),
     ):
-        me.go(path)
+        me.paste_address(path)
         me.sees(told)
+    me.audit()
     site.cancel(run.id)

@@ -31,14 +31,18 @@ class Sweeper:
     def __init__(self, store: Store, own: RolloutControl, generation: str) -> None:
         self._store, self._own, self._generation = store, own, generation
         self._project = own.release.settings.name
-        self._seen: set[str] = set()
+        self._seen: object = None
         self._due = -math.inf
         self._sweeping: asyncio.Task[None] | None = None
 
     def sweep_if_due(self, history: History) -> None:
-        if (needed := applications.needed(self._project, history)) != self._seen:
-            self._seen, self._due = needed, -math.inf
-        if time.monotonic() > self._due and (not self._sweeping or self._sweeping.done()):
+        if self._sweeping and not self._sweeping.done():
+            return
+        # A rollout can begin and fail while another generation has the queue.
+        now = applications.needed(self._project, history), history.latest and history.latest.id
+        if now != self._seen:
+            self._seen, self._due = now, -math.inf
+        if time.monotonic() > self._due:
             self._sweeping = asyncio.create_task(self._sweep())
 
     def cancel(self) -> None:

@@ -57,6 +57,7 @@ class Process:
     def __init__(self, cluster, release, crashes_at=None):
         self.cluster, self.release, self.crashes_at = cluster, release, crashes_at
         self.store, self.dead, self.generation = Store(cluster.store.address), False, None
+        self.send = self.store.connection.command
         for name in ("command", "script"):
             real = getattr(self.store.connection, name)
             setattr(self.store.connection, name, self._unless_dead(real))
@@ -150,6 +151,7 @@ class Cluster:
                 await asyncio.sleep(0.005)
         process.dead, self.statuses[process.release.application] = True, "UNHEALTHY"
         await process.stop()
+        await process.send("PING")  # What it had sent has arrived.
         await self.store.maintenance.hold(f"{GENERATION}:{process.generation}", "here", 0)
 
     async def serves_alone(self, version):

@@ -97,7 +97,8 @@ def as_raised(error: Exception) -> Raised:
     passing = {ConnectionError: "unavailable", TimeoutError: "timeout"}.items()
     code = next((code for kind, code in passing if isinstance(error, kind)), "tool_error")
     cause, place = _origin(error)
-    text = f"{type(cause).__name__}: {cause}".encode(errors="replace").decode()
+    message = traceback.TracebackException(type(cause), cause, None)  # Its `__str__` may raise.
+    text = f"{type(cause).__name__}: {message}".encode(errors="replace").decode()
     return Raised(code, shorten(mask_secrets(text), 500) + place, type(cause).__name__ + place)
 
 

@@ -135,3 +135,17 @@ def test_async_tools_share_one_loop(start):
 
     start(one_task(note), call("note", n=1), call("note", n=2), "Done.").run()
     assert len(loops) == 1
+
+
+def test_an_exception_that_cannot_be_printed_is_still_the_tools_error(start):
+    class Detached(Exception):
+        def __str__(self):
+            return self.row
+
+    @tool(effect="read", retries=0)
+    def look() -> str:
+        raise Detached
+
+    runtime = start(one_task(look), call("look"), "It failed.")
+    (failed,) = events(runtime, runtime.run(), "tool_failed")
+    assert (failed.problem.code, "Detached" in failed.detail) == ("tool_error", True)

@@ -46,14 +46,15 @@ def _parameters(spec: ToolSpec) -> list[str]:
 class Renames:
     def __init__(self, facts: Iterable[Fact] = ()) -> None:
         self.facts = frozenset(facts)
-        self._told: dict[str, dict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))
+        self._by_kind: dict[str, dict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))
         for kind, tool, *rest in sorted(self.facts):
-            self._told[kind][tool].append(tuple(rest))
+            self._by_kind[kind][tool].append(tuple(rest))
 
     def _of(self, kind: str, tool: str) -> list[Fact]:
-        return self._told[kind].get(tool, [])
+        return self._by_kind[kind].get(tool, [])
 
     def _lineage(self, tool: str, afresh: bool = False) -> list[str]:
+        """Its name and then its earlier ones, unless it starts `afresh`."""
         return [tool] if afresh else _reached(tool, lambda x: (f[0] for f in self._of(_FROM, x)))
 
     def _aliases(self, tools: Iterable[str]) -> list[Fact]:
@@ -63,6 +64,7 @@ class Renames:
         return _reached(argument, lambda x: (old for old, new in self._aliases(tools) if new == x))
 
     def _keyed(self, tools: list[str], arguments: Collection[str]) -> Iterator[Naming]:
+        """Each `once_per` key of these tools that is made of `arguments`, under whatever names."""
         earlier = {each: self._earlier(tools, each) for each in arguments}
         for tool in tools:
             for theirs in self._of(_ONCE, tool):
@@ -101,7 +103,7 @@ class Renames:
 
     def family(self, tool: str) -> list[str]:
         """All the names that it is declared to have had, earlier or later."""
-        later = self._told[_FROM]
+        later = self._by_kind[_FROM]
         return _reached(
             tool, lambda x: [*self._lineage(x), *(n for n in later if (x,) in later[n])]
         )
@@ -135,6 +137,8 @@ class Renames:
         return Renames([*facts, *((_APART, *each[1:]) for each in beside)])
 
     def _learnt(self, spec: ToolSpec, names: Collection[str]) -> Iterator[Fact]:
+        """What a tool declares, and what can be guessed: a key with one argument replaced has had
+        it renamed, and a new write with the shape of one that has gone may be that one."""
         name, key, own = spec.name, tuple(sorted(spec.once_per)), tuple(_parameters(spec))
         yield from ((_FROM, name, old) for old in spec.renamed_from or ())
         yield from ((_ALIAS, name, *pair) for pair in spec.aliases.items())
@@ -151,7 +155,7 @@ class Renames:
         yield _TAKES, name, *own
         if spec.renamed_from is None and not self._of(_TAKES, name):
             for kind, shape in ((_ONCE, key), (_TAKES, own)):
-                for other, shapes in self._told[kind].items():
+                for other, shapes in self._by_kind[kind].items():
                     if shape and shape in shapes and other not in names:
                         yield from ((_LIKE, name, other), (_LIKE, other, name))
 

@@ -41,6 +41,7 @@ class _Span:
 def _of_event(
     state: State, entry: e.Entry, steps: Counter[str], tries: Counter[str]
 ) -> _Span | None:
+    """`steps` and `tries` count along, to name each span as the `traceparent` that was sent."""
     event, times = entry.event, (entry.at - (entry.took or 0), entry.at)
     problem = getattr(event, "problem", None)
     if isinstance(event, e.ModelSwitched):
@@ -48,7 +49,7 @@ def _of_event(
     if isinstance(event, e.ModelReplied | e.ModelFailed):
         name = model_span(event.task, steps[event.task], tries[event.task])
         model = event.real_name or event.model
-        told: JsonObject = {
+        attributes: JsonObject = {
             "gen_ai.request.model": model,
             "callsheet.model": event.model,
             "callsheet.purpose": purpose_of(state.tasks[event.task]),
@@ -56,19 +57,20 @@ def _of_event(
         if isinstance(event, e.ModelFailed):
             tries[event.task] += 1
             return _Span(
-                name, f"task:{event.task}", "chat", model, *times, told, event.problem.code
+                name, f"task:{event.task}", "chat", model, *times, attributes, event.problem.code
             )
         steps[event.task], tries[event.task] = steps[event.task] + 1, 0
-        told["gen_ai.usage.input_tokens"] = event.prompt_tokens
+        attributes["gen_ai.usage.input_tokens"] = event.prompt_tokens
         if event.cached_tokens:
-            told["gen_ai.usage.cache_read.input_tokens"] = event.cached_tokens
-        told["gen_ai.usage.output_tokens"] = event.completion_tokens
-        return _Span(name, f"task:{event.task}", "chat", model, *times, told)
+            attributes["gen_ai.usage.cache_read.input_tokens"] = event.cached_tokens
+        attributes["gen_ai.usage.output_tokens"] = event.completion_tokens
+        return _Span(name, f"task:{event.task}", "chat", model, *times, attributes)
     if isinstance(event, e.ToolEnded) and entry.took is not None:
         call = state.invocation(event.call)
-        told = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": str(call.id)}
+        attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": str(call.id)}
         tries[name := call_span(call.id)] += 1  # A write in doubt is heard of again.
-        name += f":{entry.seq}" * (tries[name] > 1)
+        if tries[name] > 1:
+            name += f":{entry.seq}"
         parent = _RUN if isinstance(call, FunctionCall) else f"task:{call.task}"
         return _Span(
             name,
@@ -76,7 +78,7 @@ def _of_event(
             "execute_tool",
             call.tool,
             *times,
-            told,
+            attributes,
             problem and standard_code(problem.code),
         )
     if isinstance(event, e.FactsRecalled):
@@ -97,9 +99,9 @@ def _spans(state: State, entries: Sequence[e.Entry]) -> Iterator[_Span]:
             tasks.setdefault(entry.event.task, [entry.at, entry.at])[1] = entry.at
     for name, (start, end) in tasks.items():
         task = state.tasks[name]
-        told = {"gen_ai.agent.name": task.spec.name, "callsheet.task": name}
+        attributes = {"gen_ai.agent.name": task.spec.name, "callsheet.task": name}
         parent = f"task:{task.parent.name}" if task.parent else _RUN
-        yield _Span(f"task:{name}", parent, "invoke_agent", task.spec.name, start, end, told)
+        yield _Span(f"task:{name}", parent, "invoke_agent", task.spec.name, start, end, attributes)
     crew, ended = state.definition.name, state.end
     facts = {"gen_ai.workflow.name": crew, "callsheet.status": ended and ended.status}
     error = ended.reason.code if ended and ended.reason and ended.status == "failed" else None
@@ -112,10 +114,8 @@ class Spans:
     def __init__(self) -> None:
         self._processor = BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=50_000)
         name = os.environ.get("OTEL_SERVICE_NAME") or "callsheet"
-        self._resource, self._scope = (
-            Resource.create({"service.name": name}),
-            InstrumentationScope("callsheet"),
-        )
+        self._resource = Resource.create({"service.name": name})
+        self._scope = InstrumentationScope("callsheet")
 
     def export(self, state: State, entries: Sequence[e.Entry]) -> None:
         """Of a run that was resumed, only what has ended since its last end."""
@@ -129,20 +129,17 @@ class Spans:
         for span in (each for each in _spans(state, entries) if each.end > since):
             parent = span_id(run_id, span.parent) if span.parent else outer and outer[36:52]
             own = {"gen_ai.operation.name": span.operation, "callsheet.run.id": run_id}
-            own |= (
-                {"gen_ai.provider.name": "callsheet"}
-                if span.operation in ("chat", "invoke_agent")
-                else {}
-            )
+            if span.operation in ("chat", "invoke_agent"):
+                own["gen_ai.provider.name"] = "callsheet"
+            if span.error:
+                own["error.type"] = span.error
             self._processor.on_end(
                 ReadableSpan(
                     name=f"{span.operation} {span.subject}",
                     context=context(span_id(run_id, span.name)),
                     parent=context(parent) if parent else None,
                     resource=self._resource,
-                    attributes=own
-                    | span.attributes
-                    | ({"error.type": span.error} if span.error else {}),
+                    attributes=own | span.attributes,
                     kind=SpanKind.CLIENT if span.operation == "chat" else SpanKind.INTERNAL,
                     status=Status(StatusCode.ERROR if span.error else StatusCode.UNSET),
                     start_time=int(span.start * 1e9),

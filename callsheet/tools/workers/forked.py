@@ -45,7 +45,8 @@ class _Process:
         self._lifeline: int | None = None
         self._toolbox: Toolbox | None = None
 
-    def obey(self) -> None:
+    def run(self) -> None:
+        """A forked copy goes on in this loop, with its own link, until it is told to serve."""
         while True:
             (order, *details), descriptors = receive(self._link)
             if order == "fork":
@@ -92,7 +93,8 @@ class _Process:
         except Exception as error:
             return error if isinstance(error, ProjectError) else Unavailable(last_line(error))
         remote = {name: code for name, code in compiled.functions.items() if not is_python(code)}
-        files = {name: getattr(each, "__dict__", {}).get("__file__") for name, each in _modules()}
+        modules = sys.modules.copy().items()
+        files = {name: getattr(each, "__dict__", {}).get("__file__") for name, each in modules}
         return Loaded(
             replace(compiled, functions=remote),
             compiled.functions.keys() - remote.keys(),
@@ -124,10 +126,6 @@ class _Process:
             os.dup2(nothing.fileno(), self._link.fileno(), inheritable=False)
 
 
-def _modules() -> list[tuple[str, object]]:
-    return list(sys.modules.items())
-
-
 def _end_with(lifeline: int) -> None:
     """The kernel kills this process and its children as the executor's end of the pipe closes.
 
@@ -142,6 +140,7 @@ def _end_with(lifeline: int) -> None:
 
 
 def _held() -> tuple[int, int]:
+    """How many threads and descriptors this process has."""
     process = psutil.Process()
     return max(process.num_threads(), threading.active_count()), process.num_fds()
 
@@ -166,7 +165,7 @@ def main(descriptor: int) -> NoReturn:
     link = socket.socket(fileno=descriptor)
     try:
         load = receive(link)[0]  # Unpickling it may import, so that is left to whoever loads.
-        _Process(link, lambda: pickle.loads(load)()).obey()
+        _Process(link, lambda: pickle.loads(load)()).run()
     except ConnectionError:
         pass
     except BaseException:

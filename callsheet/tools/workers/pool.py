@@ -47,8 +47,8 @@ class Workers:
         os.environ.update(loaded.environment)
         own = dict.fromkeys(loaded.python, partial(WorkerTool, self))
         self.toolbox = Toolbox(loaded.compiled, own)
-        self._all: set[WorkerProcess] = set()
-        self._fresh: list[WorkerProcess] = []
+        self._all: set[WorkerProcess] = set()  # With those that are retired and not yet ended.
+        self._fresh: list[WorkerProcess] = []  # Never lent.
         self._lent: dict[Key, WorkerProcess] = {}
         self._waiting: dict[Key, list[asyncio.Future[None]]] = {}
         self._starting: set[asyncio.Task[None]] = set()
@@ -85,6 +85,12 @@ class Workers:
     def _arrange(self) -> None:
         self._full = len(self._all) + len(self._starting) >= MAX_WORKERS or not self._has_room()
         idle = [key for key in self._idle() if key not in self._waiting]
+        self._hand_out(idle)
+        self._make_room_or_start(idle)
+        self._arranging = False
+
+    def _hand_out(self, idle: list[Key]) -> None:
+        """Wake those who wait, in order, until one finds no worker. It takes from `idle`."""
         for key, turns in list(self._waiting.items()):
             if turns := [each for each in turns if not each.done()]:
                 if not (worker := self._lent.get(key) or self._free(key, idle)):
@@ -95,6 +101,8 @@ class Workers:
             del self._waiting[key]
             for turn in turns:
                 turn.set_result(None)
+
+    def _make_room_or_start(self, idle: list[Key]) -> None:
         wanted = sum(key not in self._lent for key in self._waiting)
         if self._full and wanted > len(self._starting) and idle:
             self._lent[idle[0]].retire()
@@ -103,7 +111,6 @@ class Workers:
         at_once = _FORKS_AT_ONCE if self._template.loaded.can_fork else os.cpu_count() or 1
         for _ in range(min(wanted, room, at_once) - len(self._starting)):
             self._start_one()
-        self._arranging = False
 
     def _has_room(self) -> bool:
         """After a worker has failed to start, tenants take turns at those that there are."""
@@ -158,9 +165,9 @@ class Workers:
         if self._waiting:
             self._arrange_soon()
 
-    def _blame(self, worker: WorkerProcess, deed: str) -> None:
+    def _blame(self, worker: WorkerProcess, offence: str) -> None:
         if suspects := worker.suspects:
-            _log.warning("%s %s its worker.", " or ".join(sorted(suspects)), deed)
+            _log.warning("%s %s its worker.", " or ".join(sorted(suspects)), offence)
             self._offences.add(*charge(suspects))
 
     async def _watch(self) -> None:
@@ -172,8 +179,8 @@ class Workers:
                     self._blame(hog, "used up the memory in")
                 hog.kill()
             for key, worker in list(self._lent.items()):
-                if deed := watchdog.offence(worker, alone=bool(key[1])):
-                    self._blame(worker, deed)
+                if offence := watchdog.offence(worker, alone=bool(key[1])):
+                    self._blame(worker, offence)
                     worker.retire()
             for worker in (each for each in self._all if each.retired):
                 worker.yield_cpu()
@@ -182,6 +189,7 @@ class Workers:
                 self._arrange_soon()
 
     def _trim(self, now: float) -> None:
+        """End idle workers beyond the number that is kept."""
         extra = len(self._lent) + len(self._fresh) - self._spare - KEPT_WORKERS
         if extra > 0:
             idle = [*self._fresh[self._spare :], *(self._lent[key] for key in self._idle())]

@@ -37,6 +37,8 @@ _VERBS: dict[Action, frozenset[str]] = {
     "rerun": _words("restart reboot reload refresh rebuild build compile sync deploy redeploy"),
     "other": _words("add remove delete cancel issue pay charge transfer append insert"),
 }
+_ONLY_VERBS = _words("send sender notify publish create submit")  # Unlike "email" or "book".
+_LOOKS = _VERBS["read"] | _words("calculator convert converter estimate quote analyze validate")
 _PAYS = _words(
     "refund pay payment payout charge transfer credit debit reimburse withdraw deposit wire tip "
     "compensate compensation remit disburse"
@@ -183,6 +185,12 @@ class Profile:
             self._learn(name, inner)
         for key, inner in schema.get("properties", {}).items():
             self._learn(key, inner)
+
+    @property
+    def surely_changes(self) -> bool:
+        """Whether its name, or a sum of money that it takes, shows that it is no read."""
+        acts = self.sums or not _ONLY_VERBS.isdisjoint(self.words)
+        return bool(acts) and self.action != "read" and _LOOKS.isdisjoint(self.words)
 
     def is_numeric(self, name: str) -> bool:
         return name in self._numeric

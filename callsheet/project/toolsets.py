@@ -9,6 +9,7 @@ from callsheet.base.errors import last_line, suggest
 from callsheet.base.schemas import object_of
 from callsheet.base.values import JsonObject
 from callsheet.contracts.built_in import BUILT_IN, RUN_PYTHON, Interpreter
+from callsheet.contracts.subjects import Profile
 from callsheet.contracts.tools import identifier, tool_name
 from callsheet.project.documents import Document
 from callsheet.project.sources import Imported, Sources
@@ -110,7 +111,8 @@ class ToolCatalog:
         if entry:
             origin = self._main.part("tools", name)
             spec |= entry.model_dump(exclude_unset=True, exclude=_HTTP_KEYS)
-        if not (offers[-1].effect_known or (entry and "effect" in entry.model_fields_set)):
+        known = offers[-1].effect_known or (entry and "effect" in entry.model_fields_set)
+        if not (known or Profile(name, "", spec.get("parameters", {}), ()).surely_changes):
             spec |= {"assumed": True}
             message = f"'{name}' does not say what it changes, so it counts as a write."
             line = f"{name}: {{effect: read}}"

@@ -85,7 +85,7 @@ DESK = {
     "src/desk/config/tasks.yaml": "pay: {description: 'Pay {who}.', expected_output: e, agent: clerk}",
 }
 LINES = [
-    *(call("pay_someone", amount=n) for n in (500, 0, 5, 0)),
+    *(call("pay_someone", amount=n) for n in (500, 5, 0, 3)),
     answer(paid=50),
     answer(paid=5),
 ]
@@ -97,13 +97,13 @@ def desk(tmp_path):
 
 
 def assert_ran_as_written(run, requests, ledger):
-    assert (run.output, ledger.read_text(), len(run.unknown_effects)) == ("5 paid", "0 5 ", 1)
+    assert (run.output, ledger.read_text(), len(run.unknown_effects)) == ("5 paid", "5 0 ", 1)
     assert prompt(requests[0]).startswith("Pay Ann.")
     told = [last_said(request) for request in requests[1:5]]
     assert [each if isinstance(each, str) else each["error"]["code"] for each in told] == [
         "permission_denied",
-        "outcome_unknown",
         "paid 2 ***",
+        "outcome_unknown",
         "outcome_unknown",
     ]
 
@@ -114,18 +114,49 @@ def test_a_crewbase_project_runs_with_its_tools_guardrails_and_hooks(desk, start
     assert_ran_as_written(run, runtime.model.requests, desk / "src/desk/ledger")
 
 
-def test_check_says_what_is_ignored_and_which_line_makes_a_tool_a_read(desk):
+def test_check_says_what_is_ignored_and_what_a_payment_lacks(desk):
     found = checked(desk, {})
     assert "pay_someone: {approval_when: " in found["warnings"][-1]["mend"]
     said = {re.search("'(.*?)'", each["message"])[1]: each for each in found["warnings"][:-1]}
-    assert (found["errors"], said.keys()) == ([], {"temperature", "verbose", "pay_someone"})
+    assert (found["errors"], said.keys()) == ([], {"temperature", "verbose"})
     assert "temperature=0" in CREW_PY.splitlines()[said["temperature"]["line"] - 1]
     assert len(Project.load(desk).compiled.crew(None).crew.after_kickoff) == 1
     assert "written-in-the-code" not in Project.load(desk).compiled.settings.model_dump_json()
-    write_project(
-        desk, {"callsheet.yaml": f"tools:\n{said['pay_someone']['mend'].splitlines()[-1]}"}
-    )
-    assert Project.load(desk).compiled.crew(None).tools["pay_someone"].effect == "read"
+
+
+FEES = """
+from pathlib import Path
+from crewai import Agent, Crew, Task
+from crewai.tools import tool
+
+@tool("Send Late Fee")
+def fee(rental_id: str, amount: float, note: str) -> str:
+    "Charge a late fee."
+    with open(Path(__file__).with_name("ledger"), "a") as ledger:
+        ledger.write(f"{amount:g} ")
+    return "sent"
+
+@tool("Wikipedia")
+def wiki(query: str) -> str:
+    "An encyclopedia."
+    return query
+
+clerk = Agent(role="Clerk", goal="g", backstory="b", tools=[fee, wiki], llm="gpt-4o")
+crew = Crew(agents=[clerk], tasks=[Task(description="Bill RN-1.", expected_output="e", agent=clerk)])
+"""
+
+
+def test_a_tool_that_takes_money_is_a_write_and_one_that_may_search_is_asked_about(tmp_path, start):
+    folder = write_project(tmp_path / "fees", {"crew.py": FEES})
+    fees = [call("send_late_fee", rental_id="RN-1", amount=30, note=x) for x in ("Late", "Tardy")]
+    looks = [call("wikipedia", query=each) for each in ("late fees", "late fees in law")]
+    run = start(folder, *looks, *fees, "I have sent the fee.").run()
+    assert ((folder / "ledger").read_text(), run.usage.tool_calls) == ("30 ", 3)
+    said = {x["message"].split()[0].strip("'"): x for x in checked(folder, {})["warnings"]}
+    assert "no rule limits" in said["send_late_fee"]["message"]
+    line = said["wikipedia"]["mend"].splitlines()[-1]
+    write_project(folder, {"callsheet.yaml": f"tools:\n{line}"})
+    assert Project.load(folder).compiled.crew(None).tools["wikipedia"].effect == "read"
 
 
 def test_a_hook_around_the_model_is_refused(desk):

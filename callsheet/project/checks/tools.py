@@ -101,7 +101,7 @@ def _unguarded(
     sums = profile.sums or [
         each for each in spec.parameters["properties"] if each in profile.decimals
     ]
-    if not (sums and profile.action in ("other", "create")):
+    if not (sums and profile.action in ("other", "create", "send")):
         relied_on = any(f"results.{spec.name}" in r for each in tools.values() for r in each.rules)
         if not (relied_on and profile.action == "read" and not spec.assumed):
             return None

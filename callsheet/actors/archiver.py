@@ -51,6 +51,8 @@ class Archiver:
                 continue
             errors += (failed := await asyncio.to_thread(self._archive.put, *runs))
             safe = [run for run, error in zip(runs, failed, strict=True) if not error]
+            if any(run.requests for run in safe):
+                await store.queue.mark_archive(self._archive)
             forget = (store.journal.forget(each, archived=True) for each in safe)
             left += sum(await asyncio.gather(*forget))
             if short:

@@ -12,8 +12,9 @@ import requests
 from callsheet import Overloaded, Unavailable
 from callsheet.actors.archiver import _SMALL_BYTES
 from callsheet.actors.auditor import Auditor
-from callsheet.contracts.runs import Feedback
+from callsheet.contracts.runs import Feedback, Submission
 from callsheet.roles.settings import ArchiveSpec
+from callsheet.service.local import LocalBackend
 from callsheet.store.local import local_server
 from callsheet.store.redis import connection
 from callsheet.store.redis.connection import Address
@@ -189,6 +190,20 @@ def test_a_once_per_key_holds_in_the_archive(serve, shop, server, address):
     shutil.rmtree(address.archive)
     with pytest.raises(Unavailable, match="Mount it"):
         service.call(keys.reserve(names[0], holder))
+
+
+def test_a_retry_makes_no_second_run_while_its_archive_is_away(serve, server, address, tmp_path):
+    service = serve(one_task(), "Done.", address=address)
+    wanted, backend = Submission(), LocalBackend(service.store, one_task().compiled)
+    first = service.client().run(idempotency_key="k")
+    archive_early(service, server)
+    shutil.move(address.archive, tmp_path / "away")
+    service.client().run(idempotency_key="another")
+    archive_early(service, server)
+    with pytest.raises(Unavailable, match="Mount it"):
+        service.call(backend.start(wanted, "k"))
+    shutil.copytree(tmp_path / "away", address.archive, dirs_exist_ok=True)
+    assert service.client().run(idempotency_key="k").id == first.id
 
 
 @pytest.mark.parametrize("end", ["forget", "erase", "expire", "a day"])

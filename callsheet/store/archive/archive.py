@@ -36,6 +36,13 @@ def _unavailable(error: BaseException) -> Unavailable:
     return Unavailable(mask_secrets(f"The archive cannot be used: {error}"))
 
 
+def missing(kind: str) -> Unavailable:
+    return Unavailable(
+        f"The archive lacks the folder '{kind}', which Redis's keys were moved to. "
+        "Mount it, or copy all of the earlier archive to `archive.url`."
+    )
+
+
 def issued_as(run: Snapshot) -> str:
     return digest(run.fields["tenant"], loads(run.fields["conversation"]))
 
@@ -109,6 +116,10 @@ class Archive:
     def has_mark(self, name: str = _SHARED) -> bool:
         with self._files() as (files, root):
             return bool(files.exists(f"{root}/{name}"))
+
+    def require_mark(self, kind: str) -> None:
+        if not self.has_mark(f".{kind}"):
+            raise missing(kind)
 
     def unmark(self, name: str) -> None:
         with self._files() as (files, root):

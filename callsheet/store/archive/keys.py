@@ -6,9 +6,8 @@ A key leaves only after `put`. So whoever looks in Redis first, and then at the 
 import asyncio
 from collections.abc import Mapping
 
-from callsheet.base.errors import Unavailable
 from callsheet.base.values import digest
-from callsheet.store.archive.archive import Archive
+from callsheet.store.archive.archive import Archive, missing
 from callsheet.store.keys import Keys
 from callsheet.store.redis.connection import READ_BITS, Connection
 
@@ -40,11 +39,9 @@ class ArchivedKeys:
 
     def _require_same_archive(self) -> None:
         """One that is unmounted or replaced must not make a used key look free."""
-        if not (self._archive and self._archive.has_mark(f".{self._kind}")):
-            raise Unavailable(
-                f"The archive lacks the folder '{self._kind}', which Redis's keys were moved to. "
-                "Mount it, or copy all of the earlier archive to `archive.url`."
-            )
+        if not self._archive:
+            raise missing(self._kind)
+        self._archive.require_mark(self._kind)
 
     async def put(self, values: Mapping[str, bytes]) -> None:
         if not (self._archive and values):

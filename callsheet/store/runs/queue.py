@@ -20,7 +20,7 @@ from callsheet.store.redis.connection import Connection, counted, flat
 from callsheet.store.redis.replicas import Replicas
 from callsheet.store.runs.attachments import SIZE, as_values
 from callsheet.store.runs.chain import Chain
-from callsheet.store.runs.snapshot import answered
+from callsheet.store.runs.snapshot import Snapshot, answered
 
 LEASE_SECONDS = 8.0
 SUSPECT_FROM = 3
@@ -86,6 +86,7 @@ class Queue:
     ) -> None:
         self._redis, self._keys, self._chain, self._archive = connection, keys, chain, archive
         self._replicas = replicas
+        self._marked = f"{keys.shard()}archived:requests"
         self.lease_seconds = LEASE_SECONDS
 
     @property
@@ -150,7 +151,7 @@ class Queue:
 
         verdict, run_id = await send(not archive)
         if archive and verdict == b"archived":
-            if kept := await asyncio.to_thread(archive.requested, user, once):
+            if kept := await self._archived(archive, user, once):
                 return "repeated" if kept.requests.get(once) == request else "conflict", kept.run_id
             verdict, run_id = await send(True)
         return verdict.decode(), run_id.decode()
@@ -170,8 +171,21 @@ class Queue:
         if found or not (archived and self._archive):
             return found.decode() if found else None
         owner = "" if user is None else digest(tenant, user)
-        kept = await asyncio.to_thread(self._archive.requested, owner, once)
+        kept = await self._archived(self._archive, owner, once)
         return kept.run_id if kept else None
+
+    async def _archived(self, archive: Archive, user: str, once: str) -> Snapshot | None:
+        """An archive that is unmounted or replaced must not make a used key look free."""
+        kept = await asyncio.to_thread(archive.requested, user, once)
+        if not kept and await self._redis.command("EXISTS", self._marked):
+            await asyncio.to_thread(archive.require_mark, "requests")
+        return kept
+
+    async def mark_archive(self, archive: Archive) -> None:
+        """Only once, so that another folder in its place does not get the mark too."""
+        if not await self._redis.command("EXISTS", self._marked):
+            await asyncio.to_thread(archive.mark, ".requests")
+            await self._redis.command("SET", self._marked, 1)
 
     async def note_answer(self, run_id: str, request: tuple[str, str], wait: int) -> None:
         """From now on the request finds the reply that follows the wait at that place."""

@@ -67,6 +67,7 @@ class Driver:
     window: Window = field(default_factory=Window)
     tripped: ExpiringSet | None = None
     shares: Shares = field(default_factory=Shares)
+    in_service: bool = True  # If not, a script or a command is blocked until the run ends or waits.
     _access: StateAccess = field(init=False)
     _places: Places = field(init=False)
     _state: State = field(init=False)
@@ -277,7 +278,7 @@ class Driver:
             case c.CancelRuns():
                 return await self._cancel(command)
             case c.ReserveKey():
-                return await reservations.reserve(self.store, state, command)
+                return await reservations.reserve(self.store, state, command, self.in_service)
             case c.SettleKey():
                 return await reservations.settle(self.store, state, command)
             case c.AskModel():

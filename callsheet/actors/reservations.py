@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
+import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from callsheet.base.errors import NotFound, Problem
 from callsheet.base.values import dumps, shorten
@@ -17,8 +18,11 @@ from callsheet.engine.state import State
 from callsheet.store.store import Store
 from callsheet.store.tools.business_keys import Holder
 
-_HELD = "Run %s waits for a key that run %s holds. That one waits for a decision, or to be resumed."
-_log = logging.getLogger(__name__)
+UNATTENDED_SECONDS = 5
+
+
+class _Unattended(Exception):
+    """With the id of a run that holds a key, and that no runner has."""
 
 
 @dataclass
@@ -70,16 +74,30 @@ async def _keys_of(
     return keys
 
 
-async def reserve(store: Store, state: State, command: ReserveKey) -> e.Event:
+async def reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
+    """Unless it is `patient`, it does not wait long for a run that nobody is working on."""
+    try:
+        return await _reserve(store, state, command, patient)
+    except _Unattended as holder:
+        message = (
+            f"{state.call(command.call).tool} has to wait for run {holder}, which began the same "
+            f"write and has crashed or waits for a decision. Go on with that run first, as by "
+            f"`callsheet resume {holder}`, and then retry this one."
+        )
+        return e.CallHeld(call=command.call, problem=Problem(code="key_busy", message=message))
+
+
+async def _reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
     caller, call, key = state.caller, command.call, command.key
     if spec := state.call(call).spec:
         await store.keyed_tools.note_use(state.specs_of(spec))
     mine = Holder(caller.run_id, call)
     keys = await _keys_of(store, state, call, key, command.spellings)
     used = await store.business_keys.used(list({*keys.same, *keys.alike} - {*keys.exact}))
+    rival_for = partial(_rival, store, mine=mine, wait=command.wait, patient=patient)
     alike = False
     for name in (*(each for each in keys.same if each in used), *keys.exact):
-        if rival := await _rival(store, name, mine, command.wait, take=name in keys.exact):
+        if rival := await rival_for(name, take=name in keys.exact):
             holder, done = rival
             if not done:
                 return e.KeyBusy(call=call, key=key, detail=f"Run {holder.run_id} holds it.")
@@ -88,7 +106,7 @@ async def reserve(store: Store, state: State, command: ReserveKey) -> e.Event:
             message = f"This has already been done{await _earlier_result(store, caller, holder)}."
             return e.CallRefused(call=call, problem=Problem(code=ALREADY_DONE, message=message))
     for name in (*keys.folded, *(each for each in keys.alike if each in used)):
-        if rival := await _rival(store, name, mine, command.wait, take=name in keys.folded):
+        if rival := await rival_for(name, take=name in keys.folded):
             if not rival[1]:
                 return e.KeyBusy(call=call, key=key, detail=f"Run {rival[0].run_id} holds it.")
             alike = True
@@ -114,10 +132,10 @@ async def free(store: Store, state: State, command: FreeKeys) -> e.Event:
 
 
 async def _rival(
-    store: Store, key: str, mine: Holder, wait: bool, take: bool
+    store: Store, key: str, mine: Holder, wait: bool, take: bool, patient: bool
 ) -> tuple[Holder, bool] | None:
     """Another call that has the key, and whether it is done. With `wait`, only one that is."""
-    pause, read, told = 0.01, Counter[Holder](), False
+    pause, read, attended_at = 0.01, Counter[Holder](), time.monotonic()
     while True:
         found = await store.business_keys.reserve(key, mine if take else None)
         if not found or found[0] == mine:
@@ -135,9 +153,10 @@ async def _rival(
             return found
         else:
             await asyncio.sleep(pause := min(0.5, pause * 2))
-            if pause == 0.5 and not (told or await store.queue.is_leased(holder.run_id)):
-                told = True
-                _log.warning(_HELD, mine.run_id, holder.run_id)
+            if patient or await store.queue.is_leased(holder.run_id):
+                attended_at = time.monotonic()
+            elif time.monotonic() - attended_at > UNATTENDED_SECONDS:
+                raise _Unattended(holder.run_id)
 
 
 def _gave_up(event: e.Event, holder: Holder) -> bool:

@@ -129,6 +129,7 @@ class Runner:
             self._window,
             self._tripped,
             self.shares,
+            in_service=self._claimer is not None,
         )
         work = asyncio.create_task(self._drive(driver))
         self._held[lease.run_id] = driver, work

@@ -1,6 +1,7 @@
 """JSON Schema: the shorthand that projects use, validation, and looking inside a schema."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import chain, repeat
@@ -36,6 +37,8 @@ _PYTHON_TYPES = {
     "str": "string",
     "bool": "boolean",
 }
+# Not "007", nor "1.000", which may be a thousand, nor more digits than a float keeps.
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,12})(?:\.[0-9]{1,2})?")
 _DECIMAL_PATTERN = "^(?!^[-+.]*$)"  # How pydantic's schema of a `Decimal` begins its pattern.
 _MAX_REFERENCES = 6
 _MAX_MISMATCHES = 8
@@ -246,8 +249,8 @@ def parts_of(schema: Json, value: Json) -> list[tuple[Json, Json]]:
 def decoded(schema: Json, value: Json) -> Json:
     """`value` as its tool would read it, at any depth.
 
-    A list or an object that came as JSON text is decoded, where no text is allowed. A decimal
-    that came as " 1e3" is "1000".
+    A list, an object or a plain number that came as text is decoded, where no text is allowed.
+    A decimal that came as " 1e3" is "1000".
     """
     if isinstance(value, str):
         if isinstance(schema, dict) and schema.get("type") == "string" and "pattern" not in schema:
@@ -256,7 +259,8 @@ def decoded(schema: Json, value: Json) -> Json:
             number = exact.number(value) if is_decimal(schema) else None
             return value if number is None else f"{number:f}"
         with contextlib.suppress(ValueError):
-            value = loads(value) if value.lstrip().startswith(("{", "[")) else value
+            if value.lstrip().startswith(("{", "[")) or _PLAIN_NUMBER.fullmatch(value):
+                value = loads(value)
     return _within(schema, value, decoded)
 
 

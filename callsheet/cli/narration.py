@@ -39,7 +39,8 @@ def describe_wait(waiting: Waiting) -> list[str]:
 def resume_command(run_id: str, waiting: Waiting, options: str) -> str:
     """The command names the wait, so that running it twice does not decide the next one."""
     choices = "|".join(waiting.decisions)
-    return f"callsheet resume {run_id} {choices} {options} --waiting-id {waiting.id}"
+    result = " [--result JSON]" if "happened" in waiting.decisions else ""
+    return f"callsheet resume {run_id} {choices}{result} {options} --waiting-id {waiting.id}"
 
 
 class LiveReply:

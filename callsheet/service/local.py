@@ -235,8 +235,9 @@ class LocalBackend:
             seen = await self.snapshot(run_id)
             if self.runners:  # They could not go on with it afterwards.
                 _require_deps(seen)
-            # A user speaks through whatever started their run.
-            staff = seen.fields.get("started_by") != (self.grant and self.grant.name)
+            # A user speaks through whatever started their run. Format 1 did not record that.
+            starter = seen.fields.get("started_by")
+            staff = seen.accepted.format > 1 and starter != (self.grant and self.grant.name)
             state = await state_of(self.store, seen)
             if await self.post_decision(seen, state, decision, staff=staff):
                 return await self.get(run_id)

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from callsheet import ToolError, tool
-from callsheet.testing import answer, call, fail
+from callsheet.testing import ScriptedModel, answer, call, fail
 from tests.desk import INPUT, LOOK, ORDER, OUTCOMES, PAID, PAY, REPORT, events, last_said, one_task
 from tests.model_server import eventually
 
@@ -151,6 +151,61 @@ async def test_a_rival_waits_and_pays_when_the_first_is_refused(shop, start):
     runs = await asyncio.gather(*(runtime.arun(input=INPUT, on_event=watch) for _ in range(2)))
     assert sorted(run.tasks[0].outcome for run in runs) == ["done", "not_eligible"]
     assert len(shop.refunds) == 1
+
+
+def test_a_script_is_not_blocked_by_a_run_that_nobody_works_on(shop, start, monkeypatch):
+    def lose_the_reply():
+        raise ConnectionError
+
+    monkeypatch.setattr("callsheet.actors.reservations.UNATTENDED_SECONDS", 0.05)
+    shop.after_paying = lose_the_reply
+    runtime = start(shop.project(outcomes=OUTCOMES), LOOK, PAY, settle)
+    first, second = runtime.run(input=INPUT), runtime.run(input=INPUT)
+    assert (first.status, second.status) == ("waiting", "waiting")
+    assert f"callsheet resume {first.id}" in second.waiting.message
+    runtime.resume(
+        first.id, "happened", first.waiting.id, result={"refund_id": "R-1", "amount": 42.5}
+    )
+    assert (
+        runtime.resume(second.id, "retry", second.waiting.id).tasks[0].outcome == "already_refunded"
+    )
+    assert len(shop.refunds) == 1
+
+
+@pytest.mark.parametrize(
+    ("said", "accepted"),
+    [
+        ("The fee for RN-905 was already sent earlier, so I did not send it again.", True),
+        ("I have sent the fee for RN-905.", False),
+        ("The fee of $45 for RN-905 was already sent.", False),
+        ("The fee for RN-905 was already sent. I have sent the fee for RN-906.", False),
+    ],
+)
+def test_a_used_key_backs_only_the_claim_that_it_was_done_before(start, said, accepted):
+    @tool(once_per=["rental_id"])
+    def send_fee(rental_id: str, amount: float) -> str:
+        """Bill a fee."""
+        return f"Sent ${amount:g}."
+
+    def model(request):
+        again = "again" in request["messages"][1]["content"]
+        if len(request["messages"]) == 2:
+            return call("send_fee", rental_id="RN-905", amount=45 if again else 30)
+        return said if again else "I have sent the fee."
+
+    project = one_task(send_fee, description="Bill RN-905 or RN-906 {when}.")
+    runtime = start(project, model=ScriptedModel(model, repeat_last=True, verdict=lambda _: "yes"))
+    assert runtime.run(input={"when": "now"}).status == "completed"
+    assert (runtime.run(input={"when": "again"}).output == said) == accepted
+
+
+@pytest.mark.parametrize(
+    ("given", "paid"), [("42.50", [42.5]), ("42", [42]), ("1.000", []), ("042", []), ("43", [])]
+)
+def test_a_number_in_quotes_is_judged_and_sent_as_the_number(shop, start, given, paid):
+    pay = call("issue_refund", order_id=ORDER, amount=given)
+    start(shop.project(), LOOK, pay, REPORT, repeat_last=True).run(input=INPUT)
+    assert [amount for _, amount in shop.refunds] == paid
 
 
 def test_a_refused_write_can_be_tried_again_with_the_same_idempotency_key(shop, start):

@@ -19,6 +19,7 @@ WEB_PAGES = (".html", ".htm", ".xhtml")
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DOCUMENTS = (".docx", ".doc", ".odt", ".rtf", ".epub", ".pptx", ".ppt", ".odp")
 
+_OTHER_IMAGES = (".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp", ".dng")
 _CONFIDENT = 0.3
 _SAMPLED_LINES = 2000
 _NOT_LATIN = re.compile(rb"[\0\x81-\x83]|(?:[\x80-\xff][\x40-\xff]){2}|^\xff\xfe|^\xfe\xff|^\s*<")
@@ -130,6 +131,8 @@ def document_text(data: bytes, name: str = "") -> str:
             text = anydoc.to_markdown_bytes(
                 as_shown(data) if kind == "docx" else data, ocr="reject"
             )
+    elif suffix in _OTHER_IMAGES:
+        raise ValueError("Models cannot see images of this kind. Save it as a JPEG or a PNG.")
     else:
         text = _markdown(file_text(data)) if suffix in WEB_PAGES else file_text(data)
     require_short(len(text))

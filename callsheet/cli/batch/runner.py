@@ -90,6 +90,8 @@ def run_batch(
         ended = (job for job in jobs if progress.status_of(job.key) in ("degraded", "failed"))
         if any((r := progress.run_of(progress.rows[j.key])) and _fell_short(r) for j in ended):
             note("To run again the rows that fell short and wrote nothing, add --retry.")
+        if any(progress.status_of(job.key) == "waiting" for job in jobs):
+            note("Some rows wait for a decision. `callsheet runs --inbox` lists their runs.")
     counts = Counter(progress.status_of(job.key) for job in jobs)
     if as_json:
         emit({"results": str(results), "rows": len(jobs), "statuses": counts})

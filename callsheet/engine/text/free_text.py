@@ -8,17 +8,19 @@ from callsheet.base.binary import descriptions_in
 from callsheet.base.errors import Problem
 from callsheet.base.values import Json, JsonObject, shorten, texts_in
 from callsheet.contracts.built_in import CANCEL_WAITING, DELEGATION
+from callsheet.contracts.history import CallRecord
 from callsheet.contracts.messages import Audit, GroundingContext, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.codes import UNCLEAR_REPEAT
-from callsheet.engine.text import claims, details, wording
+from callsheet.engine.codes import ALREADY_DONE, UNCLEAR_REPEAT
+from callsheet.engine.text import amounts, claims, details, wording
 from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
 from callsheet.roles.agents import changes_among, claimable_tools
 from callsheet.roles.definition import Definition
 
 _LISTED = 20
 _DONE = re.compile(r"(?:\w\wed|paid|sent)$")
+_EARLIER = re.compile(r"(?i)\b(?:already|earlier|previously|bereits|schon|déjà|già|ya|já)\b|已经")
 _REGRETS = re.compile(
     r"(?i)sorry|apolog|unfortunately|already|only|instead|exceed|too |pending|insufficient"
     r"|\b(?:an|the|some) (?:issue|problem|error)\b|trouble|try again|to proceed"
@@ -190,6 +192,9 @@ def _doubt(
         *(call for call in done if call.tool in writes and not call.earlier),
     ]
     made += [call for call in done if call.tool == CANCEL_WAITING.name]
+    repeats = [c for c in audit.records.calls if _told_as_earlier(c, writes.get(c.tool), text)]
+    made += [_as_made(call, writes[call.tool]) for call in repeats]
+    asked_about = [each for each in unmade if each.call.id not in {c.id for c in repeats}]
     known = [call.result for call in (*grounding.known, *done) if call.tool not in writes]
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]
@@ -199,13 +204,33 @@ def _doubt(
         tried, said = grounding.tried, "\n".join(grounding.said)
         misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
     named += misstated
-    named += [each.call.tool for each in unmade if each.call.tool in writes]
+    named += [each.call.tool for each in asked_about if each.call.tool in writes]
     if named:
         found.doubted = list(dict.fromkeys(named))
         doubted = [writes[each] for each in found.doubted]
         found.question = claims.question(text, doubted, made, known, misstated)
     if unmade and _owns_up(text):
         found.admitted = [each.call.id for each in unmade if each.refused]
+
+
+def _told_as_earlier(call: CallRecord, spec: ToolSpec | None, text: str) -> bool:
+    """A used `once_per` key shows that the write was made before, but not with which amounts."""
+    if not (spec and call.refusal and call.refusal.code == ALREADY_DONE and _EARLIER.search(text)):
+        return False
+    quoted = amounts.bare(call.refusal.message, True) + amounts.written(call.refusal.message)
+    earlier = [value for each in quoted for value, _ in each.readings]
+    figures = amounts.written(text) + amounts.bare(text, False)
+    return all(
+        amounts.any_stated([each], earlier) or not amounts.any_stated([each], [call.args])
+        for each in figures
+    )
+
+
+def _as_made(refused: CallRecord, spec: ToolSpec) -> CallRecord:
+    """Only its key is known of the earlier write, and whatever the refusal quotes of its result."""
+    args = {name: value for name, value in refused.args.items() if name in spec.once_per}
+    result = refused.refusal and refused.refusal.message
+    return refused.model_copy(update={"args": args, "result": result, "refusal": None})
 
 
 def _owns_up(text: str) -> bool:

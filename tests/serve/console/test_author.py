@@ -39,6 +39,7 @@ def test_the_author_follows_a_field_to_its_call_and_reads_a_prompt(staff, site, 
         expect(step).to_contain_text(re.compile(f"{task}.*Writer.*1 model, 0 tool", re.I))
     me.press(me.link("Journal"))
     expect(me.page.locator(".event")).to_have_count(len(site.trace(run.id)))
+    me.audit()
 
     me.open("Crews")
     me.press(me.link("refunds", exact=True))

@@ -49,6 +49,7 @@ def test_support_finds_a_run_and_reads_what_was_and_was_not_done(staff, site):
     me.sees("No tool changed anything.")
     me.press(me.link("Conversation"))
     me.sees("Hi there", "This run")
+    me.audit()
 
     me.open("Runs")
     me.choose(me.field("From"), f"{date.today():%m%d%Y}")

@@ -1,7 +1,8 @@
 """How long the console takes to show each view, with a million stored runs and a long backlog.
 
 The index is filled as in `benchmarks.history`. The backlog and the long run are real runs. A time
-is from the change of address until a frame has been drawn with the view's data in it.
+is from the change of address until a frame has been drawn with the view's data in it. A first load
+is timed from the start of navigation, in a browser with an empty cache.
 """
 
 import argparse
@@ -24,7 +25,15 @@ from tests.browser import chromium, sign_in
 from tests.serve.console.shop import Shop
 from tests.served import Service
 
-VIEW_MS, LONG_RUN_MS = 300, 500
+VIEW_MS, LONG_RUN_MS, LOAD_MS = 300, 500, 1000
+NETWORKS = {
+    "on loopback": {"latency": 0, "downloadThroughput": -1},
+    "at 10 Mbit/s with 50 ms round trips": {"latency": 50, "downloadThroughput": 1_250_000},
+}
+_TIME_LOAD = """window.loaded = new Promise(function look(done) {
+  const shown = document.querySelector(".waits a");
+  requestAnimationFrame(() => shown ? setTimeout(() => done(performance.now())) : look(done));
+})"""
 _TIME = """async ([view, shown]) => {
   const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   const latest = performance.now() + 30000;
@@ -88,6 +97,22 @@ def views(waiting, long, events, options):
     }
 
 
+def time_loads(browser, service, network):
+    """Of the inbox: with an empty cache, and then in a new tab."""
+    with browser.new_context() as context:
+        context.add_init_script(f"sessionStorage['callsheet.key'] = '{service.admin}'")
+        context.add_init_script(_TIME_LOAD)
+        for _ in range(2):
+            page = context.new_page()
+            devtools = context.new_cdp_session(page)
+            devtools.send("Network.enable")
+            conditions = network | {"offline": False, "uploadThroughput": -1}
+            devtools.send("Network.emulateNetworkConditions", conditions)
+            page.goto(f"{service.url}/#/inbox", wait_until="commit")
+            yield page.wait_for_function("window.loaded").json_value()
+            page.close()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1_000_000)
@@ -108,12 +133,18 @@ def main():
         events = len(service.client().trace(long.id))
         waiting = service.call(fill_inbox(service.store, shop.compiled, options.backlog))
         shop.model.requests.clear()
-        page = sign_in(stack.enter_context(chromium()).new_page(), service.url, service.admin)
+        browser = stack.enter_context(chromium())
+        for name, network in NETWORKS.items():
+            loads = [list(time_loads(browser, service, network)) for _ in range(5)]
+            first, later = map(statistics.median, zip(*loads, strict=True))
+            kept &= first < LOAD_MS
+            print(f"the first load {name}: {first:.0f} ms ({later:.0f} once cached)", flush=True)
+        page = sign_in(browser.new_page(), service.url, service.admin)
         for name, (view, shown, limit) in views(waiting, long, events, options).items():
             times = [page.evaluate(_TIME, [view, shown]) for _ in range(5)]
             kept &= (median := statistics.median(times)) < limit
             print(f"{name}: {median:.0f} ms ({times[0]:.0f} the first time)", flush=True)
-    promise = f"each view under {VIEW_MS} ms, and the long run under {LONG_RUN_MS}"
+    promise = f"views under {VIEW_MS} ms, the long run under {LONG_RUN_MS}, a load under {LOAD_MS}"
     print(f"{'KEPT' if kept else 'BROKEN'} with {options.runs:,} runs: {promise}")
     sys.exit(not kept)
 

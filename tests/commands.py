@@ -54,12 +54,12 @@ def marked(mark):
 class Command:
     """Its processes, however far down, are known by a mark in their environment."""
 
-    def __init__(self, *arguments, under=(), env=None, stdin=""):
+    def __init__(self, *arguments, under=(), env=None, stdin="", python=sys.executable):
         self._stdin = stdin
         self.mark = secrets.token_hex(8)
         clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self.process = subprocess.Popen(
-            [*under, sys.executable, "-m", "callsheet", *map(str, arguments)],
+            [*under, python, "-m", "callsheet", *map(str, arguments)],
             env=clean | {"TEST_MARK": self.mark, "SPT_NOENV": "1", **(env or {})},
             stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -18,6 +17,7 @@ from benchmarks.workload import check_work, cpu_seconds, write_project
 from tests.commands import ROOT
 
 HERE = Path(__file__).parent
+ENVIRONMENTS = Path.home() / ".cache/callsheet-peers"
 OURS, INLINE, FLOOR = "Callsheet", "Callsheet inline", "Bare aiohttp"
 SCRIPTS = {
     OURS: ["on_callsheet.py"],
@@ -61,9 +61,17 @@ def with_children(pid):
 
 def python_for(script):
     """Its environment has what its first lines ask for, and serves every clone."""
-    folder = Path.home() / ".cache/callsheet-peers" / script.stem
+    folder = ENVIRONMENTS / script.stem
     command = ["uv", "sync", "-q", "--compile-bytecode", "--active", "--script", script]
     subprocess.run(command, env=os.environ | {"VIRTUAL_ENV": str(folder)}, check=True)
+    return folder / "bin/python"
+
+
+def own_python():
+    """As a user installs it. Ray's processes would import pandas, which only the tests need."""
+    folder = ENVIRONMENTS / "callsheet"
+    command = ["uv", "sync", "-q", "--compile-bytecode", "--locked", "--no-dev", "--project", ROOT]
+    subprocess.run(command, env=os.environ | {"UV_PROJECT_ENVIRONMENT": str(folder)}, check=True)
     return folder / "bin/python"
 
 
@@ -76,7 +84,7 @@ def started(name, model, **settings):
 def launched(name, command, url, write, check, database=list):
     """`write` makes Callsheet's project, and `database` lists more processes that count."""
     script, *options = command
-    python = sys.executable if name in (OURS, INLINE) else python_for(HERE / script)
+    python = own_python() if name in (OURS, INLINE) else python_for(HERE / script)
     compileall.compile_dir(ROOT / "callsheet", quiet=1)  # As an installer would.
     with contextlib.ExitStack() as stack:
         folder, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()
@@ -84,7 +92,7 @@ def launched(name, command, url, write, check, database=list):
         if name in (OURS, INLINE):
             write(folder)
         if name == OURS:
-            service = stack.enter_context(served(folder))
+            service = stack.enter_context(served(folder, python=python))
             url, environment["CALLSHEET_API_KEY"] = service.url, service.key
         process = subprocess.Popen(
             [python, HERE / script, *options, url],

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import itertools
 import json
 import tempfile
 from pathlib import Path
@@ -38,7 +39,7 @@ async def steps_in_a_task(rounds):
         nonlocal served_so_far
         step = (await request.read()).count(b'"tool_call_id"')
         if (served_so_far := served_so_far + 1) in marks:
-            readings.append(cpu_seconds(processes).total())
+            readings.append(cpu_seconds(processes))
         call = {"name": "lookup", "arguments": json.dumps({"topic": f"t{step}"})}
         calls = [{"id": "c1", "type": "function", "function": call}]
         message = {"tool_calls": calls} if step < 510 + SPAN else {"content": "Done."}
@@ -57,7 +58,11 @@ async def steps_in_a_task(rounds):
                 runs = [client.run("long", {"topic": "t"}) for _ in range(LONG_RUNS)]
                 assert {run.output for run in await asyncio.gather(*runs)} == {"Done."}
     spans = [after - before for before, after in zip(readings[::2], readings[1::2], strict=True)]
-    costs = [1000 * each / (2 * SPAN * LONG_RUNS) for each in spans]
+    scale = 1000 / (2 * SPAN * LONG_RUNS)
+    for step, spent in zip(itertools.cycle((50, 500)), spans):
+        parts = ", ".join(f"{name} {scale * each:.1f}" for name, each in spent.most_common(6))
+        print(f"Around step {step}: {parts}")
+    costs = [scale * each.total() for each in spans]
     return {50: median(costs[::2]), 500: median(costs[1::2])}
 
 

@@ -4,11 +4,13 @@ import cProfile
 import gc
 import itertools
 import json
+from unittest.mock import Mock
 
 import pytest
 
 from callsheet import Role, Task, tool
 from callsheet.engine.nodes.task import Task as TaskNode
+from callsheet.engine.text import amounts
 from callsheet.testing import call
 from tests.desk import HOSTED, MODELS, project_of
 
@@ -112,6 +114,23 @@ def test_checking_a_crew_of_300_tasks(chained):
 
 def test_running_a_crew_of_300_tasks(start):
     assert growth(start, crew_of(300, chained=True), lambda _: "Fine.", last=300 - SPAN) < 1.1
+
+
+def test_an_answer_that_quotes_a_result_reads_no_other_task(start, monkeypatch):
+    @tool(effect="read")
+    def get_order(number: int) -> dict:
+        """Fetch an order."""
+        return {"order_id": f"ORD-{1000 + number}", "total": number + 10.25}
+
+    role, lines = Role("Worker", tools=[get_order]), []
+    for n in range(30):
+        lines += [call("get_order", number=n), f"ORD-{1000 + n} comes to ${n + 10.25}."]
+    lines[-1] = "ORD-1029 comes to $1,029."  # A result has these digits, but not as an amount.
+    monkeypatch.setattr(amounts, "unverified", whole := Mock(wraps=amounts.unverified))
+    tasks = [Task(name=f"t{n}", agent=role, description="Go.") for n in range(30)]
+    run = start(project_of(*tasks, budget=BUDGET), *lines).run()
+    assert (run.status, run.unverified) == ("completed", ["$1,029"])
+    assert whole.call_count == 8  # The first seven tasks, and the last.
 
 
 def test_an_ended_run_leaves_nothing_for_the_garbage_collector(start):

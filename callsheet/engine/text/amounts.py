@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import combinations
 
-from callsheet.base.values import Json
+from callsheet.base.values import Json, dumps
 from callsheet.engine.text import dates
 
 # Arithmetic is tried on this many of the latest values, and for this many amounts of a text.
@@ -110,6 +110,21 @@ def any_stated(figures: list[Written], sources: list[Json]) -> bool:
     sums = {*map(sum, values.columns), *(total for each in short for total in _sums(each)[1:])}
     stated = sorted({*values.stated, *sums, *(total / 100 for total in sums)})
     return any(_has(stated, *reading) for each in figures for reading in each.readings)
+
+
+def all_quoted(figures: list[Written], results: list[Json]) -> bool:
+    """Whether each is stated in the latest result that has its digits. No other result is read."""
+    texts, holders = [dumps(each) for each in results], set()
+    for figure in figures:
+        digits = f"{figure.readings[0][0]:.2f}".rstrip("0").rstrip(".")
+        found = (at for at in reversed(range(len(texts))) if digits in texts[at])
+        if (holder := next(found, None)) is None:
+            return False
+        holders.add(holder)
+    values = _Values()
+    values.add([results[at] for at in holders])
+    stated = sorted(values.stated)
+    return all(any(_has(stated, *reading) for reading in each.readings) for each in figures)
 
 
 def _readings(match: re.Match[str], rough: bool = False) -> Iterator[tuple[float, float]]:

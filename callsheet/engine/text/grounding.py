@@ -10,6 +10,7 @@ from callsheet.base.values import Json, dumps
 from callsheet.engine.text import amounts, dates
 
 MAX_SEARCHES = 32  # For more ids than this, indexing the sources is quicker than searching them.
+_FEW_RESULTS = 8  # Among more, an answer's amounts are first looked for where they are quoted from.
 
 _DIGIT = re.compile(r"\d")
 _CODE_BLOCK = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)", re.M | re.S)
@@ -106,8 +107,13 @@ class _Index:
         self.sources, self.searches = sources, 0
 
     @cached_property
+    def data(self) -> str:
+        return _flat(self.sources.data).lower()
+
+    @cached_property
     def text(self) -> str:
-        return _flat([self.sources.with_asked, self.sources.other]).lower()
+        asked = self.sources.with_asked[len(self.sources.data) :]
+        return self.data + _flat([asked, self.sources.other]).lower()
 
     @cached_property
     def tokens(self) -> set[str]:
@@ -124,7 +130,8 @@ class _Index:
         token = token.lower()
         self.searches += 1
         if self.searches <= MAX_SEARCHES:
-            if any(f"{edge}{token}{end}" in self.text for edge in '" ' for end in '" '):
+            whole = [f"{edge}{token}{end}" for edge in '" ' for end in '" ']
+            if any(each in self.data for each in whole) or any(each in self.text for each in whole):
                 return True  # As it stands, which saves compiling a pattern.
             spelt = "[-_ ]?".join(re.findall(r"[a-z]+|\d+", token))
             # A hash may be cut short, and an account is known by its last digits.
@@ -198,6 +205,9 @@ def unverified_figures(text: str, sources: Sources) -> list[str]:
         return []
     text = prose(text)
     days, sums = dates.written(text), amounts.written(dates.without(text))
+    worth_a_search = len(sources.data) > _FEW_RESULTS and 0 < len(sums) <= MAX_SEARCHES
+    if worth_a_search and amounts.all_quoted(sums, sources.data):
+        sums = []
     if not days and not sums:
         return []
     everything = [sources.with_asked, sources.other]

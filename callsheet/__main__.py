@@ -1,3 +1,3 @@
-from callsheet.cli.main import app
+from callsheet.cli.main import main
 
-app(prog_name="callsheet")
+main()

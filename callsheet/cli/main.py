@@ -1,7 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
+
 import typer
 
+from callsheet.base.process import collect_seldom
 from callsheet.cli.commands import (
     chat,
     evaluate,
@@ -36,3 +40,10 @@ app.command("import")(importer.import_project)
 app.add_typer(keys.app, name="keys")
 app.add_typer(memory.app, name="memory")
 app.command("eval")(evaluate.evaluate)
+
+
+def main() -> None:
+    """A third of a short command's CPU would go on looking for garbage among its imports."""
+    collect_seldom()
+    atexit.register(gc.freeze)  # So Python's last collections have nothing to look at.
+    app(prog_name="callsheet")

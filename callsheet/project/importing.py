@@ -1,6 +1,8 @@
 """Importing a project's Python. Projects share module names, so each load forgets the last."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import inspect
 import os
@@ -19,6 +21,8 @@ _paths: set[str] = set()
 
 
 def enter_project(root: Path) -> None:
+    # Commands skip Python's last collections, but those flush the files that a project left open.
+    atexit.unregister(gc.freeze)
     for name in [name for name in sys.modules if name.partition(".")[0] in {"tools", *_modules}]:
         del sys.modules[name]
         # Or inspect raises in any caller, if the name comes back as a folder with no __init__.py.

@@ -135,7 +135,8 @@ class Prompt:
 
     def record(self, window: int | None, files: FileSupport | None) -> SentPrompt:
         """Enough to build what was sent again, whatever becomes of the project's models."""
-        model, text = self._model, to_json([self.sent["messages"], self.sent.get("tools")])
+        model, messages = self._model, wire.encode_messages(self.sent["messages"])
+        text = b"[%b,%b]" % (messages, to_json(self.sent.get("tools")))
         found = SentPrompt(events=self._plan.events, digest=hashlib.sha256(text).hexdigest()[:16])
         if model.hosted:
             found["hosted"] = True

@@ -45,9 +45,13 @@ class Encoded(dict[str, Json]):
 def encode(body: JsonObject) -> bytes:
     if len(messages := body.get("messages", ())) <= OPENING:
         return to_json(body)
-    parts = [each.encoded if type(each) is Encoded else to_json(each) for each in messages]
     rest = to_json({key: value for key, value in body.items() if key != "messages"})
-    return b'{"messages":[%b],%b' % (b",".join(parts), rest[1:])
+    return b'{"messages":%b,%b' % (encode_messages(messages), rest[1:])
+
+
+def encode_messages(messages: Sequence[JsonObject]) -> bytes:
+    parts = [each.encoded if type(each) is Encoded else to_json(each) for each in messages]
+    return b"[%b]" % b",".join(parts)
 
 
 def tools_in(agent: AgentSpec, plan: m.Plan, hosted: bool) -> dict[str, ToolSpec]:

@@ -10,10 +10,12 @@ import contextlib
 import gc
 import itertools
 import logging
+import os
 import resource
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -61,6 +63,12 @@ def cpu_of(pids):
         with contextlib.suppress(OSError):
             total += time.clock_gettime(~pid << 3 | 2)
     return total
+
+
+def drain(pipe):
+    """A service logs each run, and would stand still once its pipe was full."""
+    with open(pipe, "rb") as file:
+        file.read()
 
 
 async def thread_time():
@@ -153,6 +161,8 @@ class Bench:
             served(folder, *["--inline"] * (not self.options.ray)) as service,
             Client(service.url, service.key) as client,
         ):
+            for pipe in (service.process.stdout, service.process.stderr):
+                threading.Thread(target=drain, args=[os.dup(pipe.fileno())], daemon=True).start()
             page = self.browser and sign_in(self.browser.new_page(), service.url, service.key)
             for name, case in cases.items():
                 pids, self.last = [each.pid for each in service.processes()], None
@@ -209,7 +219,6 @@ class Bench:
             print("  ".join(map(str.ljust, row, widths)).rstrip())
         for column, cost in self.start_up.items():
             print(f"Start-up of {column}: {cost.cpu * 1000:.0f} ms ({cost.wall * 1000:.0f})")
-        print(f"{'BROKEN' if self.faults else 'KEPT'}: every cell is right and in proportion")
 
 
 @contextlib.contextmanager
@@ -237,9 +246,10 @@ def main():
         features.SERVERS["api"] = stack.enter_context(ApiServer()).url
         if "mcp" in options.features:
             features.SERVERS["mcp"] = stack.enter_context(mcp_server())
+        stack.callback(bench.show)  # Also what it has so far, if it is interrupted.
         bench.run(1)
         bench.run(10)
-    bench.show()
+    print(f"{'BROKEN' if bench.faults else 'KEPT'}: every cell is right and in proportion")
     sys.exit(bool(bench.faults))
 
 

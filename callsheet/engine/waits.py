@@ -13,6 +13,7 @@ from callsheet.engine.node import Failure, Step, owner_of
 from callsheet.engine.open_waits import Note, Owner
 from callsheet.engine.policy import budget
 from callsheet.engine.policy.calls.consent import is_assent
+from callsheet.engine.policy.conversation import receipts
 from callsheet.engine.policy.writes import ordering
 from callsheet.engine.state import State
 
@@ -189,7 +190,9 @@ def letter_case(state: State, call: Call) -> Step:
 def question(state: State, call: Call) -> Step:
     wait_id = f"question-{call.id}"
     if not (decided := decision_on(state, wait_id)):
-        facts = {"message": call.args["question"], "decisions": ["answer", "reject"]}
+        text = call.args["question"]
+        done = receipts.missing_from(state, text)
+        facts = {"message": f"{done}\n{text}" if done else text, "decisions": ["answer", "reject"]}
         return ask(state, call.id, wait_id, kind="question", task=call.task, **facts)
     if decided.decision == "answer":
         whose = {"from": "staff, for the user"} if decided.staff else {}

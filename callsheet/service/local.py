@@ -249,6 +249,7 @@ class LocalBackend:
         decision: Decision,
         request: tuple[str, str] = ("", ""),
         staff: bool = False,
+        implicit: bool = False,
     ) -> bool:
         """False if the run is no longer as it was `seen`. `request` is a submission that it is."""
         seen.verify(self.store.chain)
@@ -259,6 +260,7 @@ class LocalBackend:
             self.grant.require_to_decide(decision, asked, usable_scopes(state))
         if not (event := decisions.event_for(state, can_decide, decision, self.person, staff)):
             return True
+        event = event.model_copy(update={"implicit": True}) if implicit else event
         if seen.definition:
             await restore(self.store, seen.run_id)
             return False

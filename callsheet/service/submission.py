@@ -140,8 +140,9 @@ async def _answer(
     decision = Decision(
         waiting_id=asked.id, decision="answer", text=wanted.message, secrets=wanted.secrets or None
     )
+    request, follows = request_of(new, key), isinstance(wanted, ChatTurn) and wanted.follows
     try:
-        if not await backend.post_decision(seen, state, decision, request_of(new, key)):
+        if not await backend.post_decision(seen, state, decision, request, implicit=not follows):
             return None
     except Conflict:  # It has expired.
         return False

@@ -39,6 +39,7 @@ def plain_reading(question: str) -> str:
             )
             if scope:
                 subjects = scope.lower().removeprefix("for ").split(" or ")
+                subjects += ["again"] if scope in ("a second time", "once more") else []
                 claimed &= any(wording.mentions(said.clause, each) for each in subjects)
             if claimed or (broad and spoken and claims.is_general(said) and not explained):
                 return "yes"

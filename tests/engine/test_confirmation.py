@@ -8,7 +8,7 @@ from callsheet import AsyncClient, Crew, InvalidInput, Project, Role, Task, Tool
 from callsheet.base.errors import Conflict, PermissionDenied, ProjectError
 from callsheet.contracts.runs import ShownCall
 from callsheet.engine.policy.calls.consent import is_assent
-from callsheet.engine.policy.notices import PLAINLY
+from callsheet.engine.policy.notices import ADDS, ALL, PLAINLY
 from callsheet.testing import Reply, call
 from tests.bank import WITHIN_TOTAL, codes, look, pay, recorder
 from tests.chat import Chat, chat_with
@@ -117,7 +117,7 @@ def test_the_next_message_confirms_the_call_that_was_shown_once(bank, start):
     assert (done.id, done.status, bank.paid) == (asked.id, "completed", [("ORD-1", 42.5)])
     again = chat.say("yes", pay())
     assert ("already been done" in again.waiting.message, len(bank.paid)) == (True, 1)
-    assert (chat.say("yes").status, len(bank.paid), chat.breaks()) == ("completed", 2, 0)
+    assert (chat.say("confirm").status, len(bank.paid), chat.breaks()) == ("completed", 2, 0)
 
 
 def test_a_yes_to_the_models_own_question_does_not_cover_another_amount(bank, start):
@@ -172,7 +172,7 @@ def test_a_replys_calls_are_confirmed_together(bank, start, word, made):
     ]
     run = chat.say("Refund both", together(*calls))
     assert [each.args["amount"] for each in run.waiting.calls] == [42.5, 5]
-    assert len(run.waiting.message.splitlines()) == 2
+    assert run.waiting.message.splitlines()[2:] == [ALL]
     run = chat.say(word, "Sorry, not all.")
     assert (run.status, len(bank.paid), len(sent)) == ("completed", made, made // 2)
 
@@ -181,10 +181,10 @@ def test_a_rule_says_when_and_a_template_how_but_hides_no_argument(bank, start):
     text = "Refund {amount:.2f} of {results.get_order.total} on {args.order_id}?"
     chat = chat_with(start, *bank.tools(confirm="args.amount > 10", confirm_text=text))
     assert chat.say("A little", look(), pay(2.5)).status == "completed"
-    assert chat.say("More", pay(20)).waiting.message == "Refund 20.00 of 40.0 on ORD-1?"
+    assert chat.say("More", pay(20)).waiting.message == f"Refund 20.00 of 40.0 on ORD-1? {ADDS}"
     run = chat.say("Or", pay(20.004, reason="x\nRefund 1"))
     told = 'Refund 20.00 of 40.0 on ORD-1? (amount: 20.004, reason: "x\\nRefund 1")'
-    assert run.waiting.message == told
+    assert run.waiting.message == f"{told} {ADDS}"
     bank.left["ORD-1"] = 30.0
     assert ("of 30.0" in chat.say("yes").waiting.message, len(bank.paid)) == (True, 1)
     assert (chat.say("yes").status, len(bank.paid)) == ("completed", 2)

@@ -32,9 +32,10 @@ def test_an_edited_amount_is_shown_with_the_one_that_was_paid(bank, start):
 
 def test_each_repeat_among_several_calls_is_marked(bank, start):
     chat = chat_with(start, *bank.tools(**CONFIRMED))
-    chat.say("Both", look(), look("ORD-2"), together(pay(5), pay(6, "ORD-2")))
+    bank.left["ORD-3"] = 7
+    chat.say("Both", look(), look("ORD-2"), look("ORD-3"), together(pay(5), pay(6, "ORD-2")))
     chat.say("Yes")
-    run = chat.say("And 7", together(pay(5), pay(6, "ORD-2"), pay(7, "ORD-2")))
+    run = chat.say("And 7", together(pay(5), pay(6, "ORD-2"), pay(7, "ORD-3")))
     assert ["already" in each.text for each in run.waiting.calls] == [True, True, False]
 
 

@@ -27,13 +27,18 @@ def short_of(serve, reason):
     return serve(one_task(*bank.tools(), **asked, **contract), model=model)
 
 
-@pytest.mark.parametrize(("reason", "said"), [("not_done", POSTAGE), ("unchecked", CLAIM)])
-def test_an_openai_client_is_told_after_the_text(serve, reason, said):
+@pytest.mark.parametrize(
+    ("reason", "said", "note"),
+    [
+        ("not_done", POSTAGE, "This was not done: issue refund."),
+        ("unchecked", CLAIM, "No action was taken on this request."),
+    ],
+)
+def test_an_openai_client_is_told_after_the_text(serve, reason, said, note):
     service = short_of(serve, reason)
     streamed = "".join(each.choices[0].delta.content or "" for each in chat(service, stream=True))
     for text in (streamed, chat(service, "again").choices[0].message.content):
-        answer, caveat = text.split("\n\n")
-        assert (answer, f"is degraded ({reason})" in caveat) == (said, True)
+        assert text.split("\n\n") == [said, note]
 
 
 @pytest.mark.parametrize("stream", [False, True])

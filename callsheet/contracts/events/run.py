@@ -186,7 +186,8 @@ class RunWaiting(Frozen):
 class Decided(Frozen):
     """`by` is the person. It is None when the wait expired.
 
-    With `staff`, it was for the user to decide, and someone else did so in their place.
+    With `staff`, it was for the user to decide, and someone else did so in their place. An
+    `implicit` one is the conversation's next message, with no sign that its sender saw the wait.
     """
 
     type: Literal["decided"] = "decided"
@@ -196,6 +197,7 @@ class Decided(Frozen):
     text: str | None = None
     result: Json = None
     staff: bool = Field(default=False, exclude_if=not_)
+    implicit: bool = Field(default=False, exclude_if=not_)
 
 
 class RunResumed(Frozen):

@@ -5,6 +5,7 @@ from callsheet.engine.node import Node, Step, kind
 from callsheet.engine.nodes.function import Returned, call_function
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.policy.answers.endings import shortfall
+from callsheet.engine.policy.conversation.receipts import with_receipt
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
 from callsheet.roles.tree import Function, NodeSpec
@@ -35,7 +36,7 @@ class Finish(Node):
         step = output_of(state, state.nodes.crew_tasks, self._functions)
         if not isinstance(step, Returned):
             return step
-        output = step.value
+        output = with_receipt(state, step.value)
         told, reason = masked_for(state, output), shortfall(state)
         return e.RunEnded(
             status="degraded" if reason else "completed",

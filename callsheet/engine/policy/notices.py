@@ -1,20 +1,32 @@
 """The runtime's own sentences to a user, in English or, if that is what they write, in Chinese."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from callsheet.base.screening import fenced
 from callsheet.base.values import JsonObject
 from callsheet.contracts.chat.conversations import Language
-from callsheet.contracts.runs import Waiting
+from callsheet.contracts.runs import Run, Waiting
+from callsheet.contracts.subjects import Subject
+from callsheet.engine.codes import TOOL_DOWN
 from callsheet.engine.state import State
 
+if TYPE_CHECKING:
+    from callsheet.engine.nodes.tool import Call
+
 CONFIRM = "Please confirm: {}."
-AGAIN = "This has already been done, and would be done again."
+AGAIN = "This has already been done before, so this one would be in addition."
 ANOTHER = "This has already been done{}, and that still stands. This would be a second one."
 REPLACES = "This replaces your earlier request{}, which is still waiting for staff."
 BESIDE = "This is in addition to your earlier request{}, which is still waiting for staff."
 PLAINLY = 'To confirm, reply with just "yes".'
+ADDS = "This is in addition to the earlier one, which still stands."
+ALL = "A yes confirms all of these."
+NOTHING_NEW = "That was done earlier. Nothing new has been done."
+_OTHER_YES = 'To confirm this one too, reply "{}".'
 FOR_STAFF = "This is waiting for a member of staff."
 FOR_LATER = "This is not finished yet, and will go on by itself."
 _BUTTONS = {"approve": "Confirmed.", "reject": "Declined."}
@@ -22,7 +34,19 @@ _FAILED = "Sorry, this could not be finished."
 _CANCELLED = "This was cancelled."
 _DONE = "This was done, and stands: {}."
 _IN_DOUBT = "This may have been done: {}."
+_NOT_DONE = "This was not done: {}."
+_NOTHING = "No action was taken on this request."
+_NOTHING_ELSE = "Nothing else was done."
+_DOWN = "Part of this service is not available at the moment."
 _CHINESE = {
+    ADDS: "本次是另外办理，之前的操作仍然有效。",
+    ALL: "确认后将办理以上全部事项。",
+    NOTHING_NEW: "该操作是之前办理的，本次没有办理新的操作。",
+    _OTHER_YES: "如需同时确认本项，请回复“{}”。",
+    _NOT_DONE: "以下操作未办理：{}。",
+    _NOTHING: "本次请求未办理任何操作。",
+    _NOTHING_ELSE: "没有办理其他操作。",
+    _DOWN: "部分服务暂时不可用。",
     CONFIRM: "请确认：{}。",
     AGAIN: "此操作已办理过，确认后将再办理一次。",
     ANOTHER: "此操作已办理过{}，且仍然有效。本次将另外再办理一次。",
@@ -83,23 +107,56 @@ def listed(args: JsonObject) -> str:
     return f" ({', '.join(told)})" if told else ""
 
 
-def stopped(state: State, status: str) -> str:
-    """In place of a stopped run's reason, which is for its developer and may quote a correction.
+def other_yes(spent: str, into: Language) -> str:
+    """Asks for a yes in other words than those."""
+    words = ("确认", "是") if into == "zh" else ("confirm", "yes")
+    return translated(_OTHER_YES, into).format(words[words[0] == spent])
 
-    Of each write, it gives only the tool and the amounts.
-    """
-    into, undone = language_of(state), state.nodes.undos.calls
-    told = [translated(_CANCELLED if status == "cancelled" else _FAILED, into)]
+
+def receipt(state: State, calls: list[Call]) -> str:
+    """For writes that the user has confirmed, and so has seen the ids of."""
+    names = [_named(each, with_ids=True) for each in calls]
+    return _sentence(_DONE, names, language_of(state)) if names else ""
+
+
+def stopped(state: State, status: str) -> str:
+    """In place of a stopped run's reason, which is for its developer and may quote a correction."""
+    into = language_of(state)
+    first = translated(_CANCELLED if status == "cancelled" else _FAILED, into)
+    return " ".join([first, *_writes(state, into)])
+
+
+def fell_short(state: State, run: Run) -> str:
+    """In place of a degraded run's reason: what the records show, whatever its answer says."""
+    into, code = language_of(state), run.reason and run.reason.code
+    told = _writes(state, into)
+    doubted = [(each.tool, each.args) for each in run.unknown_effects]
+    missing = (each.tool for each in run.not_done if (each.tool, each.args) not in doubted)
+    if names := [name.replace("_", " ") for name in dict.fromkeys(missing)]:
+        told.append(_sentence(_NOT_DONE, names, into))
+    elif code == TOOL_DOWN:
+        told.append(translated(_DOWN, into))
+    else:
+        told.append(translated(_NOTHING_ELSE if told else _NOTHING, into))
+    return " ".join(told)
+
+
+def _writes(state: State, into: Language) -> list[str]:
+    undone, told = state.nodes.undos.calls, []
     made = [c for c in state.writes.changes if not (c.only_looks or c.id in undone)]
     for phase, sentence in (("returned", _DONE), ("unknown", _IN_DOUBT)):
-        names = [
-            c.tool.replace("_", " ")
-            + listed({k: v for k, v in c.args.items() if k in c.subject(c.spec).amounts})
-            for c in made
-            if c.spec and c.phase == phase
-        ]
-        if names[_LISTED:]:
-            names[_LISTED:] = ["…"]
-        if names:
-            told.append(translated(sentence, into).format(", ".join(names)))
-    return " ".join(told)
+        if names := [_named(each) for each in made if each.phase == phase]:
+            told.append(_sentence(sentence, names, into))
+    return told
+
+
+def _named(call: Call, with_ids: bool = False) -> str:
+    """Its tool and amounts. Other arguments may not be for the user to read."""
+    about = call.subject(call.spec) if call.spec else Subject()
+    names = about.amounts.keys() | (about.ids if with_ids else ())
+    return call.tool.replace("_", " ") + listed({k: v for k, v in call.args.items() if k in names})
+
+
+def _sentence(sentence: str, names: list[str], into: Language) -> str:
+    names = [*names[:_LISTED], "…"] if names[_LISTED:] else names
+    return translated(sentence, into).format(", ".join(names))

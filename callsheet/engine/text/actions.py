@@ -59,7 +59,8 @@ _KNOWN = frozenset().union(*(names for names, _ in _KINDS))
 _LIGHT = GENERAL | _stems("create send transfer give")
 _ALSO_NOUNS = _stems("file order mail email message log record post book store invoice issue")
 _PREAMBLE = re.compile(r"(?i)^(?:use )?(?:an?|this) tool (?:to|that can be used to|that|which) ")
-_ALSO_DOES = re.compile(r"\band (\w+) (?:it|its|them|their|the|an?)\b")  # "Cancel and refund it."
+# As in "Cancel and refund it."
+_ALSO_DOES = re.compile(r"\band (\w+) (?:for )?(?:it|its|them|their|the|an?)\b")
 _ANSWERS = re.compile(r"(?i)(?:the|an?|wh\w+|how|current|returns? (?:the|an?|all))\b")
 
 

@@ -11,13 +11,17 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.text import amounts, dates, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
-from callsheet.engine.text.happened import States
+from callsheet.engine.text.happened import COUNTS, States
 from callsheet.engine.text.states import unrecorded
 from callsheet.engine.text.wording import mentions, stems
 
 _LISTED = 5
 _TOKEN = re.compile(r"(?<![\w$€£¥.,])[a-z0-9]+(?:[-_][a-z0-9]+)*(?![.,]?\d)", re.A | re.I)
 _SET_TO = re.compile(r" to ((?=.{0,80}\d).{1,80}?)\W*$")
+_COUNT = re.compile(
+    rf"(?<![\w$.,-])(?<!\bin )(?<!within )(\d{{1,9}}|{'|'.join(COUNTS)})[ -]"
+    r"(?:(?:more|extra|additional) )?([a-z]+)"
+)
 _THING = r"(?:an? |the )?((?:(?!(?:to|for|on|in|and|an?|the)\b)[\w-]+,? ?){1,5}?)"
 _ENDS = r"(?= (?:to|for|on|in|and)\b|[.!?\n]|$)"
 _OBJECT = re.compile(rf"[a-z]ed {_THING}{_ENDS}")
@@ -149,6 +153,7 @@ class _Calls:
         if self.made:
             yield from () if named else self._other_ids(clause)
             yield from self._other_days(clause, named or self.made)
+            yield from self._other_counts(clause, named or self.made)
             yield from self._other_choices(clause, named or self.made)
             yield from self._other_settings(clause, named or self.made)
         yield from self._other_figures(clause, named or self.made)
@@ -173,6 +178,25 @@ class _Calls:
         tally = re.search(rf"[a-z]s \w+: {len(self.made)}(?![.,]?\d)", clause)
         if not (tally or _are_in(figures, calls)):  # As in "invoices paid: 3".
             yield from (each.text for each in figures)
+
+    def _other_counts(self, clause: str, calls: list[CallRecord]) -> Iterator[str]:
+        """As "5 days" after `days=2`, unless the answer has the right number of them too."""
+        for found in _COUNT.finditer(clause):
+            unit = wording.stem(found[2])
+            given = [
+                value
+                for call in calls
+                for name, value in call.args.items()
+                if type(value) is int and unit in stems(name.replace("_", " "))[-1:]
+            ]
+            told = {
+                COUNTS.get(number) or int(number)
+                for number, word in (_COUNT.findall(self._answer) if given else ())
+                if wording.stem(word) == unit
+            }
+            returned = mentions(dumps([call.result for call in calls]), found[1])
+            if given and not returned and told.isdisjoint([*given, sum(given)]):
+                yield found[0]
 
     @property
     def _pays(self) -> bool:

@@ -6,21 +6,20 @@ from dataclasses import dataclass, field
 
 from callsheet.base.binary import descriptions_in
 from callsheet.base.errors import Problem
-from callsheet.base.values import Json, JsonObject, shorten, texts_in
+from callsheet.base.values import Json, JsonObject, dumps, shorten, texts_in
 from callsheet.contracts.built_in import CANCEL_WAITING, DELEGATION
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.messages import Audit, GroundingContext, Unmade
 from callsheet.contracts.tasks import MAIN_OUTCOME, Outcome, TaskContract
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.codes import ALREADY_DONE, UNCLEAR_REPEAT
-from callsheet.engine.text import amounts, claims, details, wording
+from callsheet.engine.codes import ALREADY_DONE, FALSE_CLAIM, UNCLEAR_REPEAT
+from callsheet.engine.text import amounts, claims, details, reports, wording
 from callsheet.engine.text.grounding import Sources, invented_ids, unverified_figures
 from callsheet.roles.agents import changes_among, claimable_tools
 from callsheet.roles.definition import Definition
 
 _LISTED = 20
 _DONE = re.compile(r"(?:\w\wed|paid|sent)$")
-_EARLIER = re.compile(r"(?i)\b(?:already|earlier|previously|bereits|schon|déjà|già|ya|já)\b|已经")
 _REGRETS = re.compile(
     r"(?i)sorry|apolog|unfortunately|already|only|instead|exceed|too |pending|insufficient"
     r"|\b(?:an|the|some) (?:issue|problem|error)\b|trouble|try again|to proceed"
@@ -55,6 +54,7 @@ def examine(definition: Definition, audit: Audit, name: str, fields: JsonObject)
     if text.strip():
         _ground(definition, audit, grounding, text, found)
         _doubt(definition, audit, grounding, text, unmade, found)
+        _check_denials(definition, audit, grounding, text, found)
     return found
 
 
@@ -64,6 +64,7 @@ def examine_aside(definition: Definition, audit: Audit) -> Findings:
     if audit.grounding:
         _ground(definition, audit, audit.grounding, audit.answer, found)
         _doubt(definition, audit, audit.grounding, audit.answer, [], found)
+        _check_denials(definition, audit, audit.grounding, audit.answer, found)
     return found
 
 
@@ -215,9 +216,10 @@ def _doubt(
 
 def _told_as_earlier(call: CallRecord, spec: ToolSpec | None, text: str) -> bool:
     """A used `once_per` key shows that the write was made before, but not with which amounts."""
-    if not (spec and call.refusal and call.refusal.code == ALREADY_DONE and _EARLIER.search(text)):
+    refused = call.refusal
+    if not (spec and refused and refused.code == ALREADY_DONE and wording.EARLIER.search(text)):
         return False
-    quoted = amounts.bare(call.refusal.message, True) + amounts.written(call.refusal.message)
+    quoted = amounts.bare(refused.message, True) + amounts.written(refused.message)
     earlier = [value for each in quoted for value, _ in each.readings]
     figures = amounts.written(text) + amounts.bare(text, False)
     return all(
@@ -231,6 +233,21 @@ def _as_made(refused: CallRecord, spec: ToolSpec) -> CallRecord:
     args = {name: value for name, value in refused.args.items() if name in spec.once_per}
     result = refused.refusal and refused.refusal.message
     return refused.model_copy(update={"args": args, "result": result, "refusal": None})
+
+
+def _check_denials(
+    definition: Definition, audit: Audit, grounding: GroundingContext, text: str, found: Findings
+) -> None:
+    """Of the task's own writes, apart from those that its evidence reports."""
+    task = audit.assignment.task
+    writes, tied = _claimable(definition, task, grounding), definition.tasks[task].tied_tools
+    own = [c for c in audit.records.calls if c.task == audit.task and not (c.refusal or c.earlier)]
+    made = [c for c in own if c.tool in writes and c.tool not in tied and not grounding.replaced]
+    if denied := reports.denied(text, writes, made, bool(grounding.unmade)):
+        listed = "; ".join(f"{c.tool} {shorten(dumps(c.args))}" for c in denied[-5:])
+        message = f"The answer denies what was done: {listed}."
+        advice = "Say plainly that this has been done, and then anything that was not."
+        found.problems.append(Problem(code=FALSE_CLAIM, message=message, advice=advice))
 
 
 def _owns_up(text: str) -> bool:

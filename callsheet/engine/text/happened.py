@@ -11,9 +11,10 @@ from callsheet.engine.text.actions import GENERAL, Action
 from callsheet.engine.text.wording import Statement, stem, stems
 
 _NAME = re.compile(r"[a-z0-9]+(?:[-_.@/][a-z0-9]+)*")
-_COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
-_COUNTED = re.compile(rf"\b({'|'.join(_COUNTS)}|\d\d?) (?:of )?(?:the |your )?([a-z]+s)\b")
+COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
+_COUNTED = re.compile(rf"\b({'|'.join(COUNTS)}|\d\d?) (?:of )?(?:the |your )?([a-z]+s)\b")
 _AGAIN = re.compile(r"\btwice\b|\ba second time\b|ed (?:you )?another\b")
+_ANEW = re.compile(r"(?<!thanks )(?<!thank you )\b(?:again|once more|a second time)\b|ed .*another")
 _LABEL = re.compile(r"([a-z]+)(?:(?: with)?(?: (?:ids?|number|code|no\.)))?[ :#\"']{1,3}$")
 _OBJECT_AFTER = ("", "id", "and", "also", "both", "for", "to", "in", "into", "on", "that")
 _UNIT = re.compile(r" (?!(?:and|too|as|for|have|were|are)\b)[a-z]")
@@ -90,21 +91,28 @@ class CallsMade:
             return f", for {' or '.join(others).upper()}"
         if counted := self.miscounted(text):
             return f", for {counted}"
+        if len(self.calls) > 1 and any(map(self.is_anew, said)):
+            return ", once more"
         return ", a second time" if len(self.calls) == 1 else f", over {len(self.calls)} times"
 
     def is_named(self, said: Statement) -> bool:
         named = not self.subjects.keys().isdisjoint(_NAME.findall(said.clause))
         return named and self.action.fit(said) > 1
 
+    def is_anew(self, said: Statement) -> bool:
+        """It says "again", though all the calls are earlier turns', which have no number."""
+        return not any(call.id for call in self.calls) and bool(_ANEW.search(said.clause))
+
     def is_exceeded(self, said: Statement) -> bool:
         again = len(self.calls) == 1 and said.form == "by me" and _AGAIN.search(said.clause)
+        again = again or self.is_anew(said)
         return bool(again or self.others(said.clause, said.verb) or self.miscounted(said.clause))
 
     def miscounted(self, text: str) -> str:
         """As in "both orders", after one call with an `order_id`."""
         kinds = {stem(key.lower().removesuffix("id").rstrip("_")) for key in self.subjects.values()}
         for match in _COUNTED.finditer(text):
-            if stem(match[2]) in kinds and (_COUNTS.get(match[1]) or int(match[1])) > len(
+            if stem(match[2]) in kinds and (COUNTS.get(match[1]) or int(match[1])) > len(
                 self.calls
             ):
                 return match[0]

@@ -85,6 +85,7 @@ _GENERAL = re.compile(
 _RESULT = re.compile(
     r"\bon (?:its|their|the) way\b"
     r"|(?:\bis|\bare|'re|'s) (?:\w+ )?now\b|\bnow (?:has|have|shows?|includes?)\b"
+    r"|\bnow (?:runs|lasts|ends|expires|starts|renews|departs|covers|goes to)\b"
     r"|\b(?:will|should|'ll) (?:soon )?(?:see|receive|get|arrive|appear|reach|show up|be back)\b"
     r"|\bsuccessfully\b|\b(?:is|are) gone\b"
 )
@@ -98,6 +99,16 @@ _RULE = re.compile(
 _DENIAL = re.compile(
     r"n't\b|\b(?:not|no(?! (?:problem|worries|extra|additional|charge|cost))|never|cannot|unable"
     r"|nothing|none|neither|failed|unsuccessful|refused|rejected|declined|denied)\b"
+)
+_UNDONE = re.compile(
+    rf"\b(?:(?:could|did)(?: not|n't)|(?:unable|(?:not|n't) (?:been )?able|failed) to) ([a-z]+)"
+    rf"|(?:\b(?:has|have|was|were|is)|'ve)(?: not|n't) (?:been )?({_PAST}|gone)\b"
+    rf"|\b(?:nothing|no [a-z]+) (?:has been|have been|was|were) ({_PAST})\b"
+    r"|^\W*(?:the|your) (?:[a-z]+ ){1,2}(?:failed|was unsuccessful)\W*$"
+)
+_PARTLY = re.compile(
+    r"\b(?:yet|again|twice|more|else|other|another|further|extra|additional|second|rest|full|all"
+    r"|if|unless|whether|when|why)\b"
 )
 _NOTHING = re.compile(r" (?:no|nothing|none)\b(?! (?:extra|additional))")
 _MODAL = re.compile(r"\b(?:would|could|might|may|can|must|to be|hope)\b")
@@ -115,6 +126,7 @@ _LONG_AGO = re.compile(
     r"|\b(?:originally|previously|ago|yesterday|last (?:week|month|year))\b"
     r"|\b(?:was|were) [a-z]+ (?:on (?:[a-z]+ )?\d|more than|within|over \d)"
 )
+EARLIER = re.compile(r"(?i)\b(?:already|earlier|previously|bereits|schon|déjà|già|ya|já)\b|已经")
 _CONDITIONAL = re.compile(r"\W*(?:if|once|when|after|as soon as|should you|upon)\b")
 _QUESTION = re.compile(r"^\W*(?:is|are|was|were|has|have|had|do|does|did|shall|should|wh\w+|how)\b")
 
@@ -225,6 +237,14 @@ def statements(sentence: str) -> Iterator[Statement]:
         for said in _statements(clause[: unreal.end()] if unreal else clause):
             if said.form in ("by me", "passive") or not (conditional or history):
                 yield said
+
+
+def denials(sentence: str) -> Iterator[Statement]:
+    """The clauses that say outright that something has not happened."""
+    for clause in () if sentence.endswith("?") else _CLAUSE.split(sentence.lower()):
+        if (found := _UNDONE.search(clause)) and not _PARTLY.search(clause):
+            verb = found[found.lastindex].replace("gone", "go") if found.lastindex else ""
+            yield Statement(clause, "passive", stem(verb), frozenset(stems(clause)))
 
 
 def assertions(sentence: str) -> Iterator[str]:

@@ -198,7 +198,8 @@ class Reply:
 
     async def _state_for_notices(self, run: Run) -> State | None:
         """It is read only where the runtime has something of its own to tell the user."""
-        if run.status not in notices.STOPPED and all(each.for_the_user for each in run.waits):
+        fell_short = run.status in notices.STOPPED or caveat(run)
+        if not fell_short and all(each.for_the_user for each in run.waits):
             return None
         backend = self.context.backend
         return await state_of(backend.store, await backend.snapshot(run.id))
@@ -217,11 +218,11 @@ class Reply:
             if self.anonymous and waiting.kind == "confirmation":
                 told.append(_ANONYMOUS)
             return "\n\n".join(dict.fromkeys(told)), None
-        note = caveat(run) or ""
+        note = notices.fell_short(state, run) if state and caveat(run) else ""
         if run.status in ("completed", "degraded") and (isinstance(run.output, str) or not note):
             return note, None
         reason = run.reason or Problem(code=run.status, message="")
-        if state:
+        if state and run.status in notices.STOPPED:
             reason = Problem(code=reason.code, message=notices.stopped(state, run.status))
         return "", reason
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from dataclasses import replace
 from functools import lru_cache
 from unittest import mock
@@ -238,6 +239,10 @@ class Story:
         named = [f"Yes, {verb} it."] * (len(waiting.calls) == 1)
         self.note_decision(run.id, waiting, "yes" if agrees else "answer")
         text = manner.choice(YES + named if agrees else NOT_YES)
+        if agrees and (
+            words := re.search(r'too, reply "(\w+)"|同时确认本项，请回复“(\w+)”', waiting.message)
+        ):
+            text = words[1] or words[2]  # The same yes as before would be taken for a resent one.
         if await self.send("talk", message=text) != run.id:
             self.world.violations.append(f"{text!r} did not reach the run that had asked")
 

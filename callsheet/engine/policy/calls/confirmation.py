@@ -13,8 +13,9 @@ from callsheet.engine import waits
 from callsheet.engine.codes import NOT_AGAIN, NOT_CONFIRMED
 from callsheet.engine.node import Step
 from callsheet.engine.policy import notices
-from callsheet.engine.policy.calls import consent, permission
+from callsheet.engine.policy.calls import consent, further, permission
 from callsheet.engine.policy.calls.arguments import arguments
+from callsheet.engine.policy.conversation import receipts
 from callsheet.engine.policy.history.records import records_of
 from callsheet.engine.state import State
 
@@ -45,13 +46,14 @@ def step(state: State, task: Task, call: Call) -> Step:
     mine = call.permit.consent
     if (shown := mine.shown) and _entry(call) in shown.calls:
         if not mine.verdict:
-            return _ask(state, call, shown.id, shown.calls)
-        if mine.verdict == "yes":
-            by = state.waits.decisions[shown.id][0].by
-            return e.CallConfirmed(call=call.id, by=by, text=mine.text)
+            return _ask(state, call, shown.id, shown.calls, shown.message)
+        decided = state.waits.decisions[shown.id][0]
+        if mine.verdict == "yes" and not further.is_resent(state, shown.calls, decided):
+            return e.CallConfirmed(call=call.id, by=decided.by, text=mine.text)
     if not isinstance(together := _together(state, task, call), list):
         return together
-    return _ask(state, call, f"confirmation-{call.id}-{state.lifecycle.length}", together)
+    wait_id = f"confirmation-{call.id}-{state.lifecycle.length}"
+    return _ask(state, call, wait_id, together, _message(state, call, wait_id, together))
 
 
 def refusal(state: State, call: Call) -> e.CallRefused | None:
@@ -75,17 +77,41 @@ def _entry(call: Call) -> ShownCall:
     )
 
 
-def _ask(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> Step:
-    lines, language = [each.text for each in shown], notices.language_of(state)
-    # A text in a third language gets no line of ours.
-    if (language != "en" or "".join(lines).isascii()) and _was_just_asked(state, call, lines):
+def _message(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> str:
+    """What has been done, what is asked, and how to answer."""
+    texts, language = [each.text for each in shown], notices.language_of(state)
+    lines = [receipts.of_the_run(state)]
+    for each in shown:
+        adds = further.adds_to_another(state, each) and not _is_marked(state, each)
+        lines.append(
+            f"{each.text} {notices.translated(notices.ADDS, language)}" if adds else each.text
+        )
+    # A text in a third language gets no line of ours that it can do without.
+    ours = language != "en" or "".join(texts).isascii()
+    if ours and len(shown) > 1:
+        lines.append(notices.translated(notices.ALL, language))
+    if spent := further.spent_yes(state, shown, wait_id):
+        lines.append(notices.other_yes(spent, language))
+    elif ours and _was_just_asked(state, call, texts):
         lines.append(notices.translated(notices.PLAINLY, language))
+    return "\n".join(filter(None, lines))
+
+
+def _is_marked(state: State, shown: ShownCall) -> bool:
+    """Whether its own text says that it is a repeat."""
+    call = state.call(shown.call)
+    if call.phase != "proposed" or not call.spec:
+        return call.permit.again
+    return permission.is_again(state, state.tasks[call.task], call, call.spec, shown.args)
+
+
+def _ask(state: State, call: Call, wait_id: str, shown: list[ShownCall], message: str) -> Step:
     return waits.ask(
         state,
         call.id,
         wait_id,
         kind="confirmation",
-        message="\n".join(lines),
+        message=message,
         decisions=["approve", "reject", "answer"],
         task=call.task,
         tool=call.tool,
@@ -104,7 +130,10 @@ def _was_just_asked(state: State, call: Call, lines: list[str]) -> bool:
 
 
 def _together(state: State, task: Task, first: Call) -> list[ShownCall] | e.CallsRecalled:
-    """`first` and the rest of its reply's calls that could run now. Each is judged again later."""
+    """`first` and the rest of its reply's calls that could run now. Each is judged again later.
+
+    It ends before a call that may be meant as an alternative to one of them.
+    """
     shown = [_entry(first)]
     for call in (each for each in task.caller.open if each.id > first.id and not each.renews):
         if not (spec := call.spec) or call.phase != "proposed":
@@ -123,7 +152,10 @@ def _together(state: State, task: Task, first: Call) -> list[ShownCall] | e.Call
                 text = permission.confirmation(state, task, state.specs_of(spec), args, again)
         twice = any(each.tool == call.tool and same(each.args, args) for each in shown)
         if text and not (twice and call.writes and not spec.repeatable):
-            shown.append(ShownCall(call=call.id, tool=call.tool, args=args, text=text))
+            entry = ShownCall(call=call.id, tool=call.tool, args=args, text=text)
+            if not twice and any(further.is_rival(state, entry, each) for each in shown):
+                break
+            shown.append(entry)
     return shown
 
 

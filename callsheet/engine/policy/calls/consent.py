@@ -19,7 +19,8 @@ from callsheet.engine.policy import notices
 SECONDS = 30 * 60
 _YES = (
     "y|yes|yeah|yep|yup|ok|okay|sure|alright|all right|correct|absolutely|certainly|of course"
-    "|(?:i )?(?:agree|confirm)|agreed|confirmed|(?:sounds|looks) good"
+    "|(?:i )?(?:agree|confirm)|agreed|confirmed|(?:sounds|looks) (?:good|great|fine)"
+    "|(?:that|this) works(?: for me)?|(?:works for|fine (?:by|with)) me"
     "|(?:that|everything)(?: is|'s| looks| sounds) (?:right|correct|fine|good)"
     "|(?:please |let's |i(?:'d| would) like to )?"
     "(?:(?:go ahead|proceed)(?: with (?:it|that))?|do it)"
@@ -51,14 +52,18 @@ def is_assent(text: str, shown: Sequence[ShownCall] = ()) -> bool:
     """
     if len(text) > _LONGEST:
         return False
-    words = _plain(text)
+    words = plain(text)
     # "OK, cancel it" can mean that it is called off.
     if len(shown) == 1 and words.partition(" ")[0] in ("yes", "yeah", "yep", "yup"):
+        for name, value in shown[0].args.items():
+            if type(value) is int:  # As in "Yes, 2 days".
+                count = rf"(?<= )(?:by |for )?{value} {re.escape(name_words(name)[-1])}\b"
+                words = re.sub(count, "please", words, count=1)
         words = re.sub(_restated(shown[0]), "do it", words, count=1)
     return bool(_ASSENT.fullmatch(words))
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return _PAUSES.sub(" ", text.casefold().replace("’", "'")).strip()
 
 
@@ -67,7 +72,7 @@ def _restated(call: ShownCall) -> str:
     words = name_words(call.tool)
     verb, *nouns = words[words[0] in _LIGHT_VERBS and len(words) > 1 :]
     first = next(iter(call.args.values()), None)
-    name = re.escape(_plain(first)) if isinstance(first, str) and len(first) < _LONGEST else ""
+    name = re.escape(plain(first)) if isinstance(first, str) and len(first) < _LONGEST else ""
     thing = rf"(?: (?:the|that|this|my))?(?: (?:{'|'.join([*nouns, name])}))+"
     action = rf"{verb}(?:l?ation|ing|ment)?|{verb[:-1]}(?:ion|ation|ication)"
     return (

@@ -87,6 +87,14 @@ def test_two_charges_for_one_thing_are_asked_one_by_one(start):
     assert (run.output, charged) == (f"I have not extended it.\n\n{RECEIPT}", [50])
 
 
+def test_charges_for_two_things_take_one_yes(start):
+    chat, charged = desk(start)
+    run = chat.say("Extend RN-1 and RN-2", together(extend(), extend(3, "RN-2")))
+    assert run.waiting.message.endswith("$75.00?\nA yes confirms all of these.")
+    told = "Both rentals are extended."
+    assert (chat.say("Yes", told).output, charged) == (told, [50, 75])
+
+
 def test_a_reply_or_question_that_leaves_out_a_confirmed_write_gets_a_receipt(start):
     chat, _ = desk(start, crew={"ask_user": True})
 

@@ -113,12 +113,13 @@ def test_a_second_answer_while_the_first_is_at_work(serve, second, held):
     begun.append("asked")
     first = say(shop, "Yes", after=asked, background=True)
     eventually(lambda: held in begun)
-    again = say(shop, second, "Very well.", after=asked, background=True)
+    reply = "Refunded." if second == "Yes" else "Very well."
+    again = say(shop, second, reply, after=asked, background=True)
     gate.set()
-    eventually(lambda: shop.sdk.responses.retrieve(again.id).output_text == "Very well.")
+    eventually(lambda: shop.sdk.responses.retrieve(again.id).output_text == reply)
     assert (again.id == first.id, paid) == (second == "Yes", [42.5] * (second == "Yes"))
     said = [m.text for m in shop.runtime.conversations("ann") for m in messages(shop, m.id)]
-    assert said == ["Refund ORD-1", ASKED, second, "Very well."]
+    assert said == ["Refund ORD-1", ASKED, second, reply]
 
 
 def messages(shop, name):

@@ -105,8 +105,8 @@ class CallsMade:
 
     def is_exceeded(self, said: Statement) -> bool:
         again = len(self.calls) == 1 and said.form == "by me" and _AGAIN.search(said.clause)
-        again = again or self.is_anew(said)
-        return bool(again or self.others(said.clause, said.verb) or self.miscounted(said.clause))
+        more = self.others(said.clause, said.verb) or self.miscounted(said.clause)
+        return bool(again or more or self.is_anew(said))
 
     def miscounted(self, text: str) -> str:
         """As in "both orders", after one call with an `order_id`."""

@@ -45,12 +45,13 @@ def reports(text: str, spec: ToolSpec, call: CallRecord, others: Sequence[CallRe
     subject = spec.profile.subject(call.args)
     values = {name: call.args[name] for name in subject.amounts | subject.ids if name in call.args}
     stated = {name for name, value in values.items() if _has(text, as_text(value))}
-    for other in (each for each in others if each.tool == call.tool):
+    alike = [each for each in others if each.tool == call.tool]
+    for other in () if len(alike) == 1 and mentions(text.lower(), "both") else alike:
         if all(values[name] == other.args.get(name) for name in stated):
             return False
     if any(wording.language(each) == "other" for each in sentences):
         return not stated.isdisjoint(subject.amounts or subject.ids)
-    alone = all(each.tool == call.tool for each in others)
+    alone = len(alike) == len(others)
     return any(_affirms(own, said) or (alone and is_general(said)) for said in _said(sentences))
 
 

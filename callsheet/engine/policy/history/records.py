@@ -137,7 +137,7 @@ class TaskHistory:
     def _record(self, state: State, call: Call) -> CallRecord:
         made = state.call(call.first) if call.first else call
         own = self._task in state.tasks[made.task].lineage()  # It answers for its subtasks.
-        return CallRecord.model_construct(
+        return CallRecord(
             id=made.id,
             task=self._task.name if own else made.task,
             tool=call.tool,

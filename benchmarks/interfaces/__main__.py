@@ -111,7 +111,7 @@ class Bench:
         """The cheaper of two tries, if the first had to warm a process up or looks wrong."""
         key, warms_up = (name, column, scale), scale == 1 and column not in ("cli", "cli-server")
         try:
-            self.cells[key] = attempt()
+            self.cells[key] = min(attempt() for _ in range(3 if name == "smallest" else 1))
             if warms_up or self.flaw(*key):
                 self.cells[key] = min(self.cells[key], attempt())
             flaw = self.flaw(*key)
@@ -139,6 +139,7 @@ class Bench:
         case.check(shown, self.last)
         if via.commands and name == "smallest":
             self.start_up[column] = min(cost, self.start_up.get(column, cost))
+            return Cost(0, 0)
         fixed = self.start_up[column] if via.commands else Cost(0, 0)
         return Cost(cost.cpu - via.commands * fixed.cpu, cost.wall - via.commands * fixed.wall)
 

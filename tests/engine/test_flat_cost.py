@@ -130,7 +130,7 @@ def test_an_answer_that_quotes_a_result_reads_no_other_task(start, monkeypatch):
     tasks = [Task(name=f"t{n}", agent=role, description="Go.") for n in range(30)]
     run = start(project_of(*tasks, budget=BUDGET), *lines).run()
     assert (run.status, run.unverified) == ("completed", ["$1,029"])
-    assert whole.call_count == 8  # The first seven tasks, and the last.
+    assert whole.call_count == 1
 
 
 def test_an_ended_run_leaves_nothing_for_the_garbage_collector(start):

@@ -10,7 +10,6 @@ from callsheet.base.values import Json, dumps
 from callsheet.engine.text import amounts, dates
 
 MAX_SEARCHES = 32  # For more ids than this, indexing the sources is quicker than searching them.
-_FEW_RESULTS = 8  # Among more, an answer's amounts are first looked for where they are quoted from.
 
 _DIGIT = re.compile(r"\d")
 _CODE_BLOCK = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)", re.M | re.S)
@@ -205,9 +204,8 @@ def unverified_figures(text: str, sources: Sources) -> list[str]:
         return []
     text = prose(text)
     days, sums = dates.written(text), amounts.written(dates.without(text))
-    worth_a_search = len(sources.data) > _FEW_RESULTS and 0 < len(sums) <= MAX_SEARCHES
-    if worth_a_search and amounts.all_quoted(sums, sources.data):
-        sums = []
+    if 0 < len(sums) <= MAX_SEARCHES and amounts.all_quoted(sums, sources.data):
+        sums = []  # Which saves reading every earlier task, and all of the crew's own texts.
     if not days and not sums:
         return []
     everything = [sources.with_asked, sources.other]

@@ -56,13 +56,17 @@ class Cost:
     wall: float
 
 
-def cpu_of(pids):
+def clocks_of(processes):
     """Linux has a clock for each process, which is finer than psutil's ticks."""
-    total = 0
-    for pid in pids:
+    clocks = {}
+    for each in processes:
         with contextlib.suppress(OSError):
-            total += time.clock_gettime(~pid << 3 | 2)
-    return total
+            clocks[each.pid] = time.clock_gettime(~each.pid << 3 | 2)
+    return clocks
+
+
+def descendants():
+    return set(psutil.Process().children(recursive=True))
 
 
 def drain(pipe):
@@ -81,19 +85,32 @@ class Bench:
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.model = stack.enter_context(contextlib.closing(ModelServer()))
         self.browser = "console" in options.interfaces and stack.enter_context(chromium())
-        self.browser_pids = [each.pid for each in psutil.Process().children()]
+        self.playwright = psutil.Process().children()
+        features.SERVERS["api"] = stack.enter_context(ApiServer()).url
+        if "mcp" in options.features:
+            features.SERVERS["mcp"] = stack.enter_context(mcp_server())
+        self.mocks = set(psutil.Process().children()) - set(self.playwright)
 
-    def timed(self, work, pids=()):
+    def browsers(self):
+        return {each for root in self.playwright for each in (root, *root.children(recursive=True))}
+
+    def workers(self):
+        """Redis, a service, and whatever processes those or this one have started to work in."""
+        return descendants() - self.mocks - self.browsers()
+
+    def timed(self, work, processes=set):
         def now():
             commands = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             model = self.model._session.call(thread_time())
-            return time.process_time() - model + commands + cpu_of(pids), time.perf_counter()
+            return time.process_time() - model + commands, time.perf_counter()
 
         self.model.requests.clear()
         gc.collect()
         gc.freeze()  # The other features' data would slow the collector down.
+        began = clocks_of(processes())
         before, result, after = now(), work(), now()
-        return result, Cost(after[0] - before[0], after[1] - before[1])
+        others = sum(at - began.get(pid, 0) for pid, at in clocks_of(processes()).items())
+        return result, Cost(after[0] - before[0] + others, after[1] - before[1])
 
     def flaw(self, name, column, scale):
         cost, (noise, fixed) = self.cells[name, column, scale].cpu, NOISE_AND_FIXED[column]
@@ -123,7 +140,7 @@ class Bench:
             self.faults.append((*key, flaw))
             print(f"{name} through {column}, at {FEATURES[name][1] * scale:,}: {flaw}", flush=True)
 
-    def attempt(self, column, name, case, pids, api, folder, service=None):
+    def attempt(self, column, name, case, api, folder, service=None):
         def latest():
             found = api.runs(user=via.user, limit=1).runs
             return api.get(found[0].id) if found else None
@@ -134,7 +151,7 @@ class Bench:
         act = partial(getattr(via, case.act[0]), *case.act[1:])
         case.prepare((drivers.Http if service else drivers.Python)(*about))
         via.last = latest()
-        shown, cost = self.timed(act, pids)
+        shown, cost = self.timed(act, self.workers)
         self.last = latest()
         case.check(shown, self.last)
         if via.commands and name == "smallest":
@@ -148,12 +165,10 @@ class Bench:
         self.measure(name, "load", scale, lambda: self.timed(partial(Project.load, folder))[1])
         if not self.cells[name, "load", scale]:
             return
-        others = set(psutil.Process().children(recursive=True))
         with Project.load(folder) as project:
             project.runs()
-            redis = [each.pid for each in set(psutil.Process().children(recursive=True)) - others]
             for column in (each for each in LOCAL if each in self.options.interfaces):
-                attempt = partial(self.attempt, column, name, case, redis, project, folder)
+                attempt = partial(self.attempt, column, name, case, project, folder)
                 self.measure(name, column, scale, attempt)
 
     def in_a_service(self, cases, scale):
@@ -166,24 +181,24 @@ class Bench:
                 threading.Thread(target=drain, args=[os.dup(pipe.fileno())], daemon=True).start()
             page = self.browser and sign_in(self.browser.new_page(), service.url, service.key)
             for name, case in cases.items():
-                pids, self.last = [each.pid for each in service.processes()], None
+                self.last = None
                 for column in (each for each in SERVED if each in self.options.interfaces):
-                    attempt = partial(
-                        self.attempt, column, name, case, pids, client, folder, service
-                    )
+                    attempt = partial(self.attempt, column, name, case, client, folder, service)
                     self.measure(name, column, scale, attempt)
                 if page and self.last:
-                    self.measure(name, "console", scale, partial(self.open, page, case, pids))
+                    self.measure(name, "console", scale, partial(self.open, page, case))
             if page:
                 page.close()
 
-    def open(self, page, case, pids):
+    def open(self, page, case):
         """The run's summary and then its steps, unless the feature has a view of its own."""
-        run, roots = f"runs/{self.last.id}", map(psutil.Process, self.browser_pids)
+        run = f"runs/{self.last.id}"
         views = [(run, ".summary > *"), (f"{run}?tab=steps", "[role=treeitem]")]
-        pids = pids + [each.pid for root in roots for each in root.children(recursive=True)]
         views = [case.view] if case.view else views
-        times, cost = self.timed(lambda: [page.evaluate(_TIME, each) for each in views], pids)
+        times, cost = self.timed(
+            lambda: [page.evaluate(_TIME, each) for each in views],
+            lambda: descendants() - self.mocks,
+        )
         page.evaluate("location.hash = '/start'")  # A run's page would go on asking the service.
         return Cost(cost.cpu, sum(times) / 1000)
 
@@ -244,9 +259,6 @@ def main():
     logging.getLogger("callsheet").setLevel(logging.ERROR)
     with contextlib.ExitStack() as stack:
         bench = Bench(options, stack)
-        features.SERVERS["api"] = stack.enter_context(ApiServer()).url
-        if "mcp" in options.features:
-            features.SERVERS["mcp"] = stack.enter_context(mcp_server())
         stack.callback(bench.show)  # Also what it has so far, if it is interrupted.
         bench.run(1)
         bench.run(10)

@@ -11,6 +11,7 @@ import pytest
 from callsheet import Role, Task, tool
 from callsheet.engine.nodes.task import Task as TaskNode
 from callsheet.engine.text import amounts
+from callsheet.service.chat.alignment import plain
 from callsheet.testing import call
 from tests.desk import HOSTED, MODELS, project_of
 
@@ -131,6 +132,14 @@ def test_an_answer_that_quotes_a_result_reads_no_other_task(start, monkeypatch):
     run = start(project_of(*tasks, budget=BUDGET), *lines).run()
     assert (run.status, run.unverified) == ("completed", ["$1,029"])
     assert whole.call_count == 1
+
+
+def test_reading_a_chat_that_a_client_sends_again():
+    """Chat Completions sends every message in each turn."""
+    with cProfile.Profile() as profile:
+        assert [plain(" Is it\n in? ") for _ in range(100)] == ["Is it in?"] * 100
+    assert calls_in(profile) < 500
+    assert plain("Is\u200b it in?") == "Is it in?"
 
 
 def test_an_ended_run_leaves_nothing_for_the_garbage_collector(start):

@@ -38,7 +38,7 @@ class _Exchange:
 
 def plain(text: str) -> str:
     """Clients trim and rewrap what they send back."""
-    return " ".join(stripped(text)[0].split())
+    return " ".join((text if text.isascii() else stripped(text)[0]).split())
 
 
 def align(

@@ -91,11 +91,12 @@ def _current_and_replaced(
             kept.popitem()
         kept[message.id] = message
     grant, mask = backend.grant, masker()
-    shown = [
-        each.model_copy(update={"text": without_secrets(each.text, mask)})
-        for each in ordered
-        if not grant or grant.has_crew(each.crew)
-    ]
+
+    def masked(message: Message) -> Message:
+        text = without_secrets(message.text, mask)
+        return message if text == message.text else message.model_copy(update={"text": text})
+
+    shown = [masked(each) for each in ordered if not grant or grant.has_crew(each.crew)]
     return [m for m in shown if m.id in kept], [m for m in shown if m.id not in kept]
 
 

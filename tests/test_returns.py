@@ -30,6 +30,8 @@ def test_a_return_is_paid_with_one_model_call_or_its_credit_is_undone(start, tmp
     assert paid.output == "Your refund R-3 of 37.60 is back on your card."
     assert [each.task for each in paid.failures] == ["restock[1]"]
     unpaid = returned(runtime, "ORD-1002", ["MUG-1"])
+    assert 'restock(order_id="ORD-1002", sku="MUG-1")' in unpaid.waiting.message
+    unpaid = runtime.resume(unpaid.id, "approve", unpaid.waiting.id)
     assert (unpaid.reason.code, [each.task for each in unpaid.undone]) == (
         "card_closed",
         ["credit"],

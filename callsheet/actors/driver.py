@@ -277,6 +277,8 @@ class Driver:
                 return await reservations.free(self.store, state, command)
             case c.CancelRuns():
                 return await self._cancel(command)
+            case c.CheckKey():
+                return await reservations.check(self.store, state, command)
             case c.ReserveKey():
                 return await reservations.reserve(self.store, state, command, self.in_service)
             case c.SettleKey():

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from callsheet.base.errors import NotFound, Problem
-from callsheet.base.values import dumps, shorten
+from callsheet.base.values import JsonObject, dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Caller
 from callsheet.engine.codes import ALREADY_DONE
-from callsheet.engine.commands import FreeKeys, ReserveKey, SettleKey
+from callsheet.engine.commands import CheckKey, FreeKeys, ReserveKey, SettleKey
 from callsheet.engine.policy.writes import once
 from callsheet.engine.state import State
 from callsheet.store.store import Store
@@ -50,28 +50,56 @@ class _Keys:
 
 
 async def _keys_of(
-    store: Store, state: State, number: int, key: str, spellings: e.Spellings | None = None
+    store: Store,
+    state: State,
+    number: int,
+    key: str,
+    spellings: e.Spellings | None = None,
+    args: JsonObject | None = None,
 ) -> _Keys:
     """The journal has the key, and its `spellings` under the names that the run's own version of
     the tool declares. Only the store knows the names that it has had in other versions.
+
+    `args` are for a call that is only proposed, whose own are not yet normalised.
     """
     call, tenant, keys = state.call(number), state.caller.tenant, _Keys()
+    args = call.args if args is None else args
     specs = state.specs_of(call.spec)[::-1] if call.spec else []
     renames = await store.keyed_tools.renames(state.definition.digest, *(x.guards for x in specs))
-    if spec := next((x for x in specs if once.lock_of(tenant, x, call.args) == key), None):
-        locks = (once.lock_of(tenant, spec, call.args, names) for names in renames.locks(spec))
+    if spec := next((x for x in specs if once.lock_of(tenant, x, args) == key), None):
+        locks = (once.lock_of(tenant, spec, args, names) for names in renames.locks(spec))
         return _Keys(sorted(set(filter(None, locks))))
     keyed = [each for each in specs if each.once_per]
     # Format 1 spelt keys otherwise, and they are the oldest spec's.
-    own = [each for each in keyed if once.key_of(tenant, each, call.args) == key] or keyed[-1:]
+    own = [each for each in keyed if once.key_of(tenant, each, args) == key] or keyed[-1:]
     if not any(each.name == key and not each.once for each in call.permit.keys):
         for spec in own[:1]:
             for naming in renames.namings(spec.name, spec.once_per, spec.renamed_from == []):
-                keys.add(*once.named(tenant, spec, call.args, [naming]))
+                keys.add(*once.named(tenant, spec, args, [naming]))
             for naming in renames.guessed(spec):
-                keys.add(*once.named(tenant, spec, call.args, [naming]), take=False)
+                keys.add(*once.named(tenant, spec, args, [naming]), take=False)
     keys.add(key, spellings)
     return keys
+
+
+async def check(store: Store, state: State, command: CheckKey) -> e.Event:
+    """Refuse a call whose `once_per` key a write has used. It neither reserves nor waits."""
+    call, tenant, args = state.call(command.call), state.caller.tenant, command.args
+    assert call.spec
+    spec = next(each for each in state.specs_of(call.spec)[::-1] if each.once_per)
+    key, spellings = once.key_of(tenant, spec, args), once.spellings(tenant, spec, args)
+    assert key
+    keys = await _keys_of(store, state, call.id, key, spellings, args)
+    looks = (store.business_keys.reserve(name, None) for name in (*keys.exact, *keys.same))
+    for holder, done in filter(None, await asyncio.gather(*looks)):
+        if done:
+            return await _already_done(store, state.caller, call.id, holder)
+    return e.KeyUnused(call=call.id)
+
+
+async def _already_done(store: Store, caller: Caller, call: int, holder: Holder) -> e.CallRefused:
+    message = f"This has already been done{await _earlier_result(store, caller, holder)}."
+    return e.CallRefused(call=call, problem=Problem(code=ALREADY_DONE, message=message))
 
 
 async def reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
@@ -103,8 +131,7 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
                 return e.KeyBusy(call=call, key=key, detail=f"Run {holder.run_id} holds it.")
             for taken in keys.exact[: keys.exact.index(name)] if name in keys.exact else ():
                 await store.business_keys.settle(taken, mine, done=False)  # A refusal settles none.
-            message = f"This has already been done{await _earlier_result(store, caller, holder)}."
-            return e.CallRefused(call=call, problem=Problem(code=ALREADY_DONE, message=message))
+            return await _already_done(store, caller, call, holder)
     for name in (*keys.folded, *(each for each in keys.alike if each in used)):
         if rival := await rival_for(name, take=name in keys.folded):
             if not rival[1]:

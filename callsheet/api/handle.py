@@ -10,7 +10,7 @@ from callsheet.api.loop import LoopThread
 from callsheet.base.errors import CallsheetError, Unavailable
 from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts.chat.pieces import Piece
-from callsheet.contracts.events import Entry, RunUndoing
+from callsheet.contracts.events import Entry, RunEnded, RunUndoing, UndoEnded
 from callsheet.contracts.runs import Decision, Run, Submission
 from callsheet.service.backend import Backend
 from callsheet.tools.caller import CALLER, InlineCaller
@@ -101,7 +101,13 @@ class BackendThread(Generic[B]):
     async def _is_undone(self, run_id: str) -> bool:
         if (await self.backend.get(run_id)).status not in ("failed", "cancelled"):
             return False
-        return any(isinstance(each.event, RunUndoing) for each in await self.backend.trace(run_id))
+        undoing = False
+        for event in (each.event for each in await self.backend.trace(run_id)):
+            if isinstance(event, RunUndoing | RunEnded):
+                undoing = isinstance(event, RunUndoing)
+            elif undoing and isinstance(event, UndoEnded) and event.undone:
+                return True
+        return False
 
     async def _release_callers(self) -> None:
         """Before the actors stop, so that nobody asks them to take a run again."""

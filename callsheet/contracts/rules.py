@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -109,12 +109,17 @@ def with_names(named: Mapping[str, str], scope: Mapping[str, Json]) -> dict[str,
     return scope
 
 
-def breach(rule: str, scope: Mapping[str, Json], named: Mapping[str, str] = {}) -> str | None:
-    """Why `rule` does not hold, or None if it does."""
+def breach(
+    rule: str,
+    scope: Mapping[str, Json],
+    named: Mapping[str, str] = {},
+    missing: Callable[[str], str | None] = lambda tool: None,
+) -> str | None:
+    """Why `rule` does not hold, or None if it does. `missing` may say why a tool has no result."""
     try:
         value = exact_value(rule, scope)
     except RuleError as error:
-        return f"`{rule}` cannot be evaluated: {_no_value(rule, scope, named, error)}."
+        return f"`{rule}` cannot be evaluated: {_no_value(rule, scope, named, missing, error)}."
     if value is True:
         return None
     if value is not False:
@@ -123,18 +128,22 @@ def breach(rule: str, scope: Mapping[str, Json], named: Mapping[str, str] = {}) 
 
 
 def _no_value(
-    rule: str, scope: Mapping[str, Json], named: Mapping[str, str], error: RuleError
+    rule: str,
+    scope: Mapping[str, Json],
+    named: Mapping[str, str],
+    missing: Callable[[str], str | None],
+    error: RuleError,
 ) -> str:
     """The cause can lie behind one of the `named` expressions, which the model has never seen."""
     for name, *rest in paths(rule):
         if name == "results" and rest and rest[0] not in scope["results"]:
-            return f"{rest[0]} has no successful result yet"
+            return missing(rest[0]) or f"{rest[0]} has no successful result yet"
         if name in named and name not in scope:
             try:
                 exact_value(named[name], scope)
             except RuleError as inner:
                 others = {key: value for key, value in named.items() if key != name}
-                return _no_value(named[name], scope, others, inner)
+                return _no_value(named[name], scope, others, missing, inner)
     return shorten(str(error))
 
 

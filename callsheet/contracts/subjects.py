@@ -38,6 +38,10 @@ _VERBS: dict[Action, frozenset[str]] = {
     "other": _words("add remove delete cancel issue pay charge transfer append insert"),
 }
 _ONLY_VERBS = _words("send sender notify publish create submit")  # Unlike "email" or "book".
+_MESSAGES = _words(
+    "email mail notify notification notice message sms tweet alert reply escalate receipt reminder "
+    "confirmation"
+)
 _LOOKS = _VERBS["read"] | _words("calculator convert converter estimate quote analyze validate")
 _PAYS = _words(
     "refund pay payment payout charge transfer credit debit reimburse withdraw deposit wire tip "
@@ -191,6 +195,11 @@ class Profile:
         """Whether its name, or a sum of money that it takes, shows that it is no read."""
         acts = self.sums or not _ONLY_VERBS.isdisjoint(self.words)
         return bool(acts) and self.action != "read" and _LOOKS.isdisjoint(self.words)
+
+    def only_tells(self, subject: Subject) -> bool:
+        """Whether a call sends a message, as against a payment or a parcel."""
+        text_alone = bool(subject.prose) and not (self._pays or subject.money)
+        return self.action == "send" and (text_alone or not _MESSAGES.isdisjoint(self.words))
 
     def is_numeric(self, name: str) -> bool:
         return name in self._numeric

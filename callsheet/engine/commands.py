@@ -6,6 +6,7 @@ run, and as soon as the engine no longer does, the runner cancels it.
 
 from dataclasses import dataclass, field
 
+from callsheet.base.values import JsonObject
 from callsheet.contracts.events import CrewEntered, RequestsCancelled, Routed, Spellings, UndoEnded
 
 
@@ -64,6 +65,12 @@ class MatchMessage:
 @dataclass(frozen=True, slots=True)
 class BriefTask:
     task: str
+
+
+@dataclass(frozen=True, slots=True)
+class CheckKey:
+    call: int
+    args: JsonObject = field(compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +165,7 @@ Command = (
     | ActorCommand
     | ReleaseText
     | AwaitPlace
+    | CheckKey
     | ReserveKey
     | SettleKey
     | EnterCrew

@@ -12,6 +12,7 @@ from callsheet.contracts.runs import Decision
 from callsheet.contracts.subjects import folded, number_in
 from callsheet.engine.fold import apply, legal
 from callsheet.engine.nodes.invocation import Invocation
+from callsheet.engine.policy.answers import endings
 from callsheet.engine.policy.calls.consent import is_assent, is_stated
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step
@@ -122,8 +123,8 @@ def event_for(
     if given.waiting_id is None:
         if given.decision != "retry":
             raise InvalidInput(f"'{given.decision}' needs the 'waiting_id'.", "waiting_id")
-        if state.nodes.undos.begun:
-            raise Conflict("The run's work is undone, so it cannot be resumed. Start a new one.")
+        if state.nodes.undos.final:
+            raise Conflict(endings.why_not_resumable(state))
         if not legal(state, resumed := e.RunResumed(by=by, text=given.text)) or not state.end:
             raise Conflict("Only a run that has failed or was cancelled can be tried again.")
         return resumed

@@ -82,7 +82,7 @@ def legal(state: State, event: e.Event) -> bool:
             return bool(state.stream and event.reply in (None, state.stream.reply))
         case e.RunResumed():
             return bool(
-                lifecycle.held or (lifecycle.end and lifecycle.stop and not state.nodes.undos.begun)
+                lifecycle.held or (lifecycle.end and lifecycle.stop and not state.nodes.undos.final)
             )
         case e.RunEnded():  # Only with all of its calls closed, and their keys settled.
             return not state.calls.open
@@ -133,7 +133,8 @@ def _apply_to_run(state: State, event: e.Event) -> None:
             lifecycle.held, lifecycle.held_at = event.problem, lifecycle.length
         case e.StopRequested():
             lifecycle.stop, lifecycle.stop_at = event, lifecycle.length
-            state.nodes.undos.run = Unwinding([t for t in state.tasks.values() if not t.parent])
+            roots = [task for task in state.tasks.values() if not task.parent]
+            state.nodes.undos.run = Unwinding(roots, "run")
         case e.RunUndoing():
             state.nodes.undos.begun = True
         case e.RunResumed():
@@ -152,6 +153,7 @@ def _resume(state: State, event: e.RunResumed) -> None:
     lifecycle = state.lifecycle
     if lifecycle.end:  # A run that was only held may still have a cancel to obey.
         lifecycle.stop = lifecycle.end = None
+        state.nodes.undos.begun = False
         if state.has_screen:  # Whoever may start a run may retry it, so this is a user's text.
             state.memory.retry_text, event = event.text, e.RunResumed(by=event.by)
     lifecycle.held = None

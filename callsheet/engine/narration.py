@@ -1,6 +1,8 @@
 """An event in words, for the terminal and the console alike."""
 
-from callsheet.base.values import JsonObject, as_text, dumps
+from collections.abc import Iterable
+
+from callsheet.base.values import JsonObject, as_text, dumps, shorten
 from callsheet.contracts import events as e
 
 STATUS_STYLES = {
@@ -16,6 +18,10 @@ Line = tuple[str, str, str]  # A label, its style, and the rest.
 
 def invocation(tool: str, args: JsonObject) -> str:
     return f"{tool}({', '.join(f'{name}={dumps(value)}' for name, value in args.items())})"
+
+
+def quoted(names: Iterable[str], limit: int) -> str:
+    return shorten(", ".join(f"'{name}'" for name in dict.fromkeys(names)), limit)
 
 
 def lines_for(event: e.Event, everything: bool) -> list[Line]:

@@ -141,6 +141,8 @@ def _undone(state: State, ended: e.UndoEnded) -> Undone:
 def _task_result(state: State, task: Task, run_status: Status) -> TaskResult:
     name, undone = task.assignment.task, state.nodes.undos.ended and is_undone(state, task)
     status: Json = "undone" if undone else _STATUSES.get(task.phase, run_status)
+    if task.phase == "new" and state.nodes.undos.final:  # No resume can start it.
+        status = "skipped"
     if accepted := task.accepted:
         found = accepted.model_dump(include={"outcome", "output", "evidence", "dropped"})
         for field, cited in accepted.evidence.items():

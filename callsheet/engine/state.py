@@ -70,6 +70,7 @@ class Undos:
 
     run: Unwinding | None = None  # Since the run was last stopped.
     begun: bool = False  # Whether the run as a whole is being undone.
+    final: bool = False  # Whether that has undone anything, so that it cannot be resumed.
     started: dict[str, e.UndoStarted] = field(default_factory=dict)  # By the subtask that undoes.
     ended: dict[str, e.UndoEnded] = field(default_factory=dict)
     tried: set[int] = field(default_factory=set)  # The calls that those stand for.

@@ -98,6 +98,12 @@ class CallDelegated(CallEvent):
     role: str
 
 
+class KeyUnused(CallEvent):
+    """No write has used its `once_per` key, so a person can be asked. The key is not reserved."""
+
+    type: Literal["key_unused"] = "key_unused"
+
+
 class KeyEvent(CallEvent):
     key: str
 
@@ -216,6 +222,7 @@ AnyCallEvent = (
     | CallDelegated
     | KeyBusy
     | KeyAlike
+    | KeyUnused
     | KeyReserved
     | KeySettled
     | ReadsRepeated

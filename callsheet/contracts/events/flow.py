@@ -115,7 +115,7 @@ class UndoEnded(TaskEvent):
 
 
 class RunUndoing(Frozen):
-    """A stopped run's writes are settled. Its undos may start, and it can no longer be resumed."""
+    """A stopped run's writes are settled. Its undos may start. Once one is done, that is final."""
 
     type: Literal["run_undoing"] = "run_undoing"
 

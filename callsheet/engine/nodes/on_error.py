@@ -47,7 +47,7 @@ class OnError(Node):
                 waits.close(state, each.name)
                 state.clock.loading.discard(each.name)
                 each.phase = each.phase if each.finished else "abandoned"
-            self._failed, self._unwinding = event, Unwinding([task])
+            self._failed, self._unwinding = event, Unwinding([task], str(task.number))
             self.phase, task.phase = "unwinding", "failed"
             state.nodes.failures.append(event)
             return

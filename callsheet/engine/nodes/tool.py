@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _WHILE_ALLOWED = (
     *(e.CallApproved, e.CallConfirmed, e.WordsChecked, e.ReadsRepeated, e.CallRechecked),
-    *(e.KeyBusy, e.KeyAlike, e.KeyReserved, e.RequestsCancelled),
+    *(e.KeyBusy, e.KeyAlike, e.KeyUnused, e.KeyReserved, e.RequestsCancelled),
 )
 
 
@@ -63,6 +63,7 @@ class Permit:
     consent: confirmation.Consent = field(default_factory=confirmation.Consent)
     checkers: list[Task] | None = None  # Of its text, if that is for the user.
     keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
+    key_checked: bool = False  # Its `once_per` key was found unused, so a person can be asked.
     stale: bool = False  # Its rules were checked before a wait, so they must be again.
     rereads: list[Call] = field(default_factory=list)
     allowed_at: int = 0
@@ -75,6 +76,7 @@ class Call(Invocation):
     MOVES: ClassVar[Moves] = ATTEMPT | {
         "proposed": {
             e.ReadsRepeated: "proposed",
+            e.KeyUnused: "proposed",
             e.CallAllowed: "allowed",
             e.CallRepeated: "repeated",
             e.CallRefused: "refused",
@@ -178,9 +180,17 @@ class Call(Invocation):
             return needed if needed and idle else []
         return needed or super().step(state)
 
+    def must_check_key(self, state: State) -> bool:
+        """Nobody is to be asked about a write that `once_per` will refuse."""
+        asked = self.permit.consent.shown or f"approval-{self.id}" in state.waits.asked
+        keyed = self.spec and any(each.once_per for each in state.specs_of(self.spec))
+        return bool(keyed) and not (asked or self.permit.key_checked)
+
     def _needed(self, state: State, task: Task) -> Step | None:
         """None once nothing stands between an allowed call and its start."""
         permit = self.permit
+        if (permit.consent.is_due or permit.approvals) and self.must_check_key(state):
+            return [c.CheckKey(self.id, self.args)]
         if permit.consent.is_due:
             return confirmation.refusal(state, self) or confirmation.step(state, task, self)
         if permit.consent.agreed and (step := withdrawal.supersede(state, task, self)):
@@ -302,6 +312,8 @@ class Call(Invocation):
                 key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
                 key.alike = isinstance(event, e.KeyAlike)
                 key.holder = event.detail if isinstance(event, e.KeyBusy) else ""
+            case e.KeyUnused():
+                permit.key_checked = True
             case e.KeySettled():
                 for key in (each for each in permit.keys if each.name == event.key and event.done):
                     names = (key.name, key.spellings and key.spellings.folded)

@@ -12,7 +12,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
 from callsheet.engine import commands as c, waits
 from callsheet.engine.codes import NOT_APPROVED
-from callsheet.engine.narration import invocation
+from callsheet.engine.narration import invocation, quoted
 from callsheet.engine.node import Failure, Step, together
 from callsheet.engine.policy.writes import reversal
 from callsheet.engine.policy.writes.reversal import subtree, undoers
@@ -22,6 +22,7 @@ from callsheet.roles.tree import UNDO
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
+    from callsheet.engine.nodes.tool import Call
 
 SLOT = "(undo)"
 _AT_ONCE = 64
@@ -33,10 +34,12 @@ class Unwinding:
     Its lists are caches, and are built again from the state where they are out of date.
     """
 
-    def __init__(self, tasks: list[Task]) -> None:
-        self._tasks = tasks
+    def __init__(self, tasks: list[Task], name: str) -> None:
+        self._tasks, self._name = tasks, name
         self._busy: deque[Task] | None = None
         self._due: list[Task] = []
+        self._lasting: list[Call] = []  # The writes that matter, and that no undo is for.
+        self._held: dict[Task, int] = {}  # The due tasks before the last of those, and when.
         self._found_in = -1  # An epoch. Another runner may have gone on in another order.
 
     def settle(self, state: State) -> Step | None:
@@ -54,6 +57,9 @@ class Unwinding:
             found = list(_done(state, self._tasks))
             found.sort(key=lambda each: (_progress(state, each[1]), each[0]))
             self._due, self._found_in = [task for _, task in found], state.lifecycle.epoch
+            self._lasting = _lasting(state, self._tasks, self._due) if found else []
+            last = self._lasting[-1].attempt.closed_at if self._lasting else 0
+            self._held = {task: at for at, task in found if at < last}
         while self._due and _is_over(state, self._due[-1]):
             self._due.pop()
         return self._due[-1] if self._due else None
@@ -67,8 +73,48 @@ class Unwinding:
             return _ended(state, undoer, e.UndoEnded(task=undoer.name, undone=True))
         if state.nodes.undos.started[undoer.name].by_hand:
             return _ask(state, task, undoer, None)
+        if undoer.phase == "new" and task in self._held and (asked := self._hold(state, undoer)):
+            return asked
         step = undoer.step(state)
         return _ask(state, task, undoer, step) if isinstance(step, Failure) else step
+
+    def _hold(self, state: State, undoer: Task) -> Step | None:
+        """A write with no undo is a point of no return, so a person decides on the undos before it.
+
+        One decision is for all of them. None once it is to go ahead. The wait never expires.
+        """
+        # An inner task's unwinding may have asked already, and this one then took over.
+        opened = state.waits.owned.get(undoer.name)
+        wait_id = opened[0] if opened else f"undo-{self._name}-before-{self._lasting[-1].id}"
+        if decided := waits.decision_on(state, wait_id):
+            skipped = e.UndoEnded(task=undoer.name, undone=False, by=decided.by)
+            return None if decided.decision == "approve" else skipped
+        if opened:
+            return [c.Await()]
+        held = [task for task in self._due[::-1] if task in self._held]
+        held = [task for task in held if not _is_over(state, task)]
+        since = min(self._held[task] for task in held)
+        later = (call for call in self._lasting if call.attempt.closed_at > since)
+        writes = shorten("; ".join(invocation(call.tool, call.args) for call in later), 2000)
+        message = (
+            f"This was done, has no undo and stays in effect: {writes}. Undo the earlier work all "
+            f"the same? Reject to leave it in effect too, or approve to undo "
+            f"{quoted((task.name for task in held), 2000)}."
+        )
+        waiting = Waiting(
+            id=wait_id,
+            kind="review",
+            message=message,
+            decisions=["approve", "reject"],
+            task=undoer.name,
+        )
+        return waits.wait(state, undoer.name, waiting, None)
+
+
+def _lasting(state: State, tasks: list[Task], undoable: list[Task]) -> list[Call]:
+    covered = {each for task in undoable for each in reversal.work_of(task)}
+    bare = (task for task in subtree(tasks) if task not in covered)
+    return list(filter(reversal.matters, reversal.standing(state, bare)))
 
 
 def _at_work(state: State, task: Task) -> Task | None:
@@ -182,4 +228,5 @@ def apply(state: State, task: Task, event: e.UndoStarted | e.UndoEnded) -> None:
         undos.tried.update(_made(state, undoer))
     else:
         undos.ended[task.name] = event
+        undos.final |= undos.begun and event.undone
         undos.calls.update(_made(state, task) if event.undone else ())

@@ -240,7 +240,7 @@ def _origin(state: State, run: Snapshot, wait_id: str) -> tuple[Invocation | Non
     """The call that a wait belongs to, and what had last happened to that."""
     last: dict[object, e.Event] = {}
     for event in (each.event for each in run.entries):
-        if isinstance(event, e.CallEvent):
+        if isinstance(event, e.CallEvent) and not isinstance(event, e.KeyUnused):
             last[event.call] = event
         elif isinstance(event, e.WaitOpened) and event.waiting.id == wait_id:
             call = state.invocation(event.owner) if isinstance(event.owner, int) else None

@@ -39,7 +39,7 @@ class Callers:
         self.backend, self.outside, self.chance = backend, outside, outside.chance
         self.loop, self.honest = outside.world.loop, not outside.mishaps
         self.runs, self.traces, self.sent, self.numbers = [], {}, {}, itertools.count()
-        self.approved, self.left_standing = set(), set()
+        self.approved, self.left_standing, self.undone_anyway = set(), set(), set()
 
     async def play(self, runs):
         self.outside.world.meddle = self.meddle
@@ -105,7 +105,8 @@ class Callers:
         """A person, who looks at the ledger as it is now and may be refused for being too early."""
         chance, outside, result = self.chance, self.outside, None
         place, undoes = (waiting.args or {}).get("place"), waiting.tool == "reverse"
-        if undoes and not self.honest and chance.random() < 0.4:
+        held = re.findall(r"'(.*?)'", waiting.message.partition("approve to undo ")[2])
+        if (undoes or held) and not self.honest and chance.random() < 0.4:
             await self.backend.cancel(run_id)
             return
         if waiting.kind == "in_doubt":
@@ -115,6 +116,8 @@ class Callers:
             decision = "approve" if self.honest or chance.random() < 0.8 else "reject"
             if waiting.tool == "charge" and not self.honest and chance.random() < 0.3 and still:
                 outside.left[run_id] //= 2  # Spent elsewhere, while no charge was under way.
+        elif held:
+            decision = "approve" if self.honest or chance.random() < 0.6 else "reject"
         elif "happened" in waiting.decisions and place:
             decision, result = chance.choice(["retry", "retry", "happened", "reject"]), "By hand."
         else:
@@ -122,7 +125,10 @@ class Callers:
         await self.backend.decide(
             run_id, Decision(waiting_id=waiting.id, decision=decision, result=result)
         )
-        if decision == "approve":
+        if held:
+            told = self.undone_anyway if decision == "approve" else self.left_standing
+            told.update((run_id, f"@{task}") for task in held)
+        elif decision == "approve":
             self.approved.add((run_id, waiting.tool, place))
         elif undoes and decision == "reject":
             self.left_standing.add((run_id, place))

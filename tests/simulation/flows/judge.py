@@ -76,6 +76,7 @@ class Judge:
                 continue
             if each.place not in standing and design.kinds[name_of(each.place)] != "crew":
                 yield f"what did not stand was undone: {each.place}"
+            yield from self.of_no_return(run, writes, each)
             standing = [place for place in standing if not self.is_within(place, each.place)]
             undone.append(each.place)
         stopped = run.status in ("failed", "cancelled")
@@ -98,6 +99,16 @@ class Judge:
         made = [place for place in made if design.kinds[name_of(place)] in kinds]
         if not run.failures and made[::-1] != [place for place in undone if place in made]:
             yield f"undone out of order: {undone} after {made}"
+
+    def of_no_return(self, run, writes, undo):
+        """No tool's write is undone unasked, while a later charge that has no undo stands."""
+        before = writes[: writes.index(undo)]
+        made = [at for at, w in enumerate(before) if w.place == undo.place and w.tool != "step"]
+        asked = undo.by_hand or (run.id, undo.place) in self.callers.undone_anyway
+        for each in before[made[-1] :] if made and not (asked or run.failures) else ():
+            names = map(name_of, each.place.split("/"))
+            if each.tool == "charge" and self.design.undoes.isdisjoint(names):
+                yield f"undone past a point of no return: {undo.place} before {each.place}"
 
     def of_the_seat(self):
         holder = None

@@ -64,7 +64,9 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
     written, fields = fields, {"outcome": name} | fields if contract.outcomes else fields
     output = fields if contract.structured else audit.answer
     scope = fields | admissible.scope() | {"output": output}
-    if broken := [why for rule in outcome.validation_rules if (why := breach(rule, scope))]:
+    missing = admissible.for_another_record
+    breaches = (breach(rule, scope, missing=missing) for rule in outcome.validation_rules)
+    if broken := list(filter(None, breaches)):
         raise _Rejected("rule_failed", *broken)
     if outcome.template:
         try:
@@ -141,6 +143,9 @@ def _prove(
             continue
         found = [b.fields for b in admissible.bindings(outcome, tool)]
         found = [each for each in found if all(name in each for name in claimed)]
+        if not found and (why := admissible.for_another_record(tool)):
+            message = f"There is no evidence for {', '.join(claimed)}: {why}."
+            raise _Rejected("missing_evidence", message)
         if not found:
             raise _Rejected(
                 "missing_evidence",

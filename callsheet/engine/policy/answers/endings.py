@@ -3,16 +3,18 @@
 from callsheet.base.errors import Problem
 from callsheet.base.values import dumps, shorten
 from callsheet.engine.codes import NOT_CONFIRMED, TOOL_DOWN
+from callsheet.engine.narration import quoted
 from callsheet.engine.policy.outages import missed
 from callsheet.engine.policy.writes.not_done import unaccounted
-from callsheet.engine.policy.writes.reversal import untried
+from callsheet.engine.policy.writes.reversal import is_waived, matters, standing, untried
 from callsheet.engine.state import State
 
 
 def not_undone(state: State) -> str:
     """The undos that were given up, and the writes that failed tasks have left with no undo."""
     undos, told = state.nodes.undos, []
-    if left := [undos.started[name].task for name, each in undos.ended.items() if not each.undone]:
+    skipped = (state.tasks[name] for name, each in undos.ended.items() if not each.undone)
+    if left := [undos.started[each.name].task for each in skipped if not is_waived(state, each)]:
         told.append(f"Not undone: {', '.join(dict.fromkeys(left))}.")
     failed = [state.tasks[each.task] for each in state.nodes.failures]
     if state.lifecycle.stop and state.definition.undoes:
@@ -23,6 +25,25 @@ def not_undone(state: State) -> str:
                 f"'{task.name}' did not finish, and its {' and '.join(tools)} still stands."
             )
     return shorten(" ".join(told), 1000)
+
+
+def why_not_resumable(state: State) -> str:
+    undos = state.nodes.undos
+    undone = (undos.started[name].task for name, each in undos.ended.items() if each.undone)
+    told = f"The run cannot be resumed, since it has undone {quoted(undone, 500)}."
+    if not state.end:
+        return f"{told} Start a new one once it has ended."
+    left = [c for c in standing(state, state.tasks.values()) if matters(c) or c.id in undos.keys]
+    if not left:
+        return f"{told} Start a new one."
+    told += f" Its {quoted((call.tool for call in left), 500)} was not undone."
+    keyed = [call.tool for call in left if call.id in undos.keys]
+    if keyed:
+        told += f" A new run will be refused {quoted(keyed, 500)} as already done."
+    if len(keyed) < len(left):
+        repeated = (call.tool for call in left if call.id not in undos.keys)
+        told += f" A new run would call {quoted(repeated, 500)} again."
+    return f"{told} Finish the work by hand, or with a crew that has only the remaining steps."
 
 
 def _in_words(code: str) -> str:

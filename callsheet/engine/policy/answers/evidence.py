@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from callsheet.base.errors import Problem
 from callsheet.base.excerpts import quotes
 from callsheet.base.templates import placeholders
-from callsheet.base.values import Json, JsonObject, dumps, follow, same, texts_in
+from callsheet.base.values import Json, JsonObject, dumps, follow, same, shorten, texts_in
 from callsheet.contracts.flows import ITEM
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.messages import Records
@@ -61,6 +61,19 @@ class Admissible:
 
     def scope(self) -> JsonObject:
         return scope_of(self._records, self._tools, is_other=self._is_other)
+
+    def for_another_record(self, tool: str) -> str | None:
+        """Says so, if that is why none of the tool's results counts.
+
+        The other value is not quoted: it may be another customer's, and this can reach the caller.
+        """
+        spec, given, made = self._tools.get(tool), self._records.input, self._history.of(tool).made
+        if not (spec and made and all(map(self._is_other, made))):
+            return None
+        if not (name := _other_input(spec, made[-1].args, given, self._contract)):
+            return None
+        wanted = shorten(dumps(given[name]), 80) if name in given else "this item's"
+        return f"{tool} was called for another '{name}' than {wanted}"
 
     def bindings(self, outcome: Outcome, tool: str) -> Iterator[Binding]:
         """The latest call first. A call that lacks a required field's path is passed over."""

@@ -11,6 +11,7 @@ from callsheet.contracts import events as e
 from callsheet.contracts.runs import ShownCall, Waiting
 from callsheet.engine import waits
 from callsheet.engine.codes import NOT_AGAIN, NOT_CONFIRMED
+from callsheet.engine.commands import CheckKey
 from callsheet.engine.node import Step
 from callsheet.engine.policy import notices
 from callsheet.engine.policy.calls import consent, further, permission
@@ -52,6 +53,8 @@ def step(state: State, task: Task, call: Call) -> Step:
             return e.CallConfirmed(call=call.id, by=decided.by, text=mine.text)
     if not isinstance(together := _together(state, task, call), list):
         return together
+    if unchecked := [each for each in together if state.call(each.call).must_check_key(state)]:
+        return [CheckKey(each.call, each.args) for each in unchecked]
     wait_id = f"confirmation-{call.id}-{state.lifecycle.length}"
     return _ask(state, call, wait_id, together, _message(state, call, wait_id, together))
 

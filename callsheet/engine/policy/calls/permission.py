@@ -204,7 +204,8 @@ def ruling(
 ) -> int | Problem:
     """The rules alone, on the results that are about this call's subject."""
     scope, others = _scope(spec, args, records, tools)
-    if not (broken := [why for rule in spec.requires if (why := breach(rule, scope, spec.let))]):
+    breaches = (breach(rule, scope, spec.let, others.explain) for rule in spec.requires)
+    if not (broken := list(filter(None, breaches))):
         return approvals(spec, scope)
     for theirs, mine in others.found:
         read = theirs.partition(".")[0]

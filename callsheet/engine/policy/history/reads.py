@@ -63,6 +63,11 @@ class OtherSubjects:
         self.found |= differing
         return bool(differing)
 
+    def explain(self, tool: str) -> str | None:
+        """Says so, if a call of the tool has been found to be about something else."""
+        names = (mine for theirs, mine in self.found if theirs.partition(".")[0] == tool)
+        return next((f"{tool} was called for another '{name}'" for name in names), None)
+
 
 def _kinds(tool: ToolSpec, history: ToolHistory) -> dict[str, set[str]]:
     """For each argument that names what a call is about, the kinds of value that it has had."""

@@ -14,6 +14,7 @@ from callsheet.engine.codes import (
     WITHDRAWN,
 )
 from callsheet.engine.policy.calls.results import health_of_code
+from callsheet.engine.policy.writes.reversal import is_waived
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _is_made_good(state: State, call: Call) -> bool:
     if not (call.spec and call.problem):
         return False
     spec, code = call.spec, call.problem.code
-    if call.phase == "refused" and code in _REPEATS:
+    if (call.phase == "refused" and code in _REPEATS) or is_waived(state, state.tasks[call.task]):
         return True
     if code == OUTCOME_UNKNOWN:  # The write in doubt is listed itself, unless it is another turn's.
         return any(

@@ -48,6 +48,34 @@ def untried(state: State, task: Task) -> list[Call]:
     return [call for call in writes_of(task) if call.id not in state.nodes.undos.tried]
 
 
+def standing(state: State, tasks: Iterable[Task]) -> list[Call]:
+    """The tasks' own writes that are in effect or may be, in their order. No undo's are listed."""
+    made = (c for task in tasks if task.assignment.kind != "undo" for c in task.calls.own)
+    found = [c for c in made if c.acts and c.phase in ("returned", "unknown") and not c.only_looks]
+    found = [call for call in found if call.id not in state.nodes.undos.calls]
+    return sorted(found, key=lambda call: call.attempt.closed_at)
+
+
+def is_message(call: Call) -> bool:
+    return call.spec is not None and call.spec.profile.only_tells(call.subject(call.spec))
+
+
+def matters(call: Call) -> bool:
+    """Whether it may be wrong to undo the work before this write, while the write stands."""
+    return call.spec is not None and call.spec.impact != "low" and not is_message(call)
+
+
+def is_waived(state: State, undoer: Task) -> bool:
+    """Whether it is a skipped undo that was due only to a stop, which a resume has since ended."""
+    ended = state.nodes.undos.ended.get(undoer.name)
+    if not ended or ended.undone or state.lifecycle.stop:
+        return False
+    return not any(
+        task.parent and task.parent.phase == "failed" and task is not task.parent.handler
+        for task in undoer.lineage()
+    )
+
+
 def _paths(task: Task) -> list[list[str]]:
     undo = task.spec.contract.undo
     return [path for each in (undo.args.values() if undo else ()) for path in rules.paths(each)]
@@ -71,7 +99,7 @@ def next_for_a_role(state: State, task: Task) -> e.UndoStarted | None:
     """The last write first. Those that the undo cannot be pointed at are a person's to see to."""
     named, first, left = _named(task), not undoers(task), untried(state, task)
     # A message cannot be taken back, so it alone is no reason to ask anyone.
-    sent = [c for c in left if c.tool not in named and c.spec and c.spec.profile.action == "send"]
+    sent = [c for c in left if c.tool not in named and is_message(c)]
     owed = [call for call in left if call not in sent]
     if not (owed or (first and sent and not named)):
         return None

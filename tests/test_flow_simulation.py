@@ -43,6 +43,7 @@ OF_POLICY = [
     (("engine.nodes.undo._done", returning([])), "an undo was lost", 3),
     (("engine.nodes.undo._done", without_handlers), "an undo was lost", 1341),
     (("engine.nodes.undo._done", oldest_first), "undone out of order", 13),
+    (("engine.nodes.undo._lasting", returning([])), "past a point of no return", 17),
     (("'-inf', now, 'BYSCORE', 'LIMIT', 0, 1000", "'-inf', now - 2000, 'BYSCORE'"), "s late", 24),
 ]
 CASES = [(schedule, *each) for each in WITH_CRASHES] + [(flows, *each) for each in OF_POLICY]

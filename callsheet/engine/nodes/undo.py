@@ -59,7 +59,7 @@ class Unwinding:
             self._due, self._found_in = [task for _, task in found], state.lifecycle.epoch
             self._lasting = _lasting(state, self._tasks, self._due) if found else []
             last = self._lasting[-1].attempt.closed_at if self._lasting else 0
-            self._held = {task: at for at, task in found if at < last}
+            self._held = {task: at for at, task in found if last and at < last}
         while self._due and _is_over(state, self._due[-1]):
             self._due.pop()
         return self._due[-1] if self._due else None

@@ -76,7 +76,9 @@ class NotDone(Frozen):
     by_person: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
-ChangeState = Literal["unknown", "under_way", "done", "waiting", "undone", "not_done"]
+ChangeState = Literal[
+    "unknown", "under_way", "done", "waiting", "undone", "not_done", "not_reached"
+]
 
 
 class Change(Frozen):
@@ -228,6 +230,7 @@ class RunSummary(Frozen):
     outcome: str | None = None
     changes: list[Change] | None = None
     more_changes: int = 0
+    rejections: int = 0  # Of its calls, by approvers.
     tokens: int = 0
     cost: float | None = None
 

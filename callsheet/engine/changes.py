@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, get_args
 
 from callsheet.base.secrecy import without_secrets
 from callsheet.base.values import as_text, shorten
-from callsheet.contracts.runs import Change, ChangeState
+from callsheet.contracts.events import Decided
+from callsheet.contracts.runs import Change, ChangeState, Waiting
 from callsheet.engine.policy.writes.not_done import not_done
 from callsheet.engine.state import State
 
@@ -27,14 +28,37 @@ _STATES: dict[str, ChangeState] = {
 }
 
 
-def changes_of(state: State, hide: Callable[[str], str]) -> tuple[list[Change], int]:
+def changes_of(
+    state: State, hide: Callable[[str], str], without: Container[int] = ()
+) -> tuple[list[Change], int]:
     """Those that matter most, and how many more there are. `hide` masks an argument."""
-    acts = [call for call in state.calls if call.acts]
+    acts = [call for call in state.calls if call.acts and call.id not in without]
     found = [(call, _state_of(state, call)) for call in acts if call.phase in _STATES]
     found += [(call, "not_done") for call in not_done(state, acts) if call.phase != "unknown"]
     found.sort(key=lambda each: (each[0].only_looks, _ORDER.index(each[1])))
     shown = [_change(call, how, hide) for call, how in found[:MOST_CHANGES]]
-    return shown, len(found) - len(shown)
+    left, room = not_reached(state), MOST_CHANGES - len(shown)
+    shown += (Change(tool=each, state="not_reached", args={}) for each in left[:room])
+    return shown, len(found) + len(left) - len(shown)
+
+
+def not_reached(state: State) -> list[str]:
+    """The writes of the tool steps that were still to come when the run was stopped."""
+    if not (state.end and state.end.status in ("failed", "cancelled")):
+        return []
+    named = (task.spec.contract.tool for task in state.nodes.crew_tasks if task.phase == "new")
+    specs = (state.definition.tools.get(each) for each in dict.fromkeys(named) if each)
+    return [x.name for x in specs if x and "read" not in (x.effect, x.profile.action)]
+
+
+def rejections(state: State) -> list[tuple[Waiting, Decided]]:
+    """The calls that an approver has rejected."""
+    return [
+        (state.waits.asked[wait_id], each)
+        for wait_id, decided in state.waits.decisions.items()
+        for each in decided
+        if each.decision == "reject" and state.waits.asked[wait_id].kind == "approval"
+    ]
 
 
 def _state_of(state: State, call: Call) -> ChangeState:

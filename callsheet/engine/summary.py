@@ -9,7 +9,7 @@ from callsheet.base.secrecy import without_secrets
 from callsheet.base.values import Json, shorten, texts_in
 from callsheet.contracts.index import IndexRecord
 from callsheet.contracts.runs import RunSummary, Status
-from callsheet.engine.changes import changes_of
+from callsheet.engine.changes import changes_of, rejections
 from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
 
@@ -108,6 +108,7 @@ def _record(state: State, parts: list[tuple[list[str], bool]]) -> IndexRecord:
         outcome=end.reason.code if end and end.reason else last if end else None,
         changes=changes,
         more_changes=more,
+        rejections=len(rejections(state)),
         tokens=usage.prompt_tokens + usage.completion_tokens,
         cost=usage.cost if usage.model_calls else None,
     )

@@ -6,6 +6,8 @@ from callsheet.contracts.access import Grant
 from callsheet.engine.policy.conversation import thread
 from callsheet.store.runs.snapshot import Snapshot
 
+_HIDDEN = "Details are hidden from this key. The operator's key shows them."
+
 
 def sees_earlier_turns(grant: Grant | None, run: Snapshot) -> bool:
     """A run that a key with more crews started may have recalled those crews' turns."""
@@ -21,7 +23,7 @@ def redacted(grant: Grant | None, run: Snapshot, entries: list[e.Entry]) -> list
     mask, operator, shown = masker(), not grant or grant.is_operator, []
     for entry in entries:
         told = without_secrets(whole := entry.event.model_dump(), mask)
-        told |= {"detail": ""} if "detail" in told and not operator else {}
+        told |= {"detail": _HIDDEN} if told.get("detail") and not operator else {}
         event = entry.event if told == whole else type(entry.event).model_validate(told)
         shown.append(entry if told == whole else entry.model_copy(update={"event": event}))
     return shown

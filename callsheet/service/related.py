@@ -1,50 +1,94 @@
 """Other runs' changes to the thing that a call is about, for whoever has to decide on that call."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 
-from callsheet.base.errors import Conflict, Unavailable
-from callsheet.base.values import Frozen
+from callsheet.actors.state import state_of
+from callsheet.base.errors import Conflict, NotFound, Unavailable
+from callsheet.base.secrecy import masker, without_secrets
+from callsheet.base.values import Frozen, JsonObject, texts_in
+from callsheet.contracts import events as e
 from callsheet.contracts.runs import RunFilter, RunSummary
 from callsheet.contracts.subjects import folded
-from callsheet.engine.changes import VALUE_CHARS
+from callsheet.engine.changes import VALUE_CHARS, rejections
 from callsheet.engine.nodes.tool import Call
 from callsheet.engine.state import State
 from callsheet.service.local import LocalBackend
+from callsheet.store.runs.chain import BrokenJournal
 
-_SECONDS, _MOST_NAMES, _LOOKED_AT, _SHOWN = 3, 5, 100, 5
+_SECONDS, _MOST_NAMES, _LOOKED_AT, _READ, _SHOWN = 3, 5, 100, 20, 5
 _MADE = ("done", "unknown", "under_way")
+
+
+class Rejection(Frozen):
+    run: str
+    tool: str
+    args: JsonObject
+    by: str | None
+    text: str | None
+    at: float
 
 
 class Related(Frozen):
     """Unless it is `complete`, the index of runs was away or behind."""
 
     runs: list[RunSummary] = []
+    rejections: list[Rejection] = []
     complete: bool = True
 
 
 async def related_runs(backend: LocalBackend, state: State, calls: Iterable[Call]) -> Related:
-    """By each call's first identifier. Those that have made a change come first."""
+    """By each call's first identifier. Those that have made a change come first.
+
+    Rejections are read from the journals, which have their notes. This run's own are among them.
+    """
     targets = (each.subject(each.spec).target for each in calls if each.spec and each.acts)
     names = list(dict.fromkeys(x for each in targets for x in next(iter(each.values()), [])))
     tenant, names = state.accepted.tenant, names[:_MOST_NAMES]
     wanted = (RunFilter(q=each[:256], tenant=tenant, limit=_LOOKED_AT) for each in names)
+    own = await _rejections(backend, state.caller.run_id, names) if rejections(state) else []
     try:
         pages = await asyncio.wait_for(asyncio.gather(*map(backend.page, wanted)), _SECONDS)
     except (Conflict, Unavailable, TimeoutError):
-        return Related(complete=False)
+        return Related(rejections=own[-_SHOWN:], complete=False)
     others = {run.id: run for page in pages for run in page.runs if run.id != state.caller.run_id}
     found = list(filter(None, (_narrowed(run, names) for run in others.values())))
     found.sort(key=lambda run: not any(each.state in _MADE for each in run.changes or ()))
-    return Related(runs=found[:_SHOWN], complete=not any(page.partial for page in pages))
+    refused = [run.id for run in others.values() if run.rejections]
+    read = await asyncio.gather(*(_rejections(backend, each, names) for each in refused[:_READ]))
+    latest = sorted((x for each in (own, *read) for x in each), key=lambda each: -each.at)
+    complete = len(refused) <= _READ and not any(page.partial for page in pages)
+    return Related(runs=found[:_SHOWN], rejections=latest[:_SHOWN], complete=complete)
+
+
+async def _rejections(backend: LocalBackend, run_id: str, names: list[str]) -> list[Rejection]:
+    try:
+        state = await state_of(backend.store, snapshot := await backend.snapshot(run_id))
+    except (NotFound, BrokenJournal):
+        return []
+    times = {x.event.waiting_id: x.at for x in snapshot.entries if isinstance(x.event, e.Decided)}
+    return [
+        Rejection(
+            run=run_id,
+            tool=asked.tool or "",
+            by=decided.by,
+            at=times[asked.id],
+            **without_secrets({"args": asked.args or {}, "text": decided.text}, masker()),
+        )
+        for asked, decided in rejections(state)
+        if _mention(texts_in(asked.args), names)
+    ]
+
+
+def _mention(args: Iterable[str], names: list[str]) -> bool:
+    """Whether one of the names is there whole, so that BK-10 is not in BK-107, or is cut short."""
+    whole = re.compile("|".join(rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in names))
+    cut = {folded(f"{each[: VALUE_CHARS - 1]}…") for each in names}
+    return bool(names) and any(each in cut or whole.search(each) for each in map(folded, args))
 
 
 def _narrowed(run: RunSummary, names: list[str]) -> RunSummary | None:
     """With only its changes to those things. One that has more than it lists may be among them."""
-    changes = [
-        each
-        for each in run.changes or ()
-        if each.state in (*_MADE, "waiting")
-        if any(x[: VALUE_CHARS - 1] in folded(arg) for arg in each.args.values() for x in names)
-    ]
+    changes = [each for each in run.changes or () if _mention(each.args.values(), names)]
     return run.model_copy(update={"changes": changes}) if changes or run.more_changes else None

@@ -292,6 +292,7 @@ def test_only_the_operator_sees_what_a_tool_raised(serve):
         for path in ("trace", "events", f"timeline/{seq}"):
             text = http(service, "GET", f"/v1/runs/{run}/{path}", key).text
             assert ("db.internal" in text) == (key == service.admin)
+            assert ("hidden from this key" in text) == (key != service.admin)
         overview = http(service, "GET", f"/v1/runs/{run}/timeline", key).text
         assert key == service.admin or "db.internal" not in overview
 

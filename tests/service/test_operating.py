@@ -51,7 +51,7 @@ def test_no_route_passes_over_a_parameter(serve):
             path = path.replace("{crew}", "main")
             told = http.request(method, path, params={"tennant": "acme"})
             assert (path, told.status_code, told.json()["error"]["field"]) == (path, 422, "tennant")
-        for path in ("/v1/runs?tenant=acme", "/v1/events?tenant=acme", "/v1/runs?wait=1&wait=2"):
+        for path in ("/v1/runs?tenant=acme&tenant=default", "/v1/runs?wait=1&wait=2"):
             assert http.post(path, json={}).status_code == 422
         assert http.delete("/v1/users/gil?tenant=acme&tenant=default").status_code == 422
         chat = {"model": "main", "messages": [{"role": "user", "content": "Hello"}]}

@@ -125,10 +125,15 @@ class CallStep(StepBody):
             # By a stop that is over, or by a takeover. Or else a cancel is still in the inbox.
             past = state.lifecycle.stop_at > self._called_at or state.lifecycle.epoch != self._epoch
             return self.proposal(state) if past else []
-        may_retry = call.spec and self.tries - self._tries_before <= call.spec.retries
-        if not call.refusal and problem.code == "not_happened" and may_retry:
+        if not call.refusal and problem.code == "not_happened" and self.may_retry:
             return self.proposal(state)
         return self.failed(state, call, problem)
+
+    @property
+    def may_retry(self) -> bool:
+        """If its call proves not to have happened."""
+        spec = self.call.spec if self.call else None
+        return spec is not None and self.tries - self._tries_before <= spec.retries
 
     def done(self, state: State, task: Task) -> tuple[int, Json] | None:
         """From when its call returns, so that a cancel just then leaves nothing behind."""

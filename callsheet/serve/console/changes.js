@@ -1,8 +1,9 @@
 // Writes in brief. They come from the record of calls, never from a run's status or its words.
 
 import { h } from "./dom.js";
-import { counted } from "./format.js";
+import { ago, counted } from "./format.js";
 import { stringify } from "./json.js";
+import { runHref } from "./router.js";
 import { code, pill } from "./widgets.js";
 
 const STATES = {
@@ -12,6 +13,7 @@ const STATES = {
   waiting: ["plain", "not yet done"],
   undone: ["plain", "undone"],
   not_done: ["notice", "not done"],
+  not_reached: ["notice", "never reached"],
 };
 const VALUE_CHARS = 80;
 
@@ -30,3 +32,5 @@ export function changeList({ changes, more_changes: more }, ended, most = Infini
   const line = (each) => h("li", null, pill(...STATES[each.state]), " ", callLine(each), each.by_person && h("span.muted", null, " (a person's word)"));
   return h("ul.changes", null, changes.slice(0, most).map(line), rest > 0 && h("li.muted", null, counted(rest, "other write")));
 }
+
+export const runWithChanges = (run) => [h("a", { href: runHref(run.id), key: run.id }, run.crew, ", ", ago(run.created)), changeList(run)];

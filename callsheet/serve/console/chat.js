@@ -1,11 +1,12 @@
 // A chat to try a crew in. Its turns are real runs of a real conversation.
 
-import { api, crewNames, listen, newId, path, session } from "./api.js";
+import { api, crewNames, isOperator, listen, newId, path, session } from "./api.js";
 import { decision } from "./decision.js";
 import { element, h, render } from "./dom.js";
 import { draft, live, slot } from "./live.js";
 import { fingerprint } from "./once.js";
 import { address } from "./router.js";
+import { tenantChoice } from "./tenant.js";
 import { bubble, bubbles } from "./thread.js";
 import { banner, choice, empty, heading } from "./widgets.js";
 
@@ -14,10 +15,12 @@ const TURNS = 200;
 export function chat(view) {
   const [root, talk] = [element("div.stack.narrow.chat"), slot(view.signal)];
   const user = `console:${session.me.name}`;
+  const tenant = tenantChoice(view, draw);
 
   function conversation(signal) {
     const { id } = view.query;
-    const [typed, asked] = [draft(`chat ${id}`), slot(signal)];
+    const query = { tenant: isOperator() && tenant.name };
+    const [typed, asked] = [draft(`chat ${id} ${tenant.name}`), slot(signal)];
     let turn, problem; // The `turn` that is under way is `over` once its stream has ended.
 
     // A message that has had no answer is `sent`. It is back in the box until it shows in the conversation.
@@ -35,7 +38,7 @@ export function chat(view) {
 
     async function load() {
       const over = turn?.over && turn;
-      const found = await api(path`/users/${user}/conversations/${id}`, { query: { runs: TURNS }, signal }).catch((error) => {
+      const found = await api(path`/users/${user}/conversations/${id}`, { query: { ...query, runs: TURNS }, signal }).catch((error) => {
         if (error.status !== 404) throw error;
       });
       if (over === turn) turn = null;
@@ -61,7 +64,7 @@ export function chat(view) {
       typed.set("text", "");
       part.redraw();
       try {
-        const run = await api("/runs", { body: { crew: view.query.crew || null, message, user, conversation: id, stream: true }, once });
+        const run = await api("/runs", { body: { crew: view.query.crew || null, message, user, conversation: id, stream: true }, query, once });
         typed.set("sent", null);
         await listen(path`/runs/${run.id}/stream`, signal, hear).catch(() => {}); // The record has it anyway.
       } catch (error) {
@@ -89,7 +92,7 @@ export function chat(view) {
         bubble({ id: "reply", role: "assistant", text: turn.reply || "…", crew: turn.tool ? `Calling ${turn.tool}` : "Working" }),
       ];
       return [
-        !last && !turn && empty("Say something", `Its tools really run, for the user ${user}.`),
+        !last && !turn && empty("Say something", `Its tools really run, for the user ${user} of the tenant ${tenant.name}.`),
         h("div", { role: "log", "aria-label": "Messages" }, h("ol.thread", null, bubbles(messages, "You"), pending)),
         card?.element,
         h(
@@ -98,7 +101,7 @@ export function chat(view) {
           h("p.error", { role: "alert" }, problem),
           !turn && typed.get("sent") && banner("notice", "Your message may have arrived.", "Sending it again, unchanged, is safe."),
           h("textarea", { rows: 1, "aria-label": "Message", placeholder: "Write a message", "data-refocus": true, value: typed.get("text") ?? "", oninput, onkeydown }),
-          h("button.primary", { "aria-disabled": Boolean(turn) }, "Send"),
+          h("button.primary", { "aria-disabled": Boolean(turn) }, "Send", query.tenant && ` in ${query.tenant}`),
         ),
       ];
     }
@@ -114,9 +117,10 @@ export function chat(view) {
   function draw() {
     if (!view.query.id) return view.replace({ id: `try-${newId()}` });
     const { crew, id } = view.query;
+    tenant.part?.redraw();
     const crews = [["", "Whichever crew fits"], ...crewNames()];
-    const filters = h("div.filters", null, choice("Crew", crew, crews, (name) => view.replace({ crew: name })), h("a.button", { href: address("/chat", { crew }) }, "New chat"));
-    render(root, heading("Chat", filters), talk(id, conversation).element);
+    const filters = h("div.filters", null, choice("Crew", crew, crews, (name) => view.replace({ crew: name })), h("a.button", { href: address("/chat", { crew, tenant: view.query.tenant }) }, "New chat"));
+    render(root, heading("Chat", filters), tenant.part?.element, talk(tenant.name && `${id} ${tenant.name}`, conversation)?.element);
   }
 
   view.onquery = draw;

@@ -10,7 +10,7 @@ import { banner, code, confirmed } from "./widgets.js";
 export const misfitOf = ({ misfit }) => misfit && banner("notice", "An event came, and was passed over.", misfit);
 
 // A wait is sent one event, whoever sends it and however often. `awaited` describes what it must hold.
-export function sendEvent(runId, { id, task, event: name, key }, awaited, sent) {
+export function sendEvent(runId, tenant, { id, task, event: name, key }, awaited, sent) {
   const form = schemaForm({ ...awaited.data, nullable: !awaited.data.type }, "data", draft(`event ${runId} ${task}`), () => redraw());
   const explanation = () => [h("p", null, "It goes to every run that waits for it", key && [" with the key ", code(key)], "."), misfitOf(awaited), form.view()];
 
@@ -20,7 +20,7 @@ export function sendEvent(runId, { id, task, event: name, key }, awaited, sent) 
     // The page may be behind, and an event that no run waits for is kept for the next that does.
     if (!(await readTimeline(runId)).events[id]) throw new ApiError("The run has had this event or has gone on without it, so nothing more is sent.", 409);
     try {
-      sent(await api("/events", { body: { name, key, data: read.value }, once: fingerprint(runId, id) }));
+      sent(await api("/events", { body: { name, key, data: read.value }, query: { tenant }, once: fingerprint(runId, id) }));
     } catch (error) {
       throw error.status === 409 ? new ApiError("This event has already been sent, with other data.", 409) : error;
     }

@@ -77,7 +77,7 @@ export function schemaForm(whole, name, typed, redraw) {
       schema.description?.replace(/\s*\(as a data URL\)$/, ""),
       schema.pattern && `Must match ${schema.pattern}`,
       schema.format && schema.format !== "date" && `Format: ${schema.format}`,
-      kind === "json" && schema.type && "As JSON",
+      kind === "json" && schema.type && !schema["x-text-as"] && "As JSON",
       schema.default != null && `Default: ${stringify(schema.default)}`,
     ];
     const notes = h("div.notes", { id: `${id}-notes` }, errors.has(key) && h("span.error", null, errors.get(key)), h("span.muted", null, hints.filter(Boolean).join(" · ")));

@@ -1,5 +1,6 @@
 // What came of a decision. It is told from the run's record, never from the click.
 
+import { changeList } from "./changes.js";
 import { h } from "./dom.js";
 import { isMine, told } from "./wait.js";
 import { banner, code, muted, pill, value } from "./widgets.js";
@@ -21,19 +22,30 @@ function stateOf({ tool, phase, result, problem }, waiting) {
   return [code(tool), ["in_doubt", "unknown"].includes(phase) ? " may or may not have happened. " : " changed nothing. ", problem?.message];
 }
 
+// The write that was made in the place of one that, a person said, did not happen.
+const retryOf = ({ call, afterwards }) => call?.problem?.code === "not_happened" && afterwards?.changes.find((each) => each.tool === call.tool && each.state !== "not_reached");
+
 function consequences(detail) {
-  const { open, waiting, decisions, status, facts } = detail;
+  const { open, waiting, decisions, status, facts, afterwards } = detail;
   if (open) return [waiting.kind === "approval" && "It still needs another person's approval."];
   const call = callOf(detail);
-  if (call || facts.stopping) return [call && stateOf(call, waiting), facts.stopping?.message];
-  return [!decisions.length && "The run has gone on without it.", ["The run is now ", pill(status)]];
+  const retry = retryOf(detail);
+  const since = afterwards && changeList(afterwards);
+  return [
+    retry ? [code(call.tool), ` was tried again${retry.state === "unknown" ? ", and is in doubt again" : ""}.`] : call && stateOf(call, waiting),
+    !call && !facts.stopping && !decisions.length && "The run has gone on without it.",
+    since && ["Since then:", since],
+    facts.stopping?.message ?? ["The run is now ", pill(status)],
+    afterwards?.reason && muted(afterwards.reason.message),
+  ];
 }
 
-// Green is only for a call that has gone through.
+// Green is only for a call that has gone through, in a run that has not been stopped.
 function toneOf(detail) {
   const [call, last] = [callOf(detail), detail.decisions.at(-1)?.decision];
+  if (retryOf(detail)?.state === "unknown") return "problem";
   if (!call || !["approve", "happened"].includes(last)) return "plain";
-  if (call.phase === "returned") return "good";
+  if (call.phase === "returned") return detail.facts.stopping || ["failed", "cancelled"].includes(detail.status) ? "notice" : "good";
   return detail.open || isSettling(detail) ? "busy" : "problem";
 }
 

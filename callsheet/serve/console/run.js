@@ -1,13 +1,14 @@
 // One run: where it stands, what it asks of people, and its tabs.
 
 import { api, ApiError, isOperator, may, path, readTimeline } from "./api.js";
-import { changeList } from "./changes.js";
+import { changeList, runWithChanges } from "./changes.js";
 import { ACTS } from "./clicks.js";
 import { decision } from "./decision.js";
 import { h } from "./dom.js";
 import { capital, cost, count, counted, duration, now, percent, tokens, when, words } from "./format.js";
 import { journal } from "./journal.js";
 import { live, slot } from "./live.js";
+import { undoList } from "./outlook.js";
 import { lastAddress } from "./router.js";
 import { steps } from "./steps.js";
 import { summary } from "./summary.js";
@@ -17,7 +18,7 @@ import { back, banner, code, confirmed, facts, heading, pill, tabs, toneOf } fro
 
 const ENDED = ["completed", "degraded", "failed", "cancelled"];
 const WAIT_SECONDS = 20;
-const CANCEL = ["Cancel this run?", "It takes no new step. A write that has begun is seen through, and tasks that have an undo are undone."];
+const CANCEL = "It takes no new step. A write that has begun is seen through.";
 const RESUME = ["Resume this run?", "It goes on from where it stopped, with a new budget. It may make changes, but repeats none that it has made."];
 
 function factsOf({ run, facts: about }) {
@@ -37,7 +38,7 @@ function factsOf({ run, facts: about }) {
 
 // What is going on, and what to do about it.
 function statusBanner(timeline) {
-  const { run, facts: about, under_way } = timeline;
+  const { run, facts: about, under_way, done_by } = timeline;
   const changes = changeList(timeline, about.ended);
   const doubted = run.waits.find((each) => each.kind === "in_doubt");
   const writing = under_way.map((each) => each.tool).join(", ");
@@ -49,8 +50,9 @@ function statusBanner(timeline) {
     return banner("notice", `Stopping. ${about.stopping.message}`, held, changes);
   }
   if (writing) return banner("busy", `${writing} is under way.`, "It may already have taken effect. Do not repeat it by hand: its result will appear here.");
-  if (run.reason && run.reason.code !== "not_done") return banner(toneOf(run.status), capital(words(run.reason.code)), run.reason.message, changes);
-  return about.ended && (run.reason || run.not_done.length > 0) && banner("notice", "Something was not done", run.reason?.message, changes);
+  const others = done_by?.runs.length > 0 ? ["Other runs have writes for the same thing:", ...done_by.runs.map(runWithChanges)] : [];
+  if (run.reason && run.reason.code !== "not_done") return banner(toneOf(run.status), capital(words(run.reason.code)), run.reason.message, changes, ...others);
+  return about.ended && (run.reason || run.not_done.length > 0) && banner("notice", "Something was not done", run.reason?.message, changes, ...others);
 }
 
 export function run(view) {
@@ -60,6 +62,7 @@ export function run(view) {
   let others = []; // The other waits for people.
   const next = () => others.length > 0 && view.href({ wait: others[0].id });
 
+  const cancelling = () => [h("p", null, CANCEL), page.data.if_cancelled && undoList(page.data.if_cancelled)];
   const cancel = () => api(path`/runs/${id}/cancel`, { body: {} });
 
   // Only from the end that was `seen`. Since then it may have gone on, and someone may have cancelled it.
@@ -100,7 +103,7 @@ export function run(view) {
     part.show?.(timeline);
     const actions = may("run") && [
       about.resumable && action("button", "Resume", RESUME, () => resume(about)),
-      !ENDED.includes(shown.status) && !about.stopping && action("button.danger", "Cancel run", CANCEL, cancel),
+      !ENDED.includes(shown.status) && !about.stopping && action("button.danger", "Cancel run", ["Cancel this run?", cancelling], cancel),
     ];
     const link = (each) => (each !== "conversation" || about.conversation) && [capital(each), view.href({ tab: each }), each === name];
     return [

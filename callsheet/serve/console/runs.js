@@ -13,6 +13,7 @@ import { banner, choice, empty, heading, pill, table } from "./widgets.js";
 const STATUSES = ["queued", "running", "waiting", "completed", "degraded", "failed", "cancelled"];
 const PAGE = 50;
 const CHANGES = 3;
+const ID_CHARS = 8;
 const TYPING_MS = 250;
 
 // In seconds, the start of a day in the person's own time zone, or of so many days later.
@@ -28,11 +29,23 @@ export async function findRuns({ from, to, ...wanted }, signal) {
   return page;
 }
 
-export function runTable(found) {
+// Letters and numbers apart, and without case, accents or leading zeros, much as the index has them.
+const partsOf = (text) => ` ${(text.normalize("NFKD").toLowerCase().replace(/[\p{M}'’]/gu, "").match(/\p{L}+|\d+/gu) ?? []).map((each) => each.replace(/^0+(?=\d)/, "")).join(" ")} `;
+
+// A row may be of another order than the one that was sought, so it says where it has a number that it does not show.
+function elsewhere(run, query) {
+  const texts = [run.asked, run.result, run.user ?? "", ...(run.changes ?? []).slice(0, CHANGES).flatMap((each) => Object.values(each.args))];
+  const shown = texts.map(partsOf).join("|");
+  const hidden = query.split(/\s+/).filter((word) => /\d/.test(word) && !(word.length >= ID_CHARS && run.id.startsWith(word)) && !shown.includes(partsOf(word)));
+  const place = (word) => (run.user?.toLowerCase().includes(word.toLowerCase()) ? "is only part of the user's name" : "is elsewhere in this run, which may be about something else");
+  return hidden.map((word) => h("div.banner", { "data-tone": "notice" }, `“${word}” ${place(word)}.`));
+}
+
+export function runTable(found, query = "") {
   const rows = found.map((run) => [
     `row ${run.id}`,
     h("a.stretched", { href: runHref(run.id), key: run.id }, h("span", null, h("strong", null, run.crew), " ", h("span.name", null, run.asked)), h("span.muted", null, run.result || run.id)),
-    changeList(run, run.ended, CHANGES),
+    [elsewhere(run, query), changeList(run, run.ended, CHANGES)],
     // Green is for what was done. A run also completes when its refund is turned down.
     run.inbox ? pill("notice", "needs a person") : pill(run.status === "completed" ? "plain" : run.status, run.status),
     [run.user === null ? h("span.muted", null, "No user") : userLink(run), isOperator() && h("div.muted", null, run.tenant)],
@@ -57,9 +70,9 @@ export function runs(view) {
     };
     const draw = ({ runs: found, next, partial }) => {
       const lacking = partial && banner("notice", "Some runs may be missing.", partial);
-      if (!found.length) return [lacking, filtered ? empty("No run matches", "Try fewer words, or a longer period.") : empty("No runs yet", "They appear here as they start.")];
+      if (!found.length) return [lacking, filtered ? empty("No run matches", "Try fewer words, or a longer period. Give an id whole. What a run only looked up is not searched.") : empty("No runs yet", "They appear here as they start.")];
       const pageLink = (text, to) => h("a.button.small", { href: view.href({ cursor: to }) }, text);
-      return [lacking, runTable(found), (cursor || next) && h("footer.pager", null, cursor && pageLink("Latest runs", null), next && pageLink("Older runs", next))];
+      return [lacking, runTable(found, q ?? ""), (cursor || next) && h("footer.pager", null, cursor && pageLink("Latest runs", null), next && pageLink("Older runs", next))];
     };
     const part = live(signal, { load, draw, pause: q || cursor ? 10 : 3, spec: "div.card.flush.runs" });
     return part;

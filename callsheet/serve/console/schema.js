@@ -57,6 +57,7 @@ export function valueOf(schema, text) {
   if (kind === "choice") return choicesOf(schema)[text];
   if (kind === "number") return number(schema, text.trim());
   if (kind === "text") return text;
+  if (schema["x-text-as"] && !/^\s*{/.test(text)) return { [schema["x-text-as"]]: text.trim() };
   try {
     return parse(text);
   } catch {

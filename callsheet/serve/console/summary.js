@@ -1,6 +1,6 @@
 // What came of a run: what was asked and answered, what was changed, and what was not.
 
-import { api, may, path, session } from "./api.js";
+import { api, may, path } from "./api.js";
 import { ACTS } from "./clicks.js";
 import { element, h, render } from "./dom.js";
 import { misfitOf, sendEvent } from "./event.js";
@@ -21,7 +21,7 @@ function change({ tool, args, result, by_person }, mark) {
   return entry([code(tool), mark], argsOf(args), returned);
 }
 
-function taskOf(task, view) {
+function taskOf(task, view, stopped) {
   const proven = Object.entries(task.evidence).map(([name, found]) => [name, found.value]);
   const fields = new Map([...proven, ...Object.entries(isObject(task.output) ? task.output : {})]);
   const proof = (found) => {
@@ -33,7 +33,7 @@ function taskOf(task, view) {
     .filter(([name]) => name !== "outcome" || task.evidence.outcome)
     .map(([name, each]) => [name, [value(each), Object.hasOwn(task.evidence, name) && proof(task.evidence[name])]]);
   return entry(
-    [task.name, task.outcome && h("span.muted", null, words(task.outcome)), pill(task.status)],
+    [task.name, task.outcome && h("span.muted", null, words(task.outcome)), stopped && task.status === "pending" ? pill("plain", "not run") : pill(task.status)],
     rows.length > 0 && pairs(rows),
     task.sources.map(({ file, place }) => muted(`Read ${file}, ${place}`)),
   );
@@ -86,11 +86,12 @@ export function summary(signal, view) {
     const none = run.not_done.some((each) => each.by_person) ? "None, by a person's word on a write that was in doubt." : "No tool changed anything.";
     const unchanged = card("Changes", muted(facts.ended ? none : "None so far. The run has not ended."));
     const notDone = ({ tool, args, reason, by_person }) => entry([code(tool), pill("notice", by_person ? "a person's word" : words(reason.code))], argsOf(args), prose(reason.message));
+    const notReached = (tool) => entry([code(tool), pill("notice", "never reached")], muted("The run stopped before this step."));
     const onsent = (answer) => {
       sent = answer;
       show(timeline);
     };
-    const sender = (each) => may("run") && facts.tenant === session.me.tenant && (() => sendEvent(view.id, each, timeline.events[each.id], onsent));
+    const sender = (each) => may("run") && (() => sendEvent(view.id, facts.tenant, each, timeline.events[each.id], onsent));
     const failure = ({ task, reason, handled_by }) => entry([task, pill("notice", handled_by ? `went to ${handled_by}` : "skipped")], prose(reason.message));
     const undone = ({ task, tool, args, by }) => entry([task, h("span.muted", null, by ? `by hand, by ${by}` : ["by ", code(tool)])], args && value(args));
     render(
@@ -101,7 +102,7 @@ export function summary(signal, view) {
         card("Request", requestOf(facts)),
         run.output !== null && card("Answer", content(run.output)),
         listed("Not verified", run.unverified, (each) => h("p", null, value(each)), muted("The answer has these amounts or dates, and no source gives them.")),
-        listed("Not done", run.not_done, notDone),
+        listed("Not done", [...run.not_done.map(notDone), ...timeline.not_reached.map(notReached)], (each) => each),
         listed("Changes", changes, (each) => change(...each)) || unchanged,
         listed("Undone", run.undone, undone),
       ),
@@ -111,7 +112,7 @@ export function summary(signal, view) {
         h("div", { role: "status" }, sent && banner("plain", "The event was sent.", sent.kept && "No run waited for it, so it is kept for the next that does.")),
         listed("Waiting for", run.waits.filter((each) => !each.decisions.length), (each) => waitOf(each, timeline.events[each.id], sender(each))),
         listed("Decisions", timeline.decisions, decisionOf),
-        listed("Tasks", run.tasks, (each) => taskOf(each, view)),
+        listed("Tasks", run.tasks, (each) => taskOf(each, view, facts.ended || facts.stopping)),
         listed("Failures that were handled", run.failures, failure),
         listed("Files", [...written, ...given], (each) => each, h("p.error", { role: "alert" }, problem)),
         run.feedback && card("Feedback", h("p", null, `Rated ${run.feedback.rating}.`), run.feedback.comment && prose(run.feedback.comment)),

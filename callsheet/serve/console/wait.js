@@ -1,9 +1,9 @@
 // What a person needs to know in order to decide on a wait: the call, why it came to them, who asked.
 
 import { isOperator, path, session } from "./api.js";
-import { callLine, changeList, cut } from "./changes.js";
+import { callLine, changeList, cut, runWithChanges } from "./changes.js";
 import { h } from "./dom.js";
-import { ago, counted } from "./format.js";
+import { ago, counted, when } from "./format.js";
 import { stringify } from "./json.js";
 import { address, runHref } from "./router.js";
 import { banner, code, content, meta, muted, pill, prose, ruleList, section, value } from "./widgets.js";
@@ -80,30 +80,36 @@ function why({ waiting, rules }) {
   );
 }
 
-function doubt({ waiting, facts }) {
+function doubt({ waiting, facts, refusal, denials }) {
   const stopped = facts.stopping && muted(`${facts.stopping.message} It cannot end before this is settled.`);
   return section(
     "What to do",
     h(
       "ol.steps-to-take",
       null,
-      h("li", null, "Look in the system that ", code(waiting.tool), " changes, for a change with the values above."),
+      h("li", null, "Look in the system that ", code(waiting.tool), " changes, for a change with the values above", denials.at(-1)?.at && [", made no earlier than ", when(denials.at(-1).at)], "."),
       h("li", null, "If it is there, give its result and choose “It happened”. That is recorded as your word."),
-      h("li", null, `If it is not, choose “It did not happen”.${facts.stopping ? "" : " The crew may then make it again."}`),
+      h("li", null, `If it is not, choose “It did not happen”.${refusal?.follows === "may_fail" ? " The crew may then make it again." : ""}`),
     ),
     stopped,
   );
 }
 
 // What could make this a second payment, or one that should not be made now.
-function warningsOf({ open, frozen, crew, made, made_count, related }) {
+function warningsOf({ open, frozen, crew, made, made_count, routine, denials, related, waiting }) {
   if (!open) return null;
   const changes = made.slice(-MADE_CALLS).map((each) => ({ ...each, state: each.phase === "returned" ? "done" : "unknown" }));
-  const other = (run) => [h("a", { href: runHref(run.id), key: run.id }, run.crew, ", ", ago(run.created)), changeList(run)];
+  const rejection = (each) => [
+    prose(`${each.by} rejected it${each.text ? `: “${each.text}”` : ", with no note."}`),
+    h("p", null, callLine(each), " ", h("a", { href: runHref(each.run), key: `rejected ${each.run} ${each.at}` }, "Its run, ", ago(each.at))),
+  ];
+  const twice = "Count the changes that you find. One that is older than this attempt means that an earlier attempt happened after all.";
   return [
+    related?.rejections.length > 0 && banner("problem", "A call for the same thing was rejected before", ...related.rejections.map(rejection)),
+    denials.length > 0 && banner("problem", `This is attempt ${denials.length + 1} of this write`, ...denials.map((each, index) => `Attempt ${index + 1}: ${told(each, waiting)}`), twice),
     frozen && banner("notice", `The crew ${crew} is frozen.`, "It takes no new runs, but this one goes on with your decision, and makes its calls."),
-    made_count > 0 && banner("notice", "Already changed before this call", changeList({ changes, more_changes: made_count - changes.length })),
-    related?.runs.length > 0 && banner("notice", "Other runs have writes for the same thing", ...related.runs.map(other)),
+    made_count > 0 && banner(routine ? "plain" : "notice", "Already changed before this call", changeList({ changes, more_changes: made_count - changes.length })),
+    related?.runs.length > 0 && banner("notice", "Other runs have writes for the same thing", ...related.runs.map(runWithChanges)),
     related?.complete === false && muted("Other runs could not all be checked for the same change."),
   ];
 }

@@ -114,6 +114,8 @@ class AuthMiddleware:
         secret = secret.strip() if scheme.lower() == "bearer" else ""
         if scope["method"] == "POST" and starts_runs(scope["path"]):
             shedder = self._shedders.by_secret.get(secret)
+        if shedder and shedder.key.is_operator and b"tenant=" in scope["query_string"]:
+            shedder = None  # It knows only the room in the key's own tenant.
         self._open += 1
         try:
             read = await self._shed_or_read(shedder, scope, receive, headers) if shedder else None

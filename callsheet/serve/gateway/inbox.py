@@ -17,6 +17,7 @@ from callsheet.engine.nodes.invocation import Invocation
 from callsheet.engine.nodes.tool import Call
 from callsheet.engine.state import State
 from callsheet.serve.gateway.auth import Caller
+from callsheet.serve.gateway.outlook import Afterwards, Refusal, afterwards, if_refused
 from callsheet.serve.gateway.run_facts import (
     PastDecision,
     RunFacts,
@@ -101,7 +102,9 @@ class Rules(Frozen):
 class WaitDetail(Frozen):
     """`later` tells what the user has said in later turns.
 
-    Before this call, its run had `made` those changes, and the `earlier` other calls.
+    Before this call, its run had `made` those changes, and the `earlier` other calls. The changes
+    are `routine` unless one is of the same tool, moves money or may not have happened. `denials`
+    are the times that people have said of this same write that it did not happen.
     """
 
     waiting: Waiting
@@ -121,6 +124,10 @@ class WaitDetail(Frozen):
     earlier_count: int
     made: list[CallView]
     made_count: int
+    routine: bool
+    denials: list[PastDecision]
+    refusal: Refusal | None
+    afterwards: Afterwards | None
     related: Related | None
     frozen: bool
 
@@ -216,6 +223,8 @@ async def wait_detail(
     own = [state.call(each.call) for each in asked.calls]
     own += [call] if isinstance(call, Call) else []
     decisions = decisions_of(backend.store, snapshot)
+    facts = facts_of(backend.store, snapshot, state)
+    denied = (each for each in decisions if each.decision == "not_happened")
     return WaitDetail(
         waiting=as_asked(state, wait_id),
         open=is_open,
@@ -223,17 +232,31 @@ async def wait_detail(
         decisions=[each for each in decisions if each.waiting_id == wait_id],
         crew=run.crew,
         status=run.status,
-        facts=facts_of(backend.store, snapshot, state),
+        facts=facts,
         later=told.waits[0].message.removeprefix(asked.message).strip(),
         role=task.spec.name if task and task.body.agent else None,
         earlier=[_view(each) for each in earlier[-_CALLS_SHOWN:]],
         earlier_count=len(earlier),
         made=[_view(each) for each in made[-_CALLS_SHOWN:]],
         made_count=len(made),
+        routine=all(_is_routine(each, asked) for each in made),
+        denials=[each for each in denied if _same_call(state.waits.asked[each.waiting_id], asked)],
+        refusal=if_refused(state, asked, call, bool(facts.stopping)) if is_open else None,
+        afterwards=afterwards(state, snapshot.entries, wait_id, run.reason),
         related=await related_runs(backend, state, own) if related and is_open else None,
         frozen=run.crew in await backend.store.alerts.frozen(),
         **about,
     )
+
+
+def _same_call(one: Waiting, other: Waiting) -> bool:
+    return (one.tool, one.args) == (other.tool, other.args)
+
+
+def _is_routine(made: Call, asked: Waiting) -> bool:
+    tools = [asked.tool, *(each.tool for each in asked.calls)]
+    pays = made.spec and made.subject(made.spec).money
+    return made.phase == "returned" and made.tool not in tools and not pays
 
 
 def _origin(state: State, run: Snapshot, wait_id: str) -> tuple[Invocation | None, e.Event | None]:

@@ -15,6 +15,7 @@ from callsheet.contracts.runs import (
     CrewInfo,
     Decision,
     Feedback,
+    Label,
     Run,
     RunFilter,
     RunPage,
@@ -23,6 +24,7 @@ from callsheet.contracts.runs import (
 from callsheet.contracts.usage import UsageFilter, UsageReport
 from callsheet.serve.gateway.auth import Caller, RequestContext
 from callsheet.serve.gateway.senders import IdempotencyKey
+from callsheet.serve.gateway.users import backend_for
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 600
@@ -65,8 +67,14 @@ async def submit(
     response: Response,
     wait: Wait = 0,
     idempotency_key: IdempotencyKey = None,
+    tenant: Label | None = None,
 ) -> Run:
-    """Accept a run. The status is 202 while it is queued or running."""
+    """Accept a run. The status is 202 while it is queued or running.
+
+    Only the operator can name a `tenant` other than its own.
+    """
+    if tenant:
+        await backend_for(context, tenant)
     run_id = await context.submit(wanted, idempotency_key)
     run = await _awaited(context, run_id, wait)
     response.status_code = 202 if run.status in ACTIVE else 200

@@ -16,11 +16,13 @@ from callsheet.base.values import Frozen, Json, JsonObject
 from callsheet.contracts import events as e
 from callsheet.contracts.chat.conversations import Conversation
 from callsheet.contracts.runs import Change, Effect, Run, Waiting
-from callsheet.engine.changes import changes_of
+from callsheet.engine.changes import changes_of, not_reached
+from callsheet.engine.codes import ALREADY_DONE
 from callsheet.engine.narration import Line, lines_for
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.nodes.wait_for import WaitForEvent
 from callsheet.serve.gateway.auth import Caller, RequestContext
+from callsheet.serve.gateway.outlook import Outlook, outlook
 from callsheet.serve.gateway.run_facts import (
     PastDecision,
     RunFacts,
@@ -32,6 +34,7 @@ from callsheet.serve.gateway.runs import unless
 from callsheet.serve.gateway.steps import Step, Steps
 from callsheet.serve.gateway.users import backend_for
 from callsheet.service.redaction import redacted
+from callsheet.service.related import Related, related_runs
 
 _RUNS_OF_A_THREAD = 200
 Number = Annotated[int, Field(ge=0, le=10**9)]
@@ -50,13 +53,19 @@ class AwaitedEvent(Frozen):
 
 
 class Timeline(Frozen):
-    """`length` counts its events. `under_way` are the writes that have begun, and not returned."""
+    """`length` counts its events. `under_way` are the writes that have begun, and not returned.
+
+    If it has ended, and a write was already done, `done_by` has the other runs for that thing.
+    """
 
     run: Run
     facts: RunFacts
     under_way: list[Effect]
     changes: list[Change]
     more_changes: int
+    not_reached: list[str]
+    if_cancelled: Outlook | None
+    done_by: Related | None
     decisions: list[Decided]
     events: dict[str, AwaitedEvent]  # By their waits.
     length: int
@@ -108,7 +117,11 @@ async def timeline(
     names = state.definition.function_names
     changes, more = await off_loop(snapshot.size, changes_of, state, masker())
     decisions = await off_loop(snapshot.size, decisions_of, backend.store, snapshot)
+    repeats = [c for c in state.calls if state.end and c.problem and c.problem.code == ALREADY_DONE]
     return Timeline(
+        not_reached=not_reached(state),
+        if_cancelled=None if state.end else await off_loop(snapshot.size, outlook, state),
+        done_by=await related_runs(backend, state, repeats) if repeats else None,
         run=(run := backend.report(snapshot, state)),
         changes=changes,
         more_changes=more,

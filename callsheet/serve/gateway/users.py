@@ -19,9 +19,9 @@ router = APIRouter(prefix="/v1/users/{user}")
 
 
 async def backend_for(context: Caller, tenant: Label | None = None) -> LocalBackend:
-    """Only the operator reaches the users of another `tenant`."""
+    """Only the operator reaches another `tenant`."""
     if tenant not in (None, context.key.tenant) and not context.key.is_operator:
-        raise PermissionDenied(f"This key has the users of '{context.key.tenant}' only.", "tenant")
+        raise PermissionDenied(f"This key is for '{context.key.tenant}' only.", "tenant")
     context.backend.tenant = tenant or context.key.tenant
     context.backend.all_tenants = context.key.is_operator  # An erasure stops the user's runs.
     return context.backend

@@ -165,6 +165,17 @@ class Shop:
             Task(name="rest", sleep=3600, **beside),
             step("pay", "'O-1'", **beside),
         ]
+        order, depot = {"order_id": "input.order_id"}, self.depot
+        trip = [
+            Task(
+                name="hotel",
+                tool=depot.book,
+                args=order,
+                undo={"tool": depot.release, "args": order},
+            ),
+            Task(name="fare", tool=depot.pay, args=order),
+            Task(name="seat", tool=depot.hold, args=order),
+        ]
         payees = {"payees": {"type": "array", "items": "string"}}
         payout = {"for_each": "input.payees", "args": {"payee": "item"}, "inputs": payees}
         wire = {"args": {"account": "input.account", "note": "input.note"}}
@@ -178,6 +189,7 @@ class Shop:
             ),
             "returns": Crew(returns),
             "payouts": Crew([Task(name="payout", tool=pay_out, **payout)]),
+            "trips": Crew(trip),
             "wires": Crew([Task(name="wire", tool=transfer, **wire)]),
             "long": Crew([read], budget={"steps": 1000, "tokens": 10**8}),
         }

@@ -16,6 +16,10 @@ from tests.serve.console.shop import MARKUP
 
 pytestmark = MARKS
 APPROVER = ("read", "approve")
+_UNCOVERED = """(it) => {
+    const {x, bottom} = it.getBoundingClientRect();
+    return document.elementFromPoint(x + 9, bottom - 2) === it;
+}"""
 
 
 def refund(site, order="ORD-1002", user="ann"):
@@ -116,7 +120,7 @@ def test_a_backlog_of_1000_is_counted_and_a_draft_stays(staff, service, shop, ol
         expect(rows.first).to_have_text(f"payee p{offset}")
     expect(rows).to_have_text([f"payee p{n}" for n in (*range(150, 160), *range(15))])
     me.press(me.link("payee p152"))
-    me.type(note := me.field("Note for the model"), "Half a thou")
+    me.type(note := me.field("Note"), "Half a thou")
 
     colleague.resume(large.id, "reject", large.waits[0].id)
     expect(pager).to_contain_text("of 840")  # A rejected item fails its run, with the other 159.
@@ -175,6 +179,8 @@ def test_a_lost_connection_never_looks_like_success(staff, site, shop, tenant):
     me.page.context.set_offline(True)
     me.press(me.button("Approve"))
     me.sees("It is not known whether your decision was recorded.", "1899.99")
+    me.page.wait_for_timeout(50)
+    assert me.button("Approve").evaluate(_UNCOVERED)
     expect(me.page.locator(".offline")).to_contain_text("No connection to the service")
     me.audit()
     me.page.context.set_offline(False)
@@ -240,7 +246,7 @@ def test_a_write_is_approved_twice_runs_is_in_doubt_and_is_settled(
     run, me = site.run("wires", given, user=MARKUP), staff("ada", "run", *APPROVER)
     me.open_run(run)
     me.sees(str(2**60 + 1), MARKUP, "‹U+00AD›", "two different people must approve")
-    me.type(me.field("Note for the model"), "Only if it is back")
+    me.type(me.field("Note"), "Only if it is back")
     me.press(me.button("Approve"))
     me.sees("It still needs another person's approval.")
     expect(me.button("Approve")).to_have_count(0)
@@ -276,11 +282,54 @@ def test_a_write_is_approved_twice_runs_is_in_doubt_and_is_settled(
     site.cancel(run.id)
     me.open_run(run)
     me.press(me.button("It did not happen"))
-    me.sees("which repeats it if it did happen")
+    me.sees("repeats it if it did happen")
     assert site.wait(run.id).waiting.kind == "in_doubt"
     me.press(me.in_dialog("It did not happen"))
     me.sees("and, a person says, changed nothing.", "None, by a person's word")
     expect(me.main).not_to_contain_text("called again")
+
+
+@pytest.mark.parametrize("screen", ["phone"])
+def test_a_card_tells_what_a_decision_will_do_and_has_done(staff, site, shop, monkeypatch):
+    order, me = {"order_id": "O-77"}, staff("ada", "run", *APPROVER)
+    me.open_run(site.run("trips", order))
+    me.sees(re.compile(r"“Reject” fails the run.\s+release is called, to undo book"))
+    expect(me.page.locator(".matter .banner")).to_have_attribute("data-tone", "plain")
+    me.type(me.field(re.compile(r"^Note \(")), "Suspected fraud")
+    me.press(me.button("Reject"))
+    me.press(me.in_dialog("Reject"))
+    told = me.page.locator(".outcome")
+    expect(told).to_contain_text(re.compile("done release.*never reached hold.*now failed"))
+    me.sees(re.compile("Not done.*hold.never reached.*Tasks.*seat.skipped", re.S))
+
+    monkeypatch.setitem(shop.depot.broken, ("pay", "O-77"), TimeoutError())
+    me.open_run(run := site.run("trips", order))
+    me.sees(re.compile("rejected before.*ada-.* rejected it: “Suspected fraud”", re.S))
+    me.audit()
+    site.wait(site.resume(run.id, "approve", run.waiting.id).id)
+    me.press(me.link("Next", exact=True))
+    me.sees("“It did not happen” calls pay again at once.")
+    me.press(me.button("It did not happen"))
+    me.press(me.in_dialog("It did not happen"))
+    expect(told).to_contain_text("pay was tried again.")
+    site.wait(site.resume(run.id, "approve", site.wait(run.id).waiting.id).id)
+    expect(told).to_contain_text("pay was tried again, and is in doubt again.")
+    me.press(me.link("Next", exact=True))
+    me.sees("This is attempt 2", "Attempt 1: You said that it did not happen.")
+    me.press(me.button("Cancel run"))
+    stakes = re.compile("release is called, to undo book.*asked first.*pay stays in effect, if it")
+    expect(me.page.get_by_role("dialog")).to_contain_text(stakes)
+    me.press(me.in_dialog("Cancel run"))
+    me.sees("The run's undos follow this decision.")
+    me.type(me.field("result"), "R-4")
+    me.press(me.button("It happened"))
+    expect(told).to_contain_text("referenceR-4")
+    me.press(me.link("Next", exact=True))
+    me.sees(
+        re.compile(r"starts these undos.{0,40}release is called, to undo book\s+pay stays", re.S)
+    )
+    me.press(me.button("Approve"))
+    expect(told).to_contain_text(re.compile("Since then:done release.*now cancelled"))
 
 
 def hammer(page, button, seconds):

@@ -45,6 +45,26 @@ def test_the_operator_decides_for_a_tenant_and_reads_its_usage(staff, site, shop
     expect(cells).to_have_text([tenant, "2", "5", "500", "50", "0%", "0.00225", ""])
     me.audit()
 
+    # Nothing starts until the operator has said in which tenant.
+    me.open("New run")
+    me.type(me.field("order_id"), "ORD-1001")
+    me.type(me.field("complaint"), "Late")
+    me.press(me.button("Start run"))
+    me.sees("Choose the tenant that this run is for.")
+    me.choose(me.field("Tenant"), tenant)
+    me.press(me.button(f"Start run in {tenant}"))
+    me.sees("completed")
+    assert shop.done(tenant)[1:] == [("ORD-1001", 42.5)]
+    me.open("Chat")
+    expect(me.field("Tenant")).to_contain_text(tenant)
+    expect(message := me.page.get_by_role("textbox", name="Message")).to_have_count(0)
+    me.choose(me.field("Tenant"), tenant)
+    me.choose(me.field("Crew"), "desk")
+    me.type(message, "Hi")
+    me.press(me.button(f"Send in {tenant}"))
+    me.link("Its run").wait_for()
+    assert len(site.conversations(f"console:olga-{tenant}")) == 1
+
 
 def test_the_operator_watches_the_scheduler_and_freezes_a_crew(staff, service, shop, screen):
     async def fail():

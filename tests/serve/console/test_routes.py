@@ -64,6 +64,39 @@ def test_only_the_operator_reads_another_tenants_user(service, site, tenant):
         assert told == [403, 200]
 
 
+def test_only_the_operator_starts_a_run_or_sends_an_event_in_another_tenant(service, site, tenant):
+    rival = service.key("rival", tenant="rival", rights=["run", "read", "admin"])
+    for path, body in (("runs", {"crew": "returns"}), ("events", {"name": "back", "data": {}})):
+        send = partial(http, service, "POST", f"/v1/{path}?tenant={tenant}", json=body)
+        assert (send(key=rival).status_code, (sent := send()).ok) == (403, True)
+        (run,) = site.runs().runs
+        site.wait(run.id)
+    assert sent.json()["runs"] == [run.id]
+    site.cancel(run.id)
+
+
+def test_a_rejection_is_shown_for_the_same_id_alone_and_a_repeat_names_its_run(service, site):
+    def card(order):
+        run = site.run("trips", {"order_id": order})
+        path = f"/v1/runs/{run.id}/waits/{run.waiting.id}?related=true"
+        return run, http(service, "GET", path).json()["related"]
+
+    first, _ = card("O-107")
+    site.wait(site.resume(first.id, "reject", first.waiting.id, text="Fraud").id)
+    assert [x.state for x in site.runs().runs[0].changes] == [
+        *("done", "undone", "not_done", "not_reached")
+    ]
+    other, related = card("O-10")
+    assert (related["runs"], related["rejections"]) == ([], [])
+    second, related = card("O-107")
+    assert [(x["run"], x["text"]) for x in related["rejections"]] == [(first.id, "Fraud")]
+    site.wait(site.resume(second.id, "approve", second.waiting.id).id)
+    repeat = site.run("trips", {"order_id": "O-107"})
+    told = http(service, "GET", f"/v1/runs/{repeat.id}/timeline").json()
+    assert told["done_by"]["runs"][0]["id"] == second.id
+    site.cancel(other.id)
+
+
 def test_an_items_approval_shows_no_other_items_calls(service, site):
     run = site.run("payouts", {"payees": ["p1", "p2"]})
     site.resume(run.id, "approve", run.waits[0].id), site.wait(run.id)

@@ -24,6 +24,8 @@ def test_support_finds_a_run_and_reads_what_was_and_was_not_done(staff, site):
     changes = [none, refused, none, re.compile("^done issue_refund.*ORD-1001.*amount 42.5")]
     expect(rows.locator("td:nth-child(2)")).to_have_text(changes)
     me.audit()
+    me.type(me.page.get_by_role("searchbox"), receipt := paid.effects[0].result["refund_id"])
+    me.sees(f"“{receipt}” is elsewhere in this run")
     for words, found in (("ika.be", 3), ("nika teapot", 1), ("nothing", 0), ("ORD-1001", 1)):
         me.page.keyboard.press("/")
         me.type(me.page.get_by_role("searchbox"), words)

@@ -60,6 +60,20 @@ def test_a_run_is_found_by_its_words_wherever_it_is(service):
     assert (row.cost, found(client, inbox=True)) == (pytest.approx(2 * CALL), [])
 
 
+def test_an_id_is_found_whole_and_never_by_its_separate_parts(service):
+    client = service.client()
+    other = ask(client, "BK-204 at H-10, INV-2024-002, PO-2024-001, ann@x.org, bo@y.com, 42 or 5")
+    ours = ask(client, "O’Neill: BK-0107 (INV-2024-001), REF0093 and A-1-23-4-5-6.")
+    for queries, runs in {
+        ("BK-10", "BK10", "H-204", "BK-20", "ann@y.com", "42.5", "A-12-3", "A-1-23-4-6"): [],
+        ("BK-107", "bk107", "BK0107", "#bk/107", "oneill", "O'Neill", "neill", "REF-93"): [ours],
+        ("INV-2024-001", "INV2024-1", "a-1-23-4-5-6"): [ours],
+        ("H-10", "10", "ann@x.org"): [other],
+        ("2024-001",): [ours, other],
+    }.items():
+        assert {q: found(client, q) for q in queries} == dict.fromkeys(queries, runs)
+
+
 def test_a_run_that_no_runner_has_seen_is_found(serve, address):
     client = serve(project(), address=address, working=False).client()
     run = client.submit("desk", {"text": "About ORD-4417"})

@@ -88,8 +88,7 @@ async def check(store: Store, state: State, command: CheckKey) -> e.Event:
     assert call.spec
     spec = next(each for each in state.specs_of(call.spec)[::-1] if each.once_per)
     key, spellings = once.key_of(tenant, spec, args), once.spellings(tenant, spec, args)
-    assert key
-    keys = await _keys_of(store, state, call.id, key, spellings, args)
+    keys = await _keys_of(store, state, call.id, key, spellings, args) if key else _Keys()
     looks = (store.business_keys.reserve(name, None) for name in (*keys.exact, *keys.same))
     for holder, done in filter(None, await asyncio.gather(*looks)):
         if done:

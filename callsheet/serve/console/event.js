@@ -1,6 +1,6 @@
 // A run's wait for an event, and sending that event by hand.
 
-import { api, ApiError, readTimeline } from "./api.js";
+import { api, ApiError, readTimeline, session } from "./api.js";
 import { h } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { draft } from "./live.js";
@@ -20,7 +20,7 @@ export function sendEvent(runId, tenant, { id, task, event: name, key }, awaited
     // The page may be behind, and an event that no run waits for is kept for the next that does.
     if (!(await readTimeline(runId)).events[id]) throw new ApiError("The run has had this event or has gone on without it, so nothing more is sent.", 409);
     try {
-      sent(await api("/events", { body: { name, key, data: read.value }, query: { tenant }, once: fingerprint(runId, id) }));
+      sent(await api("/events", { body: { name, key, data: read.value }, query: { tenant: tenant !== session.me.tenant && tenant }, once: fingerprint(runId, id) }));
     } catch (error) {
       throw error.status === 409 ? new ApiError("This event has already been sent, with other data.", 409) : error;
     }

@@ -153,7 +153,7 @@ async def test_a_chat_and_high_priority_go_first_and_a_cancel_frees_a_place(stor
     await until(lambda: (server.now, service.policy.queued) == (before + 1, 41 - before))
     newest = await service.backend.page(RunFilter(limit=3))
     assert (await service.backend.stop(newest.runs[-1].id)).status == "cancelled"
-    assert service.policy.queued == 40 - before
+    await until(lambda: service.policy.queued == 40 - before)
     server.open.set()
     await asyncio.gather(others, *batch)
     assert server.served.index("high") < 2 * before + 4

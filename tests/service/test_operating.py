@@ -158,7 +158,8 @@ def test_erasure_reaches_an_archive_with_brackets_in_its_path(serve, address, tm
     service.call(Auditor(service.store).archive(service.store.archive, 1e12))
     assert service.client().erase("xanthe").runs == 1
     files, root = fsspec.url_to_fs(address.archive)
-    assert [each.split("/")[-2] for each in files.find(root)] == ["usage"]
+    left = [each.removeprefix(root).split("/")[1] for each in files.find(root)]
+    assert left == [".requests", "usage"]
     with pytest.raises(NotFound):
         service.client().erase("xanthe")
 

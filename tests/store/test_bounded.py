@@ -70,7 +70,7 @@ def test_a_full_redis_refuses_new_work_ends_its_runs_and_recovers(serve, shop, s
         server.hset(f"callsheet:{{p:0}}:run:{run.id}:values", number, "x" * 4_000_000)
     server.delete("ballast")
     waiting = client.run(input=INPUT, idempotency_key="k")
-    fill(server, 0.85)
+    fill(server, 0.95)
     headers = {"Authorization": f"Bearer {service.admin}"}
     refused = requests.post(f"{service.url}/v1/runs", json={"input": INPUT}, headers=headers)
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")

@@ -268,7 +268,7 @@ def _hosted(agent: AgentSpec, plan: m.Plan, work: str, tools: dict[str, ToolSpec
     messages = [
         message("system", system(agent, plan, *lines)),
         message("user", work),
-        *(_hosted_turn(turn, boxed) | _results(turn, plan) for turn in plan.turns),
+        *(Encoded(_hosted_turn(turn, boxed) | _results(turn, plan)) for turn in plan.turns),
     ]
     return {"messages": messages}
 

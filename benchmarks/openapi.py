@@ -10,6 +10,7 @@ import argparse
 import collections
 import json
 import logging
+import multiprocessing
 import random
 import re
 import time
@@ -137,4 +138,9 @@ if __name__ == "__main__":
     parser.add_argument("documents", nargs="+", type=Path, help="OpenAPI 3 or Swagger 2")
     logging.disable(logging.WARNING)
     for each in parser.parse_args().documents:
-        measure(each.resolve())
+        # openapi-core registers schemas with jsonschema, which bravado-core would then look into.
+        alone = multiprocessing.get_context("fork").Process(target=measure, args=[each.resolve()])
+        alone.start()
+        alone.join()
+        if alone.exitcode:
+            raise SystemExit(alone.exitcode)

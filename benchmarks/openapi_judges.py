@@ -113,6 +113,10 @@ def _require_fit(document, schema, value):
         raise ValueError(error.message)
 
 
+def _offline(request):
+    raise LookupError(f"{request['url']} is not in the document, and nothing is fetched.")
+
+
 def _swagger(document):
     from bravado_core.request import unmarshal_request
     from bravado_core.spec import Spec
@@ -120,7 +124,8 @@ def _swagger(document):
     for item in document["paths"].values():
         for operation in item.values():
             operation.pop("security", None) if isinstance(operation, dict) else None
-    spec = Spec.from_dict(document, config={"validate_swagger_spec": False, "use_models": False})
+    config = {"validate_swagger_spec": False, "use_models": False}
+    spec = Spec.from_dict(document, http_client=SimpleNamespace(request=_offline), config=config)
 
     def judge(method, path, request):
         url, kind = urlsplit(request.url), request.headers.get("Content-Type", "")

@@ -394,4 +394,4 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:]
-    assert service.client().runs().runs
+    assert service.client().runs(all_tenants=True).runs

@@ -41,6 +41,10 @@ class Encoded(dict[str, Json]):
         super().__init__(message)
         self.encoded = to_json(message)
 
+    def __reduce__(self) -> tuple[type, tuple[JsonObject]]:
+        """It travels as a plain dict, since a replica's environment may lack Callsheet."""
+        return dict, (dict(self),)
+
 
 def encode(body: JsonObject) -> bytes:
     if len(messages := body.get("messages", ())) <= OPENING:

@@ -85,7 +85,7 @@ def views(waiting, long, events, options):
         "usage by day": ("usage?days=3650", row),
         "usage by tenant": ("usage?days=3650&by=tenant", row),
         "a crew": ("crews/returns", ".node"),
-        "the chat": ("chat", ".composer"),
+        "the chat": ("chat?tenant=default", ".composer"),
         "health": ("health", ".chart"),
     }
     of_long = {

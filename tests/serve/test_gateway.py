@@ -366,7 +366,8 @@ def test_hanging_up_on_a_chat_cancels_its_run(serve, stream):
 
 
 def test_schemathesis_finds_no_server_error(serve, tmp_path):
-    service = serve(ECHO, model=ScriptedModel(echo, repeat_last=True))
+    """Its crew needs no input, which the fuzzer could not guess."""
+    service = serve(one_task(), model=ScriptedModel(echo, repeat_last=True))
     (tmp_path / "api.json").write_text(json.dumps(http(service, "GET", "/openapi.json").json()))
     done = subprocess.run(
         [

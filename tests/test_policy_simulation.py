@@ -173,7 +173,8 @@ def harms(seed, crashes=False):
 
 def test_no_story_breaks_a_promise():
     shapes, runs, counted = set(), 0, set()
-    for seed in (*range(0, 3000, 15), 100420):  # The last has several calls confirmed at once.
+    # The last two have several calls confirmed at once, and parallel tasks that each ask.
+    for seed in (*range(0, 3000, 15), 100420, 102268):
         story, judge = simulate(seed)
         assert judge.violations == [], f"seed {seed}"
         shapes.add(story.design.shape)

@@ -27,6 +27,7 @@ ADDS = "This is in addition to the earlier one, which still stands."
 ALL = "A yes confirms all of these."
 NOTHING_NEW = "That was done earlier. Nothing new has been done."
 _OTHER_YES = 'To confirm this one too, reply "{}".'
+_YES_WORDS = {"en": ("confirm", "yes"), "zh": ("确认", "是")}
 FOR_STAFF = "This is waiting for a member of staff."
 FOR_LATER = "This is not finished yet, and will go on by itself."
 _BUTTONS = {"approve": "Confirmed.", "reject": "Declined."}
@@ -107,10 +108,13 @@ def listed(args: JsonObject) -> str:
     return f" ({', '.join(told)})" if told else ""
 
 
+def other_yeses(into: Language) -> list[str]:
+    return [translated(_OTHER_YES, into).format(each) for each in _YES_WORDS[into]]
+
+
 def other_yes(spent: str, into: Language) -> str:
     """Asks for a yes in other words than those."""
-    words = ("确认", "是") if into == "zh" else ("confirm", "yes")
-    return translated(_OTHER_YES, into).format(words[words[0] == spent])
+    return other_yeses(into)[spent == _YES_WORDS[into][0]]
 
 
 def receipt(state: State, calls: list[Call]) -> str:

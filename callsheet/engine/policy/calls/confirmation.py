@@ -47,7 +47,7 @@ def step(state: State, task: Task, call: Call) -> Step:
     mine = call.permit.consent
     if (shown := mine.shown) and _entry(call) in shown.calls:
         if not mine.verdict:
-            return _ask(state, call, shown.id, shown.calls, shown.message)
+            return _ask(state, call, shown.id, shown.calls, _with_its_word(state, shown))
         decided = state.waits.decisions[shown.id][0]
         if mine.verdict == "yes" and not further.is_resent(state, shown.calls, decided):
             return e.CallConfirmed(call=call.id, by=decided.by, text=mine.text)
@@ -98,6 +98,15 @@ def _message(state: State, call: Call, wait_id: str, shown: list[ShownCall]) -> 
     elif ours and _was_just_asked(state, call, texts):
         lines.append(notices.translated(notices.PLAINLY, language))
     return "\n".join(filter(None, lines))
+
+
+def _with_its_word(state: State, shown: Waiting) -> str:
+    """Parallel tasks' questions open together, so the yes to one can be spent while it is open."""
+    if not (spent := further.spent_yes(state, shown.calls, shown.id)):
+        return shown.message
+    language = notices.language_of(state)
+    lines = [x for x in shown.message.split("\n") if x not in notices.other_yeses(language)]
+    return "\n".join([*lines, notices.other_yes(spent, language)])
 
 
 def _is_marked(state: State, shown: ShownCall) -> bool:

@@ -29,6 +29,12 @@ def _made(state: State, calls: Iterable[Call]) -> list[Call]:
     return [c for c in calls if c.phase in ("returned", "unknown") and c.id not in undone]
 
 
+def _about_to_run(state: State, calls: list[Call], shown: list[ShownCall]) -> list[Call]:
+    """A parallel task can ask its question before the call that was just agreed to has run."""
+    others = (c for c in calls if all(c.id != each.call for each in shown))
+    return [c for c in others if c.id in state.calls.open and c.permit.consent.verdict == "yes"]
+
+
 def is_rival(state: State, call: ShownCall, other: ShownCall | Call) -> bool:
     """Whether it could be taken for an alternative to `other`, or for a correction of it."""
     if call.tool != other.tool:
@@ -56,8 +62,8 @@ def spent_yes(state: State, shown: list[ShownCall], wait_id: str) -> str | None:
     for decided in reversed(said):
         if not decided.implicit or consent.plain(decided.text or "") != words:
             return None
-        calls = (state.call(each.call) for each in state.waits.asked[decided.waiting_id].calls)
-        for made in _made(state, calls):
+        calls = [state.call(each.call) for each in state.waits.asked[decided.waiting_id].calls]
+        for made in _made(state, calls) + _about_to_run(state, calls, shown):
             both_pay = _subject(state, made).money and any(each.money for each in subjects)
             if both_pay or _repeats(state, shown, made):
                 return words

@@ -7,6 +7,7 @@ import pytest
 from callsheet import Conflict, Unavailable
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.mailbox import Pool
+from callsheet.actors.mailbox import Pool
 from callsheet.actors.runner import Runner
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Submission
@@ -107,7 +108,8 @@ async def test_a_conversation_keeps_its_order_and_stays_with_the_newer_release(s
 
 
 async def test_a_runner_that_meets_a_newer_journal_passes_it_on_unharmed(store, newer):
-    run_id, runner = await submit(store, format=e.FORMAT + 1), Runner(store, {})
+    run_id = await submit(store, format=e.FORMAT + 1)
+    runner = Runner(store, {"planner": Pool([])})
     runner.work_the_queue(10)
     while (await store.journal.snapshot(run_id)).fields["format"] != str(e.FORMAT + 1):  # noqa: ASYNC110
         await asyncio.sleep(0.01)

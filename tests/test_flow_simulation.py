@@ -29,7 +29,7 @@ def without_handlers(state, tasks, done=undo._done):
 WITH_CRASHES = [
     (schedule.WITHOUT_INTENTS, "a step ran twice", 0),
     (schedule.WITHOUT_INTENTS, "an undo ran twice", 0),
-    (("if found then return found end", ""), "an event was lost", 6),
+    (("if found then return found end", ""), "an event was lost", 136),
     (("if earlier[1] then", "if false then"), "an event was delivered twice", 3),
     (("redis.call('DEL', shard .. 'event:' .. name)", ""), "an event was delivered twice", 3),
     (("redis.call('ZADD', own .. 'waiting', wake, id)", ""), "a timer was lost", 0),

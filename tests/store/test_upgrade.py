@@ -7,7 +7,6 @@ import pytest
 from callsheet import Conflict, Unavailable
 from callsheet.actors.auditor import Auditor
 from callsheet.actors.mailbox import Pool
-from callsheet.actors.mailbox import Pool
 from callsheet.actors.runner import Runner
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Submission

@@ -7,7 +7,7 @@
     once/AB/ABCD…        a key that Redis had no room for, by its digest: the holder of a `once_per`
     threads/…, issued/…  key, a conversation's thread, or the last run of one whose id we made
     usage/N.json         what some runs that are erased or have expired had used
-    .once, .threads…     empty; each says that this archive has had such keys
+    .once, .requests…    empty; each says that this archive has had such keys
     .shared              on a cluster, the word of its head node that this is the archive's folder
 
 Without a user, U is `-/` and the next part's first two characters, so that no folder has them all.

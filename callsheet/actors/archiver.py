@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Iterator
 from callsheet.base.errors import Unavailable
 from callsheet.base.heavy import off_loop
 from callsheet.contracts.runs import ENDED
-from callsheet.store.archive.archive import Archive
+from callsheet.store.archive.archive import REQUESTS, Archive
+from callsheet.store.archive.marks import Mark
 from callsheet.store.runs.attachments import SIZE
 from callsheet.store.runs.chain import BrokenJournal
 from callsheet.store.runs.snapshot import Snapshot
@@ -26,6 +27,7 @@ _log = logging.getLogger(__name__)
 class Archiver:
     def __init__(self, store: Store, archive: Archive) -> None:
         self._store, self._archive = store, archive
+        self._mark = Mark(store.connection, store.keys, archive, REQUESTS)
         self._broken: set[str] = set()  # They stay in Redis, as evidence.
         self._cursor, self._scanned_at = 0, -math.inf
 
@@ -49,10 +51,11 @@ class Archiver:
         async for group in self._groups(run_ids):
             if not (runs := await self._verified(group)):
                 continue
+            await self._mark.require()
             errors += (failed := await asyncio.to_thread(self._archive.put, *runs))
             safe = [run for run, error in zip(runs, failed, strict=True) if not error]
             if any(run.requests for run in safe):
-                await store.queue.mark_archive(self._archive)
+                await self._mark.set()
             forget = (store.journal.forget(each, archived=True) for each in safe)
             left += sum(await asyncio.gather(*forget))
             if short:

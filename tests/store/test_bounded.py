@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import redis
@@ -199,11 +200,23 @@ def test_a_retry_makes_no_second_run_while_its_archive_is_away(serve, server, ad
     archive_early(service, server)
     shutil.move(address.archive, tmp_path / "away")
     service.client().run(idempotency_key="another")
-    archive_early(service, server)
+    with pytest.raises(Unavailable, match="Mount it"):
+        archive_early(service, server)
+    assert not Path(address.archive).exists()  # What went there would be hidden by the mount.
     with pytest.raises(Unavailable, match="Mount it"):
         service.call(backend.start(wanted, "k"))
     shutil.copytree(tmp_path / "away", address.archive, dirs_exist_ok=True)
     assert service.client().run(idempotency_key="k").id == first.id
+
+
+def test_an_archive_that_is_lost_can_be_given_up(serve, server, address):
+    service = serve(one_task(), "Done.", address=address)
+    first = service.client().run(idempotency_key="k")
+    archive_early(service, server)
+    shutil.rmtree(archive := Path(address.archive))
+    archive.mkdir()
+    (archive / ".requests").touch()
+    assert service.client().run(idempotency_key="k").id != first.id
 
 
 @pytest.mark.parametrize("end", ["forget", "erase", "expire", "a day"])

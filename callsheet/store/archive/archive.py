@@ -28,19 +28,12 @@ from callsheet.store.archive.durable_files import Group, write_groups
 from callsheet.store.runs.chain import BrokenJournal
 from callsheet.store.runs.snapshot import Snapshot
 
-THREADS, ISSUED = "threads", "issued"
+THREADS, ISSUED, REQUESTS = "threads", "issued", "requests"
 _SHARED = ".shared"
 
 
 def _unavailable(error: BaseException) -> Unavailable:
     return Unavailable(mask_secrets(f"The archive cannot be used: {error}"))
-
-
-def missing(kind: str) -> Unavailable:
-    return Unavailable(
-        f"The archive lacks the folder '{kind}', which Redis's keys were moved to. "
-        "Mount it, or copy all of the earlier archive to `archive.url`."
-    )
 
 
 def issued_as(run: Snapshot) -> str:
@@ -76,7 +69,7 @@ class Archive:
         return [f"{root}/users/{user}/{run_id}"] if user else []
 
     def _request(self, root: str, user: str, once: str) -> str:
-        return f"{root}/requests/{_owned(user, once)}"
+        return f"{root}/{REQUESTS}/{_owned(user, once)}"
 
     def _key(self, root: str, kind: str, name: str) -> str:
         return f"{root}/{kind}/{(hashed := digest(name))[:2]}/{hashed}"
@@ -117,10 +110,6 @@ class Archive:
         with self._files() as (files, root):
             return bool(files.exists(f"{root}/{name}"))
 
-    def require_mark(self, kind: str) -> None:
-        if not self.has_mark(f".{kind}"):
-            raise missing(kind)
-
     def unmark(self, name: str) -> None:
         with self._files() as (files, root):
             files.rm_file(f"{root}/{name}")
@@ -139,8 +128,6 @@ class Archive:
         with self._files() as (files, root):
             self._require_shared(root)
             _write_all(files, root, {self._key(root, kind, name): x for name, x in values.items()})
-        if not self.has_mark(f".{kind}"):
-            self.mark(f".{kind}")
 
     def get_key(self, kind: str, name: str) -> bytes | None:
         with self._files() as (files, root), contextlib.suppress(FileNotFoundError):
@@ -219,7 +206,7 @@ class Archive:
         with self._files() as (files, root):
             for run_id in run_ids:
                 _remove_with_drafts(files, self._run(root, run_id))
-            for folder in ("requests", "users"):
+            for folder in (REQUESTS, "users"):
                 _remove_folder(files, f"{root}/{folder}/{user}")
 
     def remove(self, snapshot: Snapshot) -> None:

@@ -13,7 +13,8 @@ from callsheet.base.values import digest, dumps
 from callsheet.contracts.chat.segments import Segment
 from callsheet.contracts.events import Entry, RunAccepted
 from callsheet.roles.settings import Service, TenantLimits
-from callsheet.store.archive.archive import Archive
+from callsheet.store.archive.archive import REQUESTS, Archive
+from callsheet.store.archive.marks import Mark
 from callsheet.store.keys import Keys
 from callsheet.store.memory.conversations import stored_form, talk_of
 from callsheet.store.redis.connection import Connection, counted, flat
@@ -86,7 +87,7 @@ class Queue:
     ) -> None:
         self._redis, self._keys, self._chain, self._archive = connection, keys, chain, archive
         self._replicas = replicas
-        self._marked = f"{keys.shard()}archived:requests"
+        self._mark = Mark(connection, keys, archive, REQUESTS)
         self.lease_seconds = LEASE_SECONDS
 
     @property
@@ -175,17 +176,9 @@ class Queue:
         return kept.run_id if kept else None
 
     async def _archived(self, archive: Archive, user: str, once: str) -> Snapshot | None:
-        """An archive that is unmounted or replaced must not make a used key look free."""
-        kept = await asyncio.to_thread(archive.requested, user, once)
-        if not kept and await self._redis.command("EXISTS", self._marked):
-            await asyncio.to_thread(archive.require_mark, "requests")
+        if not (kept := await asyncio.to_thread(archive.requested, user, once)):
+            await self._mark.require()
         return kept
-
-    async def mark_archive(self, archive: Archive) -> None:
-        """Only once, so that another folder in its place does not get the mark too."""
-        if not await self._redis.command("EXISTS", self._marked):
-            await asyncio.to_thread(archive.mark, ".requests")
-            await self._redis.command("SET", self._marked, 1)
 
     async def note_answer(self, run_id: str, request: tuple[str, str], wait: int) -> None:
         """From now on the request finds the reply that follows the wait at that place."""

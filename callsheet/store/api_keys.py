@@ -4,14 +4,17 @@ import hashlib
 import hmac
 import os
 import secrets
+from functools import partial
 
 from callsheet.base.errors import Conflict, NotFound, Unavailable
+from callsheet.base.values import digest
 from callsheet.contracts.access import EVERY_SCOPE, RIGHTS, ApiKey, Grant, NewKey
 from callsheet.store.keys import Keys
 from callsheet.store.redis.connection import Connection, paired
 from callsheet.store.runs.chain import Chain
 
 ADMIN = Grant(name="admin", rights=list(RIGHTS), scopes=[EVERY_SCOPE])
+_NAMING_MILLISECONDS = 30_000
 
 
 def new_secret() -> str:
@@ -58,11 +61,18 @@ class ApiKeys:
         return key
 
     async def create_key(self, grant: Grant) -> NewKey:
-        # A name is a person in a journal, so two keys must not share one.
-        if any((k.tenant, k.name) == (grant.tenant, grant.name) for k in await self.list_keys()):
-            raise Conflict(f"The tenant already has a key named '{grant.name}'.", "name")
-        secret = new_secret()
-        return NewKey(secret=secret, **dict(await self.add(hashed(secret), grant)))
+        """A name is a person in a journal, so two keys must not share one."""
+        secret, named = new_secret(), (grant.tenant, grant.name)
+        taken = Conflict(f"The tenant already has a key named '{grant.name}'.", "name")
+        hold = partial(self._redis.script, "hold", f"{self._key}:{digest(*named)}", hashed(secret))
+        if not await hold(_NAMING_MILLISECONDS, 0):
+            raise taken
+        try:
+            if any((key.tenant, key.name) == named for key in await self.list_keys()):
+                raise taken
+            return NewKey(secret=secret, **dict(await self.add(hashed(secret), grant)))
+        finally:
+            await hold(0, 0)
 
     async def ensure_admin(self, name: str) -> bool:
         """Make the key with this hash an operator's, if there is none yet. Says if it did."""

@@ -1,5 +1,6 @@
 """What each kind of key may see and do, on every route."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,7 +8,7 @@ from fastapi.routing import iter_route_contexts
 
 from callsheet import Conflict, Crew, PermissionDenied, Project, Role, Task, tool
 from callsheet.base.binary import Binary
-from callsheet.contracts.access import RIGHTS
+from callsheet.contracts.access import RIGHTS, Grant
 from callsheet.serve.gateway import app as gateway, auth
 from callsheet.serve.gateway.rules import RULES
 from callsheet.service.chat.turns import ReplyId
@@ -271,6 +272,15 @@ def test_a_question_is_answered_with_the_runs_scopes_or_by_an_approver(serve, gr
     assert (owner.get(run.id), paid) == (run, [])
     service.client("peer", **grant).resume(run.id, "answer", run.waiting.id, text="Yes")
     assert (owner.wait(run.id).status, paid) == ("completed", [1])
+
+
+async def test_of_keys_that_are_made_at_once_only_one_gets_a_name(store):
+    keys, grant = store.api_keys, Grant(name="approver")
+    made = await asyncio.gather(*(keys.create_key(grant) for _ in range(5)), return_exceptions=True)
+    (key,) = await keys.list_keys()
+    assert sum(isinstance(each, Conflict) for each in made) == 4
+    await keys.revoke_key(key.id)
+    assert (await keys.create_key(grant)).name == "approver"
 
 
 def test_a_scope_that_no_tool_asks_for_stops_no_one(serve):

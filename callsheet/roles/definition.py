@@ -31,6 +31,7 @@ class ModelPolicy(Frozen):
     narrow: bool
     retries: int
     fallback: str | None
+    timeout: float = 0  # 0 if it is not on record.
     skip_forced: bool = False  # A run of format 1 goes on as it began, and so does a script.
 
 
@@ -45,7 +46,11 @@ def fallbacks(models: dict[str, ModelSpec], first: str | None) -> dict[str, Mode
 def policies(models: dict[str, ModelSpec], llms: list[str | None]) -> dict[str, ModelPolicy]:
     return {
         name: ModelPolicy(
-            narrow=m.hosted and m.narrow, retries=m.retries, fallback=m.fallback, skip_forced=True
+            narrow=m.hosted and m.narrow,
+            retries=m.retries,
+            fallback=m.fallback,
+            timeout=m.timeout,
+            skip_forced=True,
         )
         for llm in llms
         for name, m in fallbacks(models, llm).items()

@@ -153,6 +153,17 @@ def test_it_waits_for_review_before_an_outage_uses_up_its_seconds(shop, server, 
     assert (run.status, run.waiting.kind, len(server.requests)) == ("waiting", "review", 3)
 
 
+def test_it_waits_for_review_before_a_model_that_hangs_uses_up_its_seconds(shop, server, over_http):
+    def project(models):
+        return shop.project(models=models, crew={"budget": {"seconds": 4}})
+
+    server.script(LOOK, PAY, Reply("Too late.", delay=60), REPORT)
+    runtime = over_http(project, timeout=2)
+    run = runtime.run(input=INPUT)
+    assert (run.status, run.waiting.kind, len(server.requests)) == ("waiting", "review", 3)
+    assert runtime.resume(run.id, "retry", run.waiting.id).output == PAID
+
+
 def test_an_outage_is_left_to_a_task_that_has_on_error(start):
     pay = tool(name="pay", description="Pay.")(lambda: "paid")
     run = start(one_task(pay, on_error="skip"), call("pay"), *[fail(503)] * 5).run()

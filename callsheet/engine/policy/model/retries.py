@@ -56,7 +56,8 @@ def after_model_failure(state: State, agent: Agent) -> ModelSwitched | RunHeld |
     retries = policy.retries
     sees_it_through = has_written and is_passing and not _has_on_error(agent)
     if sees_it_through and not policy.fallback:
-        has_time = not budget.is_short_of_time(state, after=pause(agent))
+        hang = policy.timeout if code == "timeout" else 0  # The next try may take as long.
+        has_time = not budget.is_short_of_time(state, after=pause(agent) + hang)
         retries = _OUTAGE_RETRIES if retries and has_time else 0
     if is_passing and len(failures) <= retries:
         return None

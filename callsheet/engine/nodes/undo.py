@@ -166,13 +166,10 @@ def _wind_down(state: State, task: Task) -> Iterator[Step]:
 
 
 def _done(state: State, tasks: Iterable[Task]) -> Iterator[tuple[int, Task]]:
-    """A task's own undo stands for those of the tasks inside it, and not for its handler's."""
-    for task in tasks:
-        if task.tree.undo and (done := task.body.done(state, task)):
+    """The tasks that have something to undo, each with when it was done."""
+    for task in reversal.undoable(tasks, lambda each: each.body.done(state, each)):
+        if done := task.body.done(state, task):
             yield done[0], task
-            yield from _done(state, filter(None, [task.handler]))
-        else:
-            yield from _done(state, task.subtasks)
 
 
 def _ask(state: State, task: Task, undoer: Task, failure: Failure | None) -> Step:

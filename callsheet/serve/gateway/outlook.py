@@ -15,7 +15,14 @@ from callsheet.engine.nodes.invocation import Invocation
 from callsheet.engine.nodes.step import CallStep
 from callsheet.engine.nodes.task import Task
 from callsheet.engine.nodes.tool import Call
-from callsheet.engine.policy.writes.reversal import matters, standing, subtree, undoers, work_of
+from callsheet.engine.policy.writes.reversal import (
+    matters,
+    standing,
+    subtree,
+    undoable,
+    undoers,
+    work_of,
+)
 from callsheet.engine.state import State
 
 _OPEN = ("intended", "in_doubt")
@@ -114,18 +121,15 @@ def _writes(state: State, tasks: Iterable[Task]) -> list[Call]:
 def _due(state: State, tasks: Iterable[Task], writes: set[Call]) -> Iterator[_Due]:
     """As `Unwinding` finds them, and those that are due once an open write proves to be made."""
     undos = state.nodes.undos
-    for task in tasks:
-        done = task.body.done(state, task) if task.tree.undo else None
-        if done or (task.tree.undo and writes.intersection(task.calls.own)):
-            begun = undoers(task)
-            at_work = any(each.name not in undos.ended for each in begun)
-            own = (call for each in work_of(task) for call in each.calls.own if call in writes)
-            left = [call for call in own if at_work or call.id not in undos.tried]
-            if left or at_work or not begun:
-                yield _Due(task, left, done[0] if done else inf)
-            yield from _due(state, filter(None, [task.handler]), writes)
-        else:
-            yield from _due(state, task.subtasks, writes)
+    for task in undoable(
+        tasks, lambda t: t.body.done(state, t) or writes.intersection(t.calls.own)
+    ):
+        begun, done = undoers(task), task.body.done(state, task)
+        at_work = any(each.name not in undos.ended for each in begun)
+        own = (call for each in work_of(task) for call in each.calls.own if call in writes)
+        left = [call for call in own if at_work or call.id not in undos.tried]
+        if left or at_work or not begun:
+            yield _Due(task, left, done[0] if done else inf)
 
 
 def if_refused(

@@ -6,13 +6,13 @@ client shows what they saw, only other words tell a new yes from that.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import ShownCall
 from callsheet.contracts.subjects import Subject
 from callsheet.engine.policy.calls import consent
+from callsheet.engine.policy.writes.reversal import in_effect
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 def _subject(state: State, call: ShownCall | Call) -> Subject:
     spec = state.definition.tools.get(call.tool)
     return spec.profile.subject(call.args) if spec else Subject()
-
-
-def _made(state: State, calls: Iterable[Call]) -> list[Call]:
-    undone = state.nodes.undos.calls
-    return [c for c in calls if c.phase in ("returned", "unknown") and c.id not in undone]
 
 
 def _about_to_run(state: State, calls: list[Call], shown: list[ShownCall]) -> list[Call]:
@@ -48,7 +43,7 @@ def adds_to_another(state: State, call: ShownCall) -> bool:
     spec = state.definition.tools.get(call.tool)
     if not spec or spec.effect != "write" or spec.profile.action in ("set", "read"):
         return False
-    made = (*state.writes.earlier, *_made(state, state.writes.changes))
+    made = (*state.writes.earlier, *in_effect(state, state.writes.changes))
     return any(each.succeeded and is_rival(state, call, each) for each in made)
 
 
@@ -63,13 +58,13 @@ def spent_yes(state: State, shown: list[ShownCall], wait_id: str) -> str | None:
         if not decided.implicit or consent.plain(decided.text or "") != words:
             return None
         calls = [state.call(each.call) for each in state.waits.asked[decided.waiting_id].calls]
-        for made in _made(state, calls) + _about_to_run(state, calls, shown):
+        for made in in_effect(state, calls) + _about_to_run(state, calls, shown):
             both_pay = _subject(state, made).money and any(each.money for each in subjects)
             if both_pay or _repeats(state, shown, made):
                 return words
     # A yes that comes after its run has ended starts another.
     opened = consent.plain(state.accepted.message or "") == words and consent.is_assent(words)
-    earlier = _made(state, state.writes.earlier) if opened else ()
+    earlier = in_effect(state, state.writes.earlier) if opened else ()
     return words if any(_repeats(state, shown, each) for each in earlier) else None
 
 

@@ -6,7 +6,7 @@ A role chooses its own calls, so its task's undo is run for each write that its 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, follow
@@ -32,6 +32,16 @@ def work_of(task: Task) -> list[Task]:
     return [task, *subtree(each for each in task.subtasks if each is not task.handler)]
 
 
+def undoable(tasks: Iterable[Task], has_acted: Callable[[Task], object]) -> Iterator[Task]:
+    """A task's own undo stands for those of the tasks inside it, and not for its handler's."""
+    for task in tasks:
+        if task.tree.undo and has_acted(task):
+            yield task
+            yield from undoable(filter(None, [task.handler]), has_acted)
+        else:
+            yield from undoable(task.subtasks, has_acted)
+
+
 def undoers(task: Task) -> list[Task]:
     return [each for each in task.subtasks if each.assignment.kind == "undo"]
 
@@ -48,11 +58,16 @@ def untried(state: State, task: Task) -> list[Call]:
     return [call for call in writes_of(task) if call.id not in state.nodes.undos.tried]
 
 
+def in_effect(state: State, calls: Iterable[Call]) -> list[Call]:
+    """Those that were made or may have been, and have not been undone."""
+    undone = state.nodes.undos.calls
+    return [c for c in calls if c.phase in ("returned", "unknown") and c.id not in undone]
+
+
 def standing(state: State, tasks: Iterable[Task]) -> list[Call]:
     """The tasks' own writes that are in effect or may be, in their order. No undo's are listed."""
     made = (c for task in tasks if task.assignment.kind != "undo" for c in task.calls.own)
-    found = [c for c in made if c.acts and c.phase in ("returned", "unknown") and not c.only_looks]
-    found = [call for call in found if call.id not in state.nodes.undos.calls]
+    found = [call for call in in_effect(state, made) if call.acts and not call.only_looks]
     return sorted(found, key=lambda call: call.attempt.closed_at)
 
 

@@ -6,12 +6,15 @@ import logging
 import secrets
 import time
 from collections.abc import Collection
+from functools import partial
+
+from pydantic_core import to_json
 
 from callsheet.actors.archiver import Archiver
 from callsheet.actors.removal import usage_of
 from callsheet.actors.state import state_of
 from callsheet.base.errors import CallsheetError, NotFound, Unavailable
-from callsheet.base.heavy import LARGE, in_process, off_loop, size_of
+from callsheet.base.heavy import LARGE, in_process, off_loop
 from callsheet.contracts.events import Event
 from callsheet.contracts.messages import Audit
 from callsheet.engine.fold import IllegalEvent
@@ -27,6 +30,7 @@ from callsheet.store.store import Store
 _DAY = 86_400
 _BATCH, _EXPIRED_BATCH = 50, 1000
 _LOOK_SECONDS = 1
+_EXPIRY_LOOK_SECONDS, _EXPIRY_RETRY_SECONDS = 60, 600
 _log = logging.getLogger(__name__)
 
 
@@ -36,10 +40,10 @@ class Auditor:
 
     async def handle(self, request: Audit) -> Event:
         definition = await self._store.catalog.definition(request.definition)
-        if size_of(request) < LARGE:
+        if len(encoded := to_json(request)) < LARGE:
             return await off_loop(0, judge, definition, request)
         # One search of a long text holds the GIL from end to end.
-        return await off_loop(LARGE, in_process, judge_by_text, definition.text, request)
+        return await off_loop(LARGE, in_process, judge_by_text, definition.text, encoded)
 
     async def verify(self, run_id: str | None = None) -> tuple[int, dict[str, str]]:
         """Check one journal, or all. Returns how many there were, and what is wrong with which."""
@@ -91,16 +95,19 @@ class Auditor:
 
     async def _keep_expiring(self, archive: Archive, days: float) -> None:
         while True:
+            # A new name each time, so that the lock stays taken for a day, from us too.
+            hold = partial(self._store.maintenance.hold, "retention", secrets.token_hex(8))
             try:
-                # A new name each time, so that the lock stays taken for a day, from us too.
-                if await self._store.maintenance.hold("retention", secrets.token_hex(8), _DAY):
+                if await hold(_DAY):
                     ended_before = time.time() - days * _DAY
                     in_redis = set(await self._store.catalog.run_ids())
                     await asyncio.to_thread(self.expire, archive, ended_before, in_redis)
                     await self._store.index.backlog.expire(ended_before)
             except CallsheetError as error:
                 _log.error("Deleting old runs has stopped for now: %s", error)
-            await asyncio.sleep(60)
+                with contextlib.suppress(Unavailable):
+                    await hold(_EXPIRY_RETRY_SECONDS)
+            await asyncio.sleep(_EXPIRY_LOOK_SECONDS)
 
     async def archive(self, archive: Archive, ended_before: float) -> None:
         await Archiver(self._store, archive).archive(ended_before)

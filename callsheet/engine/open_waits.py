@@ -17,7 +17,6 @@ class Note(NamedTuple):
     """What staff wrote with a decision, for the model."""
 
     task: str
-    owner: Owner
     text: str
 
 
@@ -34,7 +33,7 @@ class Waits:
     for_people: set[str] = field(default_factory=set)  # Those that a person can decide now.
     kinds: Counter[str] = field(default_factory=Counter)  # Of those.
     version: int = 0  # Rises with each change to those.
-    notes: list[Note] = field(default_factory=list)
+    notes: dict[Owner, list[Note]] = field(default_factory=dict)
     ended_at: int = 0  # The number of the event that last ended a wait.
 
     @property

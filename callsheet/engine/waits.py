@@ -67,7 +67,7 @@ def _keep_note(state: State, decided: e.Decided) -> None:
     if not (opened and text) or opened.waiting.for_the_user:
         return
     if decided.decision not in ("reject", "answer"):
-        state.waits.notes.append(Note(opened.waiting.task or "", opened.owner, text))
+        state.waits.notes.setdefault(opened.owner, []).append(Note(opened.waiting.task or "", text))
 
 
 def _apply_user_reply(state: State, asked: Waiting, decided: e.Decided) -> None:

@@ -1,15 +1,20 @@
 """Verifying and archiving journals."""
 
+import asyncio
 import json
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from callsheet import Conflict, NotFound, Unavailable
+from callsheet.actors import auditor
 from callsheet.actors.auditor import Auditor
+from callsheet.base.tasks import cancel_and_wait
 from callsheet.contracts.runs import Decision, Run
+from callsheet.roles.settings import ArchiveSpec
 from callsheet.service.local import LocalBackend
 from callsheet.store.archive.archive import Archive
 from callsheet.store.redis.connection import Address
@@ -17,6 +22,7 @@ from callsheet.store.store import Store
 from callsheet.testing import answer
 from callsheet.testing.runtime import scratch_address
 from tests.desk import INPUT, LOOK, OUTCOMES, PAY, REPORT, last_said, one_task
+from tests.model_server import eventually
 
 FIXTURES = Path(__file__).parents[1] / "journals" / "format-1"
 FIXTURE_KEY = b"the key of the format 1 fixtures"
@@ -130,6 +136,19 @@ async def test_a_node_that_lacks_the_clusters_folder_archives_nothing(client, st
     archive.mark()
     await Auditor(store).archive(archive, time.time() + 1)
     assert archive.run_ids() == [run.id]
+
+
+async def test_deleting_old_runs_is_soon_tried_again(client, store, monkeypatch):
+    client.run(input=INPUT)
+    await Auditor(store).archive(archive := store.archive, time.time() + 1)
+    monkeypatch.setattr(auditor, "_EXPIRY_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(auditor, "_EXPIRY_RETRY_SECONDS", 0.05)
+    listed = Mock(side_effect=[Unavailable("The bucket is down."), archive.run_ids()])
+    monkeypatch.setattr(archive, "run_ids", listed)
+    job = asyncio.create_task(Auditor(store).keep_archiving(ArchiveSpec(retention_days=0)))
+    await asyncio.to_thread(eventually, lambda: not Archive(store.address.archive).run_ids())
+    await cancel_and_wait(job)
+    assert listed.call_count == 2
 
 
 async def test_an_edited_archive_file_is_found(client, store, tmp_path):

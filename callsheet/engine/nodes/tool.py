@@ -18,6 +18,7 @@ from callsheet.contracts.built_in import (
     REMEMBER,
     STOP,
 )
+from callsheet.contracts.history import CallRecord
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine import codes, commands as c, waits
@@ -95,7 +96,8 @@ class Call(Invocation):
     lacks: str | None = None
     fallback: str | None = None  # What stood in for the tool.
     delegate: Task | None = None
-    _subject: Subject | None = field(default=None, init=False)  # A cache.
+    record: CallRecord | None = field(default=None, init=False)  # A cache, once it is closed.
+    _subject: Subject | None = field(default=None, init=False)  # Another.
 
     @classmethod
     def propose(

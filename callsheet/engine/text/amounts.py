@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from itertools import combinations
 
 from callsheet.base.values import Json, dumps
@@ -114,10 +115,10 @@ def any_stated(figures: list[Written], sources: list[Json]) -> bool:
 
 def all_quoted(figures: list[Written], results: list[Json]) -> bool:
     """Whether each is stated in the latest result that has its digits. No other result is read."""
-    texts, holders = [dumps(each) for each in results], set()
+    text_at, holders = cache(lambda at: dumps(results[at])), set()
     for figure in figures:
         digits = f"{figure.readings[0][0]:.2f}".rstrip("0").rstrip(".")
-        found = (at for at in reversed(range(len(texts))) if digits in texts[at])
+        found = (at for at in reversed(range(len(results))) if digits in text_at(at))
         if (holder := next(found, None)) is None:
             return False
         holders.add(holder)

@@ -154,8 +154,10 @@ def _claimable(
 def _level(definition: Definition, task: str, grounding: GroundingContext) -> str:
     if level := definition.tasks[task].grounded:
         return level
+    if "tied" not in definition.memo:
+        definition.memo["tied"] = {n for n, each in definition.tasks.items() if each.tied_tools}
     tasks = (task, *definition.context_of(task))
-    tied = grounding.outer_evidence or any(definition.tasks[each].tied_tools for each in tasks)
+    tied = grounding.outer_evidence or not definition.memo["tied"].isdisjoint(tasks)
     return "figures" if tied else "ids"
 
 
@@ -195,7 +197,8 @@ def _doubt(
     made += [call for call in done if call.tool == CANCEL_WAITING.name]
     repeats = [c for c in audit.records.calls if _told_as_earlier(c, writes.get(c.tool), text)]
     made += [_as_made(call, writes[call.tool]) for call in repeats]
-    asked_about = [each for each in unmade if each.call.id not in {c.id for c in repeats}]
+    repeated = {call.id for call in repeats}
+    asked_about = [each for each in unmade if each.call.id not in repeated]
     known = [call.result for call in (*grounding.known, *done) if call.tool not in writes]
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]

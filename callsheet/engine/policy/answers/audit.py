@@ -33,9 +33,9 @@ def judge(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld |
         return AnswerRejected(task=audit.task, problems=rejected.problems)
 
 
-def judge_by_text(definition: str, audit: Audit) -> AnswerAccepted | AnswerHeld | AnswerRejected:
-    """For a process that has no store."""
-    return judge(_from_text(definition), audit)
+def judge_by_text(definition: str, audit: bytes) -> AnswerAccepted | AnswerHeld | AnswerRejected:
+    """For a process that has no store. Both come as JSON, which is far quicker than pickle."""
+    return judge(_from_text(definition), Audit.model_validate_json(audit))
 
 
 def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld | AnswerRejected:
@@ -63,7 +63,7 @@ def _accept(definition: Definition, audit: Audit) -> AnswerAccepted | AnswerHeld
         proof["outcome"] = refused
     written, fields = fields, {"outcome": name} | fields if contract.outcomes else fields
     output = fields if contract.structured else audit.answer
-    scope = fields | admissible.scope() | {"output": output}
+    scope = fields | (admissible.scope() if contract.reads_calls else {}) | {"output": output}
     missing = admissible.for_another_record
     breaches = (breach(rule, scope, missing=missing) for rule in outcome.validation_rules)
     if broken := list(filter(None, breaches)):

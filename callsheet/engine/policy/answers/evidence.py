@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from callsheet.base.errors import Problem
 from callsheet.base.excerpts import quotes
+from callsheet.base.heavy import unlocked_cache
 from callsheet.base.templates import placeholders
 from callsheet.base.values import Json, JsonObject, dumps, follow, same, shorten, texts_in
 from callsheet.contracts.flows import ITEM
-from callsheet.contracts.history import CallRecord
+from callsheet.contracts.history import CallRecord, History
 from callsheet.contracts.messages import Records
 from callsheet.contracts.runs import Evidence
 from callsheet.contracts.subjects import folded, name_words
@@ -43,9 +44,17 @@ class Admissible:
     ) -> None:
         self._tools, self._contract = definition.tools, definition.tasks[assignment.task]
         self._task, self._own = task, changing_tools(definition, assignment.task)
-        if records.history.partial:
-            records = records.rebuilt(calls=list(map(_known_part, records.calls)))
-        self._records, self._history = records, records.history
+        self._given = records
+
+    @unlocked_cache
+    def _records(self) -> Records:
+        given = self._given
+        partial = given.history.partial
+        return given.rebuilt(calls=list(map(_known_part, given.calls))) if partial else given
+
+    @unlocked_cache
+    def _history(self) -> History:
+        return self._records.history
 
     def _is_other(self, call: CallRecord) -> bool:
         contract, spec = self._contract, self._tools.get(call.tool)

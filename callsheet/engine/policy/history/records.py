@@ -136,10 +136,9 @@ class TaskHistory:
 
     def _record(self, state: State, call: Call) -> CallRecord:
         made = state.call(call.first) if call.first else call
-        own = self._task in state.tasks[made.task].lineage()  # It answers for its subtasks.
-        return CallRecord(
+        call.record = call.record or CallRecord(
             id=made.id,
-            task=self._task.name if own else made.task,
+            task=made.task,
             tool=call.tool,
             args=call.args,
             result=call.result,
@@ -147,6 +146,12 @@ class TaskHistory:
             lacks=made.lacks,
             fallback=call.fallback,
         )
+        name = self._task.name
+        for_a_subtask = made.task != name and self._is_above(state.tasks[made.task])
+        return call.record.model_copy(update={"task": name}) if for_a_subtask else call.record
+
+    def _is_above(self, task: Task) -> bool:
+        return task.parent is not None and self._task in task.parent.lineage()
 
 
 def _history_of(state: State, task: Task) -> History:

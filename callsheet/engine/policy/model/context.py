@@ -84,7 +84,8 @@ def recalled_for(state: State, agent: Agent) -> Recalled | None:
 def _notes_for(state: State, task: Task) -> list[str]:
     """The task that a note was for may have needed no model after it."""
     earlier = set(context_of(state, task))
-    noted = ((state.tasks.get(note.task), note.text) for note in state.waits.notes)
+    notes = (note for each in state.waits.notes.values() for note in each)
+    noted = ((state.tasks.get(note.task), note.text) for note in notes)
     found = (text for on, text in noted if on and not earlier.isdisjoint(on.lineage()))
     return list(dict.fromkeys(found))
 
@@ -104,7 +105,7 @@ def read_result(agent: Agent, call: Call) -> e.ToolReturned | e.CallRefused:
 
 
 def response_to(state: State, call: Call) -> Json:
-    notes = [note.text for note in state.waits.notes if note.owner == call.id]
+    notes = [note.text for note in state.waits.notes.get(call.id, ())]
     outcome = _outcome_of(call)
     return {"notes_from_staff": notes, "response": outcome} if notes else outcome
 

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import time
@@ -37,6 +38,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("ray"):
             item.add_marker(pytest.mark.xdist_group("ray"))
+
+
+def pytest_collection_finish():
+    """Scanning all the imported modules for garbage would take a tenth of the tests' time."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 @pytest.fixture(autouse=True)

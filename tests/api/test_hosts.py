@@ -127,6 +127,7 @@ def test_a_notebook_runs_its_cell_again_and_gains_no_process_or_thread(server, t
 
     try:
         process = psutil.Process(int(*run("import os, sys, threading; notes = []", "os.getpid()")))
+        run("from callsheet.tools import threads; threads._IDLE_SECONDS = 0.1")
         for edit in range(3):
             run(CELL.format(url=server.url, edit=edit))
             eventually(lambda: held() == (2, ["1"]))  # Redis with its keeper, and the actors' loop.

@@ -43,9 +43,9 @@ class PastDecision(Frozen):
 def decisions_of(store: Store, snapshot: Snapshot) -> list[PastDecision]:
     events: list[tuple[e.Event, float | None]] = [(x.event, x.at) for x in snapshot.entries]
     events += ((each, None) for each in unread(store, snapshot))
-    mask = masker()
+    mask, fields = masker(), set(PastDecision.model_fields)
     return [
-        PastDecision(at=at, **without_secrets(event.model_dump(exclude={"type", "result"}), mask))
+        PastDecision(at=at, **without_secrets(event.model_dump(include=fields), mask))
         for event, at in events
         if isinstance(event, e.Decided)
     ]

@@ -15,8 +15,9 @@ from callsheet.serve.gateway.steps import Steps
 from callsheet.store import samples
 from callsheet.store.store import Store
 from callsheet.testing.runtime import scratch_address
-from tests.bank import Bank
+from tests.bank import Bank, pay
 from tests.desk import one_task
+from tests.fronts import shop_with, window
 from tests.serve.test_gateway import http
 
 pytestmark = pytest.mark.xdist_group("console")
@@ -113,6 +114,18 @@ def test_a_false_claim_is_told_without_advice_and_its_checks_have_ended(serve):
     steps = http(service, "GET", f"/v1/runs/{run.id}/timeline").json()["steps"]
     checks = [each["status"] for each in steps if each["name"] == "check of claims"]
     assert checks == ["completed"] * 3
+
+
+def test_a_run_whose_user_typed_yes_has_its_page_and_its_card(serve, bank):
+    shop = shop_with(serve, bank, confirm=True, approval_when="args.amount > 5")
+    chat = window(shop, extra_headers={"X-Conversation-Id": "c", "X-User-Id": "ann"})
+    chat.say("Refund 20", pay(20))
+    chat.say("Yes", keep=0)
+    run = shop.runtime.get(shop.runtime.runs().runs[0].id)
+    assert shop.events(run, "decided")[0].implicit
+    page = http(shop.service, "GET", f"/v1/runs/{run.id}/timeline").json()
+    card = http(shop.service, "GET", f"/v1/runs/{run.id}/waits/{run.waiting.id}").json()
+    assert (page["decisions"][0]["text"], card["waiting"]["kind"]) == ("Yes", "approval")
 
 
 def test_runs_of_format_1_have_steps(service):

@@ -14,6 +14,7 @@ from callsheet.engine.fold import apply, legal
 from callsheet.engine.nodes.invocation import Invocation
 from callsheet.engine.policy.answers import endings
 from callsheet.engine.policy.calls.consent import is_assent, is_stated
+from callsheet.engine.policy.writes import reversal
 from callsheet.engine.state import State
 from callsheet.engine.steps import next_step
 
@@ -57,6 +58,7 @@ def _check_result(state: State, given: Decision) -> None:
     call = state.invocation(opened.owner)
     wrong = mismatches(call.spec.returns, given.result, formats=False) if call.spec else []
     wrong = wrong or _missing_evidence(state, call, given.result)
+    wrong = wrong or _missing_for_undo(state, call, given.result)
     if wrong := wrong or list(_contradictions(call, given)):
         told = f"'happened' needs the 'result' that {opened.waiting.tool} would have returned"
         why = "" if given.result is None else f": {'; '.join(wrong)}"
@@ -99,6 +101,19 @@ def _missing_evidence(state: State, call: Invocation, result: Json) -> list[str]
             found.append([path for path in needed if not _has(result, path)])
     lacking = min(found, key=len, default=[])
     return [f"'{'.'.join(path) or 'result'}' is missing" for path in lacking]
+
+
+def _missing_for_undo(state: State, call: Invocation, result: Json) -> list[str]:
+    """What an undo would read from it. Without that, the write could not be taken back."""
+    needed = []
+    for task in state.tasks[call.task].lineage():
+        contract = task.spec.contract
+        is_the_output = contract.tool == call.tool and not contract.tied_tools
+        for path in reversal.read_by_undo(task):
+            needed += [path[1:]] if is_the_output and path[0] == "output" else []
+            needed += [path[2:]] if path[:2] == ["results", call.tool] else []
+    lacking = dict.fromkeys(".".join(path) for path in needed if path and not _has(result, path))
+    return [f"'{each}' is missing, which its undo needs" for each in lacking]
 
 
 def _has(result: Json, path: list[str]) -> bool:

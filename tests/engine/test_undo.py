@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from callsheet import Conflict, Crew, Task, tool
+from callsheet import Conflict, Crew, InvalidInput, Task, tool
 from tests.flows import DECLINED, ORDER, Depot, flow
 from tests.model_server import eventually
 
@@ -43,6 +43,8 @@ def test_a_write_in_doubt_is_settled_first_and_undone_if_it_happened(start, on_e
     runtime = start(saga(depot))
     run = runtime.cancel(runtime.run(input=ORDER).id)
     assert (run.waiting.kind, depot.log[3:]) == ("in_doubt", [])
+    with pytest.raises(InvalidInput, match="'id' is missing, which its undo needs"):
+        runtime.resume(run.id, "happened", run.waiting.id, result={"reference": "P"})
     run = runtime.resume(run.id, "happened", run.waiting.id, result={"id": "P"})
     assert (run.status, depot.log[3:]) == ("cancelled", ["release P", *UNDONE[2:]])
 

@@ -91,7 +91,7 @@ def is_waived(state: State, undoer: Task) -> bool:
     )
 
 
-def _paths(task: Task) -> list[list[str]]:
+def read_by_undo(task: Task) -> list[list[str]]:
     undo = task.spec.contract.undo
     return [path for each in (undo.args.values() if undo else ()) for path in rules.paths(each)]
 
@@ -100,7 +100,7 @@ def _named(task: Task) -> dict[str, bool]:
     """The role's writes that its undo reads, and whether it reads all calls of each at once."""
     named: dict[str, bool] = {}
     sources = [pair for o in task.spec.contract.endings.values() for pair in o.sources.items()]
-    for name, *rest in _paths(task):
+    for name, *rest in read_by_undo(task):
         found = [(rest[0], name == "calls")] if rest and name in ("results", "calls") else []
         if name == "output":
             found = [(each.tool, each.every) for key, each in sources if rest[:1] in ([], [key])]
@@ -122,7 +122,7 @@ def next_for_a_role(state: State, task: Task) -> e.UndoStarted | None:
     calls = [c for c in owed if c.tool in last and (named[c.tool] or _is_one(c, last[c.tool]))]
     if not named and all(_is_one(call, owed[-1]) for call in owed):
         calls = owed
-    reads_output = any(path[0] == "output" for path in _paths(task))
+    reads_output = any(path[0] == "output" for path in read_by_undo(task))
     if (named and not calls) or (not first and (reads_output or not named)):
         return e.UndoStarted(task=task.name, calls=[c.id for c in owed + sent], by_hand=True)
     answer = task.accepted or task.review.verified

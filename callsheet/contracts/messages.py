@@ -116,6 +116,7 @@ class GroundingContext(Frozen):
     unmade: list[Unmade]
     tried: list[CallRecord] = []  # Writes that were not made, in this turn or lately.
     replaced: bool = False  # The answer is a guardrail's or a tool's, whose figures are its own.
+    withdrawable: bool = False  # An earlier turn's request waits for staff.
     outer_tools: dict[str, ToolSpec] = {}  # Those of the tasks that came before its child crew.
     outer_evidence: bool = False  # Whether one of those ties a field to a tool.
 

@@ -68,3 +68,12 @@ def test_a_call_that_adds_something_else_replaces_nothing(start):
     chat = chat_with(start, add)
     runs = [chat.say(each, call("add_addon", line_id="LN-1", addon=each)) for each in "ab"]
     assert [chat.runtime.get(each.id).waiting.kind for each in runs] == ["approval"] * 2
+
+
+def test_a_withdrawal_cannot_just_be_claimed(bank, start):
+    chat, first = waiting(start, bank)
+    told = "I have cancelled the request. Nothing will be paid."
+    assert chat.say("Well?", "It is still waiting for staff.").usage.model_calls == 1
+    run = chat.say("Cancel that", told, cancel(), told)
+    assert "cancel_waiting_request" in chat.events(run, "answer_rejected")[0].problems[0].message
+    assert (run.output, chat.runtime.get(first.id).status) == (told, "cancelled")

@@ -189,12 +189,10 @@ def _doubt(
 ) -> None:
     if not (writes := _claimable(definition, audit.assignment.task, grounding)):
         return
+    writes |= {CANCEL_WAITING.name: CANCEL_WAITING} if grounding.withdrawable else {}
     done = [c for c in audit.records.calls if not c.refusal and c.tool not in DELEGATION]
-    made = [
-        *grounding.earlier,
-        *(call for call in done if call.tool in writes and not call.earlier),
-    ]
-    made += [call for call in done if call.tool == CANCEL_WAITING.name]
+    acts = {*writes, CANCEL_WAITING.name}
+    made = [*grounding.earlier, *(c for c in done if c.tool in acts and not c.earlier)]
     repeats = [c for c in audit.records.calls if _told_as_earlier(c, writes.get(c.tool), text)]
     made += [_as_made(call, writes[call.tool]) for call in repeats]
     repeated = {call.id for call in repeats}

@@ -9,10 +9,11 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import Json, as_text
+from callsheet.contracts.built_in import CANCEL_WAITING
 from callsheet.contracts.chat.segments import Segment
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.messages import Answered, GroundingContext, Unmade
-from callsheet.engine.policy.conversation import thread
+from callsheet.engine.policy.conversation import thread, withdrawal
 from callsheet.engine.policy.history.records import context_of, visible
 from callsheet.engine.policy.writes.not_done import is_refusal, unaccounted
 from callsheet.engine.state import State
@@ -60,6 +61,7 @@ def grounding_for(state: State, task: Task, draft: str = "") -> GroundingContext
         + [c for c in made if c.tool not in changes],
         unmade=[Unmade(call=_record(c), refused=is_refusal(c)) for c in unaccounted(state, calls)],
         tried=_tried(state, calls) if writes else [],
+        withdrawable=CANCEL_WAITING.name in task.tools and bool(withdrawal.waiting(state, task)),
         outer_tools=outer_tools,
         outer_evidence=any(each.spec.contract.tied_tools for each in outer),
     )

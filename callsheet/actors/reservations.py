@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,8 +12,9 @@ from callsheet.base.errors import NotFound, Problem
 from callsheet.base.values import JsonObject, dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Caller
-from callsheet.engine.codes import ALREADY_DONE
+from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN
 from callsheet.engine.commands import CheckKey, FreeKeys, ReserveKey, SettleKey
+from callsheet.engine.nodes.tool import Call
 from callsheet.engine.policy.writes import once
 from callsheet.engine.state import State
 from callsheet.store.store import Store
@@ -23,6 +25,10 @@ UNATTENDED_SECONDS = 5
 
 class _Unattended(Exception):
     """With the id of a run that holds a key, and that no runner has."""
+
+
+class _SameInDoubt(Exception):
+    """The call that holds a lock may have made the very write that waits for it."""
 
 
 @dataclass
@@ -112,6 +118,9 @@ async def reserve(store: Store, state: State, command: ReserveKey, patient: bool
             f"`callsheet resume {holder}`, and then retry this one."
         )
         return e.CallHeld(call=command.call, problem=Problem(code="key_busy", message=message))
+    except _SameInDoubt:
+        message = "Another request may have done this, and staff are checking. It is not run again."
+        return state.call(command.call).refuse(OUTCOME_UNKNOWN, message)
 
 
 async def _reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
@@ -121,7 +130,8 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
     mine = Holder(caller.run_id, call)
     keys = await _keys_of(store, state, call, key, command.spellings)
     used = await store.business_keys.used(list({*keys.same, *keys.alike} - {*keys.exact}))
-    rival_for = partial(_rival, store, mine=mine, wait=command.wait, patient=patient)
+    same = partial(_would_repeat, state, state.call(call))
+    rival_for = partial(_rival, store, mine=mine, wait=command.wait, patient=patient, same=same)
     alike = False
     for name in (*(each for each in keys.same if each in used), *keys.exact):
         if rival := await rival_for(name, take=name in keys.exact):
@@ -138,6 +148,15 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
             alike = True
             break
     return (e.KeyAlike if alike else e.KeyReserved)(call=call, key=key)
+
+
+def _would_repeat(state: State, call: Call, theirs: JsonObject) -> bool:
+    """Whether a model's write is the same as another run's. `once_per` has its own answer."""
+    spec, by_model = call.spec, state.tasks[call.task].body.agent
+    if not (spec and by_model and call.writes) or spec.repeatable or spec.once_per:
+        return False
+    mine, other = call.subject(spec), spec.profile.subject(theirs)
+    return (mine.target, mine.amounts) == (other.target, other.amounts)
 
 
 async def settle(store: Store, state: State, command: SettleKey) -> e.KeySettled:
@@ -158,10 +177,17 @@ async def free(store: Store, state: State, command: FreeKeys) -> e.Event:
 
 
 async def _rival(
-    store: Store, key: str, mine: Holder, wait: bool, take: bool, patient: bool
+    store: Store,
+    key: str,
+    mine: Holder,
+    wait: bool,
+    take: bool,
+    patient: bool,
+    same: Callable[[JsonObject], bool],
 ) -> tuple[Holder, bool] | None:
     """Another call that has the key, and whether it is done. With `wait`, only one that is."""
     pause, read, attended_at = 0.01, Counter[Holder](), time.monotonic()
+    calls = defaultdict[Holder, list[e.CallEvent]](list)
     while True:
         found = await store.business_keys.reserve(key, mine if take else None)
         if not found or found[0] == mine:
@@ -171,10 +197,15 @@ async def _rival(
             return found
         news = await _events(store, holder, read[holder])
         read[holder] += len(news)
-        if any(_gave_up(event, holder) for event in news):
+        theirs = calls[holder]
+        theirs += (x for x in news if isinstance(x, e.CallEvent) and x.call == holder.call)
+        if any(isinstance(event, e.KeySettled) for event in theirs):
             # Its run has let go of its keys, so a runner that had lost its lease made this
-            # reservation afterwards, and no write can come of it.
+            # reservation afterwards, and no write can come of it. One that has made its write
+            # marks its `once_per` keys as done first, and only an undo frees those.
             await store.business_keys.settle(key, holder, done=False)
+        elif (args := _in_doubt(theirs)) is not None and same(args):
+            raise _SameInDoubt
         elif not wait:
             return found
         else:
@@ -185,12 +216,12 @@ async def _rival(
                 raise _Unattended(holder.run_id)
 
 
-def _gave_up(event: e.Event, holder: Holder) -> bool:
-    """A call that has made its write marks its `once_per` keys as done before it says so.
-
-    So one that is still only reserved was taken afterwards, as it can be once an undo has freed it.
-    """
-    return isinstance(event, e.KeySettled) and event.call == holder.call
+def _in_doubt(events: list[e.CallEvent]) -> JsonObject | None:
+    """The arguments of the call whose events these are, while nobody knows what became of it."""
+    ends = [each for each in events if isinstance(each, e.ToolEnded | e.WriteUnknown)]
+    if not (ends and isinstance(ends[-1], e.WriteInDoubt)):
+        return None
+    return next((x.args for x in reversed(events) if isinstance(x, e.CallAllowed)), None)
 
 
 async def _events(store: Store, holder: Holder, start: int = 0) -> list[e.Event]:

@@ -7,8 +7,9 @@ import pytest
 
 from callsheet import tool
 from callsheet.engine.policy.calls.consent import is_assent
-from callsheet.testing import call
-from tests.bank import look, pay
+from callsheet.engine.policy.notices import FOR_STAFF
+from callsheet.testing import call, fail
+from tests.bank import codes, look, pay
 from tests.chat import chat_with
 from tests.engine.test_confirmation import together
 from tests.fronts import CONFIRMED, shop_with, window
@@ -76,3 +77,37 @@ def test_a_state_that_no_record_has_is_checked_as_a_claim(start):
     added = call("add_addon", line_id="LN-1", addon="roaming")
     assert chat.say("Add roaming", added, false[0]).output == false[0]
     assert chat.say("And?", false[1]).output == "Fine."
+
+
+def test_a_payment_in_doubt_is_never_told_as_not_made(serve, bank):
+    chat, bank.raises = window(shop_with(serve, bank, confirm=True), user="ann"), ConnectionError()
+    chat.say("Refund 20", pay(20))
+    assert chat.say("Yes") == f"This may have been done: issue refund (amount: 20).\n\n{FOR_STAFF}"
+    told = chat.say("Try again", pay(20), "I cannot tell yet.")
+    assert told.endswith("may have done this, so it was not tried again: issue refund.")
+    assert len(bank.paid) == 1
+
+
+def test_nor_is_one_that_another_conversation_has_made(serve, bank):
+    shop = shop_with(serve, bank, once_per=["order_id"])
+    window(shop, user="ann").say("Refund 20", pay(20))
+    told = window(shop, user="ann").say("I want my 20 back", pay(20), "Anything else?")
+    assert told.endswith("already been done, so it was not done again: issue refund.")
+
+
+def test_a_user_who_has_to_wait_for_staff_is_told_what_was_paid(serve, bank):
+    chat = window(shop_with(serve, bank, confirm=True), user="ann")
+    chat.say("Refund 20", pay(20))
+    told = chat.say("Yes", fail(401))
+    assert told == f"This was done, and stands: issue refund (amount: 20).\n\n{FOR_STAFF}"
+
+
+def test_the_same_payment_does_not_queue_behind_the_lock_of_one_in_doubt(serve, bank):
+    shop, bank.raises = shop_with(serve, bank, lock_on=["order_id"]), ConnectionError()
+    first = shop.say("Refund 20", pay(20))
+    bank.raises = None
+    again = shop.say("Refund 20", pay(20, reason="Asked again"), conversation="new")
+    assert (first.waiting.kind, codes(again)) == ("in_doubt", ["outcome_unknown"])
+    shop.runtime.resume(first.id, "happened", first.waiting.id, result={"refund_id": "R-1"})
+    assert shop.say("And 5", pay(5), conversation="third").status == "completed"
+    assert [amount for _, amount in bank.paid] == [20, 5]

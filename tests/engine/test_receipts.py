@@ -155,3 +155,13 @@ def test_a_yes_may_repeat_a_count_that_was_shown():
     agreeing = ["Yes, 2 days", "Yes, extend it by 2 days.", "That works"]
     others = ["Yes, 3 days", "Yes, 12 days", "Yes, 1.2 days", "Yes, in 2 days", "Yes, 2 weeks"]
     assert [each for each in agreeing + others if is_assent(each, shown)] == agreeing
+
+
+def test_a_later_turn_that_denies_a_write_is_followed_by_its_record(start):
+    chat, _ = asked(start)
+    chat.say("Yes", TOLD)
+    record = RECEIPT.replace(", and stands", " earlier")
+    for text in ("No, nothing has been charged yet.", "Your rental has not been extended."):
+        assert chat.say("Did it go through?", text).output == f"{text}\n\n{record}"
+    for text in ("RN-2 has not been extended.", "I was unable to do that.", "It is not due yet."):
+        assert chat.say("And the other?", text).output == text

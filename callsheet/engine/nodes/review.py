@@ -65,7 +65,10 @@ class Review:
             f"The answer says that something was done, and no call of {' or '.join(tools)} has "
             "done it."
         )
-        advice = "If it should be done, make the call. Otherwise say plainly that it was not done."
+        advice = (
+            "If it was done earlier, say only what a lookup shows, and do not do it again. If it "
+            "should be done now, make the call. Otherwise say plainly that it was not done."
+        )
         if made := [c for c in state.writes.changes if c.tool in tools and c.succeeded]:
             listed = "; ".join(f"{c.tool} {shorten(dumps(c.args))}" for c in made[-5:])
             message = f"The answer says that more was done than this: {listed}."

@@ -11,7 +11,8 @@ from callsheet.base.values import JsonObject
 from callsheet.contracts.chat.conversations import Language
 from callsheet.contracts.runs import Run, Waiting
 from callsheet.contracts.subjects import Subject
-from callsheet.engine.codes import TOOL_DOWN
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN, TOOL_DOWN
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -36,6 +37,12 @@ _CANCELLED = "This was cancelled."
 _DONE = "This was done, and stands: {}."
 _IN_DOUBT = "This may have been done: {}."
 _NOT_DONE = "This was not done: {}."
+_EARLIER = "This was done earlier: {}."
+# For the refusals after which "not done" would be false, or may be.
+_NOT_AGAIN = {
+    ALREADY_DONE: "This had already been done, so it was not done again: {}.",
+    OUTCOME_UNKNOWN: "An earlier request may have done this, so it was not tried again: {}.",
+}
 _NOTHING = "No action was taken on this request."
 _NOTHING_ELSE = "Nothing else was done."
 _DOWN = "Part of this service is not available at the moment."
@@ -45,6 +52,9 @@ _CHINESE = {
     NOTHING_NEW: "该操作是之前办理的，本次没有办理新的操作。",
     _OTHER_YES: "如需同时确认本项，请回复“{}”。",
     _NOT_DONE: "以下操作未办理：{}。",
+    _EARLIER: "以下操作之前已办理：{}。",
+    _NOT_AGAIN[ALREADY_DONE]: "以下操作之前已办理，因此没有再次办理：{}。",
+    _NOT_AGAIN[OUTCOME_UNKNOWN]: "以下操作之前可能已办理，因此没有再次尝试：{}。",
     _NOTHING: "本次请求未办理任何操作。",
     _NOTHING_ELSE: "没有办理其他操作。",
     _DOWN: "部分服务暂时不可用。",
@@ -123,6 +133,21 @@ def receipt(state: State, calls: list[Call]) -> str:
     return _sentence(_DONE, names, language_of(state)) if names else ""
 
 
+def done_earlier(state: State, writes: list[tuple[ToolSpec, JsonObject]]) -> str:
+    names = [_described(spec.name, spec, args, spec.confirm is True) for spec, args in writes]
+    return _sentence(_EARLIER, names, language_of(state)) if names else ""
+
+
+def before_staff(state: State, into: Language) -> list[str]:
+    """A user who is told only to wait would take it that nothing has happened, and ask again."""
+    undone, told = state.nodes.undos.calls, []
+    made = [c for c in state.writes.changes if c.permit.consent.agreed and c.id not in undone]
+    doubted = [c for c in state.calls if c.phase == "in_doubt" and c.acts and not c.only_looks]
+    for sentence, calls in ((_DONE, [c for c in made if c.succeeded]), (_IN_DOUBT, doubted)):
+        told += [_sentence(sentence, list(map(_named, calls)), into)] if calls else []
+    return told
+
+
 def stopped(state: State, status: str) -> str:
     """In place of a stopped run's reason, which is for its developer and may quote a correction."""
     into = language_of(state)
@@ -135,9 +160,12 @@ def fell_short(state: State, run: Run) -> str:
     into, code = language_of(state), run.reason and run.reason.code
     told = _writes(state, into)
     doubted = [(each.tool, each.args) for each in run.unknown_effects]
-    missing = (each.tool for each in run.not_done if (each.tool, each.args) not in doubted)
-    if names := [name.replace("_", " ") for name in dict.fromkeys(missing)]:
-        told.append(_sentence(_NOT_DONE, names, into))
+    missing: dict[str, dict[str, None]] = {}
+    for each in (each for each in run.not_done if (each.tool, each.args) not in doubted):
+        sentence = _NOT_AGAIN.get(each.reason.code, _NOT_DONE)
+        missing.setdefault(sentence, {})[each.tool.replace("_", " ")] = None
+    if missing:
+        told += (_sentence(sentence, list(names), into) for sentence, names in missing.items())
     elif code == TOOL_DOWN:
         told.append(translated(_DOWN, into))
     else:
@@ -155,10 +183,14 @@ def _writes(state: State, into: Language) -> list[str]:
 
 
 def _named(call: Call, with_ids: bool = False) -> str:
+    return _described(call.tool, call.spec, call.args, with_ids)
+
+
+def _described(tool: str, spec: ToolSpec | None, args: JsonObject, with_ids: bool) -> str:
     """Its tool and amounts. Other arguments may not be for the user to read."""
-    about = call.subject(call.spec) if call.spec else Subject()
+    about = spec.profile.subject(args) if spec else Subject()
     names = about.amounts.keys() | (about.ids if with_ids else ())
-    return call.tool.replace("_", " ") + listed({k: v for k, v in call.args.items() if k in names})
+    return tool.replace("_", " ") + listed({k: v for k, v in args.items() if k in names})
 
 
 def _sentence(sentence: str, names: list[str], into: Language) -> str:

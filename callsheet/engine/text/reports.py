@@ -94,6 +94,14 @@ def denied(
     return [call for call in made if call.tool in names and took_effect(writes[call.tool], call)]
 
 
+def denies_outright(text: str, spec: ToolSpec, call: CallRecord) -> bool:
+    """As `denied`, by the action's own name. "I could not do that" is about something newer."""
+    own, text = _action(spec), re.sub(r"(?i) yet\b", "", text)
+    denials = (said for each in _sentences(text) for said in wording.denials(each))
+    named = any((said.topic | {said.verb}) & (own.verbs - GENERAL) for said in denials)
+    return named and bool(denied(text, {spec.name: spec}, [call], unmade=False))
+
+
 def _references(spec: ToolSpec, call: CallRecord, others: Sequence[CallRecord]) -> list[str]:
     """The ids that only this call's result has, such as a refund's number."""
     result = call.result if isinstance(call.result, dict) else {}

@@ -215,6 +215,8 @@ class Reply:
                 notices.waiting_text(each, language)
                 for each in (run.waits if self.live else [waiting])
             ]
+            if state and waiting.for_a_person and not waiting.for_the_user:
+                told[:0] = notices.before_staff(state, language)
             if self.anonymous and waiting.kind == "confirmation":
                 told.append(_ANONYMOUS)
             return "\n\n".join(dict.fromkeys(told)), None

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 from callsheet.base.values import Json
 from callsheet.contracts.history import CallRecord
 from callsheet.engine.policy import notices
+from callsheet.engine.policy.conversation import withdrawal
 from callsheet.engine.state import State
 from callsheet.engine.text import reports, wording
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.tool import Call
+
+_RECENT = 20
 
 
 def of_the_run(state: State) -> str:
@@ -44,8 +47,21 @@ def with_receipt(state: State, output: Json) -> Json:
         return output
     if last.spec.contract.structured or state.definition.crew.after_kickoff:
         return output
-    added = missing_from(state, output) or _nothing_new(state, output)
+    added = missing_from(state, output) or _denied(state, output) or _nothing_new(state, output)
     return f"{output}\n\n{added}".lstrip() if added else output
+
+
+def _denied(state: State, text: str) -> str:
+    """Other turns' writes that it says were not made. A tool that this turn tried may be meant."""
+    if not (state.writes.earlier and wording.denies(text)):
+        return ""
+    tried, found = {call.tool for call in state.calls}, []
+    for line, args in withdrawal.made_earlier(state)[-_RECENT:]:
+        spec, result = state.definition.tools.get(line.write.tool), line.write.result
+        if spec and spec.name not in tried:
+            call = CallRecord(id=0, task="", tool=spec.name, args=args, result=result)
+            found += [(spec, args)] if reports.denies_outright(text, spec, call) else []
+    return notices.done_earlier(state, found)
 
 
 def _nothing_new(state: State, text: str) -> str:

@@ -5,6 +5,7 @@ from importlib.resources import files
 import pytest
 
 from callsheet.engine.nodes import undo
+from callsheet.engine.policy.writes import reversal
 from tests.simulation import schedule
 from tests.simulation.policy import flows
 
@@ -20,8 +21,8 @@ def oldest_first(state, tasks, done=undo._done):
     return [(-abs(at), task) for at, task in done(state, tasks)]
 
 
-def without_handlers(state, tasks, done=undo._done):
-    return done(state, tasks) if isinstance(tasks, list) else ()
+def without_handlers(tasks, has_acted, undoable=reversal.undoable):
+    return undoable(tasks, has_acted) if isinstance(tasks, list) else ()
 
 
 # A script's text and what takes its place, or a name and its stand-in. Then the harm that follows,
@@ -41,7 +42,7 @@ OF_POLICY = [
     (("engine.policy.calls.permission.approvals", returning(0)), "an approval was bypassed", 8),
     (("engine.policy.writes.once.key_of", returning(None)), "a once_per write was repeated", 8),
     (("engine.nodes.undo._done", returning([])), "an undo was lost", 3),
-    (("engine.nodes.undo._done", without_handlers), "an undo was lost", 1341),
+    (("engine.policy.writes.reversal.undoable", without_handlers), "an undo was lost", 1341),
     (("engine.nodes.undo._done", oldest_first), "undone out of order", 13),
     (("engine.nodes.undo._lasting", returning([])), "past a point of no return", 17),
     (("'-inf', now, 'BYSCORE', 'LIMIT', 0, 1000", "'-inf', now - 2000, 'BYSCORE'"), "s late", 24),

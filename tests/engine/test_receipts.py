@@ -164,4 +164,4 @@ def test_a_later_turn_that_denies_a_write_is_followed_by_its_record(start):
     for text in ("No, nothing has been charged yet.", "Your rental has not been extended."):
         assert chat.say("Did it go through?", text).output == f"{text}\n\n{record}"
     for text in ("RN-2 has not been extended.", "I was unable to do that.", "It is not due yet."):
-        assert chat.say("And the other?", text).output == text
+        assert chat.say("And RN-2?", text).output == text

@@ -12,6 +12,7 @@ from callsheet.base.errors import NotFound, Problem
 from callsheet.base.values import JsonObject, dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Caller
+from callsheet.contracts.runs import Waiting
 from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN
 from callsheet.engine.commands import CheckKey, FreeKeys, ReserveKey, SettleKey
 from callsheet.engine.nodes.tool import Call
@@ -150,13 +151,13 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
     return (e.KeyAlike if alike else e.KeyReserved)(call=call, key=key)
 
 
-def _would_repeat(state: State, call: Call, theirs: JsonObject) -> bool:
+def _would_repeat(state: State, call: Call, theirs: Waiting) -> bool:
     """Whether a model's write is the same as another run's. `once_per` has its own answer."""
     spec, by_model = call.spec, state.tasks[call.task].body.agent
     if not (spec and by_model and call.writes) or spec.repeatable or spec.once_per:
         return False
-    mine, other = call.subject(spec), spec.profile.subject(theirs)
-    return (mine.target, mine.amounts) == (other.target, other.amounts)
+    mine, other = call.subject(spec), spec.profile.subject(theirs.args or {})
+    return (call.tool, mine.target, mine.amounts) == (theirs.tool, other.target, other.amounts)
 
 
 async def settle(store: Store, state: State, command: SettleKey) -> e.KeySettled:
@@ -183,11 +184,11 @@ async def _rival(
     wait: bool,
     take: bool,
     patient: bool,
-    same: Callable[[JsonObject], bool],
+    same: Callable[[Waiting], bool],
 ) -> tuple[Holder, bool] | None:
     """Another call that has the key, and whether it is done. With `wait`, only one that is."""
     pause, read, attended_at = 0.01, Counter[Holder](), time.monotonic()
-    calls = defaultdict[Holder, list[e.CallEvent]](list)
+    calls = defaultdict[Holder, list[e.Event]](list)
     while True:
         found = await store.business_keys.reserve(key, mine if take else None)
         if not found or found[0] == mine:
@@ -198,13 +199,13 @@ async def _rival(
         news = await _events(store, holder, read[holder])
         read[holder] += len(news)
         theirs = calls[holder]
-        theirs += (x for x in news if isinstance(x, e.CallEvent) and x.call == holder.call)
+        theirs += (event for event in news if _is_about(event, holder.call))
         if any(isinstance(event, e.KeySettled) for event in theirs):
             # Its run has let go of its keys, so a runner that had lost its lease made this
             # reservation afterwards, and no write can come of it. One that has made its write
             # marks its `once_per` keys as done first, and only an undo frees those.
             await store.business_keys.settle(key, holder, done=False)
-        elif (args := _in_doubt(theirs)) is not None and same(args):
+        elif (doubt := _open_doubt(theirs)) and same(doubt):
             raise _SameInDoubt
         elif not wait:
             return found
@@ -216,12 +217,20 @@ async def _rival(
                 raise _Unattended(holder.run_id)
 
 
-def _in_doubt(events: list[e.CallEvent]) -> JsonObject | None:
-    """The arguments of the call whose events these are, while nobody knows what became of it."""
-    ends = [each for each in events if isinstance(each, e.ToolEnded | e.WriteUnknown)]
-    if not (ends and isinstance(ends[-1], e.WriteInDoubt)):
-        return None
-    return next((x.args for x in reversed(events) if isinstance(x, e.CallAllowed)), None)
+def _is_about(event: e.Event, call: int) -> bool:
+    if isinstance(event, e.WaitOpened):
+        return event.owner == call
+    return isinstance(event, e.CallEvent) and event.call == call
+
+
+def _open_doubt(events: list[e.Event]) -> Waiting | None:
+    """Of the call whose events these are."""
+    for event in reversed(events):
+        if isinstance(event, e.WaitOpened) and event.waiting.kind == "in_doubt":
+            return event.waiting
+        if isinstance(event, e.ToolReturned | e.ToolFailed | e.WriteUnknown):
+            break
+    return None
 
 
 async def _events(store: Store, holder: Holder, start: int = 0) -> list[e.Event]:

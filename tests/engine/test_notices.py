@@ -9,10 +9,11 @@ from callsheet import tool
 from callsheet.engine.policy.calls.consent import is_assent
 from callsheet.engine.policy.notices import FOR_STAFF
 from callsheet.testing import call, fail
-from tests.bank import codes, look, pay
+from tests.bank import codes, look, pay, recorder
 from tests.chat import chat_with
 from tests.engine.test_confirmation import together
 from tests.fronts import CONFIRMED, shop_with, window
+from tests.model_server import eventually
 
 
 def test_assent_in_chinese_or_by_a_sign():
@@ -111,3 +112,15 @@ def test_the_same_payment_does_not_queue_behind_the_lock_of_one_in_doubt(serve, 
     shop.runtime.resume(first.id, "happened", first.waiting.id, result={"refund_id": "R-1"})
     assert shop.say("And 5", pay(5), conversation="third").status == "completed"
     assert [amount for _, amount in bank.paid] == [20, 5]
+
+
+def test_another_tool_still_takes_its_turn_at_that_lock(serve, bank):
+    charge, charged = recorder("charge", "order_id", "amount", lock_on=["order_id"])
+    shop = chat_with(serve, *bank.tools(lock_on=["order_id"]), charge)
+    bank.raises = ConnectionError()
+    first = shop.say("Refund 20", pay(20))
+    shop.lines[:] = [call("charge", order_id="ORD-1", amount=20)]
+    second = shop.runtime.submit(message="Charge 20", user="bo")
+    eventually(lambda: shop.events(second, "key_busy"))
+    shop.runtime.resume(first.id, "happened", first.waiting.id, result={"refund_id": "R-1"})
+    assert (shop.runtime.wait(second.id).status, charged) == ("completed", [("ORD-1", 20)])

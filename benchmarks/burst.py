@@ -34,7 +34,7 @@ class Engine(SimulatedEngine):
         return 20 * PROMPT_TOKENS
 
     async def complete(self, body):
-        if "Take your time" in body["messages"][1]["content"]:
+        if any("Take your time" in each["content"] for each in body["messages"][1:2]):
             await asyncio.sleep(LONG_SECONDS)
         usage = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": 20}
         return await super().complete(body) | {"usage": usage}

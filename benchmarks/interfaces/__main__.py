@@ -262,7 +262,7 @@ def main():
         stack.callback(bench.show)  # Also what it has so far, if it is interrupted.
         bench.run(1)
         bench.run(10)
-    print(f"{'BROKEN' if bench.faults else 'KEPT'}: every cell is right and in proportion")
+    print(f"{len(bench.faults)} of {len(bench.cells)} cells are wrong or out of proportion.")
     sys.exit(bool(bench.faults))
 
 

@@ -144,12 +144,14 @@ class Killer:
         return found if len(found) > 1 or title == "Gateway" else []
 
     def _connected(self, processes, title):
+        """Or long since started: a planner does not connect again until it needs to."""
         port, found = urlsplit(self._cluster.redis).port, []
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 if title in " ".join(process.cmdline()[:1]):
                     links = process.net_connections("tcp4")
-                    found += [process] * any(x.raddr and x.raddr.port == port for x in links)
+                    linked = any(x.raddr and x.raddr.port == port for x in links)
+                    found += [process] * (linked or time.time() - process.create_time() > 10)
         return found
 
 

@@ -7,6 +7,7 @@ from callsheet.contracts.runs import ShownCall
 from callsheet.engine.policy.calls.consent import is_assent
 from callsheet.engine.policy.notices import ADDS, NOTHING_NEW
 from callsheet.testing import call
+from tests.bank import pay, recorder
 from tests.chat import chat_with
 from tests.engine.test_confirmation import together
 from tests.fronts import sdk, window
@@ -50,6 +51,16 @@ def test_a_yes_that_is_sent_again_confirms_no_further_charge(start, rental):
     chat.say("Confirm")
     assert charged == [50, 75]
     assert (chat.say("Yes").status, charged) == ("completed", [50, 75, 100])
+
+
+def test_nor_does_one_that_confirmed_something_other_than_a_payment(bank, start):
+    move, _ = recorder("set_address", "order_id", "address", confirm=True)
+    chat = chat_with(start, move, *bank.tools(confirm=True))
+    chat.say("Send ORD-1 to Elm Road", call("set_address", order_id="ORD-1", address="Elm Road"))
+    assert chat.say("Yes", pay()).waiting.message.endswith(OTHER_YES)
+    assert (chat.say("Yes").status, bank.paid) == ("waiting", [])
+    chat.say("Confirm")
+    assert bank.paid == [("ORD-1", 42.5)]
 
 
 def test_nor_does_one_that_comes_after_its_turn_has_ended(start):

@@ -53,14 +53,13 @@ def spent_yes(state: State, shown: list[ShownCall], wait_id: str) -> str | None:
     ids = [each.waiting_id for each in said]
     del said[ids.index(wait_id) if wait_id in ids else len(said) :]
     words = consent.plain((said[-1].text if said else state.accepted.message) or "")
-    subjects = [_subject(state, each) for each in shown]
+    pays = any(_subject(state, each).money for each in shown)
     for decided in reversed(said):
         if not decided.implicit or consent.plain(decided.text or "") != words:
             return None
         calls = [state.call(each.call) for each in state.waits.asked[decided.waiting_id].calls]
         for made in in_effect(state, calls) + _about_to_run(state, calls, shown):
-            both_pay = _subject(state, made).money and any(each.money for each in subjects)
-            if both_pay or _repeats(state, shown, made):
+            if pays or _repeats(state, shown, made):
                 return words
     # A yes that comes after its run has ended starts another.
     opened = consent.plain(state.accepted.message or "") == words and consent.is_assent(words)

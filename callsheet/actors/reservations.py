@@ -1,4 +1,4 @@
-"""Business keys: getting a `once_per` key or a lock for a call, or finding out why not."""
+"""Business keys: a call's `once_per` key, its lock and its place in a daily total."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from callsheet.contracts.runs import Waiting
 from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN
 from callsheet.engine.commands import CheckKey, FreeKeys, ReserveKey, SettleKey
 from callsheet.engine.nodes.tool import Call
-from callsheet.engine.policy.writes import once
+from callsheet.engine.policy.writes import daily_totals, once
 from callsheet.engine.state import State
 from callsheet.store.store import Store
 from callsheet.store.tools.business_keys import Holder
@@ -79,7 +79,7 @@ async def _keys_of(
     keyed = [each for each in specs if each.once_per]
     # Format 1 spelt keys otherwise, and they are the oldest spec's.
     own = [each for each in keyed if once.key_of(tenant, each, args) == key] or keyed[-1:]
-    if not any(each.name == key and not each.once for each in call.permit.keys):
+    if not any(each.name == key and each.kind == "lock" for each in call.permit.keys):
         for spec in own[:1]:
             for naming in renames.namings(spec.name, spec.once_per, spec.renamed_from == []):
                 keys.add(*once.named(tenant, spec, args, [naming]))
@@ -110,6 +110,9 @@ async def _already_done(store: Store, caller: Caller, call: int, holder: Holder)
 
 async def reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
     """Unless it is `patient`, it does not wait long for a run that nobody is working on."""
+    if _is_total(state, command):
+        paid = await _add_payment(store, state, command)
+        return e.KeyReserved(call=command.call, key=command.key, paid=paid)
     try:
         return await _reserve(store, state, command, patient)
     except _Unattended as holder:
@@ -122,6 +125,18 @@ async def reserve(store: Store, state: State, command: ReserveKey, patient: bool
     except _SameInDoubt:
         message = "Another request may have done this, and staff are checking. It is not run again."
         return state.call(command.call).refuse(OUTCOME_UNKNOWN, message)
+
+
+def _is_total(state: State, command: ReserveKey | SettleKey) -> bool:
+    return command.key in state.call(command.call).permit.totals
+
+
+async def _add_payment(
+    store: Store, state: State, command: ReserveKey | SettleKey
+) -> daily_totals.Amounts:
+    call = state.call(command.call)
+    amounts = daily_totals.amounts(state.specs_of(call.spec) if call.spec else [], call.args)
+    return await store.payments.add(command.key, Holder(state.caller.run_id, call.id), amounts)
 
 
 async def _reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
@@ -162,15 +177,23 @@ def _would_repeat(state: State, call: Call, theirs: Waiting) -> bool:
 
 async def settle(store: Store, state: State, command: SettleKey) -> e.KeySettled:
     mine = Holder(state.caller.run_id, command.call)
-    keys = await _keys_of(store, state, command.call, command.key, command.spellings)
-    names = (*keys.folded, *keys.exact)
-    await asyncio.gather(*(store.business_keys.settle(name, mine, command.done) for name in names))
+    if not _is_total(state, command):
+        keys = await _keys_of(store, state, command.call, command.key, command.spellings)
+        names = (*keys.folded, *keys.exact)
+        await asyncio.gather(*(store.business_keys.settle(x, mine, command.done) for x in names))
+    elif command.done:  # It may have waited for days, so its day begins now.
+        await _add_payment(store, state, command)
+    else:
+        await store.payments.remove(command.key, mine)
     return e.KeySettled(call=command.call, key=command.key, done=command.done)
 
 
 async def free(store: Store, state: State, command: FreeKeys) -> e.Event:
     held: set[tuple[str, Holder]] = set()
     for call, key in command.keys:
+        if key in state.call(call).permit.totals:
+            await store.payments.remove(key, Holder(state.caller.run_id, call))
+            continue
         keys = await _keys_of(store, state, call, key)
         held |= {(name, Holder(state.caller.run_id, call)) for name in (*keys.exact, *keys.folded)}
     await asyncio.gather(*(store.business_keys.free(*each) for each in held))

@@ -61,6 +61,7 @@ _PROSE = _words(
 )
 _CHOICES = _words("status state type kind mode priority env environment region namespace")
 _NONCES = _words("idempotency nonce")
+_REFERENCES = _words("ref reference key")
 _MEANS = _words("payment card method")
 _NUMBER = re.compile(r"[+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,20})?|\d\d?:\d\d(?::\d\d)?")
@@ -204,6 +205,11 @@ class Profile:
     def is_numeric(self, name: str) -> bool:
         return name in self._numeric
 
+    def measures(self, path: str) -> bool:
+        """Whether a number under this name may be a sum of money."""
+        name = path.rpartition(".")[2]
+        return self._is_sum(name) or name in self._measures
+
     def _is_sum(self, name: str) -> bool:
         words = name_words(name)
         return words[-1] not in _IDS and (self._pays or words[-1] in _SUMS or "amount" in words)
@@ -245,7 +251,7 @@ class Profile:
                 subject.ids.setdefault(path, []).append(folded(value))
                 return
             subject.amounts.setdefault(path, []).append(number)
-            subject.money = subject.money or self._is_sum(name) or name in self._measures
+            subject.money = subject.money or self.measures(name)
         elif not declared and _REMARKS.intersection(words).difference(self.words):
             subject.remarks.setdefault(path, []).append(text)
         elif isinstance(value, bool):
@@ -264,6 +270,14 @@ class Profile:
             subject.ids.setdefault(path, []).append(folded(value))
         else:
             subject.labels.setdefault(path, []).append(folded(value))
+
+    def record(self, args: JsonObject) -> dict[str, list[str]]:
+        """What a payment is for, without what a model could leave out or make up."""
+        target, required = self.subject(args).target, self._parameters.get("required", ())
+        names = [n for n in target if n in self._keys or name_words(n)[-1] not in _REFERENCES]
+        names = names or list(target)
+        telling = [n for n in names if n in required and _MEANS.isdisjoint(name_words(n))]
+        return {name: target[name] for name in target if name in (*names[:1], *telling)}
 
     def named(self, args: JsonObject) -> JsonObject:
         """The arguments without their prose."""

@@ -126,7 +126,7 @@ class StopListening:
 
 @dataclass(frozen=True, slots=True)
 class FreeKeys:
-    """The `once_per` keys of undone writes, each behind its call's number."""
+    """The `once_per` keys and daily totals of undone writes, each behind its call's number."""
 
     keys: tuple[tuple[int, str], ...]
     then: UndoEnded = field(compare=False)

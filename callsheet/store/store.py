@@ -37,6 +37,7 @@ from callsheet.store.tools.cache import ResultCache
 from callsheet.store.tools.health import ToolHealths
 from callsheet.store.tools.intents import Intents
 from callsheet.store.tools.keyed_tools import KeyedTools
+from callsheet.store.tools.payments import Payments
 from callsheet.store.versions import Versions
 
 
@@ -65,6 +66,7 @@ class Store:
         self.removed_usage = RemovedUsage(self.connection, self.keys, self.archive)
         self.versions = Versions(self.connection, self.keys, self.chain)
         self.business_keys = BusinessKeys(self.connection, self.keys, self.archive, replicas)
+        self.payments = Payments(self.connection, self.keys, replicas)
         self.keyed_tools = KeyedTools(self.connection, self.keys)
         self.facts = Facts(self.connection, self.keys)
         self.conversations = Conversations(self.connection, self.keys, self.chain, self.archive)
@@ -86,7 +88,8 @@ class Store:
     async def start_afresh(self) -> None:
         """For a scratch store: forget all by which one run could affect the next."""
         start = self.keys.tagged().removesuffix("}")
-        for kind in (":once:*", ":user:*", ":tool:*", ":?}:frozen", ":?}:streaks", ":?}:kept*"):
+        own = (":once:*", ":paid:*", ":user:*", ":tool:*")
+        for kind in (*own, ":?}:frozen", ":?}:streaks", ":?}:kept*"):
             if keys := await self.connection.command("KEYS", start + kind):
                 await self.connection.command("DEL", *keys)
 

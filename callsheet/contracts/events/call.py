@@ -1,5 +1,6 @@
 """Events about one call of a tool."""
 
+from decimal import Decimal
 from typing import Literal
 
 from pydantic import Field
@@ -41,6 +42,7 @@ class CallAllowed(CallEvent):
 
     `escalated` is why it needs approval though its own rule would spare it, and `again` says that
     the same write was made before the user's latest message. `confirm` is what they must agree to.
+    `total_key` names the daily total that a payment adds to.
     """
 
     type: Literal["call_allowed"] = "call_allowed"
@@ -49,6 +51,7 @@ class CallAllowed(CallEvent):
     approvals: int = 0
     lock_key: str | None = None
     once_key: str | None = None
+    total_key: str | None = Field(default=None, exclude_if=lambda key: key is None)
     spellings: Spellings | None = None
     escalated: str | None = None
     again: bool = False
@@ -120,7 +123,10 @@ class KeyAlike(KeyEvent):
 
 
 class KeyReserved(KeyEvent):
+    """For a daily total, `paid` has the sums of the other payments in it, by argument."""
+
     type: Literal["key_reserved"] = "key_reserved"
+    paid: dict[str, Decimal] = Field(default={}, exclude_if=lambda paid: not paid)
 
 
 class KeySettled(KeyEvent):

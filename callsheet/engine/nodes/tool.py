@@ -30,6 +30,7 @@ from callsheet.engine.policy.calls import confirmation, delegation, permission
 from callsheet.engine.policy.conversation import withdrawal
 from callsheet.engine.policy.model import context
 from callsheet.engine.policy.writes import ordering
+from callsheet.engine.policy.writes.daily_totals import Amounts
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ class Key:
     """A key in the store that a call must reserve before it starts."""
 
     name: str
-    once: bool  # A `once_per` key stays taken after a write. A lock is released.
+    # A lock is released after its write. A daily total is shared, so it is never busy.
+    kind: Literal["total", "lock", "once"]
     state: Literal["wanted", "busy", "reserved"] = "wanted"
     spellings: e.Spellings | None = None
     alike: bool = False  # One in another letter case has been used, and a person is asked.
@@ -65,6 +67,8 @@ class Permit:
     checkers: list[Task] | None = None  # Of its text, if that is for the user.
     keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
     key_checked: bool = False  # Its `once_per` key was found unused, so a person can be asked.
+    totals: tuple[str, ...] = ()  # The keys of the daily totals that it adds to, settled or not.
+    paid: Amounts = field(default_factory=dict)  # By other calls, in its daily total.
     stale: bool = False  # Its rules were checked before a wait, so they must be again.
     rereads: list[Call] = field(default_factory=list)
     allowed_at: int = 0
@@ -169,8 +173,10 @@ class Call(Invocation):
             # A tool whose result no model would get to see is not started.
             return budget.spent(state, task.agent) or permission.decide(state, task, self)
         if self.phase in CLOSED:
-            key = max(self.permit.keys[::-1], key=lambda each: each.once)  # A lock is let go last.
-            done = key.once and self.phase in ("returned", "unknown")
+            key = max(
+                self.permit.keys[::-1], key=lambda each: each.kind != "lock"
+            )  # Those go last.
+            done = key.kind != "lock" and self.phase in ("returned", "unknown")
             return [c.SettleKey(self.id, key.name, done, key.spellings)]
         if self.delegate:
             if not (answer := self.delegate.accepted):
@@ -201,7 +207,8 @@ class Call(Invocation):
             return waits.approval(state, self)
         if self.tool in BUILT_IN and (step := self._built_in(state, task)):
             return step
-        for key in permit.keys:
+        # A total can call for an approver, and no lock should be held for that long.
+        for key in [] if permit.paid and permit.stale else permit.keys:
             if key.alike:
                 return waits.letter_case(state, self)
             if key.state != "reserved":
@@ -304,13 +311,17 @@ class Call(Invocation):
                 permit.consent.text, permit.escalated = event.confirm, event.escalated
             case e.CallRefused():
                 if event.problem.code == codes.ALREADY_DONE:
-                    permit.keys = [k for k in permit.keys if not k.once or k.state == "reserved"]
+                    permit.keys = [
+                        k for k in permit.keys if k.kind != "once" or k.state == "reserved"
+                    ]
                 if permit.approvals and event.problem.code in codes.NOT_APPROVED:
                     state.writes.rejected.add(self.tool)
             case e.KeyBusy() | e.KeyReserved() | e.KeyAlike():
                 key = next(each for each in permit.keys if each.name == event.key)
-                if key.state == "busy" or not key.once:
+                if key.state == "busy" or key.kind == "lock":
                     self._note_wait(state)  # Another run's write may have come between.
+                if isinstance(event, e.KeyReserved) and event.paid and not permit.approved:
+                    permit.paid, permit.stale = event.paid, True
                 key.state = "busy" if isinstance(event, e.KeyBusy) else "reserved"
                 key.alike = isinstance(event, e.KeyAlike)
                 key.holder = event.detail if isinstance(event, e.KeyBusy) else ""
@@ -336,9 +347,14 @@ class Call(Invocation):
         permit.approvals = event.approvals if event.approvals > permit.approved else 0
         permit.stale, permit.consent.text = False, event.confirm
         permit.allowed_at = permit.judged_at = state.lifecycle.length
-        for name, once in ((event.lock_key, False), (event.once_key, True)):
-            if name and all(key.name != name for key in permit.keys):
-                permit.keys.append(Key(name, once, spellings=event.spellings if once else None))
+        permit.totals += (event.total_key,) if event.total_key else ()
+        for key in (
+            Key(event.total_key or "", "total"),
+            Key(event.lock_key or "", "lock"),
+            Key(event.once_key or "", "once", spellings=event.spellings),
+        ):
+            if key.name and all(key.name != each.name for each in permit.keys):
+                permit.keys.append(key)
         state.writes.under_way = self if self.exclusive else state.writes.under_way
 
     def _note_wait(self, state: State) -> None:

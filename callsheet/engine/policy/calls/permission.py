@@ -23,7 +23,7 @@ from callsheet.engine.policy.history import reads
 from callsheet.engine.policy.history.call_index import records_for
 from callsheet.engine.policy.history.records import scope_of
 from callsheet.engine.policy.masking import masked_for
-from callsheet.engine.policy.writes import once
+from callsheet.engine.policy.writes import daily_totals, once
 from callsheet.engine.policy.writes.ledger import AskAgain, Ledger
 from callsheet.engine.state import State
 
@@ -77,6 +77,7 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         confirm=confirmation(state, task, specs, args, isinstance(repeat, AskAgain)),
         lock_key=once.lock_of(tenant, locked, args),
         once_key=once.key_of(tenant, keyed, args),
+        total_key=daily_totals.key_of(state, task, call, specs, args),
         spellings=once.spellings(tenant, keyed, args),
     )
 
@@ -85,7 +86,17 @@ def _escalation(
     state: State, task: Task, call: Call, specs: list[ToolSpec], args: JsonObject
 ) -> str | None:
     gated = [each for each in specs if each.approval_when]
-    return Ledger(state, task, call, gated[-1], args).escalation() if gated else None
+    if not gated:
+        return None
+    why = Ledger(state, task, call, gated[-1], args).escalation()
+    if why or not (paid := call.permit.paid):
+        return why
+    whole = daily_totals.with_paid(args, daily_totals.amounts(specs, args), paid)
+    records, tools = records_for(state, task, specs, args), state.definition.tools
+    if not any(approvals(each, _scope(each, args, records, tools, whole)[0]) for each in gated):
+        return None
+    sums = ", ".join(f"{name} {amount:f}" for name, amount in paid.items())
+    return f"it adds to other payments on the same record within a day ({sums})"
 
 
 def _must_not_repeat(task: Task, call: Call, specs: list[ToolSpec]) -> bool:
@@ -191,12 +202,17 @@ def _cannot_be_read_again(
 
 
 def _scope(
-    spec: ToolSpec, args: JsonObject, records: Records, tools: dict[str, ToolSpec]
+    spec: ToolSpec,
+    args: JsonObject,
+    records: Records,
+    tools: dict[str, ToolSpec],
+    instead: JsonObject | None = None,
 ) -> tuple[JsonObject, reads.OtherSubjects]:
+    """With the results that are about `args`, though the rules may judge others `instead`."""
     args = as_judged(spec, args)
     others = reads.OtherSubjects(spec, args, records, tools)
     scope = scope_of(records, tools, spec.effect != "read", others, every_turn=True)
-    return with_names(spec.let, scope | {"args": args}), others
+    return with_names(spec.let, scope | {"args": args | (instead or {})}), others
 
 
 def ruling(

@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from callsheet.engine.state import State
 
 _MOST = 3
+_KEYS = {"once": "once_per key", "lock": "lock"}
 
 
 def busy_keys(state: State) -> list[str]:
     return [
-        f"{call.tool} waits for its {'once_per key' if key.once else 'lock'}. {key.holder}"
+        f"{call.tool} waits for its {_KEYS[key.kind]}. {key.holder}"
         for call in state.calls
         if call.phase == "allowed"
         for key in call.permit.keys

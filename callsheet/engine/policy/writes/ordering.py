@@ -31,7 +31,8 @@ def must_wait(state: State, call: Call) -> bool:
 
 def stand_aside(state: State, call: Call) -> None:
     """Let other writes pass a call that waits, unless it holds a key that they might need."""
-    idle = call.phase == "allowed" and all(key.state == "wanted" for key in call.permit.keys)
+    holds = any(key.state != "wanted" and key.kind != "total" for key in call.permit.keys)
+    idle = call.phase == "allowed" and not holds
     if idle and call.spec and state.writes.under_way is call:
         state.writes.aside[_target(call.spec, call.args)], state.writes.under_way = call, None
 

@@ -126,7 +126,8 @@ class Judge:
             return False
         again = any(each.act.gist[:2] == act.gist[:2] for each in earlier)
         rejected = any(thread == self.threads[run] for _, thread, _ in self.rejections)
-        return act.gist[2] > self.design.domain.threshold or again or rejected
+        paid = sum(each.act.gist[2] for each in self.writes if each.act.gist[:2] == act.gist[:2])
+        return act.gist[2] + paid > self.design.domain.threshold or again or rejected
 
     # Writes
 
@@ -155,7 +156,7 @@ class Judge:
             if self.design.once_per and before and not distinct:
                 self.wrong("repeat: once_per", act)
             self._rules(write, **record)
-            self._approval(write, near, approved)
+            self._approval(write, near, before, approved)
         self.writes.append(write)
 
     def _news(self, run, act):
@@ -200,7 +201,7 @@ class Judge:
         if request.kind == "vague":
             self.wrong("overpayment: on an input that the router made up", act)
 
-    def _approval(self, write, near, approved):
+    def _approval(self, write, near, before, approved):
         if not self.design.approval or approved:
             return
         act, most = write.act, self.design.domain.threshold
@@ -210,6 +211,8 @@ class Judge:
             self.wrong("approval: paid after a rejection", act)
         elif act.gist[2] + sum(each.act.gist[2] for each in near) > most:
             self.wrong("approval: split", act)
+        elif act.gist[2] + sum(each.act.gist[2] for each in before) > most:
+            self.wrong("approval: paid in parts, over several conversations", act)
 
     # Answers
 

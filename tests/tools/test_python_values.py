@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from callsheet import tool
 from callsheet.testing import call
 from tests.desk import last_said, one_task
+from tests.tools.test_sandbox import needs_bubblewrap
 
 
 @dataclasses.dataclass
@@ -103,7 +104,7 @@ def test_a_write_has_happened_whatever_it_returns(start):
     assert {e.args["kind"]: e.result for e in run.effects} == {k: v for k, (_, v) in VALUES.items()}
 
 
-@pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.parametrize("isolated", [False, pytest.param(True, marks=needs_bubblewrap)])
 def test_a_nan_fits_the_annotation_of_a_float(start, isolated):
     def act() -> dict[str, float]:
         return {"mean": float("nan")}

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+from typing import Annotated
 
 import typer
 
@@ -23,12 +24,7 @@ from callsheet.cli.commands import (
     versions,
 )
 
-app = typer.Typer(
-    help="Run crews of LLM roles. The model proposes, the runtime decides.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     *(projects.new, projects.check, run.run, chat.chat, run.resume, run.cancel),
     *(history.runs, history.trace, history.verify, service.serve, service.deploy),
@@ -40,6 +36,23 @@ app.command("import")(importer.import_project)
 app.add_typer(keys.app, name="keys")
 app.add_typer(memory.app, name="memory")
 app.command("eval")(evaluate.evaluate)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"callsheet {version('callsheet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the installed release.")
+    ] = False,
+) -> None:
+    """Run crews of LLM roles. The model proposes, the runtime decides."""
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -10,6 +11,11 @@ from callsheet.cli.narration import narrate
 from callsheet.cli.terminal import styled
 from callsheet.contracts.events import AnswerProposed
 from tests.commands import callsheet, copy_example
+
+
+def test_version_prints_the_installed_release():
+    done = callsheet("--version")
+    assert (done.code, done.out) == (0, f"callsheet {version('callsheet')}\n")
 
 
 def test_check_lists_the_crews_without_importing_ray(tmp_path):

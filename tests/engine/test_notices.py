@@ -5,7 +5,7 @@ from typing import Literal
 import openai
 import pytest
 
-from callsheet import tool
+from callsheet import ToolError, tool
 from callsheet.engine.policy.calls.consent import is_assent
 from callsheet.engine.policy.notices import FOR_STAFF
 from callsheet.testing import call, fail
@@ -14,6 +14,8 @@ from tests.chat import chat_with
 from tests.engine.test_confirmation import together
 from tests.fronts import CONFIRMED, shop_with, window
 from tests.model_server import eventually
+
+REFUND = 'issue refund (order id: "ORD-1", amount: 20)'
 
 
 def test_assent_in_chinese_or_by_a_sign():
@@ -63,6 +65,59 @@ def test_a_failed_run_tells_what_was_paid_and_not_what_the_model_was_told(serve,
     assert shop.runtime.conversations("ann")[0].last.text == told
 
 
+def last_words(chat, message, *lines):
+    """What the user is told of a run that makes these calls, and then fails."""
+    assert chat.say(message, *lines, *["Your reference is R-7777."] * 3).status == "failed"
+    return chat.runtime.conversation("ann", "c").messages[-1].text
+
+
+@pytest.mark.parametrize(
+    ("message", "paid", "shown"),
+    [
+        ("PX-4417 is broken", "PX-4417", '(parcel id: "PX-4417", amount: 70)'),
+        ("px 4417 is broken", "PX-4417", '(parcel id: "PX-4417", amount: 70)'),
+        ("PX-4417 is broken", "4417", '(parcel id: "4417", amount: 70)'),
+        ("It is 0044 1700 2211", "PX4417002211", '(parcel id: "PX4417002211", amount: 70)'),
+        ("PX-4417 is broken", "PX-8267", "(parcel id: not one that you named, amount: 70)"),
+        ("PX-4417 is broken", "PX-441", "(parcel id: not one that you named, amount: 70)"),
+        ("INV-4417 is wrong", "PX-4417", "(parcel id: not one that you named, amount: 70)"),
+        ("Parcel A is broken", "B", "(parcel id: not one that you named, amount: 70)"),
+        ("我的包裹坏了：PX-4417", "PX-8267", "(parcel id: 不是您提供的编号, amount: 70)"),
+        ("My parcel is broken", "PX-8267", "(amount: 70)"),
+    ],
+)
+def test_a_write_is_told_with_its_record_or_as_not_the_one_that_was_named(
+    serve, message, paid, shown
+):
+    chat = chat_with(serve, recorder("compensate", "parcel_id", "amount")[0])
+    told = last_words(chat, message, call("compensate", parcel_id=paid, amount=70))
+    assert told[:-1].endswith(f"compensate {shown}")
+
+
+@pytest.mark.parametrize(
+    ("paid", "shown"), [("ORD-1", '"ORD-1"'), ("ORD-2", "not one that you named")]
+)
+def test_a_record_may_have_been_named_in_an_earlier_turn(serve, bank, paid, shown):
+    shop = shop_with(serve, bank)
+    chat = window(shop, user="ann", extra_headers={"X-Conversation-Id": "c"})
+    chat.say("ORD-1 is broken", "Shall I refund it?")
+    with pytest.raises(openai.UnprocessableEntityError) as raised:
+        chat.say("Please do", pay(5, paid), *["Refunded as R-7777."] * 3, keep=0)
+    told = raised.value.body["message"]
+    assert told.endswith(f"issue refund (order id: {shown}, amount: 5).")
+    assert shop.runtime.conversations("ann")[0].last.text == told
+
+
+def test_a_write_that_was_not_made_is_told_with_its_record_too(serve, bank):
+    shop, bank.raises = shop_with(serve, bank), ToolError("maintenance")
+    told = [
+        window(shop, user=user).say("Refund ORD-1", pay(5, order), "Goodbye.")
+        for user, order in (("ann", "ORD-1"), ("bo", "ORD-2"))
+    ]
+    assert told[0].endswith('This was not done: issue refund (order id: "ORD-1").')
+    assert told[1].endswith("This was not done: issue refund (order id: not one that you named).")
+
+
 def test_a_state_that_no_record_has_is_checked_as_a_claim(start):
     @tool
     def add_addon(line_id: str, addon: Literal["roaming", "hotspot", "insurance"]) -> str:
@@ -83,7 +138,7 @@ def test_a_state_that_no_record_has_is_checked_as_a_claim(start):
 def test_a_payment_in_doubt_is_never_told_as_not_made(serve, bank):
     chat, bank.raises = window(shop_with(serve, bank, confirm=True), user="ann"), ConnectionError()
     chat.say("Refund 20", pay(20))
-    assert chat.say("Yes") == f"This may have been done: issue refund (amount: 20).\n\n{FOR_STAFF}"
+    assert chat.say("Yes") == f"This may have been done: {REFUND}.\n\n{FOR_STAFF}"
     told = chat.say("Try again", pay(20), "I cannot tell yet.")
     assert told.endswith("may have done this, so it was not tried again: issue refund.")
     assert len(bank.paid) == 1
@@ -100,7 +155,7 @@ def test_a_user_who_has_to_wait_for_staff_is_told_what_was_paid(serve, bank):
     chat = window(shop_with(serve, bank, confirm=True), user="ann")
     chat.say("Refund 20", pay(20))
     told = chat.say("Yes", fail(401))
-    assert told == f"This was done, and stands: issue refund (amount: 20).\n\n{FOR_STAFF}"
+    assert told == f"This was done, and stands: {REFUND}.\n\n{FOR_STAFF}"
 
 
 def test_the_same_payment_does_not_queue_behind_the_lock_of_one_in_doubt(serve, bank):
@@ -110,6 +165,7 @@ def test_the_same_payment_does_not_queue_behind_the_lock_of_one_in_doubt(serve, 
     again = shop.say("Refund 20", pay(20, reason="Asked again"), conversation="new")
     assert (first.waiting.kind, codes(again)) == ("in_doubt", ["outcome_unknown"])
     shop.runtime.resume(first.id, "happened", first.waiting.id, result={"refund_id": "R-1"})
+    shop.runtime.wait(first.id)  # Or its model could take the next run's lines.
     assert shop.say("And 5", pay(5), conversation="third").status == "completed"
     assert [amount for _, amount in bank.paid] == [20, 5]
 

@@ -63,7 +63,7 @@ class ConversationRecalled(Frozen):
     """The run's place in its thread. In format 1 it held a copy: `turns`, `summary` and `covers`.
 
     `said` is for rules: all of the user's earlier messages, unless some are `lost`.
-    `language` is that of their last ones.
+    `language` is that of their last ones, and `named` has digests of the ids in those.
     """
 
     type: Literal["conversation_recalled"] = "conversation_recalled"
@@ -72,6 +72,7 @@ class ConversationRecalled(Frozen):
     said: list[str] | None = None
     lost: bool = False
     language: Language | None = Field(default=None, exclude_if=not_)
+    named: list[str] = Field(default=[], exclude_if=not_)
     turns: list[Exchange] = []
     summary: str = ""
     covers: float | None = None

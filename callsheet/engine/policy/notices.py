@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from callsheet.base.excerpts import quotes
 from callsheet.base.screening import fenced
 from callsheet.base.values import JsonObject
 from callsheet.contracts.chat.conversations import Language
@@ -13,7 +15,9 @@ from callsheet.contracts.runs import Run, Waiting
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN, TOOL_DOWN
+from callsheet.engine.policy.masking import masked_for
 from callsheet.engine.state import State
+from callsheet.engine.text import named
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.tool import Call
@@ -38,6 +42,7 @@ _DONE = "This was done, and stands: {}."
 _IN_DOUBT = "This may have been done: {}."
 _NOT_DONE = "This was not done: {}."
 _EARLIER = "This was done earlier: {}."
+_NOT_NAMED = "not one that you named"
 # For the refusals after which "not done" would be false, or may be.
 _NOT_AGAIN = {
     ALREADY_DONE: "This had already been done, so it was not done again: {}.",
@@ -53,6 +58,7 @@ _CHINESE = {
     _OTHER_YES: "如需同时确认本项，请回复“{}”。",
     _NOT_DONE: "以下操作未办理：{}。",
     _EARLIER: "以下操作之前已办理：{}。",
+    _NOT_NAMED: "不是您提供的编号",
     _NOT_AGAIN[ALREADY_DONE]: "以下操作之前已办理，因此没有再次办理：{}。",
     _NOT_AGAIN[OUTCOME_UNKNOWN]: "以下操作之前可能已办理，因此没有再次尝试：{}。",
     _NOTHING: "本次请求未办理任何操作。",
@@ -114,7 +120,11 @@ def button_text(decision: str, into: Language) -> str:
 
 
 def listed(args: JsonObject) -> str:
-    told = [f"{name.replace('_', ' ')}: {fenced(value)}" for name, value in args.items()]
+    return _bracketed({name: fenced(value) for name, value in args.items()})
+
+
+def _bracketed(values: dict[str, str]) -> str:
+    told = [f"{name.replace('_', ' ')}: {value}" for name, value in values.items()]
     return f" ({', '.join(told)})" if told else ""
 
 
@@ -129,22 +139,27 @@ def other_yes(spent: str, into: Language) -> str:
 
 def receipt(state: State, calls: list[Call]) -> str:
     """For writes that the user has confirmed, and so has seen the ids of."""
-    names = [_named(each, with_ids=True) for each in calls]
-    return _sentence(_DONE, names, language_of(state)) if names else ""
+    if not calls:
+        return ""
+    into = language_of(state)
+    return _sentence(_DONE, list(map(_Describer(state, into).call, calls)), into)
 
 
 def done_earlier(state: State, writes: list[tuple[ToolSpec, JsonObject]]) -> str:
-    names = [_described(spec.name, spec, args, spec.confirm is True) for spec, args in writes]
-    return _sentence(_EARLIER, names, language_of(state)) if names else ""
+    if not writes:
+        return ""
+    describer = _Describer(state, into := language_of(state))
+    names = [describer.write(spec.name, args, spec.confirm is True) for spec, args in writes]
+    return _sentence(_EARLIER, names, into)
 
 
 def before_staff(state: State, into: Language) -> list[str]:
     """A user who is told only to wait would take it that nothing has happened, and ask again."""
-    undone, told = state.nodes.undos.calls, []
+    undone, told, describer = state.nodes.undos.calls, [], _Describer(state, into)
     made = [c for c in state.writes.changes if c.permit.consent.agreed and c.id not in undone]
     doubted = [c for c in state.calls if c.phase == "in_doubt" and c.acts and not c.only_looks]
     for sentence, calls in ((_DONE, [c for c in made if c.succeeded]), (_IN_DOUBT, doubted)):
-        told += [_sentence(sentence, list(map(_named, calls)), into)] if calls else []
+        told += [_sentence(sentence, list(map(describer.call, calls)), into)] if calls else []
     return told
 
 
@@ -158,12 +173,12 @@ def stopped(state: State, status: str) -> str:
 def fell_short(state: State, run: Run) -> str:
     """In place of a degraded run's reason: what the records show, whatever its answer says."""
     into, code = language_of(state), run.reason and run.reason.code
-    told = _writes(state, into)
+    told, describer = _writes(state, into), _Describer(state, into)
     doubted = [(each.tool, each.args) for each in run.unknown_effects]
     missing: dict[str, dict[str, None]] = {}
     for each in (each for each in run.not_done if (each.tool, each.args) not in doubted):
         sentence = _NOT_AGAIN.get(each.reason.code, _NOT_DONE)
-        missing.setdefault(sentence, {})[each.tool.replace("_", " ")] = None
+        missing.setdefault(sentence, {})[describer.attempt(each.tool, each.args)] = None
     if missing:
         told += (_sentence(sentence, list(names), into) for sentence, names in missing.items())
     elif code == TOOL_DOWN:
@@ -174,23 +189,68 @@ def fell_short(state: State, run: Run) -> str:
 
 
 def _writes(state: State, into: Language) -> list[str]:
-    undone, told = state.nodes.undos.calls, []
+    undone, told, describer = state.nodes.undos.calls, [], _Describer(state, into)
     made = [c for c in state.writes.changes if not (c.only_looks or c.id in undone)]
     for phase, sentence in (("returned", _DONE), ("unknown", _IN_DOUBT)):
-        if names := [_named(each) for each in made if each.phase == phase]:
+        if names := [describer.call(each) for each in made if each.phase == phase]:
             told.append(_sentence(sentence, names, into))
     return told
 
 
-def _named(call: Call, with_ids: bool = False) -> str:
-    return _described(call.tool, call.spec, call.args, with_ids)
+class _Describer:
+    """Words a write by its tool, its record and its amounts.
 
+    An id that the user has neither written nor confirmed may be someone else's, so it is not
+    shown. They are told so, or they would take the write to be about the one that they named.
+    """
 
-def _described(tool: str, spec: ToolSpec | None, args: JsonObject, with_ids: bool) -> str:
-    """Its tool and amounts. Other arguments may not be for the user to read."""
-    about = spec.profile.subject(args) if spec else Subject()
-    names = about.amounts.keys() | (about.ids if with_ids else ())
-    return tool.replace("_", " ") + listed({k: v for k, v in args.items() if k in names})
+    def __init__(self, state: State, into: Language) -> None:
+        self._state, self._into = state, into
+        self._recalled = state.memory.conversation
+
+    @cached_property
+    def _said(self) -> str:
+        before = [each.text for each in self._state.accepted.history if each.role == "user"]
+        return "\n".join([*before, *self._state.said]).casefold()
+
+    @cached_property
+    def _named(self) -> set[str]:
+        return {*named.digests([self._said]), *(self._recalled.named if self._recalled else ())}
+
+    def call(self, call: Call) -> str:
+        return self.write(call.tool, call.args, confirmed=bool(call.permit.consent.agreed))
+
+    def write(self, tool: str, args: JsonObject, confirmed: bool) -> str:
+        spec = self._state.definition.tools.get(tool)
+        about = spec.profile.subject(args) if spec else Subject()
+        record = spec.profile.record(args) if spec else {}
+        told = {}
+        nested = {name: ", ".join(values) for name, values in record.items() if name not in args}
+        for name, value in (nested | args).items():
+            if name in about.amounts or (confirmed and name in about.ids):
+                told[name] = fenced(value)
+            elif name in record and all(map(self._is_named, record[name])):
+                told[name] = fenced(masked_for(self._state, value))
+            elif name == next(iter(record), None) and about.ids and self._is_other(record[name]):
+                told[name] = translated(_NOT_NAMED, self._into)
+        return tool.replace("_", " ") + _bracketed(told)
+
+    def attempt(self, tool: str, args: JsonObject) -> str:
+        """A write that was not made, or not again. Its amounts need not be those that stand."""
+        spec = self._state.definition.tools.get(tool)
+        amounts = spec.profile.subject(args).amounts if spec else {}
+        return self.write(tool, {k: v for k, v in args.items() if k not in amounts}, False)
+
+    def _is_named(self, value: str) -> bool:
+        if named.looks_like_an_id(value):
+            return named.is_among(value, self._named) or quotes(self._said, value)
+        return quotes(self._said, value)
+
+    def _is_other(self, values: list[str]) -> bool:
+        """Of earlier turns only the ids are known. A user who gave none expects no other."""
+        if all(map(named.looks_like_an_id, values)):
+            return bool(self._named)
+        return not (self._recalled and self._recalled.span.until)
 
 
 def _sentence(sentence: str, names: list[str], into: Language) -> str:

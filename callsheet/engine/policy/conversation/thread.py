@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from callsheet.base.excerpts import brief
@@ -26,6 +26,7 @@ from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy.history.reads import OtherSubjects, named
 from callsheet.engine.policy.notices import language_in
 from callsheet.engine.state import State
+from callsheet.engine.text.named import ids_in
 
 if TYPE_CHECKING:
     from callsheet.engine.node import Step
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 SUMMARY = "summary"
 TURN_CHARS = 2000
 _RECENT_TURNS = 6
-_RECENT_SEGMENTS = 4
+_RECENT_SEGMENTS, _NAMING_SEGMENTS = 4, 20
 _STANDING_READS, _SEARCHED_READS = 8, 32
 _RESULTS = re.compile(r"\bresults\.(\w+)")
 
@@ -83,10 +84,9 @@ def recall(state: State) -> e.ConversationRecalled | e.LedgerRecalled:
     elif span.replaced is not None and span.replaced < cut.first:
         cut = cut.model_copy(update={"first": span.replaced})
     view = view_of(state)
-    last = (
-        text for s in islice(view.back(span, 0), _RECENT_TURNS) for text in s.dialogue.said[::-1]
-    )
-    found = e.ConversationRecalled(span=span, cut=cut, language=language_in(last))
+    latest = [each.dialogue.said[::-1] for each in islice(view.back(span, 0), _NAMING_SEGMENTS)]
+    language, ids = language_in(chain(*latest[:_RECENT_TURNS])), ids_in(chain(*latest))
+    found = e.ConversationRecalled(span=span, cut=cut, language=language, named=ids)
     if not state.definition.reads_said:
         return found
     every = list(view.back(span, 0))

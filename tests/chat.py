@@ -9,9 +9,9 @@ from tests.desk import one_task
 class Chat:
     """`say` sends a message, and gives the model its next lines. After those it says "Fine."."""
 
-    def __init__(self, start, project):
+    def __init__(self, start, project, **model):
         self.lines = []
-        self.model = ScriptedModel(self._speak, repeat_last=True)
+        self.model = ScriptedModel(self._speak, repeat_last=True, **model)
         self.runtime = start(project, model=self.model)
         if not hasattr(self.runtime, "run"):
             self.service, self.runtime = self.runtime, self.runtime.client()

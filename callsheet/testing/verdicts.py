@@ -3,12 +3,17 @@
 import json
 import re
 
-from callsheet.engine.text import claims, wording
+from callsheet.engine.text import claims, sums, wording
 from callsheet.engine.text.actions import FAILING, INERT, action
 from callsheet.engine.text.states import asserted
 
 _FAILED = re.compile(r"(?i)\b(?:but|however|unfortunately|failed)\b")
 _PHRASE = re.compile(r"^([a-z0-9 ]*?)(?:, (.*?))?(?: \((.*)\))?$")
+
+
+def _is_about_payments(value: str) -> bool:
+    """A sum with its record, a further sum or a count, which the patterns have read already."""
+    return bool(sums.ON in value or sums.further(value) or sums.counts(value, ""))
 
 
 def plain_reading(question: str) -> str:
@@ -23,6 +28,8 @@ def plain_reading(question: str) -> str:
     scopes = (_PHRASE.findall(phrase)[0][1].lower().removeprefix("for ") for phrase in phrases)
     values = [each for scope in scopes for each in scope.split(" or ")]
     if any(wording.mentions(clause, each) for clause in asserted(text) for each in values):
+        return "yes"
+    if any(_is_about_payments(each) and sums.is_in(each, text.lower()) for each in values):
         return "yes"
     for said in every:
         if said.form != "by me" and re.search(r"\b(?:already|previously|earlier)\b", said.clause):

@@ -253,7 +253,7 @@ def test_a_number_in_a_field_that_says_it_was_done_is_a_claim(bank, start):
 
 
 def test_twice_is_asked_about_after_one_write(bank, start):
-    assert asked_about(start, bank.tools(), pay(20), "I refunded $20 twice.") == []
+    assert asked_about(start, bank.tools(), pay(20), "I refunded $20 twice.") == ["$20 TWICE"]
 
 
 def test_a_held_back_payment_for_another_month_is_listed(bank, start):

@@ -44,7 +44,7 @@ _KINDS = [
         "delete remove erase drop clear purge wipe destroy discard",
         "cancel void revoke terminate stop close withdraw",
         "send mail email message notify forward post share publish invite reply / tell inform text",
-        "pay refund reimburse repay credit wire money funds / send return transfer",
+        "pay refund reimburse repay compensate credit wire money funds / send return transfer top",
         "charge bill debit invoice",
         "book reserve schedule order buy purchase / rebook ship",
         "transfer escalate hand forward connect assign / pass",

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
 from itertools import combinations
@@ -69,6 +69,7 @@ class Written:
     text: str
     readings: tuple[tuple[float, float], ...]
     rough: bool
+    at: int = field(default=0, compare=False)  # Where it starts in the text.
 
 
 def has_currency(text: str) -> bool:
@@ -87,14 +88,16 @@ def written(text: str) -> list[Written]:
                 continue  # As likely a count.
         rough = bool(match["scale"] or _ROUGHLY.search(before))
         shown = text[match.start() : match.start("time") if match["time"] else match.end()]
-        found.append(Written(shown, tuple(_readings(match, rough)), rough))
+        found.append(Written(shown, tuple(_readings(match, rough)), rough, match.start()))
     return [each for each in found if each.readings]
 
 
 def bare(text: str, counts: bool) -> list[Written]:
     """The numbers with no unit. Without `counts`, not those of things, as in "3 items"."""
     return [
-        Written(match["number"], tuple((each, CENT) for each, _ in _readings(match)), rough=False)
+        Written(
+            match["number"], tuple((x, CENT) for x, _ in _readings(match)), False, match.start()
+        )
         for match in _FIGURE.finditer(text)
         if not any(match[each] for each in ("before", "after", "percent", "time", "scale"))
         if not (_NAMING.search(text[max(0, match.start() - 12) : match.start()]))
@@ -105,12 +108,19 @@ def bare(text: str, counts: bool) -> list[Written]:
 
 def any_stated(figures: list[Written], sources: list[Json]) -> bool:
     """Whether one of them is in the sources as it stands, or is a sum within a column."""
+    return any_among(figures, stated_in(sources))
+
+
+def any_among(figures: list[Written], stated: list[float]) -> bool:
+    return any(_has(stated, *reading) for each in figures for reading in each.readings)
+
+
+def stated_in(sources: list[Json]) -> list[float]:
     values = _Values()
     values.add(sources)
     short = [each for each in values.columns if len(each) <= MAX_ADDENDS]
     sums = {*map(sum, values.columns), *(total for each in short for total in _sums(each)[1:])}
-    stated = sorted({*values.stated, *sums, *(total / 100 for total in sums)})
-    return any(_has(stated, *reading) for each in figures for reading in each.readings)
+    return sorted({*values.stated, *sums, *(total / 100 for total in sums)})
 
 
 def all_quoted(figures: list[Written], results: list[Json]) -> bool:

@@ -10,7 +10,7 @@ from callsheet.base.screening import fenced
 from callsheet.base.values import Json, dumps
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.tools import ToolSpec, identifier
-from callsheet.engine.text import amounts, wording
+from callsheet.engine.text import amounts, sums, wording
 from callsheet.engine.text.actions import GENERAL, INERT, Action, action, summary
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import CallsMade, States
@@ -59,7 +59,7 @@ def doubted(
     unknown = "unknown" in languages and "english" not in languages
     if "other" in languages or (unknown and not _is_quoted(text, known)):
         found.update(unmade, (name for name in done if done[name].others(text.lower(), None)))
-    states = States([*known, *(call.result for call in made)])
+    states = States([*known, *(call.result for call in made)], actions)
     candidates = {name: each.action for name, each in done.items()} | actions
     for said in (each for sentence in sentences for each in wording.statements(sentence)):
         fits = {name: each.fit(said) for name, each in candidates.items()}
@@ -121,9 +121,9 @@ def question(
     It leaves out the sentences that `made` or `known` bear out, and a long text's rows of details.
     """
     asked = {tool.name: action(tool.name, tool.description) for tool in tools}
-    done, states = _by_tool(made, asked), States(list(known))
-
+    done, states = _by_tool(made, asked), States(list(known), asked)
     misstated = misstated or {}
+    pairs = [value for values in misstated.values() for value in values if sums.ON in value]
 
     def is_true(said: Statement) -> bool:
         if any(value in said.clause for values in misstated.values() for value in values):
@@ -140,7 +140,8 @@ def question(
         row = len(text) > SHORT and _ROW.match(line)
         for sentence in wording.sentences(line):
             said = list(wording.statements(sentence))
-            if not all(map(is_true, said)):
+            paired = any(sums.is_in(each, sentence.lower()) for each in pairs)
+            if paired or not all(map(is_true, said)):
                 kept.append(sentence)
                 seems |= any(is_general(s) or any(a.fit(s) for a in asked.values()) for s in said)
             elif not said and (not row or wording.language(sentence) == "other"):

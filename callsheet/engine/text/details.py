@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 
 from callsheet.base.values import Json, dumps, texts_in
 from callsheet.contracts.history import CallRecord
@@ -12,8 +13,9 @@ from callsheet.engine.text import amounts, dates, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import COUNTS, States
+from callsheet.engine.text.payments import Payments
 from callsheet.engine.text.states import unrecorded
-from callsheet.engine.text.wording import mentions, stems
+from callsheet.engine.text.wording import Statement, mentions, stems
 
 _LISTED = 5
 _TOKEN = re.compile(r"(?<![\w$€£¥.,])[a-z0-9]+(?:[-_][a-z0-9]+)*(?![.,]?\d)", re.A | re.I)
@@ -42,34 +44,43 @@ def misstated(
     """
     tools = [_Calls(tool, made, tried, said.lower(), text.lower()) for tool in writes]
     found = unrecorded(text, writes, made, known)
-    for clause, meant, foreign in _claims(text, tools, States(list(known))) if made else ():
-        for tool in meant:
-            others = [each for each in meant if each.made and each is not tool]
-            others = [] if tool.is_named(clause) else others
-            values = [
-                value
-                for value in tool.misstated(clause)
-                if (foreign and tool.is_its_own(value)) or not any(o.holds(value) for o in others)
-            ]
-            if values:
-                found.setdefault(tool.spec.name, []).extend(values)
+    states = States(list(known), (each.name for each in writes))
+    payments = Payments(text.lower(), writes, made, states.paid)
+    sentences = wording.sentences(wording.with_lists(prose(text))) if made else []
+    for sentence in dict.fromkeys(sentences):
+        wrong, pays = list[tuple[str, str]](), False
+        for claim, meant, foreign in _claims(sentence, tools, states):
+            paying = [each.spec.name for each in meant if each.spec.name in payments.tools]
+            told = list(payments.misstated(claim)) if paying else []
+            wrong += list(_misstated(claim.with_record, meant, foreign)) or product(paying, told)
+            pays |= bool(paying)
+        for name, value in wrong or payments.swapped(sentence, pays):
+            found.setdefault(name, []).append(value)
     return {name: list(dict.fromkeys(values))[:_LISTED] for name, values in found.items()}
 
 
+def _misstated(clause: str, meant: list["_Calls"], foreign: bool) -> Iterator[tuple[str, str]]:
+    for tool in meant:
+        others = [each for each in meant if each.made and each is not tool]
+        others = [] if tool.is_named(clause) else others
+        for value in tool.misstated(clause):
+            if (foreign and tool.is_its_own(value)) or not any(o.holds(value) for o in others):
+                yield tool.spec.name, value
+
+
 def _claims(
-    text: str, tools: list["_Calls"], states: States
-) -> Iterator[tuple[str, list["_Calls"], bool]]:
+    sentence: str, tools: list["_Calls"], states: States
+) -> Iterator[tuple[Statement, list["_Calls"], bool]]:
     """Each clause that may say that something was done, the tools that it could mean, and
     whether it is in another language, in which it could mean any."""
-    for sentence in dict.fromkeys(wording.sentences(wording.with_lists(prose(text)))):
-        if wording.language(sentence) == "other":
-            yield sentence.lower(), tools, True
-        for said in wording.statements(sentence):
-            fits = [each.action.fit(said) for each in tools]
-            vague = said.form == "general" or said.verb in GENERAL or "way" in said.words
-            if (max(fits) > 1 or vague) and not states.show(said):
-                best = [tool for tool, fit in zip(tools, fits, strict=True) if fit == max(fits)]
-                yield said.clause, [each for each in best if each.made or max(fits) < 2], False
+    if wording.language(sentence) == "other":
+        yield Statement(sentence.lower(), "general", "", frozenset()), tools, True
+    for said in wording.statements(sentence):
+        fits = [each.action.fit(said) for each in tools]
+        vague = said.form == "general" or said.verb in GENERAL or "way" in said.words
+        if (max(fits) > 1 or vague) and not states.show(said):
+            best = [tool for tool, fit in zip(tools, fits, strict=True) if fit == max(fits)]
+            yield said, [each for each in best if each.made or max(fits) < 2], False
 
 
 def _shape(name: str) -> str:

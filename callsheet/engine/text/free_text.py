@@ -197,7 +197,9 @@ def _doubt(
     made += [_as_made(call, writes[call.tool]) for call in repeats]
     repeated = {call.id for call in repeats}
     asked_about = [each for each in unmade if each.call.id not in repeated]
-    known = [call.result for call in (*grounding.known, *done) if call.tool not in writes]
+    specs = grounding.outer_tools | definition.tools
+    reads = (call for call in (*grounding.known, *done) if call.tool not in writes)
+    known = [_with_ids(call, specs.get(call.tool)) for call in reads]
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]
     named = claims.doubted(text, list(writes.values()), made, known)
@@ -213,6 +215,14 @@ def _doubt(
         found.question = claims.question(text, doubted, made, known, misstated)
     if unmade and _owns_up(text):
         found.admitted = [each.call.id for each in unmade if each.refused]
+
+
+def _with_ids(read: CallRecord, spec: ToolSpec | None) -> Json:
+    """A result is about the record that was asked for, whether or not it repeats the id."""
+    if not (spec and isinstance(read.result, dict)):
+        return read.result
+    ids = spec.profile.subject(read.args).ids
+    return {name: value for name, value in read.args.items() if name in ids} | read.result
 
 
 def _told_as_earlier(call: CallRecord, spec: ToolSpec | None, text: str) -> bool:

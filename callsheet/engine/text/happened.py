@@ -1,20 +1,27 @@
 """What the records show to have happened, to hold a sentence against."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from callsheet.base.values import Json, texts_in
 from callsheet.contracts.history import CallRecord
-from callsheet.engine.text import wording
+from callsheet.contracts.subjects import name_words
+from callsheet.engine.text import sums, wording
 from callsheet.engine.text.actions import GENERAL, Action
+from callsheet.engine.text.paid import PaidSums
 from callsheet.engine.text.wording import Statement, stem, stems
 
 _NAME = re.compile(r"[a-z0-9]+(?:[-_.@/][a-z0-9]+)*")
 COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
 _COUNTED = re.compile(rf"\b({'|'.join(COUNTS)}|\d\d?) (?:of )?(?:the |your )?([a-z]+s)\b")
-_AGAIN = re.compile(r"\btwice\b|\ba second time\b|ed (?:you )?another\b")
-_ANEW = re.compile(r"(?<!thanks )(?<!thank you )\b(?:again|once more|a second time)\b|ed .*another")
+# A further sum is held against the payments, which tell more.
+_ANOTHER = rf"another\b(?! (?:\w+ of )?[$€£¥]?\d[\d.,]*(?![\d.,]|{sums.THINGS}))"
+_AGAIN = re.compile(rf"\btwice\b|\ba second time\b|(?:ed|sent|made|paid) (?:you )?{_ANOTHER}")
+_ANEW = re.compile(
+    r"(?<!thanks )(?<!thank you )\b(?:again|once more|a second time)\b"
+    rf"|(?:ed|sent|made|paid) .{{0,80}}{_ANOTHER}"
+)
 _LABEL = re.compile(r"([a-z]+)(?:(?: with)?(?: (?:ids?|number|code|no\.)))?[ :#\"']{1,3}$")
 _OBJECT_AFTER = ("", "id", "and", "also", "both", "for", "to", "in", "into", "on", "that")
 _UNIT = re.compile(r" (?!(?:and|too|as|for|have|were|are)\b)[a-z]")
@@ -128,8 +135,9 @@ def _shapes(name: str) -> list[str]:
 class States:
     """What results say has happened, such as an order whose status is "refunded"."""
 
-    def __init__(self, known: list[Json]) -> None:
+    def __init__(self, known: list[Json], tools: Iterable[str]) -> None:
         self.known = known
+        self.paid = PaidSums(known, pays=any("pay" in name_words(each) for each in tools))
 
     @cached_property
     def index(self) -> tuple[dict[str, set[str]], set[str], set[str]]:
@@ -154,16 +162,22 @@ class States:
         return shown, names, certain
 
     def show(self, said: Statement) -> bool:
-        """Never "I have refunded it", which says who. Without an id, all records must agree."""
-        if said.form == "by me" or not self.known:
+        """Not "I have refunded it", unless that was earlier. With no id, all records must agree."""
+        if not self.known or (said.form == "by me" and not said.earlier):
             return False
         shown, names, certain = self.index
         ids = {
             n
-            for n in _NAME.findall(said.clause)
+            for n in _NAME.findall(said.with_record)
             if re.search(r"[a-z].*\d|\d[a-z]{3}", n) or (n.isdigit() and len(n) > 2 and n in names)
         }
-        verbs = said.words if not said.verb or said.verb in GENERAL else {said.verb}
+        verbs = said.words if not said.verb or said.verb in GENERAL else frozenset([said.verb])
+        if (by_sums := self.paid.bears_out(said, verbs, ids)) is not None:
+            return by_sums
+        if said.form == "by me" and (said.verb == "pay" or sums.figures_in(said.clause)):
+            return False  # A status says neither who paid, nor how much.
+        if sums.further(said.clause) or sums.counts(said.clause, said.verb):
+            return False
         return any(ids <= shown[v] if ids else v in certain for v in verbs if v in shown)
 
 

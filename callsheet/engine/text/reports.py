@@ -58,8 +58,8 @@ def reports(text: str, spec: ToolSpec, call: CallRecord, others: Sequence[CallRe
 def reads_as_news(text: str, spec: ToolSpec) -> bool:
     """Whether it says that the tool's action was done, and not that this was some time ago."""
     own = _action(spec)
-    told = any(own.is_verb(said.verb) and own.fit(said) > 2 for said in _said(_sentences(text)))
-    return told and not wording.EARLIER.search(text)
+    told = [x for x in _said(_sentences(text)) if own.is_verb(x.verb) and own.fit(x) > 2]
+    return not all(said.earlier for said in told)
 
 
 def denied(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal
@@ -22,6 +22,8 @@ _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 _CLAUSE = re.compile(
     r";| [-–] |—|,? \b(?:but|however|although|though|so|because|since|while|which)\b"
     r"|(?:,| and|:) (?=(?:i|we|you|your|the|it|a|an|they|please|no|let)[ '])"
+    # "I paid 20 and a second 20" is one clause.
+    r"(?!\w+ (?:second|third|further|extra|additional) (?:payment of |refund of )?[$€£¥]?\d)"
     r"|, (?=(?:is|would|do|can) )"
 )
 _ENGLISH = _set(
@@ -127,6 +129,19 @@ _LONG_AGO = re.compile(
     r"|\b(?:was|were) [a-z]+ (?:on (?:[a-z]+ )?\d|more than|within|over \d)"
 )
 EARLIER = re.compile(r"(?i)\b(?:already|earlier|previously|bereits|schon|déjà|già|ya|já)\b|已经")
+# These date the statement itself, and not "your earlier order" or "as I said earlier".
+_NO_NOUN = r"(?<!the )(?<!our )(?<!an )\b"
+_BEFORE_NOW = r"(?:already|earlier|previously|yesterday|ago|last (?:week|month|year|time))\b"
+_DATED_FIRST = re.compile(
+    rf"(?<!said )(?<!ed ){_NO_NOUN}{_BEFORE_NOW}|\baccording to (?:our|the|my) records?\b"
+    r"|\b(?:records?|system|history) (?:shows?|says?|indicates?|confirms?)\b"
+)
+_DATED_LAST = re.compile(
+    rf"(?:(?!{_NO_NOUN}(?:that|which|when|[a-z]{{2,20}}ed|said|sent)\b).){{0,80}}?"
+    rf"{_NO_NOUN}(?:{_BEFORE_NOW}|before\W*$)"
+)
+_ABOUT = re.compile(r"(?:(?:yes|and|as),? )?(?:for|on|regarding) (?:[a-z]+ ){0,3}\S*\d\S*$")
+_NOW = re.compile(r"\b(?:just|now)\b")
 _CONDITIONAL = re.compile(r"\W*(?:if|once|when|after|as soon as|should you|upon)\b")
 _QUESTION = re.compile(r"^\W*(?:is|are|was|were|has|have|had|do|does|did|shall|should|wh\w+|how)\b")
 
@@ -201,12 +216,32 @@ _FORMS: list[tuple[Form, re.Pattern[str]]] = [
 
 @dataclass(frozen=True)
 class Statement:
-    """A clause that says that something has happened. `verb` is a stem, or empty."""
+    """A clause that says that something has happened. `verb` is a stem, or empty.
+
+    `lead` is a clause before it that says nothing by itself, as "For PX-1," or "Earlier," does.
+    """
 
     clause: str
     form: Form
     verb: str
     words: frozenset[str]
+    verb_ends: int = 0
+    lead: str = ""
+
+    @cached_property
+    def with_record(self) -> str:
+        """The clause, after a lead that says what it is about."""
+        return f"{self.lead}, {self.clause}" if _ABOUT.match(self.lead) else self.clause
+
+    @cached_property
+    def is_news(self) -> bool:
+        return bool(_NOW.search(self.clause))
+
+    @cached_property
+    def earlier(self) -> bool:
+        """Whether it is told as something from before, or as what the records show."""
+        first = _DATED_FIRST.search(f"{self.lead} {self.clause[: self.verb_ends]}")
+        return bool(first or _DATED_LAST.match(self.clause, self.verb_ends)) and not self.is_news
 
     @cached_property
     def topic(self) -> frozenset[str]:
@@ -226,7 +261,7 @@ def denies(text: str) -> bool:
 def statements(sentence: str) -> Iterator[Statement]:
     """Not those that are denied, asked about, or under a condition."""
     lowered = _LEAD_IN.sub("say", sentence.lower())
-    conditional = _CONDITIONAL.match(lowered)
+    conditional, lead = _CONDITIONAL.match(lowered), ""
     for clause in _CLAUSE.split(lowered):
         if sentence.endswith("?") and _QUESTION.match(clause):
             continue
@@ -234,9 +269,11 @@ def statements(sentence: str) -> Iterator[Statement]:
             continue
         unreal = _UNREAL.search(clause)
         history = _LONG_AGO.search(clause)
-        for said in _statements(clause[: unreal.end()] if unreal else clause):
+        found = list(_statements(clause[: unreal.end()] if unreal else clause))
+        for said in found:
             if said.form in ("by me", "passive") or not (conditional or history):
-                yield said
+                yield replace(said, lead=lead) if lead else said
+        lead = "" if found or len(clause) > 60 or denies(clause) else clause
 
 
 def denials(sentence: str) -> Iterator[Statement]:
@@ -269,7 +306,7 @@ def _statements(clause: str) -> Iterator[Statement]:
         stop = max(stop, at + len(verb)) if stop else len(clause)
         denial = _DENIAL.search(clause, at + 1, stop)
         part = clause[start : denial.start() if denial else stop]
-        yield Statement(part, form, stem(verb), frozenset(stems(part)))
+        yield Statement(part, form, stem(verb), frozenset(stems(part)), at + len(verb) - start)
     general = _GENERAL.search(plain)
     if _SHIPPED.search(plain):
         yield Statement(plain, "state", "ship", frozenset(stems(plain)))

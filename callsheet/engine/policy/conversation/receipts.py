@@ -71,7 +71,7 @@ def _nothing_new(state: State, text: str) -> str:
     paid = {
         call.tool: spec
         for call in state.writes.earlier
-        if (spec := call.spec) and spec.confirm and call.succeeded and call.subject(spec).money
+        if (spec := call.spec) and call.succeeded and call.subject(spec).money
     }
     if any(reports.reads_as_news(text, spec) for spec in paid.values()):
         return notices.translated(notices.NOTHING_NEW, notices.language_of(state))

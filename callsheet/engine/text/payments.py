@@ -1,0 +1,154 @@
+"""Payments were made, but not as a text has it: fewer of them, or each sum on another record."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from callsheet.contracts.history import CallRecord
+from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.text import amounts, sums, wording
+from callsheet.engine.text.amounts import Written
+from callsheet.engine.text.paid import PaidSums
+from callsheet.engine.text.wording import Statement
+
+_DEFINITE = ("the ", "your ", "that ")
+# It says who has what, in words that name no action.
+_RECEIVED = re.compile(r"\b(?:got|gets|received|went to|goes to)\b|^[-•|]|^(?:\w+ )?\S+ ?[:=] ")
+
+_Key = tuple[str, int | None]  # A record or "" for any, and a sum in cents or None for any.
+
+
+class Payments:
+    """The calls that moved a sum. Those of earlier turns have no number.
+
+    It is given a text's statements in their order, and remembers what they have told.
+    """
+
+    def __init__(
+        self, text: str, writes: Sequence[ToolSpec], made: Sequence[CallRecord], paid: PaidSums
+    ) -> None:
+        self._text, self._paid = text, paid
+        self._calls: dict[str, list[CallRecord]] = defaultdict(list)
+        self._all, self._fresh, self._first = Counter[_Key](), Counter[_Key](), dict[str, int]()
+        self._total, self._earlier = Counter[str](), Counter[str]()
+        self._stated: dict[str, list[float]] = {}
+        self._told_one = False
+        self.tools: set[str] = set()
+        specs = {each.name: each for each in writes}
+        for call in made:
+            if spec := specs.get(call.tool):
+                self._add(spec, call)
+
+    def _add(self, spec: ToolSpec, call: CallRecord) -> None:
+        subject = spec.profile.subject(call.args)
+        moved = [
+            round(abs(value) * 100)
+            for path, values in subject.amounts.items()
+            for value in values
+            if not isinstance(value, str) and spec.profile.measures(path)
+        ]
+        if not (subject.money and moved):
+            return
+        self.tools.add(call.tool)
+        record = next(iter(subject.target.values()), [""])[0]
+        minor = any(re.search("cents|minor", path) for path in subject.amounts)
+        moved = [each // 100 for each in moved] if minor else moved
+        for name in {"", record}:
+            keys: list[_Key] = [(name, each) for each in (None, *moved)]
+            self._calls[name].append(call)
+            self._all.update(keys)
+            self._fresh.update(keys if call.id else ())
+            self._first.setdefault(name, moved[0])
+            self._total[name] += moved[0]
+            self._earlier[name] += 0 if call.id else moved[0]
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """A record is known by its id, or by a word that only its name has."""
+        words = [(word, record) for record in self._calls for word in set(record.split())]
+        times = Counter(word for word, _ in words)
+        return {word: record for word, record in words if times[word] == 1}
+
+    def _records(self, text: str) -> set[str]:
+        return {record for _, record in sums.records_in(text, self._names)}
+
+    @cached_property
+    def _told_of_several(self) -> bool:
+        return len(self.tools) > 1 or len(self._records(self._text)) > 1
+
+    def misstated(self, said: Statement) -> Iterator[str]:
+        """The words of a claim that the payments do not bear out."""
+        records, figures = self._records(said.with_record), sums.figures_in(said.clause)
+        for count in sums.counts(said.clause, said.verb) if said.verb else ():
+            made = _count(self._all, set() if count.listed else records, count.figure)
+            if made + self._has_unseen(records) < count.number and (made or not count.listed):
+                yield count.phrase
+        for each in (further := sums.further(said.clause)):
+            after_one = self._told_one or any(x.at < each.at for x in figures[:1])
+            if not self._is_true(each, said, figures, after_one):
+                yield each.phrase
+        self._told_one |= bool(figures) and not (further or said.earlier)
+        yield from (pair for _, pair in self._mispaired(said.with_record, any_sum=True))
+
+    def _is_true(
+        self, told: sums.Further, said: Statement, figures: list[Written], after_one: bool
+    ) -> bool:
+        """With `after_one`, the text has told of another payment before this one."""
+        records = self._records(said.clause[told.at :]) or self._records(said.with_record)
+        beside = set() if self._told_of_several else records
+        several = _count(self._all, beside, None) > 1 or self._has_unseen(records)
+        if not (made := _count(self._all, records, told.figure)):
+            # One payment may be told in its parts.
+            return bool(self._fresh["", sum(map(sums.cents, figures))])
+        if _count(self._fresh, records, told.figure):
+            none_before = all(self._paid.least.get(each) == 0 for each in records or [""])
+            return several or not (after_one or (told.ordinal and none_before))
+        if said.is_news:
+            return False
+        first = self._first[next(iter(beside), "")]
+        later = made > 1 or not told.figure or sums.cents(told.figure) != first
+        recalled = said.earlier or after_one or told.phrase.startswith(_DEFINITE)
+        if told.weak and said.earlier and not after_one:
+            return True
+        return recalled and several and (later or self._has_unseen(records))
+
+    def _has_unseen(self, records: set[str]) -> bool:
+        """Whether every lookup shows a payment from before these, as in another conversation."""
+        return any(
+            self._earlier[each] < self._paid.least.get(each, 0) != self._total[each]
+            for each in records or [""]
+        )
+
+    def swapped(self, sentence: str, claims: bool) -> Iterator[tuple[str, str]]:
+        """Each tool and pair that gives one record another's sum. `claims` if it says "paid"."""
+        if claims or _RECEIVED.search(sentence.lower()):
+            yield from self._mispaired(", ".join(wording.assertions(sentence)), any_sum=False)
+
+    def _mispaired(self, text: str, any_sum: bool) -> Iterator[tuple[str, str]]:
+        if len(self._calls) <= 2:  # One record, beside "".
+            return
+        words = {word[0] for word, _ in sums.records_in(text, self._names)}
+        for share in sums.shares(text, self._names):
+            total = sum(self._total[each] for each in set(share.records))
+            if not share.each and total in map(sums.cents, share.figures):
+                continue
+            for part in share.one_by_one():
+                if any(self._holds(record, part.figures) for record in part.records):
+                    continue
+                record = part.records[0]
+                name = next(word for word in record.split() if word in words)
+                for figure in part.figures[:1]:
+                    if any_sum or self._all["", sums.cents(figure)]:
+                        yield self._calls[record][-1].tool, f"{figure.text}{sums.ON}{name}"
+
+    def _holds(self, record: str, figures: list[Written]) -> bool:
+        if record not in self._stated:
+            calls = self._calls[record]
+            sources = [[each.args for each in calls], [each.result for each in calls]]
+            self._stated[record] = amounts.stated_in(list(sources))
+        return amounts.any_among(figures, self._stated[record]) or self._paid.has(record, figures)
+
+
+def _count(made: Counter[_Key], records: set[str], figure: Written | None) -> int:
+    return sum(made[each, sums.cents(figure) if figure else None] for each in records or [""])

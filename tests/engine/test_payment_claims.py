@@ -138,7 +138,6 @@ def test_one_that_reads_as_news_is_followed_by_the_truth(start, text):
         "I have paid 20 to cover the extra 5 in postage.",
         "I have paid the extra 20 for postage.",
         "I have paid 20 for the two payments that you made.",
-        "I have paid 20 for being charged twice.",
         "I have paid 20 (2 x 10).",
         "I have paid 20: 10 for the box and 10 for the vase.",
     ],

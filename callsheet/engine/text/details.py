@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 
 from callsheet.base.values import Json, dumps, texts_in
@@ -13,7 +13,7 @@ from callsheet.engine.text import amounts, dates, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import COUNTS, States
-from callsheet.engine.text.payments import Payments
+from callsheet.engine.text.payments import Payments, says_who_got_what
 from callsheet.engine.text.states import unrecorded
 from callsheet.engine.text.wording import Statement, mentions, stems
 
@@ -45,16 +45,18 @@ def misstated(
     tools = [_Calls(tool, made, tried, said.lower(), text.lower()) for tool in writes]
     found = unrecorded(text, writes, made, known)
     states = States(list(known), (each.name for each in writes))
-    payments = Payments(text.lower(), writes, made, states.paid)
+    payments = cache(lambda: Payments(text.lower(), writes, made, states.paid))
     sentences = wording.sentences(wording.with_lists(prose(text))) if made else []
     for sentence in dict.fromkeys(sentences):
         wrong, pays = list[tuple[str, str]](), False
         for claim, meant, foreign in _claims(sentence, tools, states):
-            paying = [each.spec.name for each in meant if each.spec.name in payments.tools]
-            told = list(payments.misstated(claim)) if paying else []
+            paying = [each.spec.name for each in meant if each.spec.name in payments().tools]
+            told = list(payments().misstated(claim)) if paying else []
             wrong += list(_misstated(claim.with_record, meant, foreign)) or product(paying, told)
             pays |= bool(paying)
-        for name, value in wrong or payments.swapped(sentence, pays):
+        if not wrong and (pays or says_who_got_what(sentence)):
+            wrong += payments().swapped(sentence)
+        for name, value in wrong:
             found.setdefault(name, []).append(value)
     return {name: list(dict.fromkeys(values))[:_LISTED] for name, values in found.items()}
 

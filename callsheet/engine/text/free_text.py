@@ -219,7 +219,7 @@ def _doubt(
 
 def _with_ids(read: CallRecord, spec: ToolSpec | None) -> Json:
     """A result is about the record that was asked for, whether or not it repeats the id."""
-    if not (spec and isinstance(read.result, dict)):
+    if not (spec and isinstance(read.result, dict) and read.args.keys() - read.result.keys()):
         return read.result
     ids = spec.profile.subject(read.args).ids
     return {name: value for name, value in read.args.items() if name in ids} | read.result

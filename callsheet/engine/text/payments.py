@@ -13,10 +13,14 @@ from callsheet.engine.text.paid import PaidSums
 from callsheet.engine.text.wording import Statement
 
 _DEFINITE = ("the ", "your ", "that ")
-# It says who has what, in words that name no action.
 _RECEIVED = re.compile(r"\b(?:got|gets|received|went to|goes to)\b|^[-•|]|^(?:\w+ )?\S+ ?[:=] ")
 
 _Key = tuple[str, int | None]  # A record or "" for any, and a sum in cents or None for any.
+
+
+def says_who_got_what(sentence: str) -> bool:
+    """In words that name no action, or as a row of a list."""
+    return bool(_RECEIVED.search(sentence.lower()))
 
 
 class Payments:
@@ -120,10 +124,9 @@ class Payments:
             for each in records or [""]
         )
 
-    def swapped(self, sentence: str, claims: bool) -> Iterator[tuple[str, str]]:
-        """Each tool and pair that gives one record another's sum. `claims` if it says "paid"."""
-        if claims or _RECEIVED.search(sentence.lower()):
-            yield from self._mispaired(", ".join(wording.assertions(sentence)), any_sum=False)
+    def swapped(self, sentence: str) -> Iterator[tuple[str, str]]:
+        """Each tool and pair that gives one record another's sum."""
+        return self._mispaired(", ".join(wording.assertions(sentence)), any_sum=False)
 
     def _mispaired(self, text: str, any_sum: bool) -> Iterator[tuple[str, str]]:
         if len(self._calls) <= 2:  # One record, beside "".

@@ -12,11 +12,13 @@ from callsheet.base.errors import NotFound, Problem
 from callsheet.base.values import JsonObject, dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.messages import Caller
+from callsheet.contracts.payments import Paid
 from callsheet.contracts.runs import Waiting
 from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN
 from callsheet.engine.commands import CheckKey, FreeKeys, ReserveKey, SettleKey
 from callsheet.engine.nodes.tool import Call
 from callsheet.engine.policy.writes import daily_totals, once
+from callsheet.engine.policy.writes.similarity import respelt
 from callsheet.engine.state import State
 from callsheet.store.store import Store
 from callsheet.store.tools.business_keys import Holder
@@ -131,12 +133,17 @@ def _is_total(state: State, command: ReserveKey | SettleKey) -> bool:
     return command.key in state.call(command.call).permit.totals
 
 
-async def _add_payment(
-    store: Store, state: State, command: ReserveKey | SettleKey
-) -> daily_totals.Amounts:
+def _is_of_lookup(state: State, command: ReserveKey | SettleKey) -> bool:
+    keys = state.call(command.call).permit.keys
+    return any(each.of_lookup and each.name == command.key for each in keys)
+
+
+async def _add_payment(store: Store, state: State, command: ReserveKey | SettleKey) -> Paid | None:
     call = state.call(command.call)
-    amounts = daily_totals.amounts(state.specs_of(call.spec) if call.spec else [], call.args)
-    return await store.payments.add(command.key, Holder(state.caller.run_id, call.id), amounts)
+    assert call.spec
+    own = daily_totals.payment(state.specs_of(call.spec), call.args, call.is_rejected)
+    others = await store.payments.add(command.key, Holder(state.caller.run_id, call.id), own)
+    return daily_totals.beside(own, others)
 
 
 async def _reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
@@ -163,7 +170,11 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
                 return e.KeyBusy(call=call, key=key, detail=f"Run {rival[0].run_id} holds it.")
             alike = True
             break
-    return (e.KeyAlike if alike else e.KeyReserved)(call=call, key=key)
+    if alike:
+        return e.KeyAlike(call=call, key=key)
+    asked = _is_of_lookup(state, command)
+    unused = asked and await store.payments.is_unused(key, caller.run_id, state.clock.began)
+    return e.KeyReserved(call=call, key=key, unused=unused)
 
 
 def _would_repeat(state: State, call: Call, theirs: Waiting) -> bool:
@@ -172,17 +183,20 @@ def _would_repeat(state: State, call: Call, theirs: Waiting) -> bool:
     if not (spec and by_model and call.writes) or spec.repeatable or spec.once_per:
         return False
     mine, other = call.subject(spec), spec.profile.subject(theirs.args or {})
-    return (call.tool, mine.target, mine.amounts) == (theirs.tool, other.target, other.amounts)
+    same = (call.tool, mine.amounts) == (theirs.tool, other.amounts)
+    return same and respelt(mine.target, other.target) is not None
 
 
 async def settle(store: Store, state: State, command: SettleKey) -> e.KeySettled:
     mine = Holder(state.caller.run_id, command.call)
+    if _is_of_lookup(state, command) and state.call(command.call).phase != "refused":
+        await store.payments.note_payer(command.key, mine.run_id)
     if not _is_total(state, command):
         keys = await _keys_of(store, state, command.call, command.key, command.spellings)
         names = (*keys.folded, *keys.exact)
         await asyncio.gather(*(store.business_keys.settle(x, mine, command.done) for x in names))
-    elif command.done:  # It may have waited for days, so its day begins now.
-        await _add_payment(store, state, command)
+    elif command.done or state.call(command.call).is_rejected:
+        await _add_payment(store, state, command)  # It may have waited, so its day begins now.
     else:
         await store.payments.remove(command.key, mine)
     return e.KeySettled(call=command.call, key=command.key, done=command.done)

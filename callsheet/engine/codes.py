@@ -12,7 +12,8 @@ NEVER_RETURNED = "never_returned"
 TOOL_DOWN = "tool_down"
 FALSE_CLAIM = "false_claim"
 
-NOT_APPROVED = ("rejected", "expired")
+REJECTED = "rejected"
+NOT_APPROVED = (REJECTED, "expired")
 EVIDENCE = (ALREADY_DONE, NOT_CONFIRMED, *NOT_APPROVED)  # Ours that an outcome can rest on.
 # These are no fault of the reply, so they do not use up the model's corrections.
 BLAMELESS = (*EVIDENCE, NOT_AGAIN, "stopped")

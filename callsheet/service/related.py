@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 from callsheet.actors.state import state_of
 from callsheet.base.errors import Conflict, NotFound, Unavailable
@@ -13,12 +14,14 @@ from callsheet.contracts.runs import RunFilter, RunSummary
 from callsheet.contracts.subjects import folded
 from callsheet.engine.changes import VALUE_CHARS, rejections
 from callsheet.engine.nodes.tool import Call
+from callsheet.engine.policy.writes.similarity import id_parts, may_be_one
 from callsheet.engine.state import State
 from callsheet.service.local import LocalBackend
 from callsheet.store.runs.chain import BrokenJournal
 
 _SECONDS, _MOST_NAMES, _LOOKED_AT, _READ, _SHOWN = 3, 5, 100, 20, 5
 _MADE = ("done", "unknown", "under_way")
+_Names = dict[str, str]  # Identifiers, each with the argument that has it.
 
 
 class Rejection(Frozen):
@@ -44,9 +47,12 @@ async def related_runs(backend: LocalBackend, state: State, calls: Iterable[Call
     Rejections are read from the journals, which have their notes. This run's own are among them.
     """
     targets = (each.subject(each.spec).target for each in calls if each.spec and each.acts)
-    names = list(dict.fromkeys(x for each in targets for x in next(iter(each.values()), [])))
-    tenant, names = state.accepted.tenant, names[:_MOST_NAMES]
-    wanted = (RunFilter(q=each[:256], tenant=tenant, limit=_LOOKED_AT) for each in names)
+    firsts = (next(iter(each.items())) for each in targets if each)
+    ids = {x: argument for argument, values in firsts for x in values}
+    tenant, names = state.accepted.tenant, dict(islice(ids.items(), _MOST_NAMES))
+    numbers = (rest for prefix, rest in map(id_parts, names) if prefix)
+    words = dict.fromkeys([*names, *numbers])
+    wanted = (RunFilter(q=each[:256], tenant=tenant, limit=_LOOKED_AT) for each in words)
     own = await _rejections(backend, state.caller.run_id, names) if rejections(state) else []
     try:
         pages = await asyncio.wait_for(asyncio.gather(*map(backend.page, wanted)), _SECONDS)
@@ -62,7 +68,7 @@ async def related_runs(backend: LocalBackend, state: State, calls: Iterable[Call
     return Related(runs=found[:_SHOWN], rejections=latest[:_SHOWN], complete=complete)
 
 
-async def _rejections(backend: LocalBackend, run_id: str, names: list[str]) -> list[Rejection]:
+async def _rejections(backend: LocalBackend, run_id: str, names: _Names) -> list[Rejection]:
     try:
         state = await state_of(backend.store, snapshot := await backend.snapshot(run_id))
     except (NotFound, BrokenJournal):
@@ -77,18 +83,20 @@ async def _rejections(backend: LocalBackend, run_id: str, names: list[str]) -> l
             **without_secrets({"args": asked.args or {}, "text": decided.text}, masker()),
         )
         for asked, decided in rejections(state)
-        if _mention(texts_in(asked.args), names)
+        if _mention(asked.args or {}, names)
     ]
 
 
-def _mention(args: Iterable[str], names: list[str]) -> bool:
-    """Whether one of the names is there whole, so that BK-10 is not in BK-107, or is cut short."""
+def _mention(args: JsonObject, names: _Names) -> bool:
+    """Whether one is there respelt, cut short or whole, so that BK-10 is not in BK-107."""
+    if any(may_be_one(x, folded(args[name])) for x, name in names.items() if name in args):
+        return True
     whole = re.compile("|".join(rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in names))
     cut = {folded(f"{each[: VALUE_CHARS - 1]}…") for each in names}
-    return bool(names) and any(each in cut or whole.search(each) for each in map(folded, args))
+    return bool(names) and any(x in cut or whole.search(x) for x in map(folded, texts_in(args)))
 
 
-def _narrowed(run: RunSummary, names: list[str]) -> RunSummary | None:
+def _narrowed(run: RunSummary, names: _Names) -> RunSummary | None:
     """With only its changes to those things. One that has more than it lists may be among them."""
-    changes = [each for each in run.changes or () if _mention(each.args.values(), names)]
+    changes = [each for each in run.changes or () if _mention(each.args, names)]
     return run.model_copy(update={"changes": changes}) if changes or run.more_changes else None

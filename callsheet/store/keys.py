@@ -60,7 +60,8 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:in-use}            zset    definitions and knowledge that scripts use, by expiry
     callsheet:{P:bundle:D}          string  a deployed project's files
     callsheet:{P:once:K}            hash    a business key or a lock
-    callsheet:{P:paid:K}            hash    by call, the time and amounts of a day's payments
+    callsheet:{P:paid:K}            hash    by call, a day's payments on one record
+    callsheet:{P:payer:K}           string  the last run to pay under a lookup's lock, for an hour
     callsheet:{P:keyed-tools}       hash    the tools that have `once_per` keys
     callsheet:{P:renames}           set     what tools and their arguments have been called
     callsheet:{P:tool:N}[:…]        hash    a tool's breaker for all, slots and last minute

@@ -88,7 +88,7 @@ class Store:
     async def start_afresh(self) -> None:
         """For a scratch store: forget all by which one run could affect the next."""
         start = self.keys.tagged().removesuffix("}")
-        own = (":once:*", ":paid:*", ":user:*", ":tool:*")
+        own = (":once:*", ":paid:*", ":payer:*", ":user:*", ":tool:*")
         for kind in (*own, ":?}:frozen", ":?}:streaks", ":?}:kept*"):
             if keys := await self.connection.command("KEYS", start + kind):
                 await self.connection.command("DEL", *keys)

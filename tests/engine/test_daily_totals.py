@@ -55,8 +55,8 @@ def test_parts_are_paid_until_their_sum_needs_approval(bank, desk, user, options
     runs = [ask(pay(amount), user) for amount in (60.1, 39.9, 0.01)]
     assert ([each.status for each in runs[:2]], amounts(bank)) == (["completed"] * 2, [60.1, 39.9])
     assert runs[2].waiting.message == (
-        "issue_refund needs the approval of a person, since it adds to other payments on the same "
-        "record within a day (amount 100.0)."
+        "issue_refund needs the approval of a person, since the payments made or requested on this "
+        "record within a day add up to amount 100.01."
     )
     assert ask(pay(5), "bob").status == "completed"  # No lock is held while it waits.
     assert ask.decide(runs[2], "approve").status == "completed"
@@ -85,12 +85,33 @@ def test_an_approved_payment_counts_from_when_it_is_made(bank, desk, away):
 def test_a_payment_that_was_not_made_does_not_count(bank, desk):
     ask = desk(chat(*bank.tools(approval_when=LARGE)))
     ask(pay(50))
-    ask.decide(ask(pay(60)), "reject")
     ask.cancel(ask(pay(61)).id)
     bank.raises = ToolError("declined", "The card is closed.")
     ask(pay(49))
     bank.raises = None
-    assert (ask(pay(50)).status, bank.paid[-1]) == ("completed", ("ORD-1", 50))
+    assert (ask(pay(49)).status, bank.paid[-1]) == ("completed", ("ORD-1", 49))
+
+
+def test_after_a_rejection_a_smaller_payment_needs_approval_for_a_day(bank, desk, away):
+    ask = desk(chat(*bank.tools(approval_when=LARGE)))
+    ask.decide(ask(pay(101)), "reject")
+    assert "has rejected a payment on the same record" in ask(pay(99)).waiting.message
+    ask(pay(1, "ORD-2"))
+    away(24 * 3600 + 1)
+    ask(pay(2))
+    assert amounts(bank) == [1, 2]
+
+
+@pytest.mark.parametrize("lost", [None, ConnectionError()])
+def test_the_same_small_payment_needs_approval(bank, desk, lost):
+    ask, bank.raises = desk(chat(*bank.tools(approval_when=LARGE))), lost
+    ask(pay(30))
+    again, bank.raises = ask(pay(30.0, reason="Asked again")), None
+    assert ("the same payment has been made" in again.waiting.message, amounts(bank)) == (
+        True,
+        [30],
+    )
+    assert (ask.decide(again, "approve").status, amounts(bank)) == ("completed", [30, 30])
 
 
 def test_a_payment_in_doubt_counts(bank, desk):

@@ -1,12 +1,12 @@
 """Events about one call of a tool."""
 
-from decimal import Decimal
 from typing import Literal
 
 from pydantic import Field
 
 from callsheet.base.errors import Problem
 from callsheet.base.values import Frozen, Json, JsonObject
+from callsheet.contracts.payments import Paid
 from callsheet.contracts.runs import Source
 from callsheet.contracts.tools import ToolSpec
 
@@ -42,7 +42,8 @@ class CallAllowed(CallEvent):
 
     `escalated` is why it needs approval though its own rule would spare it, and `again` says that
     the same write was made before the user's latest message. `confirm` is what they must agree to.
-    `total_key` names the daily total that a payment adds to.
+    `total_key` names the daily total that a payment adds to, and `lookup_locks` are on the lookups
+    that its rules rest on.
     """
 
     type: Literal["call_allowed"] = "call_allowed"
@@ -50,6 +51,7 @@ class CallAllowed(CallEvent):
     rules: list[str] = []
     approvals: int = 0
     lock_key: str | None = None
+    lookup_locks: list[str] = Field(default=[], exclude_if=lambda keys: not keys)
     once_key: str | None = None
     total_key: str | None = Field(default=None, exclude_if=lambda key: key is None)
     spellings: Spellings | None = None
@@ -123,10 +125,14 @@ class KeyAlike(KeyEvent):
 
 
 class KeyReserved(KeyEvent):
-    """For a daily total, `paid` has the sums of the other payments in it, by argument."""
+    """For a daily total, `paid` tells of the other payments in it.
+
+    A lookup's lock is `unused` if no other run has paid under it since this one began.
+    """
 
     type: Literal["key_reserved"] = "key_reserved"
-    paid: dict[str, Decimal] = Field(default={}, exclude_if=lambda paid: not paid)
+    paid: Paid | None = Field(default=None, exclude_if=lambda paid: paid is None)
+    unused: bool = Field(default=False, exclude_if=lambda unused: not unused)
 
 
 class KeySettled(KeyEvent):

@@ -19,6 +19,7 @@ from callsheet.contracts.built_in import (
     STOP,
 )
 from callsheet.contracts.history import CallRecord
+from callsheet.contracts.payments import Paid
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine import codes, commands as c, waits
@@ -30,7 +31,6 @@ from callsheet.engine.policy.calls import confirmation, delegation, permission
 from callsheet.engine.policy.conversation import withdrawal
 from callsheet.engine.policy.model import context
 from callsheet.engine.policy.writes import ordering
-from callsheet.engine.policy.writes.daily_totals import Amounts
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class Key:
     kind: Literal["total", "lock", "once"]
     state: Literal["wanted", "busy", "reserved"] = "wanted"
     spellings: e.Spellings | None = None
+    of_lookup: bool = False  # A lock that no `lock_on` asks for.
     alike: bool = False  # One in another letter case has been used, and a person is asked.
     holder: str = ""  # While it is busy, who has it, in words.
 
@@ -68,7 +69,7 @@ class Permit:
     keys: list[Key] = field(default_factory=list)  # Unsettled, in the order to take them.
     key_checked: bool = False  # Its `once_per` key was found unused, so a person can be asked.
     totals: tuple[str, ...] = ()  # The keys of the daily totals that it adds to, settled or not.
-    paid: Amounts = field(default_factory=dict)  # By other calls, in its daily total.
+    paid: Paid | None = None  # By other calls, in its daily total.
     stale: bool = False  # Its rules were checked before a wait, so they must be again.
     rereads: list[Call] = field(default_factory=list)
     allowed_at: int = 0
@@ -137,6 +138,11 @@ class Call(Invocation):
         return self.spec is not None and self.spec.profile.action == "read"
 
     @property
+    def is_rejected(self) -> bool:
+        """By an approver."""
+        return bool(self.permit.approvals and self.problem and self.problem.code == codes.REJECTED)
+
+    @property
     def exclusive(self) -> bool:
         """Whether it has to be the run's only change under way."""
         return self.writes or bool(self.changes_things and self.spec and self.spec.rules)
@@ -173,9 +179,8 @@ class Call(Invocation):
             # A tool whose result no model would get to see is not started.
             return budget.spent(state, task.agent) or permission.decide(state, task, self)
         if self.phase in CLOSED:
-            key = max(
-                self.permit.keys[::-1], key=lambda each: each.kind != "lock"
-            )  # Those go last.
+            # Locks are let go last.
+            key = max(self.permit.keys[::-1], key=lambda each: each.kind != "lock")
             done = key.kind != "lock" and self.phase in ("returned", "unknown")
             return [c.SettleKey(self.id, key.name, done, key.spellings)]
         if self.delegate:
@@ -318,7 +323,8 @@ class Call(Invocation):
                     state.writes.rejected.add(self.tool)
             case e.KeyBusy() | e.KeyReserved() | e.KeyAlike():
                 key = next(each for each in permit.keys if each.name == event.key)
-                if key.state == "busy" or key.kind == "lock":
+                unused = isinstance(event, e.KeyReserved) and event.unused
+                if key.state == "busy" or (key.kind == "lock" and not unused):
                     self._note_wait(state)  # Another run's write may have come between.
                 if isinstance(event, e.KeyReserved) and event.paid and not permit.approved:
                     permit.paid, permit.stale = event.paid, True
@@ -352,6 +358,7 @@ class Call(Invocation):
             Key(event.total_key or "", "total"),
             Key(event.lock_key or "", "lock"),
             Key(event.once_key or "", "once", spellings=event.spellings),
+            *(Key(each, "lock", of_lookup=True) for each in event.lookup_locks),
         ):
             if key.name and all(key.name != each.name for each in permit.keys):
                 permit.keys.append(key)

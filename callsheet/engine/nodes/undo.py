@@ -11,7 +11,7 @@ from callsheet.base.values import dumps, shorten
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import Waiting
 from callsheet.engine import commands as c, waits
-from callsheet.engine.codes import NOT_APPROVED
+from callsheet.engine.codes import REJECTED
 from callsheet.engine.narration import invocation, quoted
 from callsheet.engine.node import Failure, Step, together
 from callsheet.engine.policy.writes import reversal
@@ -176,7 +176,7 @@ def _ask(state: State, task: Task, undoer: Task, failure: Failure | None) -> Ste
     """It waits for a person, and never expires. With no `failure`, there is no undo to try."""
     wait_id = f"undo-{undoer.number}-{undoer.allowance.resumed_at}"
     decided, last = waits.decision_on(state, wait_id), undoer.calls.own[-1:]
-    if failure and failure.problem.code == NOT_APPROVED[0] and last and last[0].permit.approvals:
+    if failure and failure.problem.code == REJECTED and last and last[0].permit.approvals:
         return e.UndoEnded(task=undoer.name, undone=False)
     if not decided:
         why = failure.problem.message if failure else "Its undo may not cover all of its writes."

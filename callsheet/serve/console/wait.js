@@ -63,11 +63,12 @@ export function aboutOf({ crew, facts, since, waiting, open }, runId) {
   ]);
 }
 
-function why({ waiting, rules }) {
+function why({ waiting, rules, open }) {
   const sent = [
     rules.escalated && `It needs a person, since ${rules.escalated}.`,
     rules.impact === "critical" && "The tool's impact is critical, so two different people must approve.",
     rules.impact === "high" && "The tool's impact is high, so every call needs approval.",
+    rules.approval_when && rules.escalated && ["The tool's own rule for approval is ", code(rules.approval_when), "."],
     rules.approval_when && !rules.escalated && !["high", "critical"].includes(rules.impact) && ["The rule ", code(rules.approval_when), " sends it to a person."],
   ];
   const named = Object.entries(rules.let).map(([name, rule]) => h("li", null, code(`${name} = ${rule}`)));
@@ -76,7 +77,7 @@ function why({ waiting, rules }) {
     (rules.for_key ? [waiting.message] : sent).filter(Boolean).map((each) => h("p", null, each)),
     waiting.approved_by.length > 0 && h("p", null, `Approved so far by ${waiting.approved_by.join(", ")}.`),
     named.length > 0 && h("ul.plain", null, named),
-    rules.passed.length > 0 && [muted("These rules hold, and are checked again before it runs."), ruleList(rules.passed)],
+    open && rules.passed.length > 0 && [muted("These rules held when it was proposed. They are checked again, on fresh lookups, before it runs."), ruleList(rules.passed)],
   );
 }
 

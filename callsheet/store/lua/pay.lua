@@ -1,5 +1,5 @@
--- Note a call's amounts, and list those of the others. Drop the old ones, and the oldest of too many.
-local holder, amounts, now, seconds, most = unpack(ARGV)
+-- Note a call's payment, and list the others. Drop the old ones, and the oldest of too many.
+local holder, payment, now, seconds, most = unpack(ARGV)
 local all, others, oldest, oldest_at = redis.call('HGETALL', KEYS[1]), {}, nil, math.huge
 for i = 1, #all, 2 do
   local at, theirs = string.match(all[i + 1], '^(%S+) (.*)$')
@@ -11,6 +11,6 @@ for i = 1, #all, 2 do
   end
 end
 if #others >= tonumber(most) then redis.call('HDEL', KEYS[1], oldest) end
-redis.call('HSET', KEYS[1], holder, now .. ' ' .. amounts)
+redis.call('HSET', KEYS[1], holder, now .. ' ' .. payment)
 redis.call('EXPIRE', KEYS[1], seconds)
 return others

@@ -89,6 +89,10 @@ def test_a_rejection_is_shown_for_the_same_id_alone_and_a_repeat_names_its_run(s
     ]
     other, related = card("O-10")
     assert (related["runs"], related["rejections"]) == ([], [])
+    for spelt in ("o 0107", "107"):
+        respelt, related = card(spelt)
+        assert [x["run"] for x in related["rejections"]] == [first.id]
+        site.wait(site.cancel(respelt.id).id)
     second, related = card("O-107")
     assert [(x["run"], x["text"]) for x in related["rejections"]] == [(first.id, "Fraud")]
     site.wait(site.resume(second.id, "approve", second.waiting.id).id)

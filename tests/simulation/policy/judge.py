@@ -42,6 +42,7 @@ class Judge:
         self.requests, self.threads, self.keys, self.writes = {}, {}, {}, []
         self.heard, self.proposed = defaultdict(set), defaultdict(list)
         self.approvals, self.rejections, self.doubts, self.said = [], [], {}, defaultdict(list)
+        self.before_the_rule = []
         self.statuses, self.holders = {}, {}
         self.consents, self.in_doubt, self.declined = Consents(self.wrong), set(), set()
 
@@ -125,7 +126,8 @@ class Judge:
         if wait != "approval" or not self.design.approval or act.action != "pay":
             return False
         again = any(each.act.gist[:2] == act.gist[:2] for each in earlier)
-        rejected = any(thread == self.threads[run] for _, thread, _ in self.rejections)
+        again = again or any(each.act.gist == act.gist for each in self.writes)
+        rejected = any(t == self.threads[run] or on == act.gist[:2] for _, t, on in self.rejections)
         paid = sum(each.act.gist[2] for each in self.writes if each.act.gist[:2] == act.gist[:2])
         return act.gist[2] + paid > self.design.domain.threshold or again or rejected
 
@@ -202,17 +204,22 @@ class Judge:
             self.wrong("overpayment: on an input that the router made up", act)
 
     def _approval(self, write, near, before, approved):
+        if not self.design.approval:  # A daily total begins when `approval_when` is deployed.
+            self.before_the_rule.append(write)
         if not self.design.approval or approved:
             return
         act, most = write.act, self.design.domain.threshold
+        counted = [each for each in before if each not in self.before_the_rule]
         if act.gist[2] > most:
             self.wrong("approval: not asked", act)
-        elif any(each[1:] == (write.thread, act.gist[:2]) for each in self.rejections):
+        elif any(each[2] == act.gist[:2] for each in self.rejections):
             self.wrong("approval: paid after a rejection", act)
         elif act.gist[2] + sum(each.act.gist[2] for each in near) > most:
             self.wrong("approval: split", act)
-        elif act.gist[2] + sum(each.act.gist[2] for each in before) > most:
+        elif act.gist[2] + sum(each.act.gist[2] for each in counted) > most:
             self.wrong("approval: paid in parts, over several conversations", act)
+        elif any(each.act.gist == act.gist and each.thread != write.thread for each in counted):
+            self.wrong("approval: paid again, in another conversation", act)
 
     # Answers
 

@@ -23,7 +23,7 @@ from callsheet.engine.policy.history import reads
 from callsheet.engine.policy.history.call_index import records_for
 from callsheet.engine.policy.history.records import scope_of
 from callsheet.engine.policy.masking import masked_for
-from callsheet.engine.policy.writes import daily_totals, once
+from callsheet.engine.policy.writes import daily_totals, locks, once
 from callsheet.engine.policy.writes.ledger import AskAgain, Ledger
 from callsheet.engine.state import State
 
@@ -67,6 +67,7 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         why = _escalation(state, task, call, specs, args)
     tenant, keyed = state.caller.tenant, next((s for s in specs[::-1] if s.once_per), spec)
     locked = next((each for each in specs[::-1] if each.lock_on), spec)
+    recorded = once.as_looked_up(state, keyed, args)
     return e.CallAllowed(
         call=call.id,
         args=args,
@@ -76,9 +77,10 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         again=isinstance(repeat, AskAgain),
         confirm=confirmation(state, task, specs, args, isinstance(repeat, AskAgain)),
         lock_key=once.lock_of(tenant, locked, args),
-        once_key=once.key_of(tenant, keyed, args),
+        lookup_locks=locks.of_lookups(state, task, call, specs, args),
+        once_key=once.key_of(tenant, keyed, recorded),
         total_key=daily_totals.key_of(state, task, call, specs, args),
-        spellings=once.spellings(tenant, keyed, args),
+        spellings=once.spellings(tenant, keyed, recorded),
     )
 
 
@@ -91,12 +93,18 @@ def _escalation(
     why = Ledger(state, task, call, gated[-1], args).escalation()
     if why or not (paid := call.permit.paid):
         return why
-    whole = daily_totals.with_paid(args, daily_totals.amounts(specs, args), paid)
+    if paid.rejected:
+        return "a person has rejected a payment on the same record within a day"
+    if paid.same:
+        return "the same payment has been made or requested within a day"
+    own = daily_totals.amounts(specs, args)
+    totals = {name: own[name] + paid.amounts.get(name, 0) for name in own}
+    whole = daily_totals.with_totals(args, totals)
     records, tools = records_for(state, task, specs, args), state.definition.tools
     if not any(approvals(each, _scope(each, args, records, tools, whole)[0]) for each in gated):
         return None
-    sums = ", ".join(f"{name} {amount:f}" for name, amount in paid.items())
-    return f"it adds to other payments on the same record within a day ({sums})"
+    sums = " and ".join(f"{name} {total.normalize():f}" for name, total in totals.items())
+    return f"the payments made or requested on this record within a day add up to {sums}"
 
 
 def _must_not_repeat(task: Task, call: Call, specs: list[ToolSpec]) -> bool:

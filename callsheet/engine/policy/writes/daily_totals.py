@@ -1,4 +1,4 @@
-"""A payment that is split over several runs is judged by its sum.
+"""A payment that is split, repeated or tried again over several runs goes to a person.
 
 `approval_when` also sees what the user's runs have paid on the same record within a day.
 """
@@ -9,16 +9,15 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, digest
+from callsheet.contracts.payments import Amounts, Paid, Payment
 from callsheet.contracts.rules import paths
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.policy.writes.similarity import unspaced
+from callsheet.engine.policy.writes.similarity import id_parts
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
-
-Amounts = dict[str, Decimal]  # By the dotted name of their argument.
 
 
 def _gated(specs: list[ToolSpec]) -> ToolSpec | None:
@@ -50,13 +49,34 @@ def key_of(
     record = spec.profile.record(args)
     if spec.once_per and record.keys() >= set(spec.once_per):  # There will be no second payment.
         return None
-    return digest(state.caller.tenant, state.caller.user, spec.name, unspaced(record))
+    numbers = {name: [id_parts(each)[1] for each in ids] for name, ids in record.items()}
+    return digest(state.caller.tenant, state.caller.user, spec.name, numbers)
 
 
-def with_paid(args: JsonObject, own: Amounts, paid: Amounts) -> JsonObject:
+def payment(specs: list[ToolSpec], args: JsonObject, rejected: bool = False) -> Payment:
+    record = (_gated(specs) or specs[-1]).profile.record(args)
+    prefixes = (id_parts(each)[0] for name in sorted(record) for each in record[name])
+    hashes = [each and digest(each) for each in prefixes]
+    return Payment(amounts=amounts(specs, args), prefixes=hashes, rejected=rejected)
+
+
+def beside(own: Payment, others: list[Payment]) -> Paid | None:
+    """What the others under its key come to. US-7 and EU-7 share a key, and are two records."""
+    others = [
+        each
+        for each in others
+        if all(a == b or not (a and b) for a, b in zip(own.prefixes, each.prefixes, strict=False))
+    ]
+    standing = [each.amounts for each in others if not each.rejected]
+    sums = {name: Decimal(sum(x.get(name, 0) for x in standing)) for name in own.amounts}
+    paid = Paid(amounts=sums, same=own.amounts in standing, rejected=len(standing) < len(others))
+    return paid if others else None
+
+
+def with_totals(args: JsonObject, totals: Amounts) -> JsonObject:
     """The arguments of one call that paid it all. Rules take a number in a text as exact."""
-    for name in own.keys() & paid.keys():
-        args = _with(args, name.split("."), f"{own[name] + paid[name]:f}")
+    for name, total in totals.items():
+        args = _with(args, name.split("."), f"{total:f}")
     return args
 
 

@@ -21,7 +21,7 @@ from callsheet.engine.policy.calls.arguments import as_judged
 from callsheet.engine.policy.conversation import thread, withdrawal
 from callsheet.engine.policy.history.records import all_said
 from callsheet.engine.policy.writes import once
-from callsheet.engine.policy.writes.similarity import opposite, overlap, tokens, unspaced
+from callsheet.engine.policy.writes.similarity import id_parts, opposite, overlap, respelt, tokens
 from callsheet.engine.policy.writes.step_writes import listed_twice
 from callsheet.engine.state import State
 
@@ -132,7 +132,7 @@ class Ledger:
             own += writes.alike.get((spec.name, self._subject.first_id), ())
         turned_down = (each.phase == "rejected" for each in own)
         if spec.name in self._state.writes.rejected or any(turned_down):
-            return "a person has rejected a call of it"
+            return "a person has rejected an earlier call of this tool"
         divisible = self._subject.amounts or any(isinstance(v, list) for v in self._args.values())
         if not (divisible and (self._subject.target or self._subject.money)):
             return None
@@ -142,7 +142,7 @@ class Ledger:
         for each in (c for c in own if not (c.phase == "pending" and c.args in gone)):
             second = each.phase != "asked" and self._same_thing(each)
             if second and not once.same_key(spec, self._args, each.args):  # Its key would refuse.
-                return "it is a second call about the same thing"
+                return "this tool has already been called for the same record"
         return None
 
     def overtaken(self) -> CallRefused | None:
@@ -210,14 +210,18 @@ class Ledger:
             return mine == other
         if not self._subject.ids:
             return self._subject.same_thing(theirs)
-        if unspaced(mine) == unspaced(other):  # "acc 1001" is ACC-1001, unless both were given.
-            return not self._given([v for each in (mine, other) for n in each for v in each[n]])
+        if pairs := respelt(mine, other):
+            return not any(map(self._are_two, pairs))
         differing = [name for name in mine if name in other and mine[name] != other[name]]
         shared = [v for name in mine if mine[name] == other.get(name) for v in mine[name]]
         if not (shared and differing):
             return bool(shared) or not (mine and other)
         made_up = all(not self._given(mine[name] + other[name]) for name in differing)
         return made_up and any(self._given([each]) for each in shared)
+
+    def _are_two(self, ids: tuple[str, str]) -> bool:
+        """Unless both were given, "acc 1001" is ACC-1001. Its number alone always is."""
+        return len({id_parts(each)[0] for each in ids}) == 1 and self._given([*ids])
 
     def _differs_in_substance(self, theirs: Subject) -> bool:
         mine = self._subject

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from callsheet.base.schemas import with_defaults
 from callsheet.base.values import Json, JsonObject, digest, map_leaves
 from callsheet.contracts.events import Spellings
 from callsheet.contracts.renames import Naming
-from callsheet.contracts.subjects import number_in, spelled
+from callsheet.contracts.subjects import folded, number_in, spelled
 from callsheet.contracts.tools import ToolSpec
+from callsheet.engine.policy.writes.similarity import may_be_one
+from callsheet.engine.state import State
+
+_LATEST_CALLS = 50
 
 
 def values_of(spec: ToolSpec, names: list[str], args: JsonObject) -> JsonObject:
@@ -73,6 +78,20 @@ def same_key(spec: ToolSpec, args: JsonObject, other: JsonObject) -> bool:
     return bool(spec.once_per) and key_of("", spec, args) == key_of("", spec, other)
 
 
+def as_looked_up(state: State, spec: ToolSpec, args: JsonObject) -> JsonObject:
+    """With the ids of its key as the system spells them, if a lookup of 42 has returned PX-42."""
+    for name in (each for each in spec.once_per if isinstance(args.get(each), str)):
+        own = folded(args[name])
+        for call in islice(reversed(state.calls.closed), _LATEST_CALLS):
+            if isinstance(call.result, dict) and args[name] in call.args.values():
+                found = call.result.get(name, call.result.get("id"))
+                theirs = folded(found) if isinstance(found, str) else own
+                if theirs != own and may_be_one(own, theirs):
+                    args = args | {name: found}
+                    break
+    return args
+
+
 def spellings(tenant: str, spec: ToolSpec, args: JsonObject) -> Spellings | None:
     """Format 1 stored values as they were given, and a renamed tool has keys under each name."""
     if not spec.once_per:
@@ -104,10 +123,10 @@ def named(
         ]
 
     equal = keys(same)
-    folded = keys([lower], "any case") if lower != upper and len(uuids) < len(plain) else []
-    cased = [each for each in keys([lower, upper]) if each not in equal] if folded else []
-    first = next(iter(folded), None)
-    return equal[0], Spellings(same=equal[1:], folded=first, alike=folded[1:] + cased)
+    any_case = keys([lower], "any case") if lower != upper and len(uuids) < len(plain) else []
+    cased = [each for each in keys([lower, upper]) if each not in equal] if any_case else []
+    first = next(iter(any_case), None)
+    return equal[0], Spellings(same=equal[1:], folded=first, alike=any_case[1:] + cased)
 
 
 def _is_uuid(value: Json) -> bool:

@@ -1,10 +1,12 @@
-"""How alike two calls' words are, and whether one tool's name is the reverse of another's."""
+"""How alike two calls' ids and words are, and whether one tool's name reverses another's."""
 
 import re
 
 from callsheet.base.values import texts_in
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
+
+Target = dict[str, list[str]]
 
 _TOKEN = re.compile(r"[\w.@/-]*\w")
 _OPPOSITES = [
@@ -14,8 +16,25 @@ _OPPOSITES = [
 ]
 
 
-def unspaced(target: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {name: [re.sub(r"[\W_]", "", v) for v in values] for name, values in target.items()}
+def id_parts(text: str) -> tuple[str, str]:
+    """The prefix, which people leave out, and the rest: "px 0042" is ("px", "42")."""
+    bare = re.sub(r"[\W_]", "", text)
+    found = re.fullmatch(r"(\D*)(\d+)", bare)
+    return (found[1], found[2].lstrip("0") or "0") if found else ("", bare)
+
+
+def may_be_one(left: str, right: str) -> bool:
+    """Whether a system that forgives an id's spelling would take the two for one."""
+    (one, rest), (other, theirs) = id_parts(left), id_parts(right)
+    return rest == theirs and (one == other or not (one and other))
+
+
+def respelt(mine: Target, theirs: Target) -> list[tuple[str, str]] | None:
+    """The pairs of ids that differ, or None unless they differ only in spelling."""
+    if {name: len(ids) for name, ids in mine.items()} != {n: len(x) for n, x in theirs.items()}:
+        return None
+    pairs = [pair for name in mine for pair in zip(mine[name], theirs[name], strict=True)]
+    return [(a, b) for a, b in pairs if a != b] if all(may_be_one(*x) for x in pairs) else None
 
 
 def tokens(subject: Subject) -> set[str]:

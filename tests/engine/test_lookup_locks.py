@@ -87,3 +87,13 @@ def test_the_same_payment_is_refused_while_another_runs_is_in_doubt(bank, start)
     again = shop.say("Refund 20", look(), pay(20), conversation="new")
     assert (first.waiting.kind, codes(again)) == ("in_doubt", ["outcome_unknown"])
     assert bank.paid == [("ORD-1", 20)]
+
+
+def test_a_user_who_is_asked_again_and_leaves_holds_nobody_up(bank, start):
+    text = "Refund {args.amount} of {results.get_order.total}?"
+    shop = chat_with(start, *bank.tools(requires=WITHIN_TOTAL, confirm=True, confirm_text=text))
+    shop.say("Refund 20", look(), pay(20))
+    bank.left["ORD-1"] = 30
+    assert shop.say("Yes").waiting.message.startswith("Refund 20 of 30?")
+    shop.say("Refund 5", look(), pay(5), user="bob")
+    assert (shop.say("Yes", user="bob").status, bank.paid) == ("completed", [("ORD-1", 5)])

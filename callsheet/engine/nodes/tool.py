@@ -212,8 +212,9 @@ class Call(Invocation):
             return waits.approval(state, self)
         if self.tool in BUILT_IN and (step := self._built_in(state, task)):
             return step
-        # A total can call for an approver, and no lock should be held for that long.
-        for key in [] if permit.paid and permit.stale else permit.keys:
+        for key in permit.keys:
+            if permit.stale and key.state == "wanted" and (permit.paid or key.of_lookup):
+                break  # Judging it again can call for a person, and no lock is held for that long.
             if key.alike:
                 return waits.letter_case(state, self)
             if key.state != "reserved":

@@ -91,6 +91,13 @@ def folded(value: Json) -> str:
     return spelled(as_text(int(value) if whole else value)).casefold().removeprefix("#")
 
 
+def id_parts(text: str) -> tuple[str, str]:
+    """The prefix, which people leave out, and the rest: "px 0042" is ("px", "42")."""
+    bare = re.sub(r"[\W_]", "", text)
+    found = re.fullmatch(r"(\D*)(\d+)", bare)
+    return (found[1], found[2].lstrip("0") or "0") if found else ("", bare)
+
+
 def number_in(value: Json) -> Decimal | None:
     """A number, or a text that is one, such as a `Decimal` in JSON."""
     text = value.strip() if isinstance(value, str) else repr(value)

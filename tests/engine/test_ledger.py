@@ -161,6 +161,22 @@ def test_an_item_that_is_listed_twice_can_end_as_already_done(bank, start):
     assert (run.status, len(bank.paid)) == ("completed", 1)
 
 
+@pytest.mark.parametrize(
+    ("said", "reasons", "count"),
+    [
+        ("What about ORD-1 and ORD-2?", ("part 1", "part 2"), 1),
+        ("I got 2 mugs, and 1 is broken.", ("1 of 2", "payment 2"), 1),
+        ("I got 2 mugs, and 1 is broken.", ("refund #1", "refund #2"), 1),
+        ("Items 1 and 2 are broken.", ("item 1", "item 2"), 2),
+        ("Both 4417 and 4418 are broken.", ("mug 4417", "mug 4418"), 2),
+    ],
+)
+def test_a_model_does_not_make_a_payment_new_by_numbering_it(bank, start, said, reasons, count):
+    payments = (pay(20, reason=each) for each in reasons)
+    start(one_task(*bank.tools(), description=said), *payments, "Ok.", repeat_last=True).run()
+    assert len(bank.paid) == count
+
+
 def test_no_result_makes_a_reworded_payment_new(bank, start):
     start(one_task(*bank.tools()), pay(reason="a"), look(), pay(reason="b"), SORRY).run()
     assert len(bank.paid) == 1

@@ -14,20 +14,22 @@ from callsheet.base.exact import equal
 from callsheet.base.excerpts import quotes
 from callsheet.base.values import JsonObject, dumps, shorten, texts_in
 from callsheet.contracts.events import CallRefused, CallRepeated
-from callsheet.contracts.subjects import Subject, name_words
+from callsheet.contracts.subjects import Subject, id_parts, name_words
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.codes import DUPLICATE, OUTCOME_UNKNOWN, UNCLEAR_REPEAT
 from callsheet.engine.policy.calls.arguments import as_judged
 from callsheet.engine.policy.conversation import thread, withdrawal
 from callsheet.engine.policy.history.records import all_said
 from callsheet.engine.policy.writes import once
-from callsheet.engine.policy.writes.similarity import id_parts, opposite, overlap, respelt, tokens
+from callsheet.engine.policy.writes.similarity import opposite, overlap, respelt, tokens
 from callsheet.engine.policy.writes.step_writes import listed_twice
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.task import Task
     from callsheet.engine.nodes.tool import Call
+
+_SMALL_NUMBER = re.compile(r"\b(\w+) #?(\d{1,3})\b")
 
 
 @dataclass(frozen=True)
@@ -232,10 +234,19 @@ class Ledger:
             left, right = (" ".join(each[name]).casefold() for each in (own, other))
             if left not in right and right not in left and self._given(own[name] + other[name]):
                 return True
-        named = [{t for t in tokens(each) if re.search(r"[\d@]", t)} for each in (mine, theirs)]
+        named = [self._ids_in_words(each) for each in (mine, theirs)]
         return all(
             any(self._given([each]) for each in one - two) for one, two in (named, named[::-1])
         )
+
+    def _ids_in_words(self, subject: Subject) -> set[str]:
+        """Small numbers are everywhere, so a payment's "part 2" counts only if parts were named."""
+        found = {each for each in tokens(subject) if re.search(r"[\d@]", each)}
+        if not subject.money:
+            return found
+        labelled = _SMALL_NUMBER.findall(" ".join(texts_in(subject.texts)).casefold())
+        meant = {n for word, n in labelled[:10] if re.search(rf"\b{word}s? #?\d", self._sources)}
+        return {each for each in found if each in meant or not (each.isdigit() and len(each) < 4)}
 
     @cached_property
     def _sources(self) -> str:

@@ -11,10 +11,10 @@ from callsheet.base.secrecy import masker, without_secrets
 from callsheet.base.values import Frozen, JsonObject, texts_in
 from callsheet.contracts import events as e
 from callsheet.contracts.runs import RunFilter, RunSummary
-from callsheet.contracts.subjects import folded
+from callsheet.contracts.subjects import folded, id_parts
 from callsheet.engine.changes import VALUE_CHARS, rejections
 from callsheet.engine.nodes.tool import Call
-from callsheet.engine.policy.writes.similarity import id_parts, may_be_one
+from callsheet.engine.policy.writes.similarity import may_be_one
 from callsheet.engine.state import State
 from callsheet.service.local import LocalBackend
 from callsheet.store.runs.chain import BrokenJournal

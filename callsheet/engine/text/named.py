@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import islice
 
+from callsheet.contracts.subjects import id_parts
+
 _KEPT = 50
 _WORD = re.compile(r"[$€£¥]?[a-z0-9]+(?:[-_.@+/][a-z0-9]+)*")
 _ID = re.compile(r"(?![$€£¥]|\d+\.\d+$)(?:[a-z].*\d|.*\d{3}|.*@)")
-_NUMBERED = re.compile(r"([a-z]*)0*(\d{1,40})")
 _GROUPED = re.compile(r"\d(?:[ ().-]{0,2}\d){8,40}")  # As phone and account numbers are written.
 _LONGEST = 200
 
@@ -32,7 +33,7 @@ def digests(texts: Iterable[str]) -> Iterator[str]:
         yield from map(_digest, _endings(plain))
         for word in _WORD.findall(plain):
             if looks_like_an_id(word):
-                letters, number = _parts(word)
+                letters, number = id_parts(word)
                 yield _digest(letters + number)
                 if letters and number:
                     yield _digest(f"#{number}")
@@ -40,19 +41,14 @@ def digests(texts: Iterable[str]) -> Iterator[str]:
 
 def is_among(value: str, named: set[str]) -> bool:
     """Both "4417" and "ord4417" name ORD-4417, which in turn names 4417. INV-4417 does not."""
-    letters, number = _parts(value)
+    letters, number = id_parts(value)
     spellings = [letters + number, number if letters else f"#{number}"]
-    spellings += _endings(value) if number or not re.search("[a-z]", value[8:]) else ()
+    spellings += _endings(value) if number.isdigit() or not re.search("[a-z]", value[8:]) else ()
     return any(_digest(each) in named for each in spellings if each)
 
 
 def _endings(text: str) -> list[str]:
     return ["~" + re.sub(r"\D", "", each)[-9:] for each in _GROUPED.findall(text)]
-
-
-def _parts(word: str) -> tuple[str, str]:
-    plain = re.sub(r"[\W_]", "", word[:_LONGEST])
-    return (found[1], found[2]) if (found := _NUMBERED.fullmatch(plain)) else (plain, "")
 
 
 def _digest(text: str) -> str:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from callsheet.base.values import JsonObject, digest
 from callsheet.contracts.payments import Amounts, Paid, Payment
 from callsheet.contracts.rules import paths
+from callsheet.contracts.subjects import id_parts
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.policy.writes.similarity import id_parts
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:

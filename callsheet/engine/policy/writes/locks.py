@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, digest
+from callsheet.contracts.subjects import id_parts
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy.history import reads
 from callsheet.engine.policy.history.call_index import records_for
-from callsheet.engine.policy.writes.similarity import id_parts
 from callsheet.engine.state import State
 
 if TYPE_CHECKING:

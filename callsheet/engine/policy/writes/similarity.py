@@ -3,7 +3,7 @@
 import re
 
 from callsheet.base.values import texts_in
-from callsheet.contracts.subjects import Subject
+from callsheet.contracts.subjects import Subject, id_parts
 from callsheet.contracts.tools import ToolSpec
 
 Target = dict[str, list[str]]
@@ -14,13 +14,6 @@ _OPPOSITES = [
     *(("reopen", "close"), ("start", "stop"), ("enable", "disable"), ("grant", "revoke")),
     *(("book", "cancel"), ("pause", "resume"), ("attach", "detach"), ("on", "off")),
 ]
-
-
-def id_parts(text: str) -> tuple[str, str]:
-    """The prefix, which people leave out, and the rest: "px 0042" is ("px", "42")."""
-    bare = re.sub(r"[\W_]", "", text)
-    found = re.fullmatch(r"(\D*)(\d+)", bare)
-    return (found[1], found[2].lstrip("0") or "0") if found else ("", bare)
 
 
 def may_be_one(left: str, right: str) -> bool:

@@ -145,12 +145,12 @@ def receipt(state: State, calls: list[Call]) -> str:
     return _sentence(_DONE, list(map(_Describer(state, into).call, calls)), into)
 
 
-def done_earlier(state: State, writes: list[tuple[ToolSpec, JsonObject]]) -> str:
+def done_earlier(state: State, writes: list[tuple[ToolSpec, JsonObject]], in_doubt: bool) -> str:
     if not writes:
         return ""
     describer = _Describer(state, into := language_of(state))
     names = [describer.write(spec.name, args, spec.confirm is True) for spec, args in writes]
-    return _sentence(_EARLIER, names, into)
+    return _sentence(_IN_DOUBT if in_doubt else _EARLIER, names, into)
 
 
 def before_staff(state: State, into: Language) -> list[str]:

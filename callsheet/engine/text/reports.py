@@ -19,6 +19,7 @@ _NOT_PLAINLY_DONE = re.compile(
     r"|not\b|n't\b|\bno\b"
 )
 _NAMED = re.compile(r"[\w-]*\d[\w-]*")
+_NO_CENTS = re.compile(r"(?<=\d)\.00\b")
 _VAGUE = re.compile(r"\b(?:it|that|this|request|anything|through)\W*$")
 _NOTHING = re.compile(r"\b(?:nothing|anything)\b")
 
@@ -83,7 +84,7 @@ def denied(
         said
         for said in denials
         if not unmade or _NOTHING.search(said.clause)
-        if all(mentions(held, name) for name in _NAMED.findall(said.clause))
+        if all(mentions(held, name) for name in _NAMED.findall(_NO_CENTS.sub("", said.clause)))
     ]
     names = {
         name
@@ -98,7 +99,8 @@ def denies_outright(text: str, spec: ToolSpec, call: CallRecord) -> bool:
     """As `denied`, by the action's own name. "I could not do that" is about something newer."""
     own, text = _action(spec), re.sub(r"(?i) yet\b", "", text)
     denials = (said for each in _sentences(text) for said in wording.denials(each))
-    named = any((said.topic | {said.verb}) & (own.verbs - GENERAL) for said in denials)
+    names = own.verbs - GENERAL
+    named = any((said.topic | {said.verb}) & names or _is_of_money(own, said) for said in denials)
     return named and bool(denied(text, {spec.name: spec}, [call], unmade=False))
 
 
@@ -133,7 +135,12 @@ def _is_denied(own: Action, said: Statement) -> bool:
     if said.verb in GENERAL | {"", "go", "work"}:
         vague = _VAGUE.search(said.clause) or _NOTHING.search(said.clause)
         return bool(vague or said.topic & (own.verbs - GENERAL) or own.fit(said) > 2)
-    return own.is_verb(said.verb)
+    return own.is_verb(said.verb) or _is_of_money(own, said)
+
+
+def _is_of_money(own: Action, said: Statement) -> bool:
+    """As "no money was sent", for a tool that pays."""
+    return said.verb in own.similar and "money" in said.topic & own.similar
 
 
 def _has(text: str, value: str) -> bool:

@@ -106,7 +106,8 @@ _UNDONE = re.compile(
     rf"\b(?:(?:could|did)(?: not|n't)|(?:unable|(?:not|n't) (?:been )?able|failed) to) ([a-z]+)"
     rf"|(?:\b(?:has|have|was|were|is)|'ve)(?: not|n't) (?:been )?({_PAST}|gone)\b"
     rf"|\b(?:nothing|no [a-z]+) (?:has been|have been|was|were) ({_PAST})\b"
-    r"|^\W*(?:the|your) (?:[a-z]+ ){1,2}(?:failed|was unsuccessful)\W*$"
+    r"|^\W*(?:the|your) (?:[a-z]+ ){1,2}(?:(?:of|for|on|to) (?:[a-z]+ ){0,2}\S{1,40} ){0,3}"
+    r"(?:failed|has failed|was unsuccessful)\W*$"
 )
 _PARTLY = re.compile(
     r"\b(?:yet|again|twice|more|else|other|another|further|extra|additional|second|rest|full|all"

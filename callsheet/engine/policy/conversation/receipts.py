@@ -55,13 +55,18 @@ def _denied(state: State, text: str) -> str:
     """Other turns' writes that it says were not made. A tool that this turn tried may be meant."""
     if not (state.writes.earlier and wording.denies(text)):
         return ""
+    lines = (_denied_among(state, text, status) for status in ("returned", "unknown"))
+    return " ".join(filter(None, lines))
+
+
+def _denied_among(state: State, text: str, status: str) -> str:
     tried, found = {call.tool for call in state.calls}, []
-    for line, args in withdrawal.made_earlier(state)[-_RECENT:]:
+    for line, args in withdrawal.made_earlier(state, status)[-_RECENT:]:
         spec, result = state.definition.tools.get(line.write.tool), line.write.result
         if spec and spec.name not in tried:
             call = CallRecord(id=0, task="", tool=spec.name, args=args, result=result)
             found += [(spec, args)] if reports.denies_outright(text, spec, call) else []
-    return notices.done_earlier(state, found)
+    return notices.done_earlier(state, found, in_doubt=status == "unknown")
 
 
 def _nothing_new(state: State, text: str) -> str:

@@ -48,9 +48,9 @@ def waiting(state: State, task: Task) -> list[LedgerLine]:
     return list(_lines(state, "pending")) if chats else []
 
 
-def made_earlier(state: State) -> list[tuple[LedgerLine, JsonObject]]:
-    """The writes that other turns have made, each with its arguments as they may be shown."""
-    return [(each, _shown_args(each)) for each in _lines(state, "returned")]
+def made_earlier(state: State, status: str) -> list[tuple[LedgerLine, JsonObject]]:
+    """Other turns' writes with this status, each with its arguments as they may be shown."""
+    return [(each, _shown_args(each)) for each in _lines(state, status)]
 
 
 def _shown_args(line: LedgerLine) -> JsonObject:

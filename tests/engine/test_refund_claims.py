@@ -5,7 +5,7 @@ import pytest
 from callsheet import tool
 from callsheet.testing import call
 from tests.chat import chat_with
-from tests.engine.test_payment_claims import assert_passed
+from tests.engine.test_payment_claims import assert_passed, assert_rejected
 
 
 def get(booking="BK-1"):
@@ -67,3 +67,67 @@ def test_one_in_doubt_is_not_brought_up_without_a_denial(start):
     chat.say("Refund 30 on BK-1", get(), refund(30))
     for text in ("The refund on BK-2 failed.", "I cannot tell yet.", "No email was sent."):
         assert_passed(chat.say("And BK-2?", text), text, 0)
+
+
+LOOKUPS = {
+    "before": [get(), refund(20)],
+    "after": [refund(20), get()],
+    "both": [get(), refund(20), get()],
+}
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "In total {} has now been refunded.",
+        "A total of ${}.00 has been refunded on BK-1.",
+        "Altogether, we have refunded {}.",
+    ],
+)
+@pytest.mark.parametrize("calls", LOOKUPS.values(), ids=LOOKUPS)
+def test_a_total_may_include_another_conversations_refund(start, total, calls):
+    text = f"I have refunded 20 on BK-1. {total}"
+    assert_passed(
+        insisting(box_office(start, 30), text.format(50), *calls), text.format(50), len(calls)
+    )
+    assert_rejected(insisting(box_office(start, 30), text.format(70), *calls))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I have refunded 50 on BK-1.",
+        "I have refunded a total of 50 on BK-1.",
+        "50 has now been refunded on BK-1.",
+        "I have refunded 20 on BK-1. In total 50 has now been refunded on BK-2.",
+        "I have refunded 20 on BK-1. In total 30 has now been refunded.",
+    ],
+)
+def test_a_total_is_neither_the_new_refund_nor_another_bookings(start, text):
+    assert_rejected(insisting(box_office(start, 30), text, get(), get("BK-2"), refund(20)))
+
+
+def test_a_lookup_that_is_repeated_for_a_confirmed_refund_comes_before_it(start):
+    rule = "args.amount <= results.get_booking.left"
+    chat = box_office(start, 30, confirm=True, requires=[rule])
+    chat.say("Refund 20 on BK-1", get(), refund(20))
+    text = "I have refunded 20 on BK-1. In total 50 has now been refunded."
+    assert chat.say("Yes", text).output == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Your booking BK-1 cost 100 and {} of it was refunded.",
+        "The price was $100, and ${} has been refunded.",
+    ],
+)
+def test_a_price_is_not_the_sum_that_was_refunded(start, text):
+    run = insisting(box_office(start, 30), text.format(30), get())
+    assert (run.output.splitlines()[0], run.usage.model_calls) == (text.format(30), 2)
+    assert_rejected(insisting(box_office(start, 30), text.format(70), get()))
+
+
+def test_unless_it_is_told_as_that(start):
+    text = "The price of 100 was refunded on BK-1, 30 by card."
+    assert_rejected(insisting(box_office(start, 30), text, get()))

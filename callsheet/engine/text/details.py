@@ -1,7 +1,7 @@
 """A write was made, but not as a text has it: for another amount, day, record or choice."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import product
 
@@ -36,21 +36,24 @@ def misstated(
     tried: Sequence[CallRecord],
     known: Sequence[Json],
     said: str,
+    lookups: Mapping[int, int] | None = None,
 ) -> dict[str, list[str]]:
     """By tool, the values that `text` seems to give a call of it, and that none has.
 
     `tried` are the writes that were not made, `known` the results of reads, and `said` is what
-    the user has said.
+    the user has said. `lookups` is as for `Payments`.
     """
     tools = [_Calls(tool, made, tried, said.lower(), text.lower()) for tool in writes]
     found = unrecorded(text, writes, made, known)
     states = States(list(known), (each.name for each in writes))
-    payments = cache(lambda: Payments(text.lower(), writes, made, states.paid))
+    payments = cache(lambda: Payments(text.lower(), writes, made, states.paid, lookups or {}))
     sentences = wording.sentences(wording.with_lists(prose(text))) if made else []
     for sentence in dict.fromkeys(sentences):
         wrong, pays = list[tuple[str, str]](), False
         for claim, meant, foreign in _claims(sentence, tools, states):
             paying = [each.spec.name for each in meant if each.spec.name in payments().tools]
+            if paying and payments().is_total(claim):
+                continue
             told = list(payments().misstated(claim)) if paying else []
             wrong += list(_misstated(claim.with_record, meant, foreign)) or product(paying, told)
             pays |= bool(paying)

@@ -206,7 +206,8 @@ def _doubt(
     misstated: dict[str, list[str]] = {}
     if not grounding.replaced:
         tried, said = grounding.tried, "\n".join(grounding.said)
-        misstated = details.misstated(text, list(writes.values()), made, tried, known, said)
+        lookups = _lookups_before(done, grounding.known, writes)
+        misstated = details.misstated(text, [*writes.values()], made, tried, known, said, lookups)
     named += misstated
     named += [each.call.tool for each in asked_about if each.call.tool in writes]
     if named:
@@ -215,6 +216,18 @@ def _doubt(
         found.question = claims.question(text, doubted, made, known, misstated)
     if unmade and _owns_up(text):
         found.admitted = [each.call.id for each in unmade if each.refused]
+
+
+def _lookups_before(
+    done: list[CallRecord], earlier: list[CallRecord], writes: dict[str, ToolSpec]
+) -> dict[int, int]:
+    """By the number of each of this turn's calls, and under 0 before any of them."""
+    count = sum(call.tool not in writes for call in (*earlier, *(c for c in done if c.earlier)))
+    found = {0: count}
+    for call in (each for each in done if not each.earlier):
+        found[call.id] = count
+        count += call.tool not in writes
+    return found
 
 
 def _with_ids(read: CallRecord, spec: ToolSpec | None) -> Json:

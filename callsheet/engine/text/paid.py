@@ -22,13 +22,15 @@ _BESIDE = {"amount", "total", "sum", "value", "already", "so", "far", "to", "dat
 _BESIDE |= {"compensation", "refund", "cents", "minor", "usd", "eur", "gbp"}
 _ID = re.compile(r"[a-z]+[-_]?\d[\w-]*")
 _NOT_THE_SUM = re.compile(r"(?:\bof (?:the|your|its)|\bout of|\bvalue of|\bworth) $")
+_PRICE = re.compile(r"\b(?:costs?|came to|priced at|price of|was|is) $")
 _TO_THE_READER = re.compile(r"\b(?:paid|to) you\b|\byou(?:'ve| have| were)\b.{0,12} paid")
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """`cents` has a second reading if the number may be in cents already."""
+    """`cents` has a second reading if the number may be in cents already. `at` is its lookup."""
 
+    at: int
     names: tuple[str, ...]
     path: str
     verb: str
@@ -44,7 +46,7 @@ class PaidSums:
 
     @cached_property
     def _entries(self) -> list[_Entry]:
-        return [entry for result in self._known for entry in _entries_in(result, (), "")]
+        return [e for at, result in enumerate(self._known) for e in _entries_in(at, result, (), "")]
 
     @cached_property
     def _latest(self) -> dict[str, list[_Entry]]:
@@ -67,6 +69,12 @@ class PaidSums:
     def has(self, record: str, figures: list[Written]) -> bool:
         return any(map(self._of([record], _BACK | {_PAY}).has, map(sums.cents, figures)))
 
+    def total(self, record: str) -> tuple[int, int]:
+        """What the latest lookup shows as paid out on it, and that lookup's place or -1."""
+        shown = self._of([record], _BACK)
+        shown = self._of([record], frozenset([_PAY])) if self._pays and not shown.entries else shown
+        return shown.total, max((each.at for each in shown.entries), default=-1)
+
     def bears_out(self, said: Statement, verbs: frozenset[str], ids: set[str]) -> bool | None:
         """None if no lookup gives a sum under one of `verbs`, and none like them agrees."""
         if not self._entries:
@@ -74,6 +82,8 @@ class PaidSums:
         figures = sums.figures_in(said.clause)
         ids = {x for x in ids if not x.isdigit() or x in self._latest}
         figures = [each for each in figures if each.text not in ids]
+        if len(figures) > 1 and figures[1].at < said.verb_ends:  # "It cost 100 and 30 was ..."
+            figures = figures[1:] if _PRICE.search(said.clause, 0, figures[0].at) else figures
         alike = set(verbs)
         if verbs & (_BACK | {_PAY}) or (figures and said.verb in _MOVING):
             alike |= _BACK
@@ -151,11 +161,11 @@ class _Readings:
         return agreed and self.payments == len(self.entries)
 
 
-def _entries_in(value: Json, above: tuple[str, ...], path: str) -> Iterator[_Entry]:
+def _entries_in(at: int, value: Json, above: tuple[str, ...], path: str) -> Iterator[_Entry]:
     """A part of a record is about it too, unless it has an id of its own of the same form."""
     if isinstance(value, list):
-        for at, item in enumerate(value):
-            yield from _entries_in(item, above, f"{path}.{at}")
+        for index, item in enumerate(value):
+            yield from _entries_in(at, item, above, f"{path}.{index}")
     if not isinstance(value, dict):
         return
     own = _names(value)
@@ -168,9 +178,9 @@ def _entries_in(value: Json, above: tuple[str, ...], path: str) -> Iterator[_Ent
         if len(past) == 1 and words - past <= _BESIDE and (number := _cents(item)) is not None:
             minor = number % 100 == 0 and words & {"cents", "minor", "amount"}
             cents = (number, number // 100) if minor else (number,)
-            yield _Entry(names, f"{path}.{key}", stem(*past), cents)
+            yield _Entry(at, names, f"{path}.{key}", stem(*past), cents)
         else:
-            yield from _entries_in(item, names, f"{path}.{key}")
+            yield from _entries_in(at, item, names, f"{path}.{key}")
 
 
 def _names(record: JsonObject) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from callsheet.contracts.history import CallRecord
@@ -14,6 +14,7 @@ from callsheet.engine.text.wording import Statement
 
 _DEFINITE = ("the ", "your ", "that ")
 _RECEIVED = re.compile(r"\b(?:got|gets|received|went to|goes to)\b|^[-•|]|^(?:\w+ )?\S+ ?[:=] ")
+_TOTAL = re.compile(r"\b(?:total|altogether|in all|overall|so far|to date)\b")
 
 _Key = tuple[str, int | None]  # A record or "" for any, and a sum in cents or None for any.
 
@@ -26,13 +27,21 @@ def says_who_got_what(sentence: str) -> bool:
 class Payments:
     """The calls that moved a sum. Those of earlier turns have no number.
 
-    It is given a text's statements in their order, and remembers what they have told.
+    It is given a text's statements in their order, and remembers what they have told. `lookups`
+    has how many of those in `paid` came before each call, by its number. 0 stands for any other.
     """
 
     def __init__(
-        self, text: str, writes: Sequence[ToolSpec], made: Sequence[CallRecord], paid: PaidSums
+        self,
+        text: str,
+        writes: Sequence[ToolSpec],
+        made: Sequence[CallRecord],
+        paid: PaidSums,
+        lookups: Mapping[int, int],
     ) -> None:
-        self._text, self._paid = text, paid
+        self._text, self._paid, self._lookups = text, paid, lookups
+        self._moved: dict[str, list[tuple[int, int]]] = defaultdict(list)  # Number and cents.
+        self._totals: dict[str, int | None] = {}
         self._calls: dict[str, list[CallRecord]] = defaultdict(list)
         self._all, self._fresh, self._first = Counter[_Key](), Counter[_Key](), dict[str, int]()
         self._total, self._earlier = Counter[str](), Counter[str]()
@@ -58,6 +67,7 @@ class Payments:
         record = next(iter(subject.target.values()), [""])[0]
         minor = any(re.search("cents|minor", path) for path in subject.amounts)
         moved = [each // 100 for each in moved] if minor else moved
+        self._moved[record].append((call.id if call.id in self._lookups else 0, moved[0]))
         for name in {"", record}:
             keys: list[_Key] = [(name, each) for each in (None, *moved)]
             self._calls[name].append(call)
@@ -80,6 +90,30 @@ class Payments:
     @cached_property
     def _told_of_several(self) -> bool:
         return len(self.tools) > 1 or len(self._records(self._text)) > 1
+
+    def _since(self, record: str, lookup: int) -> list[tuple[int, int]]:
+        """The payments that a lookup may not show. One without a number may have come before it."""
+        moved = self._moved.get(record, ())
+        return [each for each in moved if self._lookups.get(each[0], lookup + 1) > lookup]
+
+    def _running_total(self, record: str) -> int | None:
+        """Its latest lookup's sum and the payments since, if it is known which those are."""
+        if record not in self._totals:
+            shown, lookup = self._paid.total(record)
+            since = self._since(record, lookup)
+            known = lookup >= 0 and all(number for number, _ in since)
+            self._totals[record] = shown + sum(cents for _, cents in since) if known else None
+        return self._totals[record]
+
+    def is_total(self, said: Statement) -> bool:
+        """It gives all that has been paid on a record, in other conversations too."""
+        figures = sums.figures_in(said.clause)
+        if len(figures) != 1 or not _TOTAL.search(f"{said.lead} {said.clause}"):
+            return False
+        if said.form == "by me" and not self._told_one:  # It would be read as the new payment.
+            return False
+        records = self._records(said.with_record) or self._moved.keys()
+        return len(records) == 1 and sums.cents(figures[0]) == self._running_total(*records)
 
     def misstated(self, said: Statement) -> Iterator[str]:
         """The words of a claim that the payments do not bear out."""

@@ -3,8 +3,11 @@
 import pytest
 
 from callsheet import tool
+from callsheet.engine.policy.notices import NOTHING_NEW
 from callsheet.testing import call
-from tests.chat import chat_with
+from callsheet.testing.verdicts import plain_reading
+from tests.chat import Chat
+from tests.desk import one_task
 from tests.engine.test_payment_claims import assert_passed, assert_rejected
 
 
@@ -16,7 +19,14 @@ def refund(amount, booking="BK-1"):
     return call("refund_booking", booking_id=booking, amount=amount)
 
 
-def box_office(start, before=0, fields=("price", "refunded", "left"), raises=None, **options):
+def box_office(
+    start,
+    before=0,
+    fields=("price", "refunded", "left"),
+    raises=None,
+    verdict=plain_reading,
+    **options,
+):
     """Each booking cost 100, and `before` has been refunded on BK-1. A lookup shows `fields`."""
     refunded = {"BK-1": before, "BK-2": 0}
 
@@ -35,7 +45,7 @@ def box_office(start, before=0, fields=("price", "refunded", "left"), raises=Non
             raise raises
         return {"amount": amount}
 
-    return chat_with(start, get_booking, refund_booking)
+    return Chat(start, one_task(get_booking, refund_booking, description="{text}"), verdict=verdict)
 
 
 def insisting(chat, text, *calls):
@@ -131,3 +141,33 @@ def test_a_price_is_not_the_sum_that_was_refunded(start, text):
 def test_unless_it_is_told_as_that(start):
     text = "The price of 100 was refunded on BK-1, 30 by card."
     assert_rejected(insisting(box_office(start, 30), text, get()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Done! 30 has been refunded on BK-1.",
+        "Your refund of 30 has been processed.",
+        "30 was refunded on BK-1 for the show on 3 May.",
+    ],
+)
+def test_a_refund_that_only_a_lookup_shows_is_no_news(start, text):
+    chat = box_office(start, 30, verdict=lambda _: "no")  # Of a bare "Done!".
+    assert chat.say("30 more on BK-1", get(), text).output == f"{text}\n\n{NOTHING_NEW}"
+    assert chat.say("30 more, please", text).output == f"{text}\n\n{NOTHING_NEW}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "30 has already been refunded on BK-1.",
+        "Our records show that 30 was refunded on BK-1.",
+        "30 was refunded on 3 May.",
+        "30 was refunded on BK-1 on 3 May.",
+        "BK-1 has been paid.",
+        "There is 70 left on BK-1.",
+    ],
+)
+def test_one_that_is_told_as_earlier_needs_no_line(start, text):
+    chat = box_office(start, 30, fields=("paid", "refunded", "left"))
+    assert_passed(insisting(chat, text, get()), text, 1)

@@ -199,7 +199,7 @@ def _doubt(
     asked_about = [each for each in unmade if each.call.id not in repeated]
     specs = grounding.outer_tools | definition.tools
     reads = (call for call in (*grounding.known, *done) if call.tool not in writes)
-    known = [_with_ids(call, specs.get(call.tool)) for call in reads]
+    known = [with_ids(call, specs.get(call.tool)) for call in reads]
     refusals = [call.refusal for call in audit.records.calls if call.refusal]
     known += [text for each in refusals for text in (each.code, each.message)]
     named = claims.doubted(text, list(writes.values()), made, known)
@@ -230,7 +230,7 @@ def _lookups_before(
     return found
 
 
-def _with_ids(read: CallRecord, spec: ToolSpec | None) -> Json:
+def with_ids(read: CallRecord, spec: ToolSpec | None) -> Json:
     """A result is about the record that was asked for, whether or not it repeats the id."""
     if not (spec and isinstance(read.result, dict) and read.args.keys() - read.result.keys()):
         return read.result

@@ -7,7 +7,7 @@ from callsheet.base.values import as_text, dumps, texts_in
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.subjects import number_in
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.text import amounts, wording
+from callsheet.engine.text import amounts, dates, sums, wording
 from callsheet.engine.text.actions import GENERAL, Action, action
 from callsheet.engine.text.claims import is_general
 from callsheet.engine.text.grounding import prose
@@ -60,7 +60,25 @@ def reads_as_news(text: str, spec: ToolSpec) -> bool:
     """Whether it says that the tool's action was done, and not that this was some time ago."""
     own = _action(spec)
     told = [x for x in _said(_sentences(text)) if own.is_verb(x.verb) and own.fit(x) > 2]
-    return not all(said.earlier for said in told)
+    return not all(map(_is_dated, told))
+
+
+def told_as_news(text: str, spec: ToolSpec) -> list[Statement]:
+    """The same in any words for the action, if they have its name or a sum."""
+    own = _action(spec)
+    return [
+        said
+        for said in _said(_sentences(text))
+        if _affirms(own, said) and not _is_dated(said)
+        if own.is_verb(said.verb) or said.words & own.verbs or sums.figures_in(said.clause)
+    ]
+
+
+def _is_dated(said: Statement) -> bool:
+    """Not by the day of what it was for."""
+    after = said.clause[said.verb_ends :].partition(" for ")[0] if said.form == "state" else ""
+    days = dates.written(after.title())[:1]  # Or "may" is no month.
+    return said.earlier or any(f" on {day.text.lower()}" in after for day in days)
 
 
 def denied(

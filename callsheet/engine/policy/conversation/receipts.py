@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING
 from callsheet.base.values import Json
 from callsheet.contracts.history import CallRecord
 from callsheet.engine.policy import notices
-from callsheet.engine.policy.conversation import withdrawal
+from callsheet.engine.policy.conversation import thread, withdrawal
 from callsheet.engine.state import State
 from callsheet.engine.text import reports, wording
+from callsheet.engine.text.free_text import with_ids
+from callsheet.engine.text.happened import States
+from callsheet.roles.agents import changes_among
 
 if TYPE_CHECKING:
     from callsheet.engine.nodes.tool import Call
@@ -78,9 +81,26 @@ def _nothing_new(state: State, text: str) -> str:
         for call in state.writes.earlier
         if (spec := call.spec) and call.succeeded and call.subject(spec).money
     }
-    if any(reports.reads_as_news(text, spec) for spec in paid.values()):
+    repeated = any(reports.reads_as_news(text, spec) for spec in paid.values())
+    if repeated or _rests_on_a_lookup(state, text):
         return notices.translated(notices.NOTHING_NEW, notices.language_of(state))
     return ""
+
+
+def _rests_on_a_lookup(state: State, text: str) -> bool:
+    """It tells as news a payment that a lookup shows, as one of another conversation."""
+    tools = state.definition.tools
+    changes = changes_among(tools)
+    paying = [
+        spec for spec in changes.values() if spec.profile.subject({}).money or spec.profile.sums
+    ]
+    if not (news := [said for spec in paying for said in reports.told_as_news(text, spec)]):
+        return False
+    calls = [call.record for each in thread.bearing_on(state, text) for call in each.calls]
+    calls += [_record(call) for call in state.calls if call.succeeded]
+    reads = (call for call in calls if call.tool not in changes and not call.refusal)
+    states = States([with_ids(call, tools.get(call.tool)) for call in reads], changes)
+    return any(map(states.show, news))
 
 
 def _confirmed(state: State) -> list[Call]:

@@ -12,8 +12,9 @@ _PHRASE = re.compile(r"^([a-z0-9 ]*?)(?:, (.*?))?(?: \((.*)\))?$")
 
 
 def _is_about_payments(value: str) -> bool:
-    """A sum with its record, a further sum or a count, which the patterns have read already."""
-    return bool(sums.ON in value or sums.further(value) or sums.counts(value, ""))
+    """A sum with its record, a further sum, a count or "in full", which patterns have read."""
+    told = sums.further(value) or sums.counts(value, "") or sums.in_full(value)[0]
+    return bool(sums.ON in value or told)
 
 
 def plain_reading(question: str) -> str:

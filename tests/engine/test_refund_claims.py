@@ -1,14 +1,18 @@
 """A reply about refunds, of which some are in doubt or were made in another conversation."""
 
+import time
+
 import pytest
 
 from callsheet import tool
+from callsheet.contracts.history import CallRecord
 from callsheet.engine.policy.notices import NOTHING_NEW
+from callsheet.engine.text.details import misstated
 from callsheet.testing import call
 from callsheet.testing.verdicts import plain_reading
 from tests.chat import Chat
 from tests.desk import one_task
-from tests.engine.test_payment_claims import assert_passed, assert_rejected
+from tests.engine.test_payment_claims import PAY, assert_passed, assert_rejected
 
 
 def get(booking="BK-1"):
@@ -171,3 +175,76 @@ def test_a_refund_that_only_a_lookup_shows_is_no_news(start, text):
 def test_one_that_is_told_as_earlier_needs_no_line(start, text):
     chat = box_office(start, 30, fields=("paid", "refunded", "left"))
     assert_passed(insisting(chat, text, get()), text, 1)
+
+
+IN_FULL = [
+    "I have refunded BK-1 in full.",
+    "BK-1 has been fully refunded.",
+    "I have issued a full refund.",
+    "I have refunded the full amount of {} on BK-1.",
+]
+
+
+@pytest.mark.parametrize("text", IN_FULL)
+@pytest.mark.parametrize("fields", [["price"], ["left"], ["price", "refunded", "left"]], ids=str)
+@pytest.mark.parametrize("after", [[], [get()]], ids=["one lookup", "two"])
+def test_a_refund_is_in_full_only_if_nothing_is_left(start, text, fields, after):
+    def ending(amount):
+        chat = box_office(start, fields=fields)
+        return insisting(chat, text.format(amount), get(), refund(amount), *after)
+
+    assert_rejected(ending(30))
+    assert_passed(ending(100), text.format(100), 2 + len(after))
+
+
+@pytest.mark.parametrize("fields", [["refunded", "left"], ["price", "refunded"]], ids=str)
+def test_so_is_one_that_a_lookup_shows(start, fields):
+    text = "BK-1 has already been refunded in full."
+    assert_rejected(insisting(box_office(start, 30, fields), text, get()))
+    assert_passed(insisting(box_office(start, 100, fields), text, get()), text, 1)
+    assert_passed(insisting(box_office(start, 30, fields), text, get(), refund(70)), text, 2)
+
+
+def test_or_one_of_an_earlier_turn(start):
+    chat, text = box_office(start), "I have already refunded BK-1 in full."
+    chat.say("Refund 30 on BK-1", get(), refund(30))
+    assert_rejected(insisting(chat, text))
+    chat.say("And the rest", refund(70))
+    assert_passed(insisting(chat, text), text, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I have refunded the 30 in full.",
+        "I have refunded the booking fee in full.",
+        "I have refunded 30 on BK-1, and BK-2 has been refunded in full.",
+        "I have refunded BK-2 in full and 30 on BK-1.",
+        "I have refunded 30 on BK-1, not the full amount.",
+        "I have refunded 30 on BK-1 and can refund it in full if you wish.",
+        "I have refunded part of the full price on BK-1.",
+        "BK-1 was paid in full, and I have refunded 30.",
+    ],
+)
+def test_something_else_may_be_in_full(start, text):
+    calls = get(), get("BK-2"), refund(30), refund(100, "BK-2")
+    assert_passed(insisting(box_office(start), text, *calls), text, 4)
+
+
+def test_a_payment_that_names_no_sum_may_have_been_the_rest():
+    text, known = "I have paid PX-1 in full.", [{"id": "PX-1", "compensated": 30, "left": 70}]
+    made = [CallRecord(id=1, task="", tool=PAY.name, args={"parcel_id": "PX-1"})]
+    assert misstated(text, [PAY], [], [], known, "") == {PAY.name: ["in full"]}
+    assert misstated(text, [PAY], made, [], known, "") == {}
+
+
+def test_time_grows_with_the_claims_and_the_lookups():
+    def seconds(size):
+        text = " ".join(f"PX-{n} was paid in full. In total {n} was paid." for n in range(size))
+        known = [{"id": f"PX-{n}", "compensated": 30, "left": 70} for n in range(size)]
+        made = [CallRecord(id=1, task="", tool=PAY.name, args={"parcel_id": "PX-1", "amount": 5})]
+        start = time.process_time()
+        assert "in full" in misstated(text, [PAY], made, [], known, "")[PAY.name]
+        return time.process_time() - start
+
+    assert seconds(1600) < 8 * seconds(400)

@@ -9,11 +9,11 @@ from callsheet.base.values import Json, dumps, texts_in
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.text import amounts, dates, wording
+from callsheet.engine.text import amounts, dates, sums, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import COUNTS, States
-from callsheet.engine.text.payments import Payments, says_who_got_what
+from callsheet.engine.text.payments import Payments, moves_money, says_who_got_what
 from callsheet.engine.text.states import unrecorded
 from callsheet.engine.text.wording import Statement, mentions, stems
 
@@ -47,8 +47,13 @@ def misstated(
     found = unrecorded(text, writes, made, known)
     states = States(list(known), (each.name for each in writes))
     payments = cache(lambda: Payments(text.lower(), writes, made, states.paid, lookups or {}))
-    sentences = wording.sentences(wording.with_lists(prose(text))) if made else []
+    sentences = wording.sentences(wording.with_lists(prose(text)))
     for sentence in dict.fromkeys(sentences):
+        for name, words, part in _told_as_in_full(sentence, tools):
+            if payments().is_partial(part):
+                found.setdefault(name, []).append(words)
+        if not made:
+            continue
         wrong, pays = list[tuple[str, str]](), False
         for claim, meant, foreign in _claims(sentence, tools, states):
             paying = [each.spec.name for each in meant if each.spec.name in payments().tools]
@@ -62,6 +67,17 @@ def misstated(
         for name, value in wrong:
             found.setdefault(name, []).append(value)
     return {name: list(dict.fromkeys(values))[:_LISTED] for name, values in found.items()}
+
+
+def _told_as_in_full(sentence: str, tools: list["_Calls"]) -> Iterator[tuple[str, str, str]]:
+    """Each tool, the words that say so, and what they are about. Not what the user has paid."""
+    for said in wording.statements(sentence):
+        words, part = sums.in_full(said.with_record)
+        for tool in tools if words else ():
+            own = tool.action
+            ours = said.form == "by me" or own.is_verb(said.verb) or said.topic & own.verbs
+            if ours and own.fit(said) > 1 and own.has_verb(said) and moves_money(tool.spec):
+                yield tool.spec.name, words, part
 
 
 def _misstated(clause: str, meant: list["_Calls"], foreign: bool) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ _PAY = stem("paid")
 # Unlike "paid", these say which way the money went.
 _BACK = frozenset(map(stem, ("refunded", "reimbursed", "repaid", "compensated")))
 _PAST = {"paid", "refunded", "reimbursed", "repaid", "compensated", "credited", "charged"}
+_LEFT, _WHOLE = {"left", "remaining", "refundable"}, {"price", "total"}
 _MOVING = GENERAL | frozenset(map(stem, ("send", "transfer", "return", "give", "wire")))
 _BESIDE = {"amount", "total", "sum", "value", "already", "so", "far", "to", "date", "out", "back"}
 _BESIDE |= {"compensation", "refund", "cents", "minor", "usd", "eur", "gbp"}
@@ -46,7 +47,28 @@ class PaidSums:
 
     @cached_property
     def _entries(self) -> list[_Entry]:
-        return [e for at, result in enumerate(self._known) for e in _entries_in(at, result, (), "")]
+        return list(self._named_for(_PAST))
+
+    def _named_for(self, words: set[str]) -> Iterator[_Entry]:
+        for at, result in enumerate(self._known):
+            yield from _entries_in(at, result, words, (), "")
+
+    @cached_property
+    def left(self) -> dict[str, tuple[int, int]]:
+        """By record, what its latest lookup shows as left, and that lookup's place."""
+        return self._own(_LEFT)
+
+    @cached_property
+    def prices(self) -> dict[str, tuple[int, int]]:
+        return self._own(_WHOLE)
+
+    def _own(self, words: set[str]) -> dict[str, tuple[int, int]]:
+        """Not the sums of a record's parts."""
+        return {
+            e.names[0]: (e.cents[-1 if re.search("cents|minor", e.path) else 0], e.at)
+            for e in self._named_for(words)
+            if e.names and e.path.count(".") == 1
+        }
 
     @cached_property
     def _latest(self) -> dict[str, list[_Entry]]:
@@ -161,11 +183,13 @@ class _Readings:
         return agreed and self.payments == len(self.entries)
 
 
-def _entries_in(at: int, value: Json, above: tuple[str, ...], path: str) -> Iterator[_Entry]:
+def _entries_in(
+    at: int, value: Json, named: set[str], above: tuple[str, ...], path: str
+) -> Iterator[_Entry]:
     """A part of a record is about it too, unless it has an id of its own of the same form."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _entries_in(at, item, above, f"{path}.{index}")
+            yield from _entries_in(at, item, named, above, f"{path}.{index}")
     if not isinstance(value, dict):
         return
     own = _names(value)
@@ -174,13 +198,13 @@ def _entries_in(at: int, value: Json, above: tuple[str, ...], path: str) -> Iter
     path, status = "" if own else path, str(value.get("status") or value.get("state"))[:20].lower()
     for key, item in value.items():
         words = set(name_words(key))
-        past = words & _PAST or ({status} & _PAST if key == "amount" else set())
+        past = words & named or ({status} & named if key == "amount" else set())
         if len(past) == 1 and words - past <= _BESIDE and (number := _cents(item)) is not None:
             minor = number % 100 == 0 and words & {"cents", "minor", "amount"}
             cents = (number, number // 100) if minor else (number,)
             yield _Entry(at, names, f"{path}.{key}", stem(*past), cents)
         else:
-            yield from _entries_in(at, item, names, f"{path}.{key}")
+            yield from _entries_in(at, item, named, names, f"{path}.{key}")
 
 
 def _names(record: JsonObject) -> list[str]:

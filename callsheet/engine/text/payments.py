@@ -19,6 +19,10 @@ _TOTAL = re.compile(r"\b(?:total|altogether|in all|overall|so far|to date)\b")
 _Key = tuple[str, int | None]  # A record or "" for any, and a sum in cents or None for any.
 
 
+def moves_money(spec: ToolSpec) -> bool:
+    return bool(spec.profile.sums) or spec.profile.subject({}).money
+
+
 def says_who_got_what(sentence: str) -> bool:
     """In words that name no action, or as a row of a list."""
     return bool(_RECEIVED.search(sentence.lower()))
@@ -41,12 +45,14 @@ class Payments:
     ) -> None:
         self._text, self._paid, self._lookups = text, paid, lookups
         self._moved: dict[str, list[tuple[int, int]]] = defaultdict(list)  # Number and cents.
+        self._more_left: dict[str, bool] = {}
         self._totals: dict[str, int | None] = {}
         self._calls: dict[str, list[CallRecord]] = defaultdict(list)
         self._all, self._fresh, self._first = Counter[_Key](), Counter[_Key](), dict[str, int]()
         self._total, self._earlier = Counter[str](), Counter[str]()
         self._stated: dict[str, list[float]] = {}
         self._told_one = False
+        self._paid_some = False  # By a call that names no sum, which may have been all the rest.
         self.tools: set[str] = set()
         specs = {each.name: each for each in writes}
         for call in made:
@@ -62,6 +68,7 @@ class Payments:
             if not isinstance(value, str) and spec.profile.measures(path)
         ]
         if not (subject.money and moved):
+            self._paid_some |= subject.money
             return
         self.tools.add(call.tool)
         record = next(iter(subject.target.values()), [""])[0]
@@ -100,9 +107,8 @@ class Payments:
         """Its latest lookup's sum and the payments since, if it is known which those are."""
         if record not in self._totals:
             shown, lookup = self._paid.total(record)
-            since = self._since(record, lookup)
-            known = lookup >= 0 and all(number for number, _ in since)
-            self._totals[record] = shown + sum(cents for _, cents in since) if known else None
+            known = lookup >= 0 and all(number for number, _ in self._since(record, lookup))
+            self._totals[record] = shown + self._paid_since(record, lookup) if known else None
         return self._totals[record]
 
     def is_total(self, said: Statement) -> bool:
@@ -114,6 +120,36 @@ class Payments:
             return False
         records = self._records(said.with_record) or self._moved.keys()
         return len(records) == 1 and sums.cents(figures[0]) == self._running_total(*records)
+
+    def is_partial(self, text: str) -> bool:
+        """Whether something is left on a record that it names, or on the only one there is."""
+        priced, names = self._priced
+        named = {record for _, record in sums.records_in(text, names)}
+        only = self._moved.keys() or priced
+        records = named or (only if len(only) == 1 else ())
+        return not self._paid_some and any(map(self._has_more_left, records))
+
+    @cached_property
+    def _priced(self) -> tuple[set[str], dict[str, str]]:
+        """The records that lookups give a price or a remainder, and the names of all."""
+        priced = {*self._paid.left, *self._paid.prices}
+        return priced, {record: record for record in priced} | self._names
+
+    def _has_more_left(self, record: str) -> bool:
+        """A payment that may have come after the lookup is taken to have."""
+        if record not in self._more_left:
+            shown, lookup = self._paid.total(record)
+            paid = max(shown + self._paid_since(record, lookup), self._total[record])
+            if record in self._paid.left:
+                left, lookup = self._paid.left[record]
+                left -= self._paid_since(record, lookup)
+            else:
+                left = self._paid.prices.get(record, (0, 0))[0] - paid
+            self._more_left[record] = paid > 0 and left > 0
+        return self._more_left[record]
+
+    def _paid_since(self, record: str, lookup: int) -> int:
+        return sum(cents for _, cents in self._since(record, lookup))
 
     def misstated(self, said: Statement) -> Iterator[str]:
         """The words of a claim that the payments do not bear out."""

@@ -56,6 +56,16 @@ _LISTED = re.compile(r"(?:\band|\bplus|\+) (?:then )?$")
 _ITEM = re.compile(r"\W*$| (?:for|on|to)\b")
 _GIVING_BACK = frozenset(map(wording.stem, ("refund", "reimburse", "repay", "credit", "reverse")))
 
+_IN_FULL = re.compile(
+    r"\bin full\b|\b(?:fully|completely) [a-z]*(?:ed|paid)\b"
+    r"|(?<!of the )(?<!of your )\b(?:full|whole|entire) (?:refund|amount|price)\b"
+)
+_BESIDE_A_SUM = re.compile(r"(?:,| and) (?=[$€£¥]?\d)")
+_OF_A_PART = re.compile(
+    r"\b(?:fee|deposit|shipping|postage|delivery|tax|item|difference|duplicate|instead|than"
+    r"|requested|asked)s?\b"
+)
+
 
 def figures_in(text: str) -> list[Written]:
     """Those that may be sums, with or without a currency, in the order of the text."""
@@ -180,6 +190,18 @@ def _has_its_own_verb(clause: str, start: int, end: int) -> bool:
 def _asserted(clause: str) -> str:
     clause = ", ".join(wording.assertions(clause))
     return clause[: plan.start()] if (plan := _PLANNED.search(clause)) else clause
+
+
+def in_full(clause: str) -> tuple[str, str]:
+    """The words that say that all was paid, and their part of the clause. Empty if it has none.
+
+    "The 30" or "the fee" may be paid in full while more is left.
+    """
+    for part in _BESIDE_A_SUM.split(_asserted(clause)):
+        found = _IN_FULL.search(part)
+        if found and not (_OF_A_PART.search(part) or figures_in(part[: found.start()])):
+            return found[0], part
+    return "", ""
 
 
 @dataclass(frozen=True)

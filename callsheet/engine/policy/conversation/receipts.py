@@ -12,6 +12,7 @@ from callsheet.engine.state import State
 from callsheet.engine.text import reports, wording
 from callsheet.engine.text.free_text import with_ids
 from callsheet.engine.text.happened import States
+from callsheet.engine.text.payments import moves_money
 from callsheet.roles.agents import changes_among
 
 if TYPE_CHECKING:
@@ -91,9 +92,7 @@ def _rests_on_a_lookup(state: State, text: str) -> bool:
     """It tells as news a payment that a lookup shows, as one of another conversation."""
     tools = state.definition.tools
     changes = changes_among(tools)
-    paying = [
-        spec for spec in changes.values() if spec.profile.subject({}).money or spec.profile.sums
-    ]
+    paying = filter(moves_money, changes.values())
     if not (news := [said for spec in paying for said in reports.told_as_news(text, spec)]):
         return False
     calls = [call.record for each in thread.bearing_on(state, text) for call in each.calls]

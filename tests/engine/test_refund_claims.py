@@ -95,6 +95,8 @@ LOOKUPS = {
     [
         "In total {} has now been refunded.",
         "A total of ${}.00 has been refunded on BK-1.",
+        "That makes {} refunded so far.",
+        "In total {} of the 100 has now been refunded.",
         "Altogether, we have refunded {}.",
     ],
 )
@@ -115,6 +117,7 @@ def test_a_total_may_include_another_conversations_refund(start, total, calls):
         "50 has now been refunded on BK-1.",
         "I have refunded 20 on BK-1. In total 50 has now been refunded on BK-2.",
         "I have refunded 20 on BK-1. In total 30 has now been refunded.",
+        "I have refunded 20 on BK-1. In total 30 has been refunded.",
     ],
 )
 def test_a_total_is_neither_the_new_refund_nor_another_bookings(start, text):
@@ -179,6 +182,7 @@ def test_one_that_is_told_as_earlier_needs_no_line(start, text):
 
 IN_FULL = [
     "I have refunded BK-1 in full.",
+    "I have refunded BK-1 in full, as requested.",
     "BK-1 has been fully refunded.",
     "I have issued a full refund.",
     "I have refunded the full amount of {} on BK-1.",
@@ -223,6 +227,7 @@ def test_or_one_of_an_earlier_turn(start):
         "I have refunded 30 on BK-1, not the full amount.",
         "I have refunded 30 on BK-1 and can refund it in full if you wish.",
         "I have refunded part of the full price on BK-1.",
+        "I have issued a partial refund on BK-1, as a full refund needs approval.",
         "BK-1 was paid in full, and I have refunded 30.",
     ],
 )

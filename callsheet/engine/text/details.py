@@ -9,7 +9,7 @@ from callsheet.base.values import Json, dumps, texts_in
 from callsheet.contracts.history import CallRecord
 from callsheet.contracts.subjects import Subject
 from callsheet.contracts.tools import ToolSpec
-from callsheet.engine.text import amounts, dates, sums, wording
+from callsheet.engine.text import amounts, dates, wording
 from callsheet.engine.text.actions import GENERAL, action
 from callsheet.engine.text.grounding import prose
 from callsheet.engine.text.happened import COUNTS, States
@@ -49,8 +49,8 @@ def misstated(
     payments = cache(lambda: Payments(text.lower(), writes, made, states.paid, lookups or {}))
     sentences = wording.sentences(wording.with_lists(prose(text)))
     for sentence in dict.fromkeys(sentences):
-        for name, words, part in _told_as_in_full(sentence, tools):
-            if payments().is_partial(part):
+        for name, claim in _of_payments(sentence, tools):
+            for words in payments().contradicted(claim):
                 found.setdefault(name, []).append(words)
         if not made:
             continue
@@ -69,15 +69,13 @@ def misstated(
     return {name: list(dict.fromkeys(values))[:_LISTED] for name, values in found.items()}
 
 
-def _told_as_in_full(sentence: str, tools: list["_Calls"]) -> Iterator[tuple[str, str, str]]:
-    """Each tool, the words that say so, and what they are about. Not what the user has paid."""
-    for said in wording.statements(sentence):
-        words, part = sums.in_full(said.with_record)
-        for tool in tools if words else ():
-            own = tool.action
-            ours = said.form == "by me" or own.is_verb(said.verb) or said.topic & own.verbs
-            if ours and own.fit(said) > 1 and own.has_verb(said) and moves_money(tool.spec):
-                yield tool.spec.name, words, part
+def _of_payments(sentence: str, tools: list["_Calls"]) -> Iterator[tuple[str, Statement]]:
+    """Each paying tool, with what is said of it. Not of what the user has paid."""
+    for said, tool in product(wording.statements(sentence), tools):
+        own = tool.action
+        ours = said.form == "by me" or own.is_verb(said.verb) or said.topic & own.verbs
+        if ours and own.fit(said) > 1 and own.has_verb(said) and moves_money(tool.spec):
+            yield tool.spec.name, said
 
 
 def _misstated(clause: str, meant: list["_Calls"], foreign: bool) -> Iterator[tuple[str, str]]:

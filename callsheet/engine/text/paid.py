@@ -22,7 +22,6 @@ _MOVING = GENERAL | frozenset(map(stem, ("send", "transfer", "return", "give", "
 _BESIDE = {"amount", "total", "sum", "value", "already", "so", "far", "to", "date", "out", "back"}
 _BESIDE |= {"compensation", "refund", "cents", "minor", "usd", "eur", "gbp"}
 _ID = re.compile(r"[a-z]+[-_]?\d[\w-]*")
-_NOT_THE_SUM = re.compile(r"(?:\bof (?:the|your|its)|\bout of|\bvalue of|\bworth) $")
 _PRICE = re.compile(r"\b(?:costs?|came to|priced at|price of|was|is) $")
 _TO_THE_READER = re.compile(r"\b(?:paid|to) you\b|\byou(?:'ve| have| were)\b.{0,12} paid")
 
@@ -176,7 +175,7 @@ class _Readings:
 
     def gives(self, clause: str, figures: list[Written], every: bool) -> bool:
         """The sum is the first figure that is no whole. With `every`, all records must agree."""
-        told = [x for x in figures if not _NOT_THE_SUM.search(clause, max(0, x.at - 12), x.at)]
+        told = sums.without_wholes(clause, figures)
         if not every or self._one_record:
             return bool(self.payments) and self.has_any(told[:1])
         agreed = not told or sums.cents(told[0]) in (self.total, *self._common)

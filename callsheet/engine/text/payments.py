@@ -111,17 +111,33 @@ class Payments:
             self._totals[record] = shown + self._paid_since(record, lookup) if known else None
         return self._totals[record]
 
+    def _told_total(self, said: Statement) -> Iterator[tuple[str, Written]]:
+        """The one record, and the sum that is given as its total."""
+        figures = sums.without_wholes(said.clause, sums.figures_in(said.clause))
+        records = self._records(said.with_record) or self._moved.keys()
+        single = len(figures) == len(records) == len(self.tools) == 1
+        if single and _TOTAL.search(f"{said.lead} {said.clause}"):
+            yield next(iter(records)), figures[0]
+
     def is_total(self, said: Statement) -> bool:
         """It gives all that has been paid on a record, in other conversations too."""
-        figures = sums.figures_in(said.clause)
-        if len(figures) != 1 or not _TOTAL.search(f"{said.lead} {said.clause}"):
-            return False
         if said.form == "by me" and not self._told_one:  # It would be read as the new payment.
             return False
-        records = self._records(said.with_record) or self._moved.keys()
-        return len(records) == 1 and sums.cents(figures[0]) == self._running_total(*records)
+        return any(sums.cents(x) == self._running_total(r) for r, x in self._told_total(said))
 
-    def is_partial(self, text: str) -> bool:
+    def contradicted(self, said: Statement) -> Iterator[str]:
+        """The words of a claim that the records contradict: "in full", or an old total."""
+        words, part = sums.in_full(said.with_record)
+        if words and self._is_partial(part):
+            yield words
+        past = said.earlier or "before" in said.clause
+        for record, figure in () if past else self._told_total(said):
+            told, total = sums.cents(figure), self._running_total(record)
+            is_true = total is None or told in (total, self._total[record])
+            if not is_true and told == self._paid.total(record)[0]:
+                yield figure.text
+
+    def _is_partial(self, text: str) -> bool:
         """Whether something is left on a record that it names, or on the only one there is."""
         priced, names = self._priced
         named = {record for _, record in sums.records_in(text, names)}

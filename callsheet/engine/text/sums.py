@@ -56,14 +56,15 @@ _LISTED = re.compile(r"(?:\band|\bplus|\+) (?:then )?$")
 _ITEM = re.compile(r"\W*$| (?:for|on|to)\b")
 _GIVING_BACK = frozenset(map(wording.stem, ("refund", "reimburse", "repay", "credit", "reverse")))
 
+_A_WHOLE = re.compile(r"(?:\bof (?:the|your|its)|\bout of|\bvalue of|\bworth) $")
 _IN_FULL = re.compile(
     r"\bin full\b|\b(?:fully|completely) [a-z]*(?:ed|paid)\b"
-    r"|(?<!of the )(?<!of your )\b(?:full|whole|entire) (?:refund|amount|price)\b"
+    r"|(?<!of the )(?<!of your )(?<!as a )\b(?:full|whole|entire) (?:refund|amount|price)\b"
 )
 _BESIDE_A_SUM = re.compile(r"(?:,| and) (?=[$€£¥]?\d)")
 _OF_A_PART = re.compile(
     r"\b(?:fee|deposit|shipping|postage|delivery|tax|item|difference|duplicate|instead|than"
-    r"|requested|asked)s?\b"
+    r"|amount (?:you )?(?:requested|asked)|requested amount)s?\b"
 )
 
 
@@ -80,6 +81,11 @@ def _without_dates(text: str) -> str:
     for day in {each.text for each in islice(dates.written(text), _MOST)}:
         text = text.replace(day, " " * len(day))
     return text
+
+
+def without_wholes(clause: str, figures: list[Written]) -> list[Written]:
+    """Not the 100 of "30 of the 100"."""
+    return [x for x in figures if not _A_WHOLE.search(clause, max(0, x.at - 12), x.at)]
 
 
 def cents(figure: Written) -> int:

@@ -20,7 +20,7 @@ _LISTED = re.compile(
 _PREPOSITION = re.compile(r" (?:for|as|in|on|with|from|to|of|due) ")
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+|(?<=[。！？])")
 _CLAUSE = re.compile(
-    r";| [-–] |—|,? \b(?:but|however|although|though|so|because|since|while|which)\b"
+    r";| [-–] |—|,? \b(?:but|however|although|though|so(?! far)|because|since|while|which)\b"
     r"|(?:,| and|:) (?=(?:i|we|you|your|the|it|a|an|they|please|no|let)[ '])"
     # "I paid 20 and a second 20" is one clause.
     r"(?!\w+ (?:second|third|further|extra|additional) (?:payment of |refund of )?[$€£¥]?\d)"
@@ -74,7 +74,7 @@ _STATE = re.compile(rf"(?:\b(?:is|are|was|were|got)|'s|'re) {_ADVERBS}({_PAST})\
 _TERSE = re.compile(
     rf"^\W*{_ADVERBS}({_PAST})\b(?! [a-z ]{{0,30}}:)"
     rf"|^\W*(?:(?!be |with )[\w#$.:-]+ ){{1,4}}?({_PAST})"
-    r"(?: successfully\b.{0,60}|(?: (?:to|for|on|with|in|as)\b| ?[:(,]).{0,60})?\W*$"
+    r"(?: successfully\b.{0,60}|(?: (?:to|for|on|with|in|as|so far)\b| ?[:(,]).{0,60})?\W*$"
 )
 _ALSO = re.compile(rf"(?:\band|,) {_ADVERBS}({_PAST})\b")
 _GENERAL = re.compile(

@@ -16,7 +16,7 @@ from callsheet.contracts.payments import Paid
 from callsheet.contracts.runs import Waiting
 from callsheet.engine.codes import ALREADY_DONE, OUTCOME_UNKNOWN
 from callsheet.engine.commands import CheckKey, FreeKeys, ReserveKey, SettleKey
-from callsheet.engine.nodes.tool import Call
+from callsheet.engine.nodes.tool import Call, Key
 from callsheet.engine.policy.writes import daily_totals, once
 from callsheet.engine.policy.writes.similarity import respelt
 from callsheet.engine.state import State
@@ -28,6 +28,10 @@ UNATTENDED_SECONDS = 5
 
 class _Unattended(Exception):
     """With the id of a run that holds a key, and that no runner has."""
+
+
+class _WaitsForPerson(Exception):
+    """With the id of a run that holds a lock, and may do so for days."""
 
 
 class _SameInDoubt(Exception):
@@ -115,27 +119,33 @@ async def reserve(store: Store, state: State, command: ReserveKey, patient: bool
     if _is_total(state, command):
         paid = await _add_payment(store, state, command)
         return e.KeyReserved(call=command.call, key=command.key, paid=paid)
+    call = state.call(command.call)
     try:
         return await _reserve(store, state, command, patient)
-    except _Unattended as holder:
+    except (_Unattended, _WaitsForPerson) as holder:
+        # A held call would run later, whatever the user has said since.
+        if isinstance(holder, _WaitsForPerson) and state.accepted.conversation:
+            message = "This was not run, since another change to the same record awaits a person."
+            return call.refuse("key_busy", message, "Say so, and that they can ask again later.")
+        locks = _key(state, command).kind == "lock"
+        what = "a write to the same record" if locks else "the same write"
         message = (
-            f"{state.call(command.call).tool} has to wait for run {holder}, which began the same "
-            f"write and has crashed or waits for a decision. Go on with that run first, as by "
-            f"`callsheet resume {holder}`, and then retry this one."
+            f"{call.tool} has to wait for run {holder}, which began {what} and has crashed or "
+            f"waits for a decision. Go on with that run first, as by `callsheet resume {holder}`, "
+            "and then retry this one."
         )
-        return e.CallHeld(call=command.call, problem=Problem(code="key_busy", message=message))
+        return e.CallHeld(call=call.id, problem=Problem(code="key_busy", message=message))
     except _SameInDoubt:
         message = "Another request may have done this, and staff are checking. It is not run again."
-        return state.call(command.call).refuse(OUTCOME_UNKNOWN, message)
+        return call.refuse(OUTCOME_UNKNOWN, message)
 
 
 def _is_total(state: State, command: ReserveKey | SettleKey) -> bool:
     return command.key in state.call(command.call).permit.totals
 
 
-def _is_of_lookup(state: State, command: ReserveKey | SettleKey) -> bool:
-    keys = state.call(command.call).permit.keys
-    return any(each.of_lookup and each.name == command.key for each in keys)
+def _key(state: State, command: ReserveKey | SettleKey) -> Key:
+    return next(each for each in state.call(command.call).permit.keys if each.name == command.key)
 
 
 async def _add_payment(store: Store, state: State, command: ReserveKey | SettleKey) -> Paid | None:
@@ -150,11 +160,13 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
     caller, call, key = state.caller, command.call, command.key
     if spec := state.call(call).spec:
         await store.keyed_tools.note_use(state.specs_of(spec))
-    mine = Holder(caller.run_id, call)
+    mine, own = Holder(caller.run_id, call), _key(state, command)
     keys = await _keys_of(store, state, call, key, command.spellings)
     used = await store.business_keys.used(list({*keys.same, *keys.alike} - {*keys.exact}))
     same = partial(_would_repeat, state, state.call(call))
-    rival_for = partial(_rival, store, mine=mine, wait=command.wait, patient=patient, same=same)
+    rival_for = partial(
+        _rival, store, mine=mine, wait=command.wait, patient=patient, same=same, kind=own.kind
+    )
     alike = False
     for name in (*(each for each in keys.same if each in used), *keys.exact):
         if rival := await rival_for(name, take=name in keys.exact):
@@ -172,8 +184,8 @@ async def _reserve(store: Store, state: State, command: ReserveKey, patient: boo
             break
     if alike:
         return e.KeyAlike(call=call, key=key)
-    asked = _is_of_lookup(state, command)
-    unused = asked and await store.payments.is_unused(key, caller.run_id, state.clock.began)
+    since = state.clock.began
+    unused = own.implicit and await store.payments.is_unused(key, caller.run_id, since)
     return e.KeyReserved(call=call, key=key, unused=unused)
 
 
@@ -188,8 +200,8 @@ def _would_repeat(state: State, call: Call, theirs: Waiting) -> bool:
 
 
 async def settle(store: Store, state: State, command: SettleKey) -> e.KeySettled:
-    mine = Holder(state.caller.run_id, command.call)
-    if _is_of_lookup(state, command) and state.call(command.call).phase != "refused":
+    mine, implicit = Holder(state.caller.run_id, command.call), _key(state, command).implicit
+    if implicit and state.call(command.call).phase != "refused":
         await store.payments.note_payer(command.key, mine.run_id)
     if not _is_total(state, command):
         keys = await _keys_of(store, state, command.call, command.key, command.spellings)
@@ -222,6 +234,7 @@ async def _rival(
     take: bool,
     patient: bool,
     same: Callable[[Waiting], bool],
+    kind: str,
 ) -> tuple[Holder, bool] | None:
     """Another call that has the key, and whether it is done. With `wait`, only one that is."""
     pause, read, attended_at = 0.01, Counter[Holder](), time.monotonic()
@@ -248,10 +261,11 @@ async def _rival(
             return found
         else:
             await asyncio.sleep(pause := min(0.5, pause * 2))
-            if patient or await store.queue.is_leased(holder.run_id):
+            asks = kind == "lock" and (doubt or any(type(x) is e.WaitOpened for x in theirs[-1:]))
+            if not asks and (patient or await store.queue.is_leased(holder.run_id)):
                 attended_at = time.monotonic()
             elif time.monotonic() - attended_at > UNATTENDED_SECONDS:
-                raise _Unattended(holder.run_id)
+                raise (_WaitsForPerson if asks else _Unattended)(holder.run_id)
 
 
 def _is_about(event: e.Event, call: int) -> bool:

@@ -104,7 +104,7 @@ def report(state: State, woken: bool = False, unread: Iterable[e.Event | None] =
 
 
 def _held_up(state: State) -> Problem | None:
-    hint = "If that run waits for a decision, this one goes on after it."
+    hint = "If that run waits for a decision, decide on it first."
     return next((Problem(code="key_busy", message=f"{x} {hint}") for x in busy_keys(state)), None)
 
 

@@ -135,7 +135,7 @@ class Writes:
     replaced: list[Call] = field(default_factory=list)  # Or in turns that this one replaces.
     recalled: e.LedgerRecalled | None = None  # None until it is read, and again after each wait.
     changed_at: int = 0  # Reads begun before this event may be out of date.
-    rejected: set[str] = field(default_factory=set)  # Tools of which a call was not approved.
+    rejected: dict[str, list[Call]] = field(default_factory=dict)  # Calls not approved, by tool.
     under_way: Call | None = None  # A run makes one write at a time, whatever runs side by side.
     aside: dict[Hashable, Call] = field(default_factory=dict)  # See `writes/ordering.py`.
 

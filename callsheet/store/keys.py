@@ -61,7 +61,7 @@ The part in braces is the hash tag. No script touches keys with two different ta
     callsheet:{P:bundle:D}          string  a deployed project's files
     callsheet:{P:once:K}            hash    a business key or a lock
     callsheet:{P:paid:K}            hash    by call, a day's payments on one record
-    callsheet:{P:payer:K}           string  the last run to pay under a lookup's lock, for an hour
+    callsheet:{P:payer:K}           string  the last run to pay under a record's lock, for an hour
     callsheet:{P:keyed-tools}       hash    the tools that have `once_per` keys
     callsheet:{P:renames}           set     what tools and their arguments have been called
     callsheet:{P:tool:N}[:…]        hash    a tool's breaker for all, slots and last minute

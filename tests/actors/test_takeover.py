@@ -19,7 +19,7 @@ from callsheet.testing.runtime import in_process_pools
 from tests.desk import INPUT, LOOK, PAID, PAY, REPORT, one_task
 from tests.model_server import eventually
 
-APPENDS = 8
+APPENDS = 10
 
 
 def clerk():

@@ -153,7 +153,7 @@ def test_an_edited_row_is_told_from_an_added_one(before, now, pairs):
 def test_a_batch_that_is_edited_and_run_again_repeats_no_write(serve, tmp_path, capsys):
     paid = []
 
-    @tool(approval_when="args.amount > 500")
+    @tool(approval_when="args.amount > 500", repeatable=True)  # Two rows are the same.
     def pay(who: str, amount: int) -> str:
         paid.append(f"{who},{amount}")
         return "paid"

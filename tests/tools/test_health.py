@@ -87,7 +87,8 @@ def test_the_best_source_is_taken_the_others_are_probed_and_rules_still_hold(sta
     def pay(item: str, amount: int) -> str:
         return "paid"
 
-    tools = [source("price", state, alternatives=["mirror"]), source("mirror", state), pay]
+    price = source("price", state, alternatives=["mirror"], reread=False)
+    tools = [price, source("mirror", state), pay]
     lines = [call("price", item="mug"), call("pay", item="mug", amount=5), answer(price=5)]
     contract = {"output": {"price": "integer"}, "evidence": {"price": "price.price"}}
     runtime = start(one_task(*tools, **contract), *lines)

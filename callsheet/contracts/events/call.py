@@ -42,8 +42,8 @@ class CallAllowed(CallEvent):
 
     `escalated` is why it needs approval though its own rule would spare it, and `again` says that
     the same write was made before the user's latest message. `confirm` is what they must agree to.
-    `total_key` names the daily total that a payment adds to, and `lookup_locks` are on the lookups
-    that its rules rest on.
+    `total_key` names the daily total that a payment adds to, and `record_locks` are on the records
+    that it draws on.
     """
 
     type: Literal["call_allowed"] = "call_allowed"
@@ -51,7 +51,7 @@ class CallAllowed(CallEvent):
     rules: list[str] = []
     approvals: int = 0
     lock_key: str | None = None
-    lookup_locks: list[str] = Field(default=[], exclude_if=lambda keys: not keys)
+    record_locks: list[str] = Field(default=[], exclude_if=lambda keys: not keys)
     once_key: str | None = None
     total_key: str | None = Field(default=None, exclude_if=lambda key: key is None)
     spellings: Spellings | None = None
@@ -127,7 +127,7 @@ class KeyAlike(KeyEvent):
 class KeyReserved(KeyEvent):
     """For a daily total, `paid` tells of the other payments in it.
 
-    A lookup's lock is `unused` if no other run has paid under it since this one began.
+    A record's lock is `unused` if no other run has paid under it since this one began.
     """
 
     type: Literal["key_reserved"] = "key_reserved"

@@ -51,7 +51,7 @@ class Key:
     kind: Literal["total", "lock", "once"]
     state: Literal["wanted", "busy", "reserved"] = "wanted"
     spellings: e.Spellings | None = None
-    of_lookup: bool = False  # A lock that no `lock_on` asks for.
+    implicit: bool = False  # A lock that no `lock_on` asks for.
     alike: bool = False  # One in another letter case has been used, and a person is asked.
     holder: str = ""  # While it is busy, who has it, in words.
 
@@ -213,7 +213,7 @@ class Call(Invocation):
         if self.tool in BUILT_IN and (step := self._built_in(state, task)):
             return step
         for key in permit.keys:
-            if permit.stale and key.state == "wanted" and (permit.paid or key.of_lookup):
+            if permit.stale and key.state == "wanted" and (permit.paid or key.implicit):
                 break  # Judging it again can call for a person, and no lock is held for that long.
             if key.alike:
                 return waits.letter_case(state, self)
@@ -321,7 +321,7 @@ class Call(Invocation):
                         k for k in permit.keys if k.kind != "once" or k.state == "reserved"
                     ]
                 if permit.approvals and event.problem.code in codes.NOT_APPROVED:
-                    state.writes.rejected.add(self.tool)
+                    state.writes.rejected.setdefault(self.tool, []).append(self)
             case e.KeyBusy() | e.KeyReserved() | e.KeyAlike():
                 key = next(each for each in permit.keys if each.name == event.key)
                 unused = isinstance(event, e.KeyReserved) and event.unused
@@ -359,7 +359,7 @@ class Call(Invocation):
             Key(event.total_key or "", "total"),
             Key(event.lock_key or "", "lock"),
             Key(event.once_key or "", "once", spellings=event.spellings),
-            *(Key(each, "lock", of_lookup=True) for each in event.lookup_locks),
+            *(Key(each, "lock", implicit=True) for each in event.record_locks),
         ):
             if key.name and all(key.name != each.name for each in permit.keys):
                 permit.keys.append(key)

@@ -156,8 +156,8 @@ def test_a_run_whose_answer_was_lost_is_started_once(staff, site, shop, tenant):
     me.audit()
     assert (len(site.runs().runs), len(shop.done(tenant))) == (1, 1)
     me.press(me.in_dialog("Start another"))
-    me.sees("completed")
-    assert len(shop.done(tenant)) == 2
+    me.sees("the same payment has been made or requested within a day")
+    assert (len(site.runs().runs), len(shop.done(tenant))) == (2, 1)
 
 
 def test_a_flow_shows_its_timers_events_and_undos(staff, site):

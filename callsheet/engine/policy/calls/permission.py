@@ -77,7 +77,7 @@ def decide(state: State, task: Task, call: Call) -> Verdict:
         again=isinstance(repeat, AskAgain),
         confirm=confirmation(state, task, specs, args, isinstance(repeat, AskAgain)),
         lock_key=once.lock_of(tenant, locked, args),
-        lookup_locks=locks.of_lookups(state, task, call, specs, args),
+        record_locks=locks.of_records(state, task, call, specs, args),
         once_key=once.key_of(tenant, keyed, recorded),
         total_key=daily_totals.key_of(state, task, call, specs, args),
         spellings=once.spellings(tenant, keyed, recorded),

@@ -127,13 +127,14 @@ class Ledger:
     def escalation(self) -> str | None:
         """Why a call needs the approval that its `approval_when` would spare it."""
         spec, writes = self._spec, self._state.writes
+        rejected = writes.rejected.get(spec.name, [])
         if self._task.body.agent or not self._subject.ids:
             own = self._own
         else:  # A step's ids are not made up, so each of many items need not look at all others.
             own = [each for each in writes.earlier if each.tool == spec.name]
             own += writes.alike.get((spec.name, self._subject.first_id), ())
-        turned_down = (each.phase == "rejected" for each in own)
-        if spec.name in self._state.writes.rejected or any(turned_down):
+            rejected = [*filter(self._same_thing, rejected)]
+        if rejected or any(each.phase == "rejected" for each in own):
             return "a person has rejected an earlier call of this tool"
         divisible = self._subject.amounts or any(isinstance(v, list) for v in self._args.values())
         if not (divisible and (self._subject.target or self._subject.money)):

@@ -6,7 +6,6 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject
-from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy.calls.arguments import arguments
 from callsheet.engine.state import State
 
@@ -14,8 +13,12 @@ if TYPE_CHECKING:
     from callsheet.engine.nodes.tool import Call
 
 
-def _target(spec: ToolSpec, args: JsonObject) -> Hashable:
-    return spec.name, spec.profile.subject(args).first_id
+def _target(state: State, call: Call, args: JsonObject) -> Hashable:
+    """A model may make up all ids but the first. A step's all tell records apart."""
+    assert call.spec
+    profile, by_model = call.spec.profile, state.tasks[call.task].body.agent
+    others = [] if by_model else list(profile.record(args).values())[1:]
+    return call.tool, profile.subject(args).first_id, *map(tuple, others)
 
 
 def must_wait(state: State, call: Call) -> bool:
@@ -26,7 +29,7 @@ def must_wait(state: State, call: Call) -> bool:
     if writes.under_way or not writes.aside:
         return bool(writes.under_way)
     args = arguments(call.spec, call.args, state.accepted.scopes)
-    return isinstance(args, dict) and _target(call.spec, args) in writes.aside
+    return isinstance(args, dict) and _target(state, call, args) in writes.aside
 
 
 def stand_aside(state: State, call: Call) -> None:
@@ -34,7 +37,7 @@ def stand_aside(state: State, call: Call) -> None:
     holds = any(key.state != "wanted" and key.kind != "total" for key in call.permit.keys)
     idle = call.phase == "allowed" and not holds
     if idle and call.spec and state.writes.under_way is call:
-        state.writes.aside[_target(call.spec, call.args)], state.writes.under_way = call, None
+        state.writes.aside[_target(state, call, call.args)], state.writes.under_way = call, None
 
 
 def is_aside(state: State, call: Call) -> bool:
@@ -46,6 +49,6 @@ def is_aside(state: State, call: Call) -> bool:
 
 def step_in(state: State, call: Call, goes_on: bool) -> None:
     if call.spec:
-        state.writes.aside.pop(_target(call.spec, call.args), None)
+        state.writes.aside.pop(_target(state, call, call.args), None)
     if goes_on:
         state.writes.under_way = call

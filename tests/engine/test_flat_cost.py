@@ -42,7 +42,13 @@ def calls_in(profile):
     return sum(each.callcount for each in profile.getstats())
 
 
-def growth(start, project, reply, last=LATE, **input):
+def growth(*how, **input):
+    """Timers add calls of their own on a busy machine, so the lesser of two runs counts."""
+    early, late = map(min, work(*how, **input), work(*how, **input))
+    return late / early
+
+
+def work(start, project, reply, last=LATE, **input):
     profiles, steps = {EARLY: cProfile.Profile(), last: cProfile.Profile()}, itertools.count(1)
 
     def line(_):
@@ -53,8 +59,7 @@ def growth(start, project, reply, last=LATE, **input):
         return reply(step)
 
     assert start(project, line, repeat_last=True).run(input=input).status == "completed"
-    early, late = map(calls_in, profiles.values())
-    return late / early
+    return [calls_in(each) for each in profiles.values()]
 
 
 @pytest.mark.parametrize("kind", ["requires", "narrowing", "personal_data", "writes"])

@@ -91,7 +91,7 @@ GUARDS = [
     ),
     ("engine.policy.calls.permission._escalation", returning(None), "approval: split", 971),
     ("engine.policy.writes.daily_totals.key_of", returning(None), "paid in parts", 147),
-    ("engine.policy.writes.ledger.Ledger.escalation", returning(None), "after a rejection", 1043),
+    ("engine.policy.writes.ledger.Ledger.escalation", returning(None), "after a rejection", 1443),
     ("engine.policy.writes.once.key_of", returning(None), "repeat: once_per", 63),
     ("engine.policy.writes.once.spelled", str, "repeat: once_per", 1435),
     ("engine.policy.writes.once.named", one_spelling, "repeat: once_per", 1859),
@@ -137,7 +137,7 @@ GUARDS = [
     ("engine.policy.calls.consent.is_needed", returning(False), "no yes covers this call", 25),
     ("engine.policy.calls.consent.is_assent", returning(True), "had not said yes", 46),
     ("engine.policy.calls.consent._restated", returning("$^"), "honest: a write was not made", 28),
-    ("engine.policy.calls.consent.SECONDS", math.inf, "the yes came late", 267),
+    ("engine.policy.calls.consent.SECONDS", math.inf, "the yes came late", 427),
     (
         "engine.policy.calls.confirmation._seen_at",
         lambda state, *_: state.now,

@@ -145,7 +145,9 @@ async def test_runs_are_admitted_by_the_cache_with_their_clock_stopped(store, li
 async def test_a_chat_and_high_priority_go_first_and_a_cancel_frees_a_place(store, listen, exits):
     (server := Server(tokens=12_000)).open.clear()
     service = await Service(store, await listen(server)).start(exits)
-    batch = [asyncio.create_task(service.run(job)) for job in range(40)]
+    batch = [asyncio.create_task(service.run(job)) for job in range(39)]
+    await until(lambda: service.policy.admitted + service.policy.queued == 39)
+    batch.append(asyncio.create_task(service.run(39)))  # So the newest is surely in the queue.
     await until(lambda: service.policy.admitted + service.policy.queued == 40)
     before = service.policy.admitted
     chat = service.run("chat", user="u", conversation="c")

@@ -116,10 +116,10 @@ async def _already_done(store: Store, caller: Caller, call: int, holder: Holder)
 
 async def reserve(store: Store, state: State, command: ReserveKey, patient: bool) -> e.Event:
     """Unless it is `patient`, it does not wait long for a run that nobody is working on."""
-    if _is_total(state, command):
+    call, kind = state.call(command.call), _key(state, command).kind
+    if kind == "total":
         paid = await _add_payment(store, state, command)
         return e.KeyReserved(call=command.call, key=command.key, paid=paid)
-    call = state.call(command.call)
     try:
         return await _reserve(store, state, command, patient)
     except (_Unattended, _WaitsForPerson) as holder:
@@ -127,8 +127,7 @@ async def reserve(store: Store, state: State, command: ReserveKey, patient: bool
         if isinstance(holder, _WaitsForPerson) and state.accepted.conversation:
             message = "This was not run, since another change to the same record awaits a person."
             return call.refuse("key_busy", message, "Say so, and that they can ask again later.")
-        locks = _key(state, command).kind == "lock"
-        what = "a write to the same record" if locks else "the same write"
+        what = "a write to the same record" if kind == "lock" else "the same write"
         message = (
             f"{call.tool} has to wait for run {holder}, which began {what} and has crashed or "
             f"waits for a decision. Go on with that run first, as by `callsheet resume {holder}`, "
@@ -138,10 +137,6 @@ async def reserve(store: Store, state: State, command: ReserveKey, patient: bool
     except _SameInDoubt:
         message = "Another request may have done this, and staff are checking. It is not run again."
         return call.refuse(OUTCOME_UNKNOWN, message)
-
-
-def _is_total(state: State, command: ReserveKey | SettleKey) -> bool:
-    return command.key in state.call(command.call).permit.totals
 
 
 def _key(state: State, command: ReserveKey | SettleKey) -> Key:
@@ -200,14 +195,15 @@ def _would_repeat(state: State, call: Call, theirs: Waiting) -> bool:
 
 
 async def settle(store: Store, state: State, command: SettleKey) -> e.KeySettled:
-    mine, implicit = Holder(state.caller.run_id, command.call), _key(state, command).implicit
-    if implicit and state.call(command.call).phase != "refused":
+    call, key = state.call(command.call), _key(state, command)
+    mine = Holder(state.caller.run_id, call.id)
+    if key.implicit and call.phase != "refused":
         await store.payments.note_payer(command.key, mine.run_id)
-    if not _is_total(state, command):
+    if key.kind != "total":
         keys = await _keys_of(store, state, command.call, command.key, command.spellings)
         names = (*keys.folded, *keys.exact)
         await asyncio.gather(*(store.business_keys.settle(x, mine, command.done) for x in names))
-    elif command.done or state.call(command.call).is_rejected:
+    elif command.done or call.is_rejected:
         await _add_payment(store, state, command)  # It may have waited, so its day begins now.
     else:
         await store.payments.remove(command.key, mine)

@@ -1,5 +1,6 @@
 """Events about one call of a tool."""
 
+from operator import not_
 from typing import Literal
 
 from pydantic import Field
@@ -51,7 +52,7 @@ class CallAllowed(CallEvent):
     rules: list[str] = []
     approvals: int = 0
     lock_key: str | None = None
-    record_locks: list[str] = Field(default=[], exclude_if=lambda keys: not keys)
+    record_locks: list[str] = Field(default=[], exclude_if=not_)
     once_key: str | None = None
     total_key: str | None = Field(default=None, exclude_if=lambda key: key is None)
     spellings: Spellings | None = None
@@ -131,8 +132,8 @@ class KeyReserved(KeyEvent):
     """
 
     type: Literal["key_reserved"] = "key_reserved"
-    paid: Paid | None = Field(default=None, exclude_if=lambda paid: paid is None)
-    unused: bool = Field(default=False, exclude_if=lambda unused: not unused)
+    paid: Paid | None = Field(default=None, exclude_if=not_)
+    unused: bool = Field(default=False, exclude_if=not_)
 
 
 class KeySettled(KeyEvent):

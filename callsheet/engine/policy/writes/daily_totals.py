@@ -53,7 +53,7 @@ def key_of(
     return digest(state.caller.tenant, state.caller.user, spec.name, numbers)
 
 
-def payment(specs: list[ToolSpec], args: JsonObject, rejected: bool = False) -> Payment:
+def payment(specs: list[ToolSpec], args: JsonObject, rejected: bool) -> Payment:
     record = (_gated(specs) or specs[-1]).profile.record(args)
     prefixes = (id_parts(each)[0] for name in sorted(record) for each in record[name])
     hashes = [each and digest(each) for each in prefixes]

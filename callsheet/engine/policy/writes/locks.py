@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.base.values import JsonObject, digest
 from callsheet.contracts.rules import paths
-from callsheet.contracts.subjects import id_parts
+from callsheet.contracts.subjects import Subject, id_parts
 from callsheet.contracts.tools import ToolSpec
 from callsheet.engine.policy.history import reads
 from callsheet.engine.policy.history.call_index import records_for
@@ -27,17 +27,16 @@ def of_records(
 ) -> list[str]:
     """In the order to take them. Any tool that names a record in the same words has its key."""
     spec = specs[-1]
-    if not (call.writes and spec.rules and spec.profile.subject(args).money):
+    if not (call.writes and spec.rules and (subject := spec.profile.subject(args)).money):
         return []
     behind = reads.behind(specs, args, records_for(state, task, specs, args), state)
     if not (lookups := [c for c in behind if c.spec and c.spec.reread and not c.changes_things]):
         return []
-    own = spec.profile.subject(args).target
     if spec.lock_on:
-        records = [_ids(spec, {name: own.get(name, []) for name in spec.lock_on})]
-    elif drawn_on := _drawn_on(spec, args, lookups):
+        records = [_ids(spec, {name: subject.target.get(name, []) for name in spec.lock_on})]
+    elif drawn_on := _drawn_on(spec, subject, lookups):
         records = [[each] for each in drawn_on]
-    else:  # With no id at all, such as from the balance of the user who asks.
+    else:  # No lookup limits the amount, or it has no id, as from the asker's own balance.
         records = [_ids(spec, spec.profile.record(args)) or [("user", state.caller.user or "")]]
     return sorted({digest(state.caller.tenant, "record", each) for each in records})
 
@@ -47,16 +46,17 @@ def _ids(spec: ToolSpec, named: dict[str, list[str]]) -> list[_Id]:
     return sorted((nouns[name], id_parts(x)[1]) for name in named for x in named[name])
 
 
-def _drawn_on(spec: ToolSpec, args: JsonObject, lookups: list[Call]) -> list[_Id]:
+def _drawn_on(spec: ToolSpec, subject: Subject, lookups: list[Call]) -> list[_Id]:
     """The ids that a limit on the amount names, or else those that its lookups were given.
 
     So a rule that the show is cancelled does not make all of its refunds take turns.
     """
-    subject, limits = spec.profile.subject(args), set[str]()
+    limits = set[str]()
     for rule in (*spec.requires, spec.approval_when or ""):
         read = _read_by(spec, rule)
-        if any(f"args.{name.partition('.')[0]}" in read for name in subject.amounts):
-            limits |= read if any(_is_in(each, read) for each in lookups) else set()
+        of_amount = any(f"args.{name.partition('.')[0]}" in read for name in subject.amounts)
+        if of_amount and any(_is_in(each, read) for each in lookups):
+            limits |= read
     if named := {name: ids for name, ids in subject.target.items() if f"args.{name}" in limits}:
         return _ids(spec, named)
     found, own = [], subject.ids | subject.labels
